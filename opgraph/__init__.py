@@ -1,0 +1,41 @@
+"""opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
+
+from opgraph import layers, math, ops, optim
+from opgraph.blob import Blob
+from opgraph.eager import call
+from opgraph.errors import DataError, DefinitionError, Error, GradientError, KernelError, ShapeError, UnknownNameError
+from opgraph.gradients import GradientContext
+from opgraph.net import Net, differentiate
+from opgraph.operators import elementwise, operator
+from opgraph.runtime import Profile, Step, Workspace
+from opgraph.schema import NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
+
+__all__ = [
+    "Blob",
+    "DataError",
+    "DefinitionError",
+    "Error",
+    "GradientContext",
+    "GradientError",
+    "KernelError",
+    "Net",
+    "NetDef",
+    "OpSchema",
+    "OperatorDef",
+    "Port",
+    "Profile",
+    "ShapeError",
+    "Step",
+    "TensorSpec",
+    "UnknownNameError",
+    "Workspace",
+    "call",
+    "differentiate",
+    "elementwise",
+    "layers",
+    "math",
+    "operator",
+    "ops",
+    "optim",
+    "registry",
+]

@@ -1,0 +1,45 @@
+"""Every error that a user can cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that a user can cause."""
+
+
+class DefinitionError(Error):
+    """An operator, a net or an option is declared wrongly."""
+
+
+class ShapeError(Error):
+    """A tensor's shape or dtype does not fit."""
+
+
+class DataError(Error):
+    """A tensor holds a value that cannot be used, such as a label out of range."""
+
+
+class GradientError(Error):
+    """A gradient cannot be derived."""
+
+
+class KernelError(Error):
+    """No engine takes an operator, or a user's kernel failed."""
+
+
+class UnknownNameError(Error, KeyError):
+    """No blob, feed or operator has this name. A KeyError, as mappings must raise."""
+
+    __str__ = Error.__str__  # KeyError would print the message in quotes
+
+
+class UnknownAttributeError(Error, AttributeError):
+    """`net.Tahn`. An AttributeError, so that `hasattr` works."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, to end a message with. Empty if none is near."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
+    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,210 @@
+"""The backward-pass generator: one reverse walk over the net in single assignment."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opgraph.errors import GradientError, UnknownNameError, suggest
+from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
+from opgraph.schema import NetDef, OperatorDef, Source, registry
+from opgraph.schema.assignment import SingleAssignment, Value
+from opgraph.schema.inference import infer_where_known
+from opgraph.schema.names import Names
+
+
+class BackwardPass(NamedTuple):
+    forward: list[OperatorDef]
+    """The net's operators, with a `Copy` of each value that is needed after it is overwritten."""
+    backward: list[OperatorDef]
+    grads: dict[str, Gradient]
+
+
+def derive_backward(
+    net: NetDef, of: Mapping[str, str | None], wrt: Sequence[str] | None, *, sparse: bool = False, apart: bool = False
+) -> BackwardPass:
+    """The gradients of `of`, a map from each blob to its seed (None for ones), by the blobs `wrt`.
+
+    With `apart` the two halves are to run as separate nets.
+    """
+    generator = Generator(net, apart, seeds=[seed for seed in of.values() if seed])
+    values, declared = generator.values, net.declared
+    blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
+    for blob in [*of, *(wrt or [])]:
+        if blob not in blobs:
+            raise UnknownNameError(f"net {net.name!r} has no blob {blob!r}.{suggest(blob, blobs)}")
+    sources = {
+        blob: Value(blob, 0) if blob in values.incoming else values.last(blob)
+        for blob in (_float_inputs(net, values) if wrt is None else wrt)
+    }
+    final = infer_where_known(net.ops, declared)
+    for value in [*map(values.last, of), *sources.values()]:
+        spec = (final if value.version else declared).get(value.blob)
+        if spec and spec.dtype.kind != "f":
+            raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
+    generator.propagate(of, sources.values())
+    return generator.finish(sources, sparse)
+
+
+def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
+    """The incoming blobs that are floats. Of an undeclared one, only its use can tell."""
+    indices = {
+        value.blob
+        for op, reads in zip(net.ops, values.reads, strict=True)
+        for position, value in enumerate(reads)
+        if not value.version and not registry[op.type].takes_floats(position)
+    }
+    declared = net.declared
+    return [
+        blob
+        for blob in values.incoming
+        if (declared[blob].dtype.kind == "f" if blob in declared else blob not in indices)
+    ]
+
+
+class Generator:
+    """The state of one walk. Makers see it through a `GradientContext`."""
+
+    def __init__(self, net: NetDef, apart: bool, seeds: Iterable[str]) -> None:
+        self.forward = list(net.ops)
+        self.values = SingleAssignment(net.ops)
+        self.active: set[Value] = set()
+        """The values that depend differentiably on a source."""
+        self.contributions: dict[Value, list[Gradient]] = {}
+        self._apart = apart
+        self._names = Names([*net.declared, *seeds, *(blob for op in net.ops for blob in op.inputs + op.outputs)])
+        self._emitted: list[OperatorDef] = []
+        self._saved: dict[Value, str] = {}
+        self._source = Source.of_caller()
+
+    def propagate(self, of: Mapping[str, str | None], sources: Iterable[Value]) -> None:
+        self._mark_active(sources)
+        for blob, seed in of.items():
+            if self.values.last(blob) in self.active:
+                gradient = seed or self._emit_one("FillLike", [self.blob_of(self.values.last(blob))], value=1)
+                self.contributions[self.values.last(blob)] = [gradient]
+        for index in reversed(range(len(self.forward))):
+            if any(value in self.contributions for value in self.values.writes[index]):
+                with self.forward[index].blamed(index):
+                    self._differentiate(index)
+
+    def _mark_active(self, sources: Iterable[Value]) -> None:
+        self.active.update(sources)
+        for op, reads, writes in zip(self.forward, self.values.reads, self.values.writes, strict=True):
+            schema = registry[op.type]
+            if schema.differentiable and any(
+                value in self.active and schema.inputs.at(position).carries_gradient
+                for position, value in enumerate(reads)
+            ):
+                self.active.update(
+                    value for position, value in enumerate(writes) if schema.outputs.at(position).carries_gradient
+                )
+
+    def _differentiate(self, index: int) -> None:
+        g = GradientContext(self, index)
+        wanted = [position for position in range(g.input_count) if g.needs(position)]
+        if not (wanted and g.schema.differentiable):
+            return
+        if g.schema.gradient_maker is None:
+            raise GradientError(
+                "it has no gradient maker. Register one with @op.gradient, "
+                "or put a StopGradient after it if no gradient should pass"
+            )
+        gradients = g.schema.gradient_maker(g)
+        gradients = [gradients] if isinstance(gradients, str | SparseGradient) else gradients
+        if not isinstance(gradients, list | tuple) or len(gradients) != g.input_count:
+            raise GradientError(f"its gradient maker must return {g.input_count} gradients, but gave {gradients!r}")
+        for position in wanted:
+            if gradients[position] is not None:
+                self.contributions.setdefault(self.values.reads[index][position], []).append(gradients[position])
+
+    def blob_of(self, value: Value) -> str:
+        """The blob that holds `value` once the forward pass is over."""
+        # A separate backward net is fed again, and that feed would hide what was written over it.
+        hidden = self._apart and value.version and value.blob in self.values.incoming
+        if value == self.values.last(value.blob) and not hidden:
+            return value.blob
+        if value not in self._saved:
+            self._saved[value] = self._names.fresh(value.blob, "saved")
+        return self._saved[value]
+
+    def output_blob(self, index: int, position: int) -> str:
+        if position < len(self.values.writes[index]):
+            return self.blob_of(self.values.writes[index][position])
+        op = self.forward[index]
+        ports = registry[op.type].outputs
+        added = [self._names.fresh(op.outputs[0], ports.name_at(i)) for i in range(len(op.outputs), position + 1)]
+        self.forward[index] = op.model_copy(update={"outputs": (*op.outputs, *added)})
+        return self.forward[index].outputs[position]
+
+    def emit(
+        self, type: str, inputs: Sequence[str], count: int, args: dict[str, Any], cause: OperatorDef | None = None
+    ) -> tuple[str, ...]:
+        outputs = tuple(self._names.fresh(type) for _ in range(count))
+        engine, source = (cause.engine, cause.source) if cause else (None, self._source)
+        op = OperatorDef(
+            type=type, inputs=tuple(inputs), outputs=outputs, args=args, engine=engine, role="gradient", source=source
+        )
+        self._emitted.append(registry[type].validate(op))
+        return outputs
+
+    def _emit_one(self, type: str, inputs: Sequence[str], **args: Any) -> str:
+        return self.emit(type, inputs, 1, args)[0]
+
+    def dense_total(self, value: Value) -> str:
+        """The sum of what has flowed into `value`, in order of arrival, so every process builds the same net."""
+        parts = self.contributions.get(value, [])
+        dense = [part for part in parts if isinstance(part, str)]
+        if not dense:
+            total = self._emit_one("FillLike", [self.blob_of(value)], value=0)
+        else:
+            total = dense[0] if len(dense) == 1 else self._emit_one("Sum", dense)
+        for part in parts:
+            if isinstance(part, SparseGradient):
+                total = self._emit_one("ScatterAdd", [total, *part])
+        self.contributions[value] = [total]
+        return total
+
+    def _total(self, value: Value, sparse: bool) -> Gradient:
+        parts = self.contributions.get(value, [])
+        if not (sparse and parts and all(isinstance(part, SparseGradient) for part in parts)):
+            return self.dense_total(value)
+        if len(parts) == 1:
+            return parts[0]
+        return SparseGradient(*(self._emit_one("Concat", blobs, axis=0) for blobs in zip(*parts, strict=True)))
+
+    def finish(self, sources: Mapping[str, Value], sparse: bool) -> BackwardPass:
+        """Gives each source's gradient a blob of its own, and drops what those blobs do not need."""
+        totals = {blob: self._total(value, sparse) for blob, value in sources.items()}
+        emitted = {blob for op in self._emitted for blob in op.outputs}
+        renamed: dict[str, str] = {}
+
+        def publish(blob: str, source: str, tag: str) -> str:
+            if blob in renamed or blob not in emitted:
+                blob = self._emit_one("Copy", [blob])
+            renamed[blob] = self._names.fresh(source, tag)
+            return renamed[blob]
+
+        grads: dict[str, Gradient] = {
+            blob: publish(total, blob, "grad")
+            if isinstance(total, str)
+            else SparseGradient(publish(total.indices, blob, "grad_indices"), publish(total.rows, blob, "grad_rows"))
+            for blob, total in totals.items()
+        }
+        flow = SingleAssignment(self._emitted)
+        backward = [_rename(self._emitted[i], renamed) for i in sorted(flow.needed_for(map(flow.last, renamed)))]
+        return BackwardPass(self._forward_with_copies({blob for op in backward for blob in op.inputs}), backward, grads)
+
+    def _forward_with_copies(self, read: set[str]) -> list[OperatorDef]:
+        copies_after: dict[int, list[OperatorDef]] = defaultdict(list)
+        for value, blob in self._saved.items():
+            if blob in read:
+                copy = OperatorDef(
+                    type="Copy", inputs=(value.blob,), outputs=(blob,), role="gradient", source=self._source
+                )
+                copies_after[self.values.writer.get(value, -1)].append(copy)
+        return copies_after[-1] + [each for i, op in enumerate(self.forward) for each in (op, *copies_after[i])]
+
+
+def _rename(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
+    inputs, outputs = (tuple(names.get(blob, blob) for blob in blobs) for blobs in (op.inputs, op.outputs))
+    return op.model_copy(update={"inputs": inputs, "outputs": outputs})

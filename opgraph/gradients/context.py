@@ -1,0 +1,73 @@
+"""What a gradient maker works with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from opgraph.errors import GradientError
+from opgraph.schema import registry
+
+if TYPE_CHECKING:
+    from opgraph.gradients.backward import Generator
+
+
+class SparseGradient(NamedTuple):
+    """The gradient of a table: one of `rows` for each of `indices`, a vector. Repeated indices add up."""
+
+    indices: str
+    rows: str
+
+
+Gradient: TypeAlias = str | SparseGradient
+
+
+class GradientContext:
+    """The `g` of a maker. It names the values around one operator, even ones that the net overwrites."""
+
+    def __init__(self, generator: Generator, index: int) -> None:
+        self._generator, self._index = generator, index
+        self.definition = generator.forward[index]
+        self.schema = registry[self.definition.type]
+        self.args = self.schema.parse_args(self.definition.args)
+        self.input_count = len(self.definition.inputs)
+        self.output_count = len(self.definition.outputs)
+
+    def input(self, position: int) -> str:
+        return self._generator.blob_of(self._generator.values.reads[self._index][self._checked(position)])
+
+    def inputs(self) -> list[str]:
+        return [self.input(position) for position in range(self.input_count)]
+
+    def output(self, position: int) -> str:
+        """An output. A bookkeeping one that the user left out is added to the operator."""
+        if not 0 <= position < max(self.output_count, len(self.schema.outputs)):
+            raise GradientError(f"its gradient maker asks for output {position}, which it lacks")
+        return self._generator.output_blob(self._index, position)
+
+    def has_output_grad(self, position: int) -> bool:
+        writes = self._generator.values.writes[self._index]
+        return position < len(writes) and writes[position] in self._generator.contributions
+
+    def output_grad(self, position: int) -> str:
+        """The gradient of an output: zeros, if no loss depends on it."""
+        if self.has_output_grad(position):
+            return self._generator.dense_total(self._generator.values.writes[self._index][position])
+        return str(self.op("FillLike", [self.output(position)], value=0))
+
+    def needs(self, position: int) -> bool:
+        """Whether an input's gradient is wanted. A maker may return None for one that is not."""
+        value = self._generator.values.reads[self._index][self._checked(position)]
+        return value in self._generator.active and self.schema.inputs.at(position).carries_gradient
+
+    def op(self, type: str, inputs: Sequence[str] | str, outputs: int = 1, **args: Any) -> Any:
+        """Emits an operator, and returns its output, or a tuple of them."""
+        blobs = self._generator.emit(
+            type, [inputs] if isinstance(inputs, str) else inputs, outputs, args, self.definition
+        )
+        return blobs[0] if outputs == 1 else blobs
+
+    def _checked(self, position: int) -> int:
+        if not -self.input_count <= position < self.input_count:
+            raise GradientError(f"its gradient maker asks for input {position} of {self.input_count}")
+        return position

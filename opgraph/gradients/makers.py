@@ -1,0 +1,43 @@
+"""Gradient makers that serve many operators."""
+
+from opgraph.gradients.context import GradientContext
+from opgraph.schema import OpSchema
+from opgraph.schema.registry import GRADIENT
+
+
+def pass_through(g: GradientContext) -> list[str]:
+    """For an operator whose derivative by every input is one."""
+    return [g.output_grad(0)] * g.input_count
+
+
+def from_output(g: GradientContext) -> list[str]:
+    """Emits `<Name>Gradient(y, dy)`. The input is not kept, so the operator can run in place."""
+    return [g.op(g.schema.name + GRADIENT, [g.output(0), g.output_grad(0)], **g.definition.args)]
+
+
+def from_inputs(g: GradientContext) -> list[str | None]:
+    """Emits one `<Name>Gradient(*inputs, *output_gradients)`, which gives each gradient that is wanted."""
+    of = [position for position in range(g.output_count) if g.has_output_grad(position)]
+    wrt = [position for position in range(g.input_count) if g.needs(position)]
+    of_name, wrt_name = selector_names(g.schema)
+    args = dict(g.definition.args)
+    if of != [0]:
+        args[of_name] = of
+    if wrt != differentiable_inputs(g.schema, g.input_count):
+        args[wrt_name] = wrt
+    blobs = g.op(g.schema.name + GRADIENT, [*g.inputs(), *map(g.output_grad, of)], len(wrt), **args)
+    gradients = dict(zip(wrt, [blobs] if len(wrt) == 1 else blobs, strict=True))
+    return [gradients.get(position) for position in range(g.input_count)]
+
+
+def differentiable_inputs(schema: OpSchema, count: int) -> list[int]:
+    return [position for position in range(count) if schema.inputs.at(position).carries_gradient]
+
+
+def selector_names(forward: OpSchema) -> tuple[str, str]:
+    """The arguments by which a gradient operator picks outputs and inputs: `of`, `wrt`, then `of2`, `wrt2`."""
+    order = 1
+    while f"of{order if order > 1 else ''}" in forward.args.model_fields:
+        order += 1
+    suffix = order if order > 1 else ""
+    return f"of{suffix}", f"wrt{suffix}"

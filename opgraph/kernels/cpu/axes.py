@@ -1,0 +1,45 @@
+"""Several axes walked as one, which is what lets a convolution be a matrix product on a view."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.storage import coalesce
+
+
+class Axes(NamedTuple):
+    ndim: int
+    sizes: Pointer
+    strides: Pointer
+
+
+def axes_of(shape: Sequence[int], strides: Sequence[int]) -> Axes:
+    sizes, (steps,) = coalesce(shape, [strides])
+    return Axes(len(sizes), sizes, steps)
+
+
+@native
+def offset_of(axes: Axes, index: int) -> int:
+    """Where the element with this flat index lies."""
+    offset = 0
+    axis = axes.ndim - 1
+    while axis:
+        index, position = divmod(index, axes.sizes[axis])
+        offset += position * axes.strides[axis]
+        axis -= 1
+    last: int = offset + index * axes.strides[0]
+    return last
+
+
+@native
+def list_offsets(axes: Axes, first: int, count: int, offsets: Pointer) -> None:
+    """The offsets of `count` elements from flat index `first` on."""
+    size, stride = axes.sizes[axes.ndim - 1], axes.strides[axes.ndim - 1]
+    done = 0
+    while done < count:
+        offset = offset_of(axes, first + done)
+        run = min(count - done, size - (first + done) % size)
+        for i in range(run):
+            offsets[done + i] = offset + i * stride
+        done += run

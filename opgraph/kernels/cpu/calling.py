@@ -1,0 +1,159 @@
+"""How a numba function becomes a kernel that the plan loop can call.
+
+Every kernel has one C signature, `int64 kernel(int64 *words, int64 task, int64 worker)`, and returns nonzero
+to refuse the step. Its arguments are packed into the words, so sizes and addresses never cause a compile.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+
+from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Address, NativeLaunch, Word
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WORDS = types.CPointer(types.int64)
+SIGNATURE = types.int64(WORDS, types.int64, types.int64)
+
+
+def native(function: Function) -> Function:
+    """`numba.njit` for code that only kernels call: no Python wrapper, no allocation, no division checks."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], numba_intrinsic(definition))
+
+
+class AsArray(NamedTuple):
+    """Passes a contiguous view as a numba array. A bare view is passed as a pointer."""
+
+    view: View
+    readonly: bool = False
+
+
+class Frozen(NamedTuple):
+    """An argument that fits no word, such as a string, and is compiled in."""
+
+    value: Any
+
+
+def address(view: View) -> Address:
+    return Address(view.buffer, view.offset * view.dtype.itemsize)
+
+
+def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parallel: bool = False) -> NativeLaunch:
+    """Prepares `function(task, worker, *arguments)`, which may return True to refuse the step.
+
+    An argument is a number, a view, a list of words (passed as a pointer), or a tuple or named tuple of these.
+    """
+    words, kinds = pack(arguments)
+
+    def build() -> tuple[str, str]:
+        unpack = unpacker(kinds)
+        return assembly(lambda words, task, worker: 1 if function(task, worker, *unpack(words)) else 0)
+
+    name = f"{function.__module__}.{function.__qualname__}"
+    return NativeLaunch(machine_code.address_of(function.__name__, f"{name}{kinds}", build), words, tasks, parallel)
+
+
+def assembly(entry: Callable[[Any, int, int], int]) -> tuple[str, str]:
+    compiled = numba.cfunc(SIGNATURE, error_model="numpy", _nrt=False)(entry)
+    return compiled.inspect_llvm(), compiled.native_name
+
+
+def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
+    """The words of these arguments, and the kinds that `unpacker` needs to read them."""
+    words: list[Word] = []
+    lists: list[tuple[int, list[Word]]] = []
+
+    def add(argument: Any) -> Any:
+        match argument:
+            case Frozen():
+                return argument
+            case View():
+                words.append(address(argument))
+                return types.CPointer(numba.from_dtype(argument.dtype))
+            case AsArray(view, readonly):
+                words.extend([address(view), *view.shape])
+                return types.Array(numba.from_dtype(view.dtype), view.ndim, "C", readonly=readonly)
+            case tuple():
+                return (type(argument), *map(add, argument))
+            case list():
+                lists.append((len(words), argument))
+                words.append(0)
+                return list
+            case float():
+                words.append(struct.unpack("q", struct.pack("d", argument))[0])
+                return types.float64
+            case _:
+                words.append(int(argument))
+                return types.boolean if isinstance(argument, bool | np.bool_) else types.int64
+
+    kinds = add(tuple(arguments))
+    for position, items in lists:
+        words[position] = len(words)
+        words.extend(items)
+    return words, kinds
+
+
+def _numba_type(kind: Any) -> Any:
+    if isinstance(kind, Frozen):
+        return numba.typeof(kind.value)
+    if isinstance(kind, tuple):
+        return types.BaseTuple.from_types([_numba_type(each) for each in kind[1:]], kind[0])
+    return WORDS if kind is list else kind
+
+
+def unpacker(kinds: Any) -> Callable[..., Any]:
+    """An intrinsic that reads packed words back into a tuple of arguments."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        (words,) = values
+        stream = (builder.load(cgutils.gep(builder, words, index)) for index in range(2**31))
+        return _read(context, builder, kinds, words, stream)
+
+    return intrinsic(lambda typing, words: (_numba_type(kinds)(WORDS), generate))
+
+
+def _read(context: Any, builder: Any, kind: Any, words: Any, stream: Iterator[Any]) -> Any:
+    numba_type = _numba_type(kind)
+    if isinstance(kind, Frozen):
+        return context.get_constant_generic(builder, numba_type, kind.value)
+    if isinstance(kind, tuple):
+        return context.make_tuple(
+            builder, numba_type, [_read(context, builder, each, words, stream) for each in kind[1:]]
+        )
+    word = next(stream)
+    if kind is list:
+        return builder.gep(words, [word])
+    if isinstance(kind, types.Array):
+        return _array(context, builder, kind, word, [next(stream) for _ in range(kind.ndim)])
+    if isinstance(kind, types.CPointer):
+        return builder.inttoptr(word, context.get_value_type(kind))
+    return (
+        builder.bitcast(word, ir.DoubleType())
+        if kind == types.float64
+        else context.cast(builder, word, types.int64, kind)
+    )
+
+
+def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    array = context.make_array(kind)(context, builder)
+    itemsize = data.type(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+    strides = [itemsize]
+    for size in reversed(shape):
+        strides.insert(0, builder.mul(strides[0], size))
+    pointer = builder.inttoptr(data, array.data.type)
+    context.populate_array(array, data=pointer, shape=shape, strides=strides[1:], itemsize=itemsize, meminfo=None)
+    return array._getvalue()

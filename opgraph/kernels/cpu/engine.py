@@ -1,0 +1,21 @@
+"""Sends each piece of work to its kernel family."""
+
+from collections.abc import Callable, Sequence
+
+from opgraph.kernels.cpu import checks, maps, products, user_kernels, windows
+from opgraph.kernels.work import Instruction, Launch, Work
+
+_FAMILIES: dict[str, Callable[[Instruction, int], Sequence[Launch]]] = {
+    "check": checks.launches,
+    "call": user_kernels.launches,
+    **dict.fromkeys(["pool_sum", "pool_pick", "pool_route", "fold"], windows.launches),
+}
+
+
+def launches(work: Work, threads: int) -> Sequence[Launch]:
+    if work.primitive is None:
+        assert work.map is not None
+        return maps.launches(work.map, threads)
+    if work.primitive.op == "product":
+        return products.launches(work.primitive, work.map, threads)
+    return _FAMILIES[work.primitive.op](work.primitive, threads)

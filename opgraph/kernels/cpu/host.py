@@ -1,0 +1,45 @@
+"""The processor that kernels are compiled for, and how many threads it can serve."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core.codegen import get_host_cpu_features
+
+# NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another target, for numba's code and ours alike.
+CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
+FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+IS_X86: bool = llvm.get_process_triple().startswith("x86")
+
+_has = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
+VECTOR_BYTES = 64 if "avx512f" in _has else 32 if "avx" in _has else 16
+VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
+
+CACHE_LINE = 64
+
+# Handing work to another thread costs a microsecond or two, and its share of the data changes caches.
+_LEAST_PARALLEL_CYCLES = 30_000
+
+
+def lanes(dtype: np.dtype[Any]) -> int:
+    return VECTOR_BYTES // dtype.itemsize
+
+
+def worth_sharing(cycles: float) -> bool:
+    """Whether work that takes one core this long gains from the thread pool."""
+    return cycles >= _LEAST_PARALLEL_CYCLES
+
+
+def available_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, within a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
+        if (cgroup / files[0]).exists():
+            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
+            if quota not in ("max", "-1"):
+                return min(cores, math.ceil(int(quota) / int(period)))
+    return cores

@@ -1,0 +1,81 @@
+"""From LLVM modules to addresses that can be called, by way of the cache."""
+
+import ctypes
+import functools
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from opgraph.kernels.cpu import cache, host
+
+log = logging.getLogger("opgraph")
+
+_loaded: dict[str, int] = {}
+
+if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from a thread that it does not have
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def address_of(title: str, description: str, build: Callable[[], tuple[str, str]]) -> int:
+    """The address of a function that `description` identifies, given this package's source.
+
+    If the cache lacks it, `build` is called for LLVM assembly and the function's name in it.
+    """
+    if description not in _loaded:
+        with global_compiler_lock:
+            key = cache.key(description)
+            code = cache.read(key)
+            if code is None:
+                log.info("compiling %s", title)
+                code = _compile(*build(), symbol=f"opgraph_{key}")
+                cache.write(key, code)
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _loaded[description] = _engine().get_function_address(f"opgraph_{key}")
+    return _loaded[description]
+
+
+def target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=host.CPU, features=host.FEATURES, opt=2, reloc="static" if host.IS_X86 else "default", jit=True
+    )
+
+
+_shared_machine = functools.cache(target_machine)
+
+
+@functools.cache
+def _engine() -> Any:
+    cpu_target.target_context  # noqa: B018 - this registers the symbols that numba's code refers to
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # never freed, as the pool's threads outlive the interpreter's clean-up
+    return engine
+
+
+def _compile(assembly: str, entry: str, symbol: str) -> bytes:
+    module = llvm.parse_assembly(assembly)
+    module.triple, module.data_layout = _shared_machine().triple, str(_shared_machine().target_data)
+    # Objects from different processes share one engine, so only the hashed name may be visible.
+    for value in [*module.functions, *module.global_variables]:
+        if not value.is_declaration and value.name != entry:
+            value.linkage = "internal"
+    module.get_function(entry).name = symbol
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(_shared_machine(), llvm.create_pipeline_tuning_options()))
+    code: bytes = _shared_machine().emit_object(module)
+    return code

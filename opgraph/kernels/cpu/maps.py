@@ -1,0 +1,77 @@
+"""The map family: elementwise formulas, copies, fills and reductions, at any strides."""
+
+import math
+
+from opgraph.kernels.cpu import calling, host, operations
+from opgraph.kernels.cpu.tiles import ceil_divide, cut, run_tiles
+from opgraph.kernels.storage import COUNTER, View, coalesce
+from opgraph.kernels.work import Map, NativeLaunch
+
+_TILE = 8192
+_LONGEST_SUM = 256  # terms in one float32 accumulator
+_TRANSPOSED_COLUMNS = 32  # cache lines that a strided operand touches in one row
+_TASKS_PER_THREAD = 8
+
+
+def launches(work: Map, threads: int) -> list[NativeLaunch]:
+    work = _arranged(work)
+    tiles, finishers = cut(work, *_blocks(work))
+    count = math.prod(tiles.grid)
+    parallel = host.worth_sharing(cycles(work))
+    per_task = ceil_divide(count, threads * _TASKS_PER_THREAD) if parallel else count
+    launch = calling.launch(run_tiles, tiles, count, per_task, tasks=ceil_divide(count, per_task), parallel=parallel)
+    return [launch, *finishers]
+
+
+def cycles(work: Map) -> float:
+    moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in _stored(work))
+    computing = sum(operations.cycles(operation.op, operation.dtype) for operation in work.formula.operations)
+    vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
+    return vectors * (moving + computing)
+
+
+def _stored(work: Map) -> list[View]:
+    return [x for x in [*work.outputs, *work.inputs] if isinstance(x, View) and x.buffer is not COUNTER]
+
+
+def _reductions(work: Map) -> list[View]:
+    return [y for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True) if reduction]
+
+
+def _arranged(work: Map) -> Map:
+    """The same map over as few axes as can be, of which the last two make the best tile."""
+    order = max(_stored(work), key=lambda view: sum(map(bool, view.strides))).order
+    work = work.with_views([work.shape[axis] for axis in order], lambda view: view.transpose(order))
+    views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
+    sizes, strides = coalesce(work.shape, [view.strides for view in views])
+    if len(sizes) == 1:
+        sizes, strides = [1, *sizes], [[0, *each] for each in strides]
+    merged = dict(zip(views, map(tuple, strides), strict=True))
+    work = work.with_views(sizes, lambda view: view._replace(shape=tuple(sizes), strides=merged[view]))
+    *order, columns = range(len(sizes))
+    order.sort(key=lambda axis: _merit_as_rows(work, axis))
+    return work.with_views([sizes[axis] for axis in [*order, columns]], lambda view: view.transpose([*order, columns]))
+
+
+def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
+    reduced = any(y.strides[-1] and not y.strides[axis] for y in _reductions(work))
+    transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in _stored(work))
+    return reduced * work.shape[axis], transposed, min(work.shape[axis], 8)
+
+
+def _blocks(work: Map) -> tuple[int, int]:
+    rows, columns = work.shape[-2:]
+    reductions = _reductions(work)
+    if rows > 1 and any(y.strides[-1] and not y.strides[-2] for y in reductions):
+        return _even(rows, _LONGEST_SUM // 2), min(columns, 512)
+    widest = _LONGEST_SUM * 16 if reductions else _TILE
+    if rows > 1 and any(abs(view.strides[-1]) > abs(view.strides[-2]) > 0 for view in _stored(work)):
+        widest = _TRANSPOSED_COLUMNS
+    column_block = min(columns, widest)
+    tallest = _LONGEST_SUM if any(not y.strides[-2] for y in reductions) else _TILE
+    return _even(rows, min(tallest, _TILE // column_block)), column_block
+
+
+def _even(size: int, largest: int) -> int:
+    """The smallest block that cuts `size` into as few pieces as `largest` does."""
+    return ceil_divide(size, ceil_divide(size, largest))

@@ -1,0 +1,145 @@
+"""The one thread pool, which every kernel shares.
+
+The thread that runs a plan leads. It gives each seat a range of tasks, works through its own, and then takes
+from the others', so a helper that is asleep or has lost its core delays nothing that it has not begun. Results
+depend on how work is cut into tasks, never on who ran them.
+"""
+
+import ctypes
+import functools
+import os
+import threading
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+
+from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.cpu.calling import assembly, native
+from opgraph.kernels.cpu.intrinsics import (
+    Pointer,
+    as_word,
+    as_words,
+    at,
+    atomic_increment,
+    atomic_load,
+    atomic_replace,
+    atomic_swap,
+    call_kernel,
+    pause,
+)
+
+MAX_THREADS = 1024
+
+# The pool is an array of words in lines of 128 bytes: one for the job, then one for each seat.
+_LINE = 16
+_LEADING, _KERNEL, _WORDS, _TEAM = range(4)
+_STATE, _BELL, _NEXT_TASK, _END_TASK = range(4)
+_IDLE, _INVITED, _WORKING, _ASLEEP = range(4)
+
+_SPINS_BEFORE_SLEEP = 16_384  # a few hundred microseconds, which bridges the Python between two steps
+_SPINS_BEFORE_YIELD = 512
+
+# CPython's locks are portable, and need no GIL.
+_wait_for = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.int64, types.intc))
+_ring = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
+_yield_core = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.intc())
+for _name in (_wait_for.symbol, _ring.symbol):
+    llvm.add_symbol(_name, ctypes.cast(getattr(ctypes.pythonapi, _name), ctypes.c_void_p).value)
+
+
+@native
+def _take_tasks(pool: Pointer, worker: int) -> None:
+    team = pool[_TEAM]
+    for turn in range(team):
+        seat = at(pool, _LINE * (1 + (worker + turn) % team))
+        while atomic_load(at(seat, _NEXT_TASK)) < seat[_END_TASK]:
+            task = atomic_increment(at(seat, _NEXT_TASK))
+            if task < seat[_END_TASK]:
+                call_kernel(pool[_KERNEL], as_words(pool[_WORDS]), task, worker)
+
+
+@native
+def share(pool: Pointer, kernel: int, words: Pointer, tasks: int, team: int) -> bool:
+    """Runs all tasks on `team` threads. Returns False at once if another thread is leading the pool."""
+    if not atomic_replace(at(pool, _LEADING), 0, 1):
+        return False
+    pool[_KERNEL], pool[_WORDS], pool[_TEAM] = kernel, as_word(words), team
+    for worker in range(team):
+        seat = at(pool, _LINE * (1 + worker))
+        seat[_NEXT_TASK], seat[_END_TASK] = tasks * worker // team, tasks * (worker + 1) // team
+    for worker in range(1, team):
+        seat = at(pool, _LINE * (1 + worker))
+        if atomic_swap(at(seat, _STATE), _INVITED) == _ASLEEP:
+            _ring(seat[_BELL])
+    _take_tasks(pool, 0)
+    for worker in range(1, team):
+        state = at(pool, _LINE * (1 + worker) + _STATE)
+        atomic_replace(state, _INVITED, _IDLE)
+        spins = 0
+        while atomic_load(state) == _WORKING:
+            spins += 1
+            if spins < _SPINS_BEFORE_YIELD:
+                pause()
+            else:
+                _yield_core()
+    atomic_swap(at(pool, _LEADING), 0)
+    return True
+
+
+def _help_forever(pool: Pointer, worker: int, _: int) -> int:
+    seat = at(pool, _LINE * (1 + worker))
+    state = at(seat, _STATE)
+    spins = 0
+    while worker:
+        spins += 1
+        if atomic_load(state) == _INVITED and atomic_replace(state, _INVITED, _WORKING):
+            _take_tasks(pool, worker)
+            atomic_swap(state, _IDLE)
+            spins = 0
+        elif spins < _SPINS_BEFORE_SLEEP:
+            pause()
+        elif atomic_replace(state, _IDLE, _ASLEEP):
+            _wait_for(seat[_BELL], 1)
+            spins = 0
+    return 0
+
+
+def _c_function(name: str, *argument_types: Any) -> Any:
+    return ctypes.PYFUNCTYPE(ctypes.c_void_p, *argument_types)((name, ctypes.pythonapi))
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._words = _LINE * (MAX_THREADS + 1)
+        # Never freed, as the helpers outlive the interpreter's clean-up.
+        block = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _LINE))
+        self.address: int = block + -block % (8 * _LINE)
+        self._forget_helpers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_helpers)
+
+    def _forget_helpers(self) -> None:
+        ctypes.memset(self.address, 0, 8 * self._words)
+        self.size = 1
+        self._growing = threading.Lock()
+
+    def grow(self, size: int) -> None:
+        """Starts helpers until `size` threads can work, counting the leader."""
+        with self._growing:
+            for worker in range(self.size, size):
+                bell = _c_function("PyThread_allocate_lock")()
+                _c_function(_wait_for.symbol, ctypes.c_void_p, ctypes.c_int)(bell, 1)
+                ctypes.c_int64.from_address(self.address + 8 * (_LINE * (1 + worker) + _BELL)).value = bell
+                arguments = (self.address, worker, 0)
+                threading.Thread(target=helper_loop(), args=arguments, name=f"opgraph-{worker}", daemon=True).start()
+                self.size += 1
+
+
+@functools.cache
+def helper_loop() -> Any:
+    address = machine_code.address_of("the thread pool", "pool helper", lambda: assembly(_help_forever))
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)
+
+
+pool = Pool()

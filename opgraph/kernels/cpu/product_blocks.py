@@ -1,0 +1,63 @@
+"""How a matrix product is cut into tasks."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
+from opgraph.kernels.cpu.tiles import ceil_divide
+
+MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
+MOST_VECTORS = 8 * WIDEST
+DEPTH_BLOCK = 192 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
+
+# Rough costs in cycles, beside half a cycle for each vector multiply-add.
+_PACKING_A_VECTOR = 4.0
+_FETCHING_FROM_A = 0.4
+_LISTING_AN_OFFSET = 1.5
+_FINISHING_A_VECTOR = 2.0
+_STARTING_A_TASK = 400.0
+
+
+class Blocks(NamedTuple):
+    rows: int
+    vectors: int
+    depth: int
+    """Less than the whole depth only if there are too few results to keep the threads busy."""
+
+
+def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
+    return batch * _task_cycles(rows, vectors, depth)
+
+
+def _task_cycles(rows: int, vectors: int, depth: int) -> float:
+    panels = ceil_divide(vectors, WIDEST)
+    height = TILE_ROWS[ceil_divide(vectors, panels) - 1]
+    multiplying = ceil_divide(rows, height) * height * max(vectors, 1.3) / 2
+    each_level = multiplying + vectors * _PACKING_A_VECTOR + rows * _FETCHING_FROM_A + _LISTING_AN_OFFSET
+    return depth * each_level + rows * vectors * _FINISHING_A_VECTOR + _STARTING_A_TASK
+
+
+@functools.lru_cache(maxsize=1024)
+def choose(batch: int, rows: int, vectors: int, depth: int, threads: int) -> Blocks:
+    """The blocks that the cost model expects to finish first."""
+
+    def sizes(total: int, largest: int, unit: int) -> set[int]:
+        fewest = ceil_divide(total, largest)
+        counts = {fewest + 1, *(fewest * 2**doublings for doublings in range(threads.bit_length() + 2))}
+        return {min(total, ceil_divide(total, count * unit) * unit) for count in counts}
+
+    def time(blocks: Blocks) -> float:
+        chunks = ceil_divide(depth, blocks.depth)
+        tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * chunks
+        # Threads never run level, so the last task is partly waited for.
+        rounds = ceil_divide(tasks, threads) + 0.1 * (threads > 1)
+        adding_up = (chunks > 1) * (batch * rows * vectors * chunks * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
+        return rounds * _task_cycles(*blocks) + adding_up
+
+    heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
+    widths = sizes(vectors, MOST_VECTORS, 1) | sizes(vectors, MOST_VECTORS, WIDEST)
+    candidates = itertools.product(
+        sorted(heights), sorted(widths), sorted(sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK))
+    )
+    return min((Blocks(*candidate) for candidate in candidates if candidate[0] <= MOST_ROWS), key=time)

@@ -1,0 +1,106 @@
+"""Vectors of the host's width for hand-written numba kernels, where auto-vectorisation cannot be relied on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu.calling import intrinsic
+from opgraph.kernels.cpu.vector import INT64, Vector, element_type
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: np.dtype[Any], width: int) -> None:
+        self.element, self.width = element, width
+        super().__init__(f"{element}x{width}")
+
+
+@register_model(VectorType)  # type: ignore[untyped-decorator]
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(element_type(kind.element), kind.width))
+
+
+def vector_type(pointer: Any) -> VectorType:
+    dtype = np.dtype(pointer.dtype.name)
+    return VectorType(dtype, host.lanes(dtype))
+
+
+@intrinsic
+def lanes(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda *_: INT64(vector_type(pointer).width)
+
+
+def _whole_or_masked(
+    builder: Any, count: Any, width: int, emit: Callable[[Vector | None], Any]
+) -> list[tuple[Any, Any]]:
+    """Branches, since a masked access is slow on some processors even when every lane is on."""
+    arms = []
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(width)), likely=True) as (whole, partial):
+        with whole:
+            arms.append((emit(None), builder.block))
+        with partial:
+            arms.append((emit(Vector.first_lanes(builder, count, width)), builder.block))
+    return arms
+
+
+@intrinsic
+def load(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    """A vector from `pointer + offset`. If only `count` elements are left there, the other lanes are 0."""
+    kind = vector_type(pointer)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source = builder.gep(values[0], [values[1]])
+        arms = _whole_or_masked(
+            builder, values[2], kind.width, lambda mask: Vector.load(builder, source, kind.width, kind.element, mask)
+        )
+        merged = builder.phi(context.get_value_type(kind))
+        for vector, block in arms:
+            merged.add_incoming(vector.value, block)
+        return merged
+
+    return kind(pointer, types.int64, types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """Writes a vector, or its first `count` lanes, to `pointer + offset`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        target, value = builder.gep(values[0], [values[1]]), Vector(builder, values[3], vector.element)
+        _whole_or_masked(builder, values[2], vector.width, lambda mask: value.store(target, mask))
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, types.int64, vector), generate
+
+
+def _lanewise(result: VectorType, kinds: tuple[VectorType, ...], function: Callable[..., Vector]) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return function(
+            *(Vector(builder, value, kind.element) for value, kind in zip(values, kinds, strict=True))
+        ).value
+
+    return result(*kinds), generate
+
+
+@intrinsic
+def zeros(typing: Any, pointer: Any) -> Any:
+    kind = vector_type(pointer)
+    return kind(pointer), lambda context, *_: context.get_value_type(kind)(None)
+
+
+@intrinsic
+def add(typing: Any, a: Any, b: Any) -> Any:
+    return _lanewise(a, (a, b), lambda a, b: a + b)
+
+
+@intrinsic
+def if_beats(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a > b, or where only `a` is NaN."""
+    return _lanewise(
+        then, (a, b, then, otherwise), lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(then, otherwise)
+    )

@@ -1,0 +1,144 @@
+"""Running a formula tile by tile. Maps do so on their own, and matrix products as their epilogue.
+
+A tile reduces only its own elements. The partial results are then combined in float64, which keeps long sums
+accurate, and the same on any number of threads.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgraph.kernels.cpu import calling, host
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.formula_code import Access, body_address
+from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
+from opgraph.kernels.storage import COUNTER, View, dense_strides
+from opgraph.kernels.work import Argument, Map, NativeLaunch, Word
+
+_SUM, _MAX, _MIN = range(3)
+_COMBINED_AT_ONCE = 512
+
+
+class Tiles(NamedTuple):
+    """A map over (*outer, rows, columns), cut into a grid of (*outer, row blocks, column blocks)."""
+
+    body: int
+    rows: int
+    row_block: int
+    columns: int
+    column_block: int
+    grid_ndim: int
+    grid: Pointer
+    operand_count: int
+    operands: Pointer
+    """For each: the three words that the body takes for the first tile, then its strides along the grid."""
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[NativeLaunch]]:
+    """The tiles of a map with at least two axes, and the launches that finish its reductions."""
+    *outer, rows, columns = work.shape
+    blocks = [*(1 for _ in outer), row_block, column_block]
+    grid = [*outer, ceil_divide(rows, row_block), ceil_divide(columns, column_block)]
+    words: list[Word] = []
+    accesses: list[Access] = []
+    finishers = []
+    for x in work.inputs:
+        words += _words(x, blocks, [0] * len(grid))
+        accesses.append(_access(x))
+    for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True):
+        part_strides = [0] * len(grid)
+        if reduction:
+            parts = [1 if stride else count for stride, count in zip(y.strides, grid, strict=True)]
+            partial = View.allocate((math.prod(parts), y.buffer.size), y.dtype)
+            finisher = _combining(reduction, partial, y)  # even if unused, so that a larger batch compiles nothing
+            if math.prod(parts) > 1:
+                finishers.append(finisher)
+                y = y._replace(buffer=partial.buffer)
+                part_strides = [
+                    step * partial.shape[1] * (n > 1) for step, n in zip(dense_strides(parts), parts, strict=True)
+                ]
+        words += _words(y, blocks, part_strides)
+        accesses.append(_access(y) if reduction or y.strides[-1] else "dense")
+    body = body_address(work.formula, tuple(accesses))
+    return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
+
+
+def _access(x: Argument) -> Access:
+    if not isinstance(x, View):
+        return "scalar"
+    if x.buffer is COUNTER:
+        return "counter"
+    return "uniform" if x.strides[-1] == 0 else "dense" if x.strides[-1] == 1 else "strided"
+
+
+def _words(x: Argument, blocks: Sequence[int], part_strides: Sequence[int]) -> list[Word]:
+    if not isinstance(x, View):
+        return [int(np.asarray(x).view(f"i{x.itemsize}")), *[0] * (2 + len(blocks))]
+    along_grid = (stride * block + part for stride, block, part in zip(x.strides, blocks, part_strides, strict=True))
+    return [calling.address(x), *(stride * x.dtype.itemsize for stride in (*x.strides[-2:], *along_grid))]
+
+
+@native
+def run_tile(tiles: Tiles, tile: int, scratch: Pointer, replaced: int, address: int) -> int:
+    """Runs one tile, in which operand `replaced` is at `address`. `scratch` has three words an operand."""
+    entry_words = 3 + tiles.grid_ndim
+    for k in range(tiles.operand_count):
+        entry = at(tiles.operands, k * entry_words)
+        scratch[3 * k], scratch[3 * k + 1], scratch[3 * k + 2] = entry[0], entry[1], entry[2]
+    rows, columns = tiles.rows, tiles.columns
+    axis = tiles.grid_ndim
+    while tile:
+        axis -= 1
+        tile, index = divmod(tile, tiles.grid[axis])
+        if axis == tiles.grid_ndim - 1:
+            columns -= index * tiles.column_block
+        elif axis == tiles.grid_ndim - 2:
+            rows -= index * tiles.row_block
+        for k in range(tiles.operand_count):
+            scratch[3 * k] += index * tiles.operands[k * entry_words + 3 + axis]
+    if replaced >= 0:
+        scratch[3 * replaced] = address
+    status: int = call_kernel(tiles.body, scratch, min(rows, tiles.row_block), min(columns, tiles.column_block))
+    return status
+
+
+def _combining(reduction: str, partial: View, y: View) -> NativeLaunch:
+    parts, size = partial.shape
+    kind = {"sum": _SUM, "max": _MAX, "min": _MIN}[reduction]
+    tasks = ceil_divide(size, _COMBINED_AT_ONCE)
+    zero = 0.0 if y.dtype.kind == "f" else 0
+    return calling.launch(
+        combine_parts, partial, y, parts, size, kind, zero, tasks=tasks, parallel=host.worth_sharing(partial.size)
+    )
+
+
+@native
+def combine_parts(
+    task: int, worker: int, partial: Pointer, y: Pointer, parts: int, size: int, kind: int, zero: Any
+) -> None:
+    for i in range(task * _COMBINED_AT_ONCE, min(size, (task + 1) * _COMBINED_AT_ONCE)):
+        if kind == _SUM:
+            total = zero
+            for part in range(parts):
+                total += type(zero)(partial[part * size + i])
+            y[i] = total
+        else:
+            best = partial[i]
+            for part in range(1, parts):
+                value = partial[part * size + i]
+                if value != value or (value > best if kind == _MAX else value < best):
+                    best = value
+            y[i] = best
+
+
+@native
+def run_tiles(task: int, worker: int, tiles: Tiles, count: int, per_task: int) -> None:
+    scratch = stack_words(3 * tiles.operand_count)
+    for tile in range(task * per_task, min(count, (task + 1) * per_task)):
+        run_tile(tiles, tile, scratch, -1, 0)

@@ -1,0 +1,60 @@
+"""A user's `@numba.njit` function as a kernel of the native plan.
+
+These compile once in each process and stay out of the cache, since nothing tells when code that they call
+has been edited.
+"""
+
+import functools
+from typing import Any
+
+import numba
+from numba.core.errors import NumbaError
+
+from opgraph.errors import KernelError
+from opgraph.kernels import reference
+from opgraph.kernels.cpu import calling
+from opgraph.kernels.cpu.calling import AsArray, Frozen
+from opgraph.kernels.cpu.machine_code import log
+from opgraph.kernels.work import Call, Instruction, Launch, NativeLaunch
+
+
+def launches(instruction: Instruction, threads: int) -> list[Launch]:
+    call, in_python = Call(*instruction.attrs), reference.launch(instruction)
+    if not numba.extending.is_jitted(call.function):
+        return [in_python]
+    inputs = [AsArray(x, readonly=True) for x in instruction.reads[: len(instruction.inputs)]]
+    for source, target in call.shared:
+        inputs.insert(source, AsArray(instruction.outputs[target], readonly=True))
+    words, kinds = calling.pack([*inputs, *map(AsArray, instruction.outputs), *map(_packable, call.arguments)])
+    return [NativeLaunch(_compile(call.function, kinds).address, words, 1, False, diagnosis=in_python)]
+
+
+def _packable(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return tuple(map(_packable, argument))
+    return argument if isinstance(argument, int | float) else Frozen(argument)
+
+
+@functools.cache
+def _compile(dispatcher: Any, kinds: Any) -> Any:
+    log.info("compiling %s", dispatcher.__name__)
+    # A fresh dispatcher takes read-only inputs even if the user's has fixed signatures. A stray index would
+    # corrupt other tensors, so bounds are checked unless the user has said otherwise.
+    options = {name: value for name, value in dispatcher.targetoptions.items() if value is not None}
+    function = numba.jit(**{"boundscheck": True, **options}, locals=dispatcher.locals)(dispatcher.py_func)
+    unpack = calling.unpacker(kinds)
+
+    def entry(words: Any, task: int, worker: int) -> int:
+        try:
+            returned = function(*unpack(words))
+        except Exception:
+            return 1
+        return 0 if returned is None else 1
+
+    try:
+        return numba.cfunc(calling.SIGNATURE)(entry)
+    except (NumbaError, TypeError) as error:
+        raise KernelError(
+            f"numba cannot compile its kernel {dispatcher.__name__}, which is called with read-only inputs, "
+            f"then outputs, then arguments. {error}"
+        ) from None

@@ -1,0 +1,224 @@
+"""SIMD values that emit LLVM instructions as they are computed with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numpy.typing import DTypeLike
+
+Operand: TypeAlias = "Vector | float"
+
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+_BOOL = np.dtype(bool)
+
+
+def element_type(dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "f":
+        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def mangled(vector_type: Any) -> str:
+    return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
+
+
+def _arithmetic(on_floats: str, on_integers: str, *, swap: bool = False) -> Callable[[Vector, Operand], Vector]:
+    def method(self: Vector, other: Operand) -> Vector:
+        operands = (self.like(other).value, self.value) if swap else (self.value, self.like(other).value)
+        return self.of(getattr(self.builder, on_floats if self.is_float else on_integers)(*operands))
+
+    return method
+
+
+def _comparison(symbol: str) -> Callable[[Vector, Operand], Vector]:
+    def method(self: Vector, other: Operand) -> Vector:
+        builder = self.builder
+        if self.is_float:
+            compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if self.dtype.kind == "i" else builder.icmp_unsigned
+        return self.of(compare(symbol, self.value, self.like(other).value), _BOOL)
+
+    return method
+
+
+class Vector:
+    """A vector of any width: LLVM splits one that is wider than the registers. No fast-math flag is ever set."""
+
+    def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
+        self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
+        self.width: int = value.type.count
+        self.is_float = self.dtype.kind == "f"
+
+    @classmethod
+    def constant(cls, builder: Any, numbers: Sequence[float], dtype: DTypeLike) -> Vector:
+        kind = ir.VectorType(element_type(np.dtype(dtype)), len(numbers))
+        return cls(builder, ir.Constant(kind, [kind.element(number) for number in numbers]), dtype)
+
+    @classmethod
+    def splat(cls, builder: Any, scalar: Any, width: int, dtype: DTypeLike) -> Vector:
+        one = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, INT32(0))
+        return cls(builder, one, dtype).shuffle([0] * width)
+
+    @classmethod
+    def first_lanes(cls, builder: Any, count: Any, width: int) -> Vector:
+        """A mask of the first `count` lanes, where `count` is a word of at most `width`."""
+        return cls.constant(builder, range(width), np.int32) < cls.splat(
+            builder, builder.trunc(count, INT32), width, np.int32
+        )
+
+    @classmethod
+    def load(cls, builder: Any, pointer: Any, width: int, dtype: np.dtype[Any], mask: Vector | None = None) -> Vector:
+        """From consecutive elements, or from a vector of pointers. Lanes outside the mask are 0, and not read."""
+        if dtype == _BOOL:
+            return cls.load(builder, pointer, width, np.dtype(np.uint8), mask) != 0
+        kind = ir.VectorType(element_type(dtype), width)
+        if mask is None and not isinstance(pointer.type, ir.VectorType):
+            return cls(builder, builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1), dtype)
+        return cls(builder, _masked(builder, kind, pointer, mask, None), dtype)
+
+    def store(self, pointer: Any, mask: Vector | None = None) -> None:
+        if self.dtype == _BOOL:
+            self.cast(np.uint8).store(pointer, mask)
+        elif mask is None and not isinstance(pointer.type, ir.VectorType):
+            self.builder.store(self.value, self.builder.bitcast(pointer, self.value.type.as_pointer()), align=1)
+        else:
+            _masked(self.builder, self.value.type, pointer, mask, self.value)
+
+    def of(self, value: Any, dtype: DTypeLike | None = None) -> Vector:
+        return Vector(self.builder, value, self.dtype if dtype is None else dtype)
+
+    def like(self, operand: Operand) -> Vector:
+        if isinstance(operand, Vector):
+            return operand
+        return Vector.constant(
+            self.builder, [float(operand) if self.is_float else int(operand)] * self.width, self.dtype
+        )
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swap=True)
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __lshift__ = _arithmetic("", "shl")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ["<", "<=", ">", ">="])
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __rshift__(self, count: Operand) -> Vector:
+        shift = self.builder.ashr if self.dtype.kind == "i" else self.builder.lshr
+        return self.of(shift(self.value, self.like(count).value))
+
+    def __neg__(self) -> Vector:
+        return self.of(self.builder.fneg(self.value)) if self.is_float else 0 - self
+
+    def __invert__(self) -> Vector:
+        return self ^ -1
+
+    def __abs__(self) -> Vector:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def intrinsic(self, name: str, *others: Operand) -> Vector:
+        operands = [self.value, *(self.like(other).value for other in others)]
+        return self.of(call(self.builder, f"llvm.{name}.{mangled(self.value.type)}", self.value.type, *operands))
+
+    def fma(self, factor: Operand, addend: Operand) -> Vector:
+        """self * factor + addend, rounded once."""
+        return self.intrinsic("fma", factor, addend)
+
+    def select(self, if_true: Operand, if_false: Operand) -> Vector:
+        model = if_true if isinstance(if_true, Vector) else if_false
+        assert isinstance(model, Vector)
+        return model.of(self.builder.select(self.value, model.like(if_true).value, model.like(if_false).value))
+
+    def at_least(self, bound: Operand) -> Vector:
+        """One instruction, which keeps a NaN of this vector but not one of the bound."""
+        return (self < bound).select(bound, self)
+
+    def at_most(self, bound: Operand) -> Vector:
+        return (self > bound).select(bound, self)
+
+    def any(self) -> Any:
+        bits = self.builder.bitcast(self.value, ir.IntType(self.width))
+        return self.builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    def view(self, dtype: DTypeLike) -> Vector:
+        """The same bits as another dtype."""
+        return self.of(
+            self.builder.bitcast(self.value, ir.VectorType(element_type(np.dtype(dtype)), self.width)), dtype
+        )
+
+    def cast(self, to: DTypeLike) -> Vector:
+        dtype, builder = np.dtype(to), self.builder
+        if dtype == self.dtype or dtype == _BOOL:
+            return self if dtype == self.dtype else self != 0
+        kind = ir.VectorType(element_type(dtype), self.width)
+        if self.is_float and dtype.kind != "f":  # saturating, as the plain conversion is undefined out of range
+            name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{mangled(kind)}.{mangled(self.value.type)}"
+            return self.of(call(builder, name, kind, self.value), dtype)
+        signed, narrower = self.dtype.kind == "i", dtype.itemsize < self.dtype.itemsize
+        if self.is_float:
+            convert = builder.fptrunc if narrower else builder.fpext
+        elif dtype.kind == "f":
+            convert = builder.sitofp if signed else builder.uitofp
+        else:
+            convert = builder.trunc if narrower else builder.sext if signed else builder.zext
+        return self.of(convert(self.value, kind), dtype)
+
+    def shuffle(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+        """The given lanes of this vector followed by `other`."""
+        indices = Vector.constant(self.builder, lanes, np.int32).value
+        return self.of(self.builder.shuffle_vector(self.value, (self if other is None else other).value, indices))
+
+    def folded(self, combine: Callable[[Vector, Vector], Vector], width: int) -> Vector:
+        """Halves combined until `width` lanes are left."""
+        if self.width == width:
+            return self
+        half = self.width // 2
+        return combine(self.shuffle(range(half)), self.shuffle(range(half, self.width))).folded(combine, width)
+
+    def libm(self, name: str, *others: Vector) -> Vector:
+        """A function of the C library, called for each lane."""
+        result, kind = self.value, self.value.type.element
+        for lane in map(INT32, range(self.width)):
+            scalars = [self.builder.extract_element(each.value, lane) for each in (self, *others)]
+            scalar = call(self.builder, name + "f" * (self.dtype.itemsize == 4), kind, *scalars)
+            result = self.builder.insert_element(result, scalar, lane)
+        return self.of(result)
+
+    def unless(self, rare: Vector, exact: Callable[[], Vector]) -> Vector:
+        """This vector, but `exact()` in the `rare` lanes. That is computed only if there are any."""
+        builder, usual = self.builder, self.builder.block
+        with builder.if_then(rare.any(), likely=False):
+            mended, unusual = rare.select(exact(), self), builder.block
+        merged = builder.phi(self.value.type)
+        merged.add_incoming(self.value, usual)
+        merged.add_incoming(mended.value, unusual)
+        return self.of(merged)
+
+
+def _masked(builder: Any, kind: Any, pointer: Any, mask: Vector | None, stored: Any) -> Any:
+    scattered = isinstance(pointer.type, ir.VectorType)
+    lanes = (Vector.constant(builder, [1] * kind.count, bool) if mask is None else mask).value
+    suffix = f"{mangled(kind)}.{f'v{kind.count}' * scattered}p0"
+    pointer = pointer if scattered else builder.bitcast(pointer, kind.as_pointer())
+    if stored is None:
+        return call(
+            builder,
+            f"llvm.masked.{'gather' if scattered else 'load'}.{suffix}",
+            kind,
+            pointer,
+            INT32(1),
+            lanes,
+            kind(None),
+        )
+    name = f"llvm.masked.{'scatter' if scattered else 'store'}.{suffix}"
+    return call(builder, name, ir.VoidType(), stored, pointer, INT32(1), lanes)

@@ -1,0 +1,162 @@
+"""The window family: pooling and its transposes, on images whose channels lie together."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from opgraph.kernels.cpu import calling, host, simd
+from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
+from opgraph.kernels.cpu.tiles import ceil_divide
+from opgraph.kernels.lazy.windows import Window
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Instruction, NativeLaunch
+
+_PIXEL_BLOCK = 128
+
+
+class Patches(NamedTuple):
+    """A view of shape (batch, *positions, *kernel, channels)."""
+
+    data: Pointer
+    pixels: Axes
+    taps: Pointer
+
+
+class Sizes(NamedTuple):
+    pixels: int
+    taps: int
+    channels: int
+
+
+class Share(NamedTuple):
+    """Windows overlap, so a task that adds into an image owns a block of its channels throughout."""
+
+    image_pixels: int
+    image_channels: int
+    channel_block: int
+    channel_blocks: int
+
+
+def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+    (window,), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
+    pooling = instruction.op in ("pool_sum", "pool_pick")
+    image = inputs[-1] if pooling else y
+    view = image.windows(window)
+    taps = math.prod(window.kernel)
+    patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
+    parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
+    if pooling:
+        kernel, values = (pool_sum, []) if instruction.op == "pool_sum" else (pool_pick, inputs[:1])
+        tasks = ceil_divide(pixels, _PIXEL_BLOCK)
+        return [
+            calling.launch(kernel, *values, patches, y, Sizes(pixels, taps, channels), tasks=tasks, parallel=parallel)
+        ]
+
+    images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
+    block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
+    share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
+    sources = [_patches(inputs[0], window)] if instruction.op == "fold" else inputs
+    kernel, sizes = fold if instruction.op == "fold" else pool_route, Sizes(pixels // images, taps, channels)
+    return [
+        calling.launch(kernel, *sources, patches, sizes, share, tasks=images * share.channel_blocks, parallel=parallel)
+    ]
+
+
+def _patches(view: View, window: Window) -> Patches:
+    outer = 1 + len(window.kernel)
+    taps = np.tensordot(view.strides[outer:-1], np.indices(window.kernel), 1).astype(np.int64)
+    return Patches(view, axes_of(view.shape[:outer], view.strides[:outer]), View.of_constant(taps))
+
+
+@native
+def pool_sum(task: int, worker: int, x: Patches, y: Pointer, sizes: Sizes) -> None:
+    lanes, offsets = simd.lanes(y), stack_words(_PIXEL_BLOCK)
+    first = task * _PIXEL_BLOCK
+    count = min(_PIXEL_BLOCK, sizes.pixels - first)
+    list_offsets(x.pixels, first, count, offsets)
+    for pixel in range(count):
+        for vector in range((sizes.channels + lanes - 1) // lanes):
+            corner, left = offsets[pixel] + vector * lanes, sizes.channels - vector * lanes
+            total = simd.zeros(y)
+            for tap in range(sizes.taps):
+                total = simd.add(total, simd.load(x.data, corner + x.taps[tap], left))
+            simd.store(y, (first + pixel) * sizes.channels + vector * lanes, left, total)
+
+
+@native
+def pool_pick(task: int, worker: int, values: Pointer, keys: Patches, y: Pointer, sizes: Sizes) -> None:
+    lanes, offsets = simd.lanes(y), stack_words(_PIXEL_BLOCK)
+    first = task * _PIXEL_BLOCK
+    count = min(_PIXEL_BLOCK, sizes.pixels - first)
+    list_offsets(keys.pixels, first, count, offsets)
+    for pixel in range(count):
+        for vector in range((sizes.channels + lanes - 1) // lanes):
+            corner, left = offsets[pixel] + vector * lanes, sizes.channels - vector * lanes
+            best, picked = simd.load(keys.data, corner, left), simd.load(values, corner, left)
+            for tap in range(1, sizes.taps):
+                key = simd.load(keys.data, corner + keys.taps[tap], left)
+                picked = simd.if_beats(key, best, simd.load(values, corner + keys.taps[tap], left), picked)
+                best = simd.if_beats(key, best, key, best)
+            simd.store(y, (first + pixel) * sizes.channels + vector * lanes, left, picked)
+
+
+@native
+def _claim(task: int, images: Pointer, share: Share) -> tuple[int, int, int]:
+    """Zeroes a task's part of the images, and returns its image, its first channel and how many it has."""
+    image, block = divmod(task, share.channel_blocks)
+    first = block * share.channel_block
+    count = min(share.channel_block, share.image_channels - first)
+    runs, length = (1, share.image_pixels * count) if share.channel_blocks == 1 else (share.image_pixels, count)
+    for run in range(runs):
+        cells = at(images, (image * share.image_pixels + run) * share.image_channels + first)
+        for i in range(length):
+            cells[i] = 0
+    return image, first, count
+
+
+@native
+def fold(task: int, worker: int, x: Patches, y: Patches, sizes: Sizes, share: Share) -> None:
+    lanes, sources, targets = simd.lanes(y.data), stack_words(_PIXEL_BLOCK), stack_words(_PIXEL_BLOCK)
+    image, channel, channels = _claim(task, y.data, share)
+    for block in range((sizes.pixels + _PIXEL_BLOCK - 1) // _PIXEL_BLOCK):
+        count = min(_PIXEL_BLOCK, sizes.pixels - block * _PIXEL_BLOCK)
+        list_offsets(x.pixels, image * sizes.pixels + block * _PIXEL_BLOCK, count, sources)
+        list_offsets(y.pixels, image * sizes.pixels + block * _PIXEL_BLOCK, count, targets)
+        for pixel in range(count):
+            for tap in range(sizes.taps):
+                source = at(x.data, sources[pixel] + x.taps[tap] + channel)
+                target = at(y.data, targets[pixel] + y.taps[tap] + channel)
+                for vector in range((channels + lanes - 1) // lanes):
+                    i, left = vector * lanes, channels - vector * lanes
+                    simd.store(target, i, left, simd.add(simd.load(target, i, left), simd.load(source, i, left)))
+
+
+@native
+def pool_route(task: int, worker: int, pooled: Pointer, keys: Pointer, y: Patches, sizes: Sizes, share: Share) -> None:
+    lanes, offsets = simd.lanes(keys), stack_words(_PIXEL_BLOCK)
+    image, channel, channels = _claim(task, y.data, share)
+    for block in range((sizes.pixels + _PIXEL_BLOCK - 1) // _PIXEL_BLOCK):
+        first = image * sizes.pixels + block * _PIXEL_BLOCK
+        count = min(_PIXEL_BLOCK, sizes.pixels - block * _PIXEL_BLOCK)
+        list_offsets(y.pixels, first, count, offsets)
+        for vector in range((channels + lanes - 1) // lanes):
+            start, left = channel + vector * lanes, channels - vector * lanes
+            for pixel in range(count):
+                corner = offsets[pixel] + start
+                best = simd.load(keys, corner, left)
+                for tap in range(1, sizes.taps):
+                    key = simd.load(keys, corner + y.taps[tap], left)
+                    best = simd.if_beats(key, best, key, best)
+                unplaced, nothing = (
+                    simd.load(pooled, (first + pixel) * sizes.channels + start, left),
+                    simd.zeros(keys),
+                )
+                for tap in range(sizes.taps):
+                    cell = corner + y.taps[tap]
+                    key = simd.load(keys, cell, left)
+                    placed = simd.if_beats(best, key, nothing, unplaced)
+                    unplaced = simd.if_beats(best, key, unplaced, nothing)
+                    simd.store(y.data, cell, left, simd.add(simd.load(y.data, cell, left), placed))

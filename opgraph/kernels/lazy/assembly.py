@@ -1,0 +1,61 @@
+"""Tensors put together from pieces."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from opgraph.kernels.lazy.tensor import Tensor, full
+
+Region: TypeAlias = tuple[range, ...]
+
+
+def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    first = pieces[0]
+    axis %= first.ndim
+    ends = list(itertools.accumulate(piece.shape[axis] for piece in pieces))
+    whole = [range(size) for size in first.shape]
+    regions = [
+        (*whole[:axis], range(end - piece.shape[axis], end), *whole[axis + 1 :])
+        for piece, end in zip(pieces, ends, strict=True)
+    ]
+    return _mosaic((*first.shape[:axis], ends[-1], *first.shape[axis + 1 :]), pieces, regions)
+
+
+def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """Adds (before, after) cells of `value` to each axis. A negative width crops."""
+    x = x[
+        tuple(
+            slice(max(-before, 0), max(size + min(after, 0), 0))
+            for (before, after), size in zip(widths, x.shape, strict=True)
+        )
+    ]
+    inner = [range(max(before, 0), max(before, 0) + size) for (before, _), size in zip(widths, x.shape, strict=True)]
+    shape = [span.stop + max(after, 0) for span, (_, after) in zip(inner, widths, strict=True)]
+    borders = [
+        (*inner[:axis], strip, *map(range, shape[axis + 1 :]))
+        for axis, span in enumerate(inner)
+        for strip in (range(span.start), range(span.stop, shape[axis]))
+        if strip
+    ]
+    fills = [full([len(span) for span in border], value, x.dtype) for border in borders]
+    return _mosaic(shape, [x, *fills], [tuple(inner), *borders])
+
+
+def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:
+    """Zeros of `shape` with x in `region`: the transpose of slicing."""
+    if not x.size:
+        return full(shape, 0, x.dtype)
+    for axis, span in enumerate(region):
+        if span.step < 0:
+            x = x.cut(axis, None, None, -1)
+        if abs(span.step) > 1:
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            gaps = [(0, 0)] * (axis + 1) + [(0, abs(span.step) - 1)] + [(0, 0)] * len(after)
+            x = pad(x.reshape(*before, len(span), 1, *after), gaps).reshape(*before, -1, *after)
+    starts = [min(span[0], span[-1]) for span in region]
+    return pad(x, [(start, size - start - have) for start, size, have in zip(starts, shape, x.shape, strict=True)])
+
+
+def _mosaic(shape: Sequence[int], pieces: Sequence[Tensor], regions: Sequence[Region]) -> Tensor:
+    """Pieces that tile `shape` without overlap, so each can be computed straight into its place."""
+    return pieces[0] if len(pieces) == 1 else Tensor("mosaic", pieces, shape, pieces[0].dtype, tuple(regions))

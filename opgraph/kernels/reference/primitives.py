@@ -1,0 +1,112 @@
+"""The other primitives in NumPy. Each takes the result's shape, then its inputs, then its attributes."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opgraph.errors import DataError
+from opgraph.kernels.lazy.assembly import Region
+from opgraph.kernels.lazy.tensor import Shape
+from opgraph.kernels.lazy.windows import Window
+
+Array: TypeAlias = NDArray[Any]
+
+
+def _slices(region: Region) -> tuple[slice, ...]:
+    return tuple(
+        slice(span.start, span.stop if span.stop >= 0 else None, span.step) if span else slice(0) for span in region
+    )
+
+
+def _sum(shape: Shape, x: Array, axes: Shape) -> Any:
+    return x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True)
+
+
+def _iota(shape: Shape, steps: Shape) -> Any:
+    return sum(
+        (index * step for index, step in zip(np.indices(shape, sparse=True), steps, strict=True)), np.zeros(shape, int)
+    )
+
+
+def _mosaic(shape: Shape, *pieces_then_regions: Any) -> Array:
+    *pieces, regions = pieces_then_regions
+    whole = np.empty(shape, pieces[0].dtype)
+    for piece, region in zip(pieces, regions, strict=True):
+        whole[_slices(region)] = piece
+    return whole
+
+
+def _contract(shape: Shape, a: Array, b: Array, a_axes: Shape, b_axes: Shape, result_axes: Shape) -> Any:
+    return np.einsum(a.astype(np.float64), a_axes, b.astype(np.float64), b_axes, result_axes, optimize=True)
+
+
+def _taps(shape: Shape, window: Window) -> Iterator[tuple[slice, ...]]:
+    """For each cell of the kernel, the part of an image that it visits."""
+    counts = window.positions(shape[1:-1])
+    for tap in np.ndindex(window.kernel):
+        cuts = zip(tap, counts, window.strides, window.dilations, strict=True)
+        yield (slice(None), *(slice(t * d, t * d + n * s, s) for t, n, s, d in cuts))
+
+
+def _stacked(x: Array, window: Window) -> Array:
+    """Shape (batch, *positions, taps, channels)."""
+    return np.stack([x[tap] for tap in _taps(x.shape, window)], axis=-2)
+
+
+def _fold(shape: Shape, patches: Array, window: Window) -> Array:
+    stacked = patches.reshape(*window.pooled(shape)[:-1], math.prod(window.kernel), shape[-1])
+    images = np.zeros(shape, np.float64)
+    for index, tap in enumerate(_taps(shape, window)):
+        images[tap] += stacked[..., index, :]
+    return images
+
+
+def _pool_pick(shape: Shape, values: Array, keys: Array, window: Window) -> Array:
+    first = _stacked(keys, window).argmax(-2, keepdims=True)
+    return np.take_along_axis(_stacked(values, window), first, -2).reshape(shape)
+
+
+def _pool_route(shape: Shape, pooled: Array, keys: Array, window: Window) -> Array:
+    patches = np.zeros_like(_stacked(keys, window))
+    np.put_along_axis(patches, _stacked(keys, window).argmax(-2, keepdims=True), pooled[..., None, :], -2)
+    return _fold(shape, patches, window)
+
+
+def _check(shape: Shape, x: Array, low: float, high: float, what: str) -> Array:
+    outside = np.argwhere(~((x >= low) & (x <= high)))
+    if len(outside):
+        index = tuple(outside[0].tolist())
+        place = f" at {list(index)}" if index else ""
+        if x.dtype.kind == "f" and high == np.finfo(x.dtype).max:
+            wanted = "finite" if low == -high else f"at least {low}"
+        else:
+            wanted = (
+                f"{low}" if low == high else f"from {low} to {high}" if low < high else "absent, as the range is empty"
+            )
+        raise DataError(f"{what} is {x[index]}{place}, but must be {wanted}")
+    return x
+
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "constant": lambda shape, array: array,
+    "marker": lambda shape, x, *_: x,
+    "iota": _iota,
+    "sum": _sum,
+    "max": lambda shape, x, axes: x.max(axes, keepdims=True),
+    "min": lambda shape, x, axes: x.min(axes, keepdims=True),
+    "reshape": lambda shape, x: x.reshape(shape),
+    "transpose": lambda shape, x, axes: x.transpose(axes),
+    "broadcast": lambda shape, x: np.broadcast_to(x, shape),
+    "slice": lambda shape, x, region: x[_slices(region)],
+    "mosaic": _mosaic,
+    "contract": _contract,
+    "windows": lambda shape, x, window: _stacked(x, window).reshape(shape),
+    "fold": _fold,
+    "pool_sum": lambda shape, x, window: _stacked(x, window).sum(-2, np.float64),
+    "pool_pick": _pool_pick,
+    "pool_route": _pool_route,
+    "check": _check,
+}

@@ -1,0 +1,138 @@
+"""What the planner hands to an engine, and what the engine hands back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS, Shape
+from opgraph.kernels.storage import Buffer, View
+
+Argument: TypeAlias = View | np.generic
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """A primitive on views. The inputs of an elementwise one are broadcast to its shape already."""
+
+    op: str
+    inputs: list[Argument]
+    outputs: list[View]
+    attrs: tuple[Any, ...]
+    origin: Any
+    updates: bool = False
+    """Whether the outputs hold values beforehand, which are read."""
+
+    @property
+    def is_map(self) -> bool:
+        return self.op in ELEMENTWISE or self.op in REDUCTIONS
+
+    @property
+    def shape(self) -> Shape:
+        """The elements that a map visits."""
+        return self.inputs[0].shape if self.op in REDUCTIONS else self.outputs[0].shape
+
+    @property
+    def reads(self) -> list[View]:
+        return [x for x in self.inputs if isinstance(x, View)] + self.outputs * self.updates
+
+    @property
+    def may_fail(self) -> bool:
+        return self.op in ("check", "call")
+
+
+class Operation(NamedTuple):
+    op: str
+    operands: tuple[int, ...]
+    dtype: str
+
+
+class Formula(NamedTuple):
+    """Scalar code. Values are numbered: the inputs, then the result of each operation."""
+
+    input_dtypes: tuple[str, ...]
+    operations: tuple[Operation, ...]
+    results: tuple[tuple[int, str | None], ...]
+    """The value that goes to each output, and the reduction that it goes through, if any."""
+
+
+class Map(NamedTuple):
+    """One pass of a formula over `shape`. Every view has that shape; a reduction's has zero strides."""
+
+    formula: Formula
+    shape: Shape
+    inputs: list[Argument]
+    outputs: list[View]
+
+    def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> Map:
+        inputs = [change(x) if isinstance(x, View) else x for x in self.inputs]
+        return Map(self.formula, tuple(shape), inputs, [change(y) for y in self.outputs])
+
+
+class Product(NamedTuple):
+    """The attributes of a matrix product: how many axes make up the batch, the rows and the columns.
+
+    It takes (*batch, *rows, *depth) and (*batch, *depth, *columns), and gives (*batch, *rows, *columns), dense.
+    """
+
+    batch: int
+    rows: int
+    columns: int
+
+    def result_shape(self, result: View) -> tuple[int, int, int]:
+        shape, kept = result.shape, self.batch + self.rows
+        return math.prod(shape[: self.batch]), math.prod(shape[self.batch : kept]), math.prod(shape[kept:])
+
+
+class Call(NamedTuple):
+    """The attributes of a user's kernel."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    shared: tuple[tuple[int, int], ...]
+    """The (input, output) pairs that are passed as one array."""
+
+
+@dataclass(eq=False)
+class Work:
+    """One step of a plan: a map, any other primitive, or a product with a map as its epilogue."""
+
+    instructions: list[Instruction]
+    primitive: Instruction | None
+    map: Map | None
+
+
+class Address(NamedTuple):
+    """A word that points into a buffer."""
+
+    buffer: Buffer
+    offset: int
+    """In bytes."""
+
+
+Word: TypeAlias = int | Address
+
+
+class PythonLaunch(NamedTuple):
+    """Calls `function` with an array for each view."""
+
+    function: Callable[..., None]
+    views: list[View]
+
+
+class NativeLaunch(NamedTuple):
+    """Calls the kernel at `address` as `kernel(words, task, worker)` for each task."""
+
+    address: int
+    words: list[Word]
+    tasks: int
+    parallel: bool
+    diagnosis: PythonLaunch | None = None
+    """Run if the kernel fails, to raise an error that says why."""
+
+
+Launch: TypeAlias = NativeLaunch | PythonLaunch

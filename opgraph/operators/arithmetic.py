@@ -1,0 +1,166 @@
+"""Elementwise operators of several tensors."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import formulas, shapes
+from opgraph.operators.declare import Operator, builtin, require
+from opgraph.schema import DTYPES, FLOATS, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema.dims import Shape, differ
+
+declare = functools.partial(builtin, "elementwise", outputs={"y": "The result."})
+
+
+class BroadcastArgs(Args):
+    broadcast: bool = False
+    """Caffe2's legacy rule, in place of NumPy's: the shape of b matches a run of the axes of a."""
+    axis: int = -1
+    """Where that run begins. -1 puts it at the end."""
+
+    def aligned(self, a_ndim: int, b_shape: Shape) -> Shape:
+        """The shape of b with which NumPy's rule does what these arguments ask."""
+        if not self.broadcast:
+            return b_shape
+        if all(size == 1 for size in b_shape):
+            return ()
+        first = a_ndim - len(b_shape) if self.axis == -1 else self.axis + a_ndim * (self.axis < 0)
+        require(
+            0 <= first <= a_ndim - len(b_shape), f"shape {b_shape} does not fit among {a_ndim} axes at axis {self.axis}"
+        )
+        return b_shape + (1,) * (a_ndim - first - len(b_shape))
+
+    def result_shape(self, a: TensorSpec, b: TensorSpec) -> Shape:
+        shape = shapes.broadcast([a.shape, self.aligned(a.ndim, b.shape)], [a, b])
+        require(not self.broadcast or not any(map(differ, shape, a.shape)), f"input {b} does not broadcast to {a}")
+        return shape
+
+
+def binary(
+    name: str,
+    doc: str,
+    formula: Callable[[Tensor, Tensor], Tensor],
+    dtypes: tuple[str, ...] = NUMBERS,
+    *,
+    logical: bool = False,
+) -> Operator:
+    inputs = {"a": "A tensor.", "b": "A tensor that broadcasts with it."}
+    schema = declare(
+        name,
+        doc,
+        inputs=inputs,
+        args=BroadcastArgs,
+        dtypes=dtypes,
+        inplace=[(0, 0), (1, 0)],
+        differentiable=not logical,
+    )
+    schema.keeps_layout = lambda args: not args.broadcast
+    schema.shape(lambda args, a, b: TensorSpec(args.result_shape(a, b), bool if logical else a.dtype))
+    schema.lowering(lambda args, a, b: formula(a, b.reshape(*args.aligned(a.ndim, b.shape))))
+    return schema
+
+
+binary("Add", "`a + b`.", operator.add)
+binary("Sub", "`a - b`.", operator.sub)
+binary("Mul", "`a * b`.", operator.mul)
+binary("Div", "`a / b`. Integers are truncated toward 0, and give 0 where b is 0.", operator.truediv)
+binary("EQ", "`a == b`.", operator.eq, DTYPES, logical=True)
+binary("NE", "`a != b`.", operator.ne, DTYPES, logical=True)
+binary("LT", "`a < b`.", operator.lt, DTYPES, logical=True)
+binary("LE", "`a <= b`.", operator.le, DTYPES, logical=True)
+binary("GT", "`a > b`.", operator.gt, DTYPES, logical=True)
+binary("GE", "`a >= b`.", operator.ge, DTYPES, logical=True)
+binary("And", "Whether both are true.", operator.and_, ("bool",), logical=True)
+binary("Or", "Whether either is true.", operator.or_, ("bool",), logical=True)
+binary("Xor", "Whether just one is true.", operator.xor, ("bool",), logical=True)
+
+formulas.builtin(
+    "Sum",
+    "The sum of the inputs, from the first to the last.",
+    lambda *x: functools.reduce(operator.add, x),
+    dtypes=NUMBERS,
+)
+formulas.builtin("Mean", "The mean of the inputs.", lambda *x: functools.reduce(operator.add, x) / len(x))
+formulas.builtin(
+    "Max",
+    "The greatest of the inputs, or NaN if any is. The first of tied ones gets the gradient.",
+    lambda *x: functools.reduce(m.maximum, x),
+    dtypes=NUMBERS,
+)
+formulas.builtin(
+    "Min",
+    "The least of the inputs, or NaN if any is. The first of tied ones gets the gradient.",
+    lambda *x: functools.reduce(m.minimum, x),
+    dtypes=NUMBERS,
+)
+formulas.builtin(
+    "Where",
+    "a where the condition holds, and else b.",
+    m.where,
+    dtypes=DTYPES,
+    ports={"condition": Port("Which to take.", dtypes=("bool",))},
+)
+
+
+class PowArgs(BroadcastArgs):
+    exponent: float | None = None
+    """The exponent, if there is no second input."""
+
+
+power = declare(
+    "Pow",
+    "a to the power b.",
+    inputs={"a": "The base.", "b": Port("The exponent, unless it is an argument.", optional=True)},
+    args=PowArgs,
+    dtypes=FLOATS,
+    inplace=[(0, 0), (1, 0)],
+)
+power.keeps_layout = lambda args: not args.broadcast
+
+
+@power.shape
+def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
+    require(
+        (b is None) != (args.exponent is None), "the exponent must be either a second input or the argument `exponent`"
+    )
+    return a if b is None else a.with_shape(args.result_shape(a, b))
+
+
+@power.lowering
+def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
+    return m.pow(a, args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape)))
+
+
+class WeightedSumArgs(Args):
+    grad_on_w: bool = False
+    """Ignored: the weights always have gradients."""
+
+
+weighted_sum = declare(
+    "WeightedSum",
+    "`x0 * w0 + x1 * w1 + ...`.",
+    inputs={"pairs": Port("Tensors of one shape, each followed by its one-element weight.", variadic=True)},
+    args=WeightedSumArgs,
+    dtypes=FLOATS,
+    inplace=[(0, 0)],
+)
+weighted_sum.keeps_layout = lambda args: True
+
+
+@weighted_sum.shape
+def weighted_sum_shape(args: Any, *pairs: TensorSpec) -> TensorSpec:
+    require(len(pairs) % 2 == 0, f"its inputs must be pairs of a tensor and a weight, but {len(pairs)} came")
+    shapes.require_same_shape(*pairs[::2])
+    for weight in pairs[1::2]:
+        shapes.require_size(weight, 1, "as it is a weight")
+    return pairs[0]
+
+
+@weighted_sum.lowering
+def weighted_sum_lowering(args: Any, *pairs: Tensor) -> Tensor:
+    return functools.reduce(
+        operator.add, (x * weight.reshape() for x, weight in zip(pairs[::2], pairs[1::2], strict=True))
+    )

@@ -1,0 +1,79 @@
+"""Convolution, as a matrix product on a view of the image's windows."""
+
+import functools
+
+import pydantic
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin, require
+from opgraph.operators.window_args import WindowArgs
+from opgraph.schema import FLOATS, Port, TensorSpec
+from opgraph.schema.dims import differ, known
+
+declare = functools.partial(builtin, "nn", dtypes=FLOATS)
+
+BIAS = Port("A bias for each output channel.", optional=True)
+
+
+class ConvArgs(WindowArgs):
+    group: pydantic.PositiveInt = 1
+    """The channels form this many groups, which do not mix."""
+
+
+conv = declare(
+    "Conv",
+    "Cross-correlation over one or more axes. The kernel's size may be left to the weights.",
+    inputs={"x": "Images.", "w": "Of shape (M, C/group, *kernel), or in NHWC (M, *kernel, C/group).", "b": BIAS},
+    outputs={"y": "Images of M channels."},
+    args=ConvArgs,
+)
+
+
+@conv.shape
+def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
+    _check_ranks(x, w)
+    (_, space, channels), (filters, kernel, depth) = args.split(x.shape), args.split(w.shape)
+    require(
+        not differ(channels, depth * args.group),
+        f"input {x} has {channels} channels, but weight {w} needs {depth * args.group}",
+    )
+    require(filters % args.group == 0, f"the {filters} filters of weight {w} do not form {args.group} groups")
+    if b is not None:
+        shapes.require_size(b, filters, f"one for each filter of {w}")
+    return args.image(x, args.geometry(space, kernel).positions, filters)
+
+
+@conv.lowering
+def conv_lowering(args: ConvArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
+    x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
+    geometry = args.geometry(x.shape[1:-1], w.shape[1:-1])
+    patches = lazy.windows(geometry.padded(x), geometry.window)
+    patch_axes, filter_axes, image_axes = _labels(x.ndim - 2)
+    y = lazy.contract(
+        _grouped(patches, -1, args.group), patch_axes, _grouped(w, 0, args.group), filter_axes, image_axes
+    )
+    return _with_bias(args, y.reshape(*y.shape[:-2], w.shape[0]), b)
+
+
+def _check_ranks(x: TensorSpec, w: TensorSpec) -> None:
+    shapes.require_rank(x, 3)
+    require(w.ndim == x.ndim and known(*w.shape), f"weight {w} must have {x.ndim} axes of known size, as input {x} has")
+
+
+def _labels(rank: int) -> tuple[list[str], list[str], list[str]]:
+    """The axes of the grouped patches, filters and filtered images."""
+    pixels, taps = ["batch", *(f"pixel{i}" for i in range(rank))], [f"tap{i}" for i in range(rank)]
+    return ([*pixels, *taps, "group", "channel"], ["group", "filter", *taps, "channel"], [*pixels, "group", "filter"])
+
+
+def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
+    axis %= x.ndim
+    return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+
+
+def _with_bias(args: ConvArgs, y: Tensor, b: Tensor | None) -> Tensor:
+    # The bias comes after the transpose, so that it and any activation fuse into one epilogue.
+    y = y.moveaxis(-1, args.channel_axis)
+    return y if b is None else y + args.per_channel(b, y.ndim)

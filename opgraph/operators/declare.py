@@ -1,0 +1,160 @@
+"""How operators are declared, and how one that is lowered gets its gradient operator."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pydantic
+
+from opgraph.errors import DefinitionError, ShapeError
+from opgraph.gradients import makers
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
+from opgraph.schema.dims import shapes_differ
+from opgraph.schema.op_schema import Function
+from opgraph.schema.registry import GRADIENT
+
+
+class Operator(OpSchema):
+    """A schema that can also be given a lowering."""
+
+    def lowering(self, function: Function) -> Function:
+        """Registers `function(args, *lazy_tensors)`, which gives every engine its kernel.
+
+        Unless the operator has a gradient maker of its own, this gives it one too, for every order.
+        """
+        for engine in (TUNED, REFERENCE):
+            self.kernels["cpu", engine] = Kernel(function, is_lowering=True)
+        if self.differentiable and self.gradient_maker is None:
+            self.gradient_maker = makers.from_inputs
+            self.gradient_operator = functools.cache(lambda: _derive(self))
+        return function
+
+    def gradient(self, maker: Function) -> Function:
+        self.gradient_operator = None
+        return super().gradient(maker)
+
+    def lower(self, args: Any, inputs: Iterable[Tensor], outputs: int) -> list[Tensor]:
+        return self.apply(self.kernels["cpu", REFERENCE].function, args, list(inputs), outputs)
+
+
+def operator(
+    name: str,
+    *,
+    doc: str = "",
+    inputs: Mapping[str, str | Port],
+    outputs: Mapping[str, str | Port],
+    args: type[pydantic.BaseModel] = Args,
+    dtypes: Iterable[Any] | None = None,
+    inplace: Iterable[tuple[int, int]] = (),
+    differentiable: bool = True,
+) -> Operator:
+    """Registers an operator. Complete it with the decorators `shape`, `gradient` and `kernel` of the result.
+
+    Args:
+        name: What nets call it.
+        doc: What it computes.
+        inputs: The name of each input, with its description or an `og.Port`.
+        outputs: The same for the outputs.
+        args: A pydantic model of its arguments.
+        dtypes: What its inputs may be. They must then agree.
+        inplace: (input, output) positions that its kernel allows to be one array.
+        differentiable: False if it has no gradient by nature, as a comparison has none.
+    """
+    if not (isinstance(inputs, Mapping) and isinstance(outputs, Mapping)):
+        raise DefinitionError(f"{name}: inputs and outputs are dicts from a name to a description")
+    if not (isinstance(args, type) and issubclass(args, pydantic.BaseModel)):
+        raise DefinitionError(f"{name}: args must be a pydantic model class, but {args!r} came")
+    schema = Operator(
+        name,
+        doc=doc,
+        inputs=inputs,
+        outputs=outputs,
+        args=args,
+        dtypes=dtypes,
+        inplace=inplace,
+        differentiable=differentiable,
+    )
+    registry.add(schema)
+    return schema
+
+
+def builtin(family: str, name: str, doc: str, **options: Any) -> Operator:
+    """One of opgraph's own operators. `family` is its section in the reference."""
+    schema = operator(name, doc=doc, **options)
+    schema.family = family
+    return schema
+
+
+def require(condition: Any, message: str) -> None:
+    if not condition:
+        raise ShapeError(message)
+
+
+def gradient_schema(forward: Operator, doc: str, **options: Any) -> Operator:
+    """`<Name>Gradient`. The registry finds it through `forward`, so it is replaced along with it."""
+    schema = Operator(forward.name + GRADIENT, doc=doc, **options)
+    schema.family, schema.gradient_of, schema.keeps_layout = forward.family, forward, forward.keeps_layout
+    return schema
+
+
+def check_gradient_fits(dy: TensorSpec, y: TensorSpec) -> None:
+    fits = not shapes_differ(dy.shape, y.shape) and dy.dtype == y.dtype
+    require(fits, f"the gradient {dy} must have the shape and dtype of the output, {y.with_shape(y.shape)}")
+
+
+def _derive(forward: Operator) -> Operator:
+    """The gradient operator whose lowering is the derivative of the forward one's."""
+    of_name, wrt_name = makers.selector_names(forward)
+    selectors: dict[str, Any] = {
+        of_name: (list[int], pydantic.Field([0], min_length=1, description="The outputs whose gradients are given.")),
+        wrt_name: (list[int] | None, pydantic.Field(None, description="The inputs whose gradients are wanted.")),
+    }
+    ports = {name: replace(port, variadic=False) for name, port in forward.inputs.items() if not port.optional}
+    simple = (
+        len(ports) == len(forward.inputs)
+        and len(forward.outputs) == 1
+        and not (forward.inputs.variadic or forward.outputs.variadic)
+    )
+    seeds = (
+        Port("The output's gradient.")
+        if simple
+        else Port("Any other inputs, then the outputs' gradients.", variadic=True)
+    )
+    schema = gradient_schema(
+        forward,
+        f"The gradient of {forward.name}, by its inputs.",
+        inputs={**ports, "d" * (1 + sum(set(name) == {"d", "y"} for name in ports)) + "y": seeds},
+        outputs={"dx": Port("The gradient of each input that is wanted.", variadic=True)},
+        args=pydantic.create_model(f"{forward.name}GradientArgs", __base__=forward.args, **selectors),
+    )
+
+    def split(args: Any, inputs: Any) -> tuple[Any, dict[int, Any], list[int], int]:
+        """The forward inputs, the output gradients by position, the wanted inputs, and the outputs to trace."""
+        of, wrt = getattr(args, of_name), getattr(args, wrt_name)
+        count = len(inputs) - len(of)
+        forward.inputs.check_count("inputs before the gradients", tuple(map(str, inputs[: max(count, 0)])))
+        wrt = makers.differentiable_inputs(forward, count) if wrt is None else wrt
+        require(all(0 <= position < count for position in wrt), f"{wrt_name}={wrt} does not pick among {count} inputs")
+        traced = forward.output_count(args, count) if forward.output_count else max(of) + 1
+        return inputs[:count], dict(zip(of, inputs[count:], strict=True)), wrt, traced
+
+    @schema.shape
+    def shape(args: Any, *specs: TensorSpec, outputs: int) -> list[TensorSpec]:
+        inputs, seeds, wrt, traced = split(args, specs)
+        results = forward.infer(args, inputs, traced)
+        for position, seed in seeds.items():
+            check_gradient_fits(seed, results[position])
+        return [inputs[position] for position in wrt]
+
+    @schema.lowering
+    def lowering(args: Any, *tensors: Tensor, outputs: int) -> list[Tensor]:
+        inputs, seeds, wrt, traced = split(args, tensors)
+        return lazy.gradients(lambda *variables: forward.lower(args, variables, traced), inputs, seeds, wrt)
+
+    schema.output_count = lambda args, count: len(split(args, [None] * count)[2])
+    return schema

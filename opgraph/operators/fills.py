@@ -1,0 +1,175 @@
+"""Operators that make tensors: constants and random numbers."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
+from opgraph.kernels.lazy import Tensor, random
+from opgraph.operators import shapes
+from opgraph.operators.declare import Operator, builtin, require
+from opgraph.operators.shapes import DTypeName, Integers
+from opgraph.schema import FLOATS, Args, Port, TensorSpec
+from opgraph.schema.dims import differ
+
+declare = functools.partial(builtin, "fill", outputs={"y": "The new tensor."}, differentiable=False)
+
+
+class FillArgs(Args):
+    shape: Integers = []
+    """The shape, if there is no input."""
+    extra_shape: Integers = []
+    """Axes that follow those taken from the input."""
+    input_as_shape: bool = False
+    """Take the input's contents as the shape, not its shape."""
+    dtype: DTypeName = "float32"
+
+    def check(self, y: TensorSpec) -> None:
+        """Raises if these arguments cannot fill `y`."""
+
+    def result_dtype(self) -> str:
+        return self.dtype
+
+
+def fill(
+    name: str, doc: str, args: type[FillArgs], values: Callable[..., Tensor], *, is_random: bool = False
+) -> Operator:
+    """Declares a fill from `values(args, shape, dtype)`, which also takes a `key` if it is random."""
+    schema = declare(name, doc, inputs={"like": Port("What gives the shape.", optional=True)}, args=args)
+    schema.is_random = is_random
+
+    @schema.shape
+    def shape(args: FillArgs, like: TensorSpec | None = None) -> TensorSpec:
+        require(like is None or not args.shape, "the shape must come from the input or from `shape`, not both")
+        leading = args.shape if like is None else shapes.listed(like) if args.input_as_shape else like.shape
+        y = TensorSpec([*leading, *args.extra_shape], args.result_dtype())
+        require(not is_random or y.dtype.name in FLOATS, f"it gives floats, not {y.dtype}")
+        args.check(y)
+        return y
+
+    @schema.lowering
+    def lowering(args: FillArgs, like: Tensor | None = None, **key: Tensor) -> Tensor:
+        leading = (
+            args.shape if like is None else value_of(like).reshape(-1).tolist() if args.input_as_shape else like.shape
+        )
+        return values(args, (*leading, *args.extra_shape), np.dtype(args.result_dtype()), **key)
+
+    return schema
+
+
+def _check_fits(value: float, dtype: np.dtype[Any]) -> None:
+    if dtype.kind in "iu":
+        whole = math.isfinite(value) and value == int(value)
+        require(
+            whole and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"the value {value} does not fit {dtype}"
+        )
+
+
+class ConstantFillArgs(FillArgs):
+    value: bool | int | float = 0.0
+    """Without a `dtype`, an integer gives int64 and a flag gives bool."""
+
+    def result_dtype(self) -> str:
+        implied = {bool: "bool", int: "int64"}.get(type(self.value), self.dtype)
+        return self.dtype if "dtype" in self.model_fields_set else implied
+
+    def check(self, y: TensorSpec) -> None:
+        _check_fits(self.value, y.dtype)
+
+
+fill(
+    "ConstantFill",
+    "One value throughout.",
+    ConstantFillArgs,
+    lambda args, shape, dtype: lazy.full(shape, args.value, dtype),
+)
+
+
+class GivenArgs(FillArgs):
+    values: list[bool | int | float]
+    """Flat, in row-major order."""
+
+    def check(self, y: TensorSpec) -> None:
+        require(not differ(len(self.values), y.size), f"{len(self.values)} values do not fill shape {y.shape}")
+
+
+class GivenIntArgs(GivenArgs):
+    dtype: DTypeName = "int32"
+
+
+class GivenInt64Args(GivenArgs):
+    dtype: DTypeName = "int64"
+
+
+def _given(args: GivenArgs, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
+    return lazy.constant(args.values, dtype).reshape(*shape)
+
+
+fill("GivenTensorFill", "The given values.", GivenArgs, _given)
+fill("GivenTensorIntFill", "The given values, as int32.", GivenIntArgs, _given)
+fill("GivenTensorInt64Fill", "The given values, as int64.", GivenInt64Args, _given)
+
+
+class UniformArgs(FillArgs):
+    min: float = 0.0
+    max: float = 1.0
+
+    def check(self, y: TensorSpec) -> None:
+        require(self.min <= self.max, f"min {self.min} exceeds max {self.max}")
+
+
+class GaussianArgs(FillArgs):
+    mean: float = 0.0
+    std: pydantic.NonNegativeFloat = 1.0
+
+
+def _uniform(args: UniformArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+    return args.min + (args.max - args.min) * random.uniform(key, shape, dtype)
+
+
+def _gaussian(args: GaussianArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+    return args.mean + args.std * random.normal(key, shape, dtype)
+
+
+def _xavier(args: FillArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+    fan_in = max(math.prod(shape[1:]), 1)
+    return math.sqrt(3 / fan_in) * (2 * random.uniform(key, shape, dtype) - 1)
+
+
+def _msra(args: FillArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+    fan_out = max(math.prod(shape[:1] + shape[2:]), 1)
+    return math.sqrt(2 / fan_out) * random.normal(key, shape, dtype)
+
+
+fill("UniformFill", "Uniform between min and max.", UniformArgs, _uniform, is_random=True)
+fill("GaussianFill", "Normally distributed.", GaussianArgs, _gaussian, is_random=True)
+fill(
+    "XavierFill", "Uniform with variance 1 / n, where n is the size without axis 0.", FillArgs, _xavier, is_random=True
+)
+fill("MSRAFill", "Normal with variance 2 / n, where n is the size without axis 1.", FillArgs, _msra, is_random=True)
+
+
+class FillLikeArgs(Args):
+    value: int | float = 0
+    scalar: bool = False
+    """Give a single number, which broadcasts with anything."""
+
+
+fill_like = declare(
+    "FillLike",
+    "One value, in the shape and dtype of x.",
+    inputs={"x": "A tensor, whose values are not read."},
+    args=FillLikeArgs,
+)
+fill_like.lowering(lambda args, x: lazy.full(() if args.scalar else x.shape, args.value, x.dtype))
+
+
+@fill_like.shape
+def fill_like_shape(args: FillLikeArgs, x: TensorSpec) -> TensorSpec:
+    _check_fits(args.value, x.dtype)
+    return x.with_shape(()) if args.scalar else x

@@ -1,0 +1,193 @@
+"""`@og.elementwise`: an operator, its kernels and its gradients of every order from one formula."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from opgraph.errors import DefinitionError, Error
+from opgraph.gradients import GradientContext, makers
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.operators import shapes
+from opgraph.operators.declare import Operator, check_gradient_fits, gradient_schema
+from opgraph.schema import FLOATS, Args, Port, TensorSpec, registry
+from opgraph.schema.op_schema import Function
+from opgraph.schema.registry import GRADIENT
+
+Formula = Callable[..., Any]
+
+
+def elementwise(
+    name: str,
+    *,
+    dtypes: Iterable[Any] = FLOATS,
+    gradient: Formula | None = None,
+    output_tells: Callable[..., bool] | None = None,
+    differentiable: bool = True,
+) -> Callable[[Function], Function]:
+    """Registers a formula as an operator, and returns it unchanged, for use in other formulas.
+
+    Its positional parameters are the inputs, which broadcast. Its keyword-only ones are the arguments.
+
+    Args:
+        name: What nets call it.
+        dtypes: What the inputs may be.
+        gradient: For one input, `gradient(y, dy, **args)` gives dx from the output alone, so that the operator
+            can run in place. Left out, the gradient is derived from the formula.
+        output_tells: `output_tells(**args)` is False for arguments with which `gradient` does not hold.
+        differentiable: False if it has no gradient by nature.
+    """
+    if not isinstance(name, str):
+        raise DefinitionError('an operator needs a name: write @og.elementwise("Name")')
+
+    def register(formula: Function) -> Function:
+        doc = inspect.getdoc(formula) or ""
+        declare(
+            name,
+            doc,
+            formula,
+            dtypes=dtypes,
+            gradient=gradient,
+            output_tells=output_tells,
+            differentiable=differentiable,
+        )
+        return formula
+
+    return register
+
+
+def declare(
+    name: str,
+    doc: str,
+    formula: Formula,
+    *,
+    dtypes: Iterable[Any] = FLOATS,
+    gradient: Formula | None = None,
+    output_tells: Callable[..., bool] | None = None,
+    differentiable: bool = True,
+    args: type[pydantic.BaseModel] | None = None,
+    ports: Mapping[str, Port] | None = None,
+) -> Operator:
+    parameters = inspect.signature(formula, eval_str=True).parameters.values()
+    inputs = {each.name: _port(name, each) for each in parameters if each.kind != each.KEYWORD_ONLY} | dict(ports or {})
+    if not inputs or (gradient and len(inputs) > 1):
+        raise DefinitionError(f"{name}: a formula takes at least one input, and exactly one if it states its gradient")
+    args = args or _args_model(name, [each for each in parameters if each.kind == each.KEYWORD_ONLY])
+    allowed = list(dtypes)
+    samples = [lazy.constant(1, (port.dtypes or allowed)[0]) for port in inputs.values()]
+    sample_args = {key: 1 if field.is_required() else field.get_default() for key, field in args.model_fields.items()}
+    try:  # now, so that a mistake is reported at the formula
+        count = len(_trace(formula, samples, sample_args))
+        if gradient:
+            _trace(gradient, samples * 2, sample_args)
+    except Error as error:
+        raise DefinitionError(f"{name}: {error}") from error.__cause__
+
+    outputs = {"y": "The result."} if count == 1 else {f"y{i}": f"Result {i}." for i in range(count)}
+    schema = Operator(
+        name,
+        doc=doc,
+        inputs=inputs,
+        outputs=outputs,
+        args=args,
+        dtypes=allowed,
+        inplace=[(i, 0) for i in range(len(inputs))],
+        differentiable=differentiable,
+    )
+    schema.keeps_layout = lambda args: True
+    schema.lowering(lambda args, *tensors: _trace(formula, tensors, _values(args, schema)))
+
+    @schema.shape
+    def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
+        results = _trace(formula, [lazy.constant(1, spec.dtype) for spec in specs], _values(args, schema))
+        return [TensorSpec(shapes.broadcast([spec.shape for spec in specs], specs), y.dtype) for y in results]
+
+    if gradient:
+        _use_stated_gradient(schema, formula, gradient, output_tells or (lambda **_: True))
+    registry.add(schema)
+    return schema
+
+
+def _use_stated_gradient(
+    forward: Operator, formula: Formula, gradient: Formula, output_tells: Callable[..., bool]
+) -> None:
+    @forward.gradient
+    def maker(g: GradientContext) -> list[str]:
+        if output_tells(**_values(g.args, forward)):
+            return makers.from_output(g)
+        return [g.op(forward.name + GRADIENT, [g.input(0), g.output_grad(0)], **g.definition.args)]
+
+    def lowering(args: Any, y: Tensor, dy: Tensor) -> list[Tensor]:
+        values = _values(args, forward)
+        if output_tells(**values):
+            return _trace(gradient, [y, dy], values)
+        return lazy.gradients(lambda x: _trace(formula, [x], values), [y], {0: dy}, [0])
+
+    def shape(args: Any, y: TensorSpec, dy: TensorSpec) -> TensorSpec:
+        check_gradient_fits(dy, y)
+        return y
+
+    @functools.cache
+    def gradient_operator() -> Operator:
+        schema = gradient_schema(
+            forward,
+            f"The gradient of {forward.name}, from its output.",
+            inputs={
+                "y": "The output, or the input if the arguments leave that ambiguous.",
+                "dy": "The output's gradient.",
+            },
+            outputs={"dx": "The input's gradient."},
+            args=forward.args,
+            dtypes=forward.dtypes,
+            inplace=[(0, 0), (1, 0)],
+        )
+        schema.shape_rule = shape
+        schema.lowering(lowering)
+        return schema
+
+    forward.gradient_operator = gradient_operator
+
+
+def _values(args: Any, schema: Operator) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in schema.args.model_fields}
+
+
+def _trace(formula: Formula, inputs: Sequence[Tensor], args: Mapping[str, Any]) -> list[Tensor]:
+    try:
+        returned = formula(*inputs, **args)
+    except Error:
+        raise
+    except Exception as error:
+        hint = " Use the functions of og.math, not NumPy's." * ("ufunc" in str(error))
+        raise DefinitionError(f"its formula raised {type(error).__name__}: {error}.{hint}") from error
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    results = returned if isinstance(returned, tuple | list) else [returned]
+    return [(y if isinstance(y, Tensor) else lazy.as_tensor(y, inputs[0].dtype)).broadcast_to(shape) for y in results]
+
+
+def _port(name: str, parameter: inspect.Parameter) -> Port:
+    if parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD:
+        raise DefinitionError(
+            f"{name}: arguments such as {parameter.name!r} go after a `*`, as in `def f(x, *, beta=1.0)`"
+        )
+    variadic = parameter.kind == parameter.VAR_POSITIONAL
+    return Port("One or more tensors." if variadic else "A tensor.", variadic=variadic)
+
+
+def _args_model(name: str, parameters: Sequence[inspect.Parameter]) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    for each in parameters:
+        unannotated = type(each.default) if isinstance(each.default, bool | str) else float
+        kind = unannotated if each.annotation is each.empty else each.annotation
+        fields[each.name] = kind, ... if each.default is each.empty else each.default
+    return pydantic.create_model(f"{name}Args", __base__=Args, **fields) if fields else Args
+
+
+def builtin(name: str, doc: str, formula: Formula, **options: Any) -> Operator:
+    schema = declare(name, doc, formula, **options)
+    schema.family = "elementwise"
+    return schema

@@ -1,0 +1,95 @@
+"""Losses and measures of accuracy."""
+
+import functools
+from typing import Any
+
+import pydantic
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin
+from opgraph.operators.softmax import is_label
+from opgraph.schema import FLOATS, INTEGERS, Args, Port, TensorSpec
+from opgraph.schema.dims import Dim
+
+declare = functools.partial(builtin, "loss", dtypes=FLOATS)
+
+LABELS = Port("A class for each row.", dtypes=INTEGERS)
+_LEAST_PROBABILITY = 1e-20
+
+
+def _row_count(x: TensorSpec) -> Dim:
+    """A vector is one row."""
+    shapes.require_rank(x, 1)
+    return x.shape[0] if x.ndim > 1 else 1
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.as_matrix(min(x.ndim - 1, 1))
+
+
+def _log_probability(p: Tensor) -> Tensor:
+    """Finite at 0. Its slope there is as steep as at the floor, so that training can leave."""
+    floored = lazy.with_gradient(m.maximum(p, _LEAST_PROBABILITY), [p], lambda dy: [dy])
+    return m.log(floored)
+
+
+label_cross_entropy = declare(
+    "LabelCrossEntropy",
+    "`-log(max(p[n, label[n]], 1e-20))`.",
+    inputs={"p": "Rows of probabilities.", "label": LABELS},
+    outputs={"y": "A loss for each row."},
+)
+
+
+@label_cross_entropy.shape
+def label_cross_entropy_shape(args: Any, p: TensorSpec, label: TensorSpec) -> TensorSpec:
+    shapes.require_size(label, _row_count(p), f"a class for each row of {p}")
+    return p.with_shape([_row_count(p)])
+
+
+@label_cross_entropy.lowering
+def label_cross_entropy_lowering(args: Any, p: Tensor, label: Tensor) -> Tensor:
+    rows = _rows(p)
+    return -_log_probability(m.where(is_label(label, *rows.shape), rows, 0).sum(1))
+
+
+averaged_loss = declare(
+    "AveragedLoss",
+    "The mean of all elements, or 0 if there are none.",
+    inputs={"x": "Losses."},
+    outputs={"y": "A scalar."},
+)
+averaged_loss.shape(lambda args, x: x.with_shape(()))
+averaged_loss.lowering(lambda args, x: x.mean())
+
+
+class AccuracyArgs(Args):
+    top_k: pydantic.PositiveInt = 1
+
+
+accuracy = declare(
+    "Accuracy",
+    "The share of rows whose label is among the best `top_k`. The lower index wins a tie, and a NaN is a miss.",
+    inputs={"scores": "Rows of scores.", "label": LABELS},
+    outputs={"y": "A scalar."},
+    args=AccuracyArgs,
+    differentiable=False,
+)
+
+
+@accuracy.shape
+def accuracy_shape(args: AccuracyArgs, scores: TensorSpec, label: TensorSpec) -> TensorSpec:
+    return label_cross_entropy_shape(args, scores, label).with_shape(())
+
+
+@accuracy.lowering
+def accuracy_lowering(args: AccuracyArgs, scores: Tensor, label: Tensor) -> Tensor:
+    rows = _rows(scores)
+    own = m.where(is_label(label, *rows.shape), rows, 0).sum(1, keepdims=True)
+    earlier = lazy.iota(rows.shape, 1) < label.reshape(*own.shape).astype("int64")
+    ahead = ~(rows <= own) | ((rows == own) & earlier)
+    hits = (ahead.astype("int32").sum(1, keepdims=True) < args.top_k) & ~m.isnan(own)
+    return hits.astype(scores.dtype).mean()

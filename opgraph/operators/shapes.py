@@ -1,0 +1,114 @@
+"""Pieces of shape rules that many operators share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, TypeAlias
+
+import pydantic
+
+from opgraph.errors import ShapeError
+from opgraph.kernels.lazy import Tensor
+from opgraph.operators.declare import require
+from opgraph.schema import DTYPES, Args, TensorSpec
+from opgraph.schema.dims import Dim, FreeDim, Shape, differ, known, product, shapes_differ
+
+Order: TypeAlias = Annotated[Literal["NCHW", "NHWC"], pydantic.Field(description="Channels second, or last.")]
+
+_CAFFE2_DTYPES = {
+    1: "float32",
+    2: "int32",
+    5: "bool",
+    6: "uint8",
+    7: "int8",
+    8: "uint16",
+    9: "int16",
+    10: "int64",
+    13: "float64",
+}
+_DTYPE_ALIASES = {"float": "float32", "double": "float64"}
+
+
+def _dtype_name(given: Any) -> str:
+    name = (
+        _CAFFE2_DTYPES.get(given)
+        if isinstance(given, int)
+        else _DTYPE_ALIASES.get(str(given).lower(), str(given).lower())
+    )
+    if name is None or name not in DTYPES:
+        raise ValueError(f"a dtype is one of {', '.join(DTYPES)}, or Caffe2's code for one")
+    return name
+
+
+DTypeName: TypeAlias = Annotated[str, pydantic.BeforeValidator(_dtype_name)]
+Integers: TypeAlias = Annotated[
+    list[int], pydantic.BeforeValidator(lambda given: [given] if isinstance(given, int) else given)
+]
+"""A list, for which one number may stand."""
+
+
+class OrderArgs(Args):
+    order: Order = "NCHW"
+
+    @property
+    def channel_axis(self) -> int:
+        return 1 if self.order == "NCHW" else -1
+
+    def per_channel(self, values: Tensor, ndim: int) -> Tensor:
+        """Shaped to broadcast along the channels of a tensor with `ndim` axes."""
+        return values.reshape(values.size, *[1] * (ndim - 2 if self.order == "NCHW" else 0))
+
+
+def like_first(args: Any, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
+    return x
+
+
+def axis_of(x: TensorSpec, axis: int, *, gaps: bool = False) -> int:
+    """An axis counted from 0. With `gaps` it is a place to cut at, which may also be the end."""
+    require(
+        -x.ndim <= axis < x.ndim + gaps,
+        f"axis {axis} is out of range for {x}: it must be from {-x.ndim} to {x.ndim + gaps - 1}",
+    )
+    return axis + x.ndim if axis < 0 else axis
+
+
+def axes_of(x: TensorSpec, axes: Iterable[int] | None) -> list[int]:
+    """Sorted, distinct axes. None means all."""
+    return list(range(x.ndim)) if axes is None else sorted({axis_of(x, axis) for axis in axes})
+
+
+def as_matrix(x: TensorSpec, axis: int) -> tuple[Dim, Dim]:
+    axis = axis_of(x, axis, gaps=True)
+    return product(x.shape[:axis]), product(x.shape[axis:])
+
+
+def require_rank(x: TensorSpec, fewest: int, most: int | None = None) -> None:
+    wanted = f"{fewest} or more" if most is None else f"{fewest}" if most == fewest else f"{fewest} to {most}"
+    require(fewest <= x.ndim <= (x.ndim if most is None else most), f"input {x} must have {wanted} axes")
+
+
+def require_size(x: TensorSpec, size: Dim, reason: str) -> None:
+    require(not differ(x.size, size), f"input {x} must have {size} element{'s' * (size != 1)}, {reason}")
+
+
+def require_same_shape(first: TensorSpec, *others: TensorSpec) -> None:
+    for other in others:
+        require(not shapes_differ(first.shape, other.shape), f"inputs {first} and {other} must have one shape")
+
+
+def broadcast(shapes: Sequence[Shape], inputs: Sequence[TensorSpec]) -> Shape:
+    """NumPy's broadcasting. `inputs` are named if it fails."""
+    ndim = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes), strict=True):
+        stretched = [size for size in sizes if size != 1]
+        numbers = set(filter(known, stretched))
+        if len(numbers) > 1:
+            raise ShapeError(f"inputs {' and '.join(map(str, inputs))} do not broadcast together")
+        result.append(numbers.pop() if numbers else stretched[0] if stretched else 1)
+    return tuple(result)
+
+
+def listed(x: TensorSpec) -> list[Dim]:
+    """The sizes that a small tensor holds. Where they are not known yet, they are free dimensions."""
+    require(x.ndim <= 1 and known(x.size), f"input {x} must be a vector of known length")
+    value = x.value
+    return [FreeDim(f"{x.blob}[{i}]") for i in range(x.size)] if value is None else list(value.reshape(-1).tolist())

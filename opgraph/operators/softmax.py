@@ -1,0 +1,134 @@
+"""Softmax, its logarithm, and the loss that is built on them."""
+
+import functools
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin, require
+from opgraph.schema import FLOATS, INTEGERS, NUMBERS, Args, Port, TensorSpec
+
+declare = functools.partial(builtin, dtypes=FLOATS)
+
+
+class SoftmaxArgs(Args):
+    axis: int = 1
+    """This axis and all later ones form one distribution."""
+
+    def axes(self, x: Tensor) -> range:
+        return range(self.axis + x.ndim * (self.axis < 0), x.ndim)
+
+
+def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
+    """x less its maximum, so that nothing overflows; the exponentials of that; and their sum."""
+    shifted = x - lazy.stop_gradient(x.max(axes, keepdims=True))
+    exponentials = m.exp(shifted)
+    return shifted, exponentials, exponentials.sum(axes, keepdims=True)
+
+
+def softmax_shape(args: SoftmaxArgs, x: TensorSpec) -> TensorSpec:
+    shapes.axis_of(x, args.axis)
+    return x
+
+
+softmax = declare(
+    "nn",
+    "Softmax",
+    "Turns scores into probabilities.",
+    inputs={"x": "Scores."},
+    outputs={"y": "Probabilities."},
+    args=SoftmaxArgs,
+)
+softmax.shape(softmax_shape)
+
+
+@softmax.lowering
+def softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
+    _, exponentials, total = _exponentials(x, args.axes(x))
+    probabilities = exponentials / total
+    # In terms of the result alone, so the backward pass keeps nothing else.
+    y: Tensor = lazy.with_gradient(
+        probabilities, [x], lambda dy: [y * (dy - (dy * y).sum(args.axes(x), keepdims=True))]
+    )
+    return y
+
+
+log_softmax = declare(
+    "nn",
+    "LogSoftmax",
+    "The logarithm of Softmax, without underflow.",
+    inputs={"x": "Scores."},
+    outputs={"y": "Log-probabilities."},
+    args=SoftmaxArgs,
+)
+log_softmax.shape(softmax_shape)
+
+
+@log_softmax.lowering
+def log_softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
+    shifted, _, total = _exponentials(x, args.axes(x))
+    return shifted - m.log(total)
+
+
+def is_label(label: Tensor, rows: int, classes: int) -> Tensor:
+    """A (rows, classes) mask of each row's class. A label out of range refuses the step."""
+    valid = lazy.checked(label, 0, classes - 1, "a label in {label}")
+    return lazy.iota((rows, classes), 1) == valid.reshape(rows, 1).astype("int64")
+
+
+class SoftmaxWithLossArgs(SoftmaxArgs):
+    scale: float = 1.0
+    label_prob: bool = False
+    """Each label is a distribution over the classes."""
+
+
+softmax_with_loss = declare(
+    "loss",
+    "SoftmaxWithLoss",
+    "Softmax and its cross-entropy, averaged over the rows by weight. The loss is 0 if the weights sum to 0.",
+    inputs={
+        "x": "Scores.",
+        "label": Port("A class for each row, or with `label_prob` a distribution.", dtypes=NUMBERS),
+        "weight": Port("A weight for each row.", optional=True),
+    },
+    outputs={"probabilities": "In the shape of x.", "loss": "A scalar."},
+    args=SoftmaxWithLossArgs,
+)
+
+
+@softmax_with_loss.shape
+def softmax_with_loss_shape(
+    args: SoftmaxWithLossArgs, x: TensorSpec, label: TensorSpec, weight: TensorSpec | None = None
+) -> list[TensorSpec]:
+    rows, _ = shapes.as_matrix(x, shapes.axis_of(x, args.axis))
+    if args.label_prob:
+        require(label.dtype == x.dtype, f"input {label} must be {x.dtype}, as `label_prob` is set")
+        shapes.require_size(label, x.size, f"a probability for each score of {x}")
+    else:
+        require(label.dtype.name in INTEGERS, f"input {label} must hold integers, unless `label_prob` is set")
+        shapes.require_size(label, rows, f"a class for each row of {x}")
+    if weight is not None:
+        shapes.require_size(weight, rows, f"a weight for each row of {x}")
+    return [x, x.with_shape(())]
+
+
+@softmax_with_loss.lowering
+def softmax_with_loss_lowering(
+    args: SoftmaxWithLossArgs, x: Tensor, label: Tensor, weight: Tensor | None = None
+) -> list[Tensor]:
+    scores = x.as_matrix(args.axis)
+    shifted, exponentials, total = _exponentials(scores, range(1, 2))
+    if args.label_prob:
+        target = label.reshape(*scores.shape)
+        impossible = (target == 0) & m.isinf(shifted)
+        losses = m.where(impossible, 0, target * (m.log(total) - shifted)).sum(1, keepdims=True)
+    else:
+        losses = m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
+    if weight is None:
+        mean = losses.mean()
+    else:
+        weights = weight.reshape(*losses.shape)
+        weighted = m.where((weights == 0) & m.isinf(losses), 0, weights * losses)
+        mean = m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
+    return [(exponentials / total).reshape(*x.shape), args.scale * mean]

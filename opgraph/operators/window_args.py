@@ -1,0 +1,120 @@
+"""The arguments that convolutions and pools share, in each of Caffe2's spellings."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor, Window
+from opgraph.operators.declare import require
+from opgraph.operators.shapes import Integers, OrderArgs
+from opgraph.schema import TensorSpec
+from opgraph.schema.dims import Dim, Shape, known
+
+_EXPLICIT, _VALID, _SAME, _CEIL = range(4)
+
+
+class Geometry(NamedTuple):
+    window: Window
+    pads: list[tuple[Dim, Dim]]
+    positions: Shape
+
+    def padded(self, x: Tensor, value: float = 0) -> Tensor:
+        return lazy.pad(x, [(0, 0), *self.pads, (0, 0)], value)
+
+
+class PadArgs(OrderArgs):
+    pad: int | Integers | None = None
+    """For every side, or for both sides of each axis."""
+    pads: Integers | None = None
+    """All the starts, then all the ends."""
+    pad_t: int | None = None
+    pad_l: int | None = None
+    pad_b: int | None = None
+    pad_r: int | None = None
+
+    def spelt(self, name: str, count: int, default: Sequence[int], sides: str = "hw") -> tuple[int, ...]:
+        """`count` values from `name`, or `names`, or `name_h` and `name_w`."""
+        shared, each = getattr(self, name), getattr(self, name + "s")
+        single = [getattr(self, f"{name}_{side}") for side in sides]
+        if each is not None or isinstance(shared, list):
+            values = each if each is not None else shared * (len(sides) // 2)
+        else:
+            values = default if shared is None else [shared] * count
+        require(len(values) == count, f"`{name}s` must have {count} values, but {list(values)} came")
+        if any(value is not None for value in single):
+            require(count == len(sides), f"`{name}_{sides[0]}` and its like are for 2-D images; use `{name}s`")
+            values = [value if own is None else own for value, own in zip(values, single, strict=True)]
+        return tuple(values)
+
+    def explicit_pads(self, rank: int) -> list[tuple[int, int]]:
+        pads = self.spelt("pad", 2 * rank, [0] * 2 * rank, "tlbr")
+        require(min(pads) >= 0, f"pads must not be negative, but {list(pads)} came")
+        return list(zip(pads[:rank], pads[rank:], strict=True))
+
+    def split(self, shape: Shape) -> tuple[Dim, Shape, Dim]:
+        """An image's batch, space and channels."""
+        return (shape[0], shape[2:], shape[1]) if self.order == "NCHW" else (shape[0], shape[1:-1], shape[-1])
+
+    def image(self, like: TensorSpec, space: Sequence[Dim], channels: Dim) -> TensorSpec:
+        batch = like.shape[0]
+        return like.with_shape((batch, channels, *space) if self.order == "NCHW" else (batch, *space, channels))
+
+
+class WindowArgs(PadArgs):
+    kernel: int | Integers | None = None
+    """The window's size, along every axis or each."""
+    kernels: Integers | None = None
+    kernel_h: int | None = None
+    kernel_w: int | None = None
+    stride: int | Integers | None = None
+    """1 if left out."""
+    strides: Integers | None = None
+    stride_h: int | None = None
+    stride_w: int | None = None
+    dilation: int | Integers | None = None
+    """1 if left out."""
+    dilations: Integers | None = None
+    dilation_h: int | None = None
+    dilation_w: int | None = None
+    legacy_pad: Literal[0, 1, 2, 3] = 0
+    """In place of the pads: 1 for none, 2 for a size of `ceil(in / stride)`, 3 for Caffe's rounding up."""
+
+    def window(self, rank: int, kernel: Sequence[int] | None = None) -> Window:
+        """`kernel` is the size that the weights imply."""
+        window = Window(
+            self.spelt("kernel", rank, kernel or [0] * rank),
+            *(self.spelt(name, rank, [1] * rank) for name in ("stride", "dilation")),
+        )
+        for name, values in zip(("kernel", "stride", "dilation"), window, strict=True):
+            require(min(values) > 0, f"`{name}` must be given and positive along each axis, but is {list(values)}")
+        require(
+            kernel is None or tuple(kernel) == window.kernel,
+            f"the kernel is {list(window.kernel)}, but the weights' is {list(kernel or ())}",
+        )
+        return window
+
+    def geometry(self, space: Shape, kernel: Sequence[int] | None = None) -> Geometry:
+        window = self.window(len(space), kernel)
+        pads, positions = [], []
+        for size, (start, end), k, stride, dilation in zip(space, self.explicit_pads(len(space)), *window, strict=True):
+            reach = dilation * (k - 1) + 1
+            if self.legacy_pad == _VALID:
+                start = end = 0
+            count = (size + start + end - reach) // stride + 1
+            if self.legacy_pad == _SAME:
+                count = (size + stride - 1) // stride
+            elif self.legacy_pad == _CEIL:
+                count = (size + 2 * start - reach + stride - 1) // stride + 1
+                if known(size) and (count - 1) * stride >= size + start:  # that window would hold only padding
+                    count -= 1
+            if known(size):
+                require(
+                    count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}"
+                )
+                if self.legacy_pad in (_SAME, _CEIL):
+                    total = max((count - 1) * stride + reach - size, 0)
+                    start = total // 2 if self.legacy_pad == _SAME else start
+                    end = max(total - start, 0)
+            pads.append((start, end))
+            positions.append(count)
+        return Geometry(window, pads, tuple(positions))

@@ -1,0 +1,69 @@
+"""Cutting a net down to what some outputs need."""
+
+from collections.abc import Sequence
+
+from opgraph.errors import UnknownNameError, suggest
+from opgraph.schema import NetDef, OperatorDef, incoming_blobs, registry
+from opgraph.schema.assignment import SingleAssignment
+
+
+def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
+    ops = [op for op in net.ops if op.role != "update"]
+    values = SingleAssignment(ops)
+    blobs = {*net.declared, *values.incoming, *(value.blob for value in values.writer)}
+    for blob in outputs:
+        if blob not in blobs:
+            raise UnknownNameError(f"net {net.name!r} has no blob {blob!r}.{suggest(blob, blobs)}")
+
+    from_gradients: set[int] = set()  # a write among these is an update, even one built by hand
+    for index, op in enumerate(ops):
+        sources = (values.writer.get(value) for value in values.reads[index])
+        if (op.role == "gradient" and op.type != "Copy") or not from_gradients.isdisjoint(sources):
+            from_gradients.add(index)
+
+    kept: set[int] = set()
+    pending = [values.last(blob) for blob in outputs]
+    while added := values.needed_for(pending, besides=kept):
+        kept |= added
+        read = {value.blob for index in added for value in values.reads[index] if not value.version}
+        state = [values.last(blob) for blob in read if blob not in net.inputs and blob not in net.params]
+        pending = [value for value in state if values.writer.get(value) not in from_gradients]
+
+    ops = [ops[index] for index in sorted(kept)]
+    used = {*outputs, *(blob for op in ops for blob in op.inputs + op.outputs)}
+    read = {*incoming_blobs(ops), *outputs}
+    return NetDef(
+        name=net.name,
+        ops=tuple(ops),
+        inputs={blob: spec for blob, spec in net.inputs.items() if blob in read},
+        outputs=tuple(outputs),
+        params={blob: spec for blob, spec in net.params.items() if blob in used},
+        states={blob: spec for blob, spec in net.states.items() if blob in used},
+        pruned_inputs=tuple(
+            blob
+            for blob in dict.fromkeys([*net.pruned_inputs, *net.inputs, *incoming_blobs(net.ops)])
+            if blob not in read
+        ),
+        init=_init_for(net.init, used) if net.init else None,
+        is_init=net.is_init,
+    )
+
+
+def _init_for(init: NetDef, blobs: set[str]) -> NetDef:
+    values = SingleAssignment(init.ops)
+    ops = tuple(init.ops[index] for index in sorted(values.needed_for(map(values.last, blobs))))
+    used = {blob for op in ops for blob in op.inputs + op.outputs}
+    return init.model_copy(
+        update={"ops": ops, "states": {blob: spec for blob, spec in init.states.items() if blob in used}}
+    )
+
+
+def in_test_mode(op: OperatorDef) -> OperatorDef:
+    """The operator as it runs for inference, where it updates nothing."""
+    schema = registry[op.type]
+    if "is_test" not in schema.args.model_fields:
+        return op
+    updating = [position for position, port in enumerate(schema.outputs.values()) if port.updates]
+    return op.model_copy(
+        update={"args": {**op.args, "is_test": True}, "outputs": op.outputs[: min(updating, default=None)]}
+    )

@@ -1,0 +1,126 @@
+"""Connects a net's blobs to feeds and to the workspace, by the rules that keep the defaults safe."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from opgraph.errors import UnknownNameError, suggest
+from opgraph.runtime import arrays
+from opgraph.runtime.lowering import RANDOM_KEY
+from opgraph.runtime.program import Wanted
+from opgraph.runtime.store import Store
+from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, incoming_blobs, registry
+from opgraph.schema.assignment import SingleAssignment
+from opgraph.schema.inference import check_declared
+
+
+@dataclass
+class Binding:
+    """One way to run a net, which holds until the workspace changes. Its arrays follow the feeds."""
+
+    ops: list[tuple[int | None, OperatorDef]]
+    specs: list[TensorSpec]
+    slots: dict[str, int]
+    wanted: list[Wanted]
+    """The outputs, then the blobs that land in the workspace."""
+    arrays: list[Array]
+    converted: dict[int, str]
+    """Arrays that the workspace holds in another dtype than the declared one, by position."""
+    unkept: list[str]
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return (tuple(self.specs), tuple(self.slots.items()), tuple(self.wanted), tuple(index for index, _ in self.ops))
+
+
+class Binder:
+    """What binding needs to know of a net, worked out once."""
+
+    def __init__(self, net: NetDef, outputs: Sequence[str], keep_all: bool) -> None:
+        self.net, self.outputs, self.keep_all = net, outputs, keep_all
+        self.declared = net.declared
+        self._incoming = set(incoming_blobs(net.ops))
+        self._written = dict.fromkeys(blob for op in net.ops for blob in op.outputs)
+        self._feedable = {*self._incoming, *self.declared, *net.pruned_inputs}
+        self._values = SingleAssignment(net.ops)
+        for blob in outputs:
+            if blob not in self._written and blob not in self._feedable:
+                raise UnknownNameError(
+                    f"net {net.name!r} has no blob {blob!r}.{suggest(blob, [*self._written, *self._feedable])}"
+                )
+
+    def check_feed(self, name: str) -> None:
+        if name in self._feedable:
+            return
+        if name in self._written:
+            raise UnknownNameError(f"{name!r} cannot be fed, as net {self.net.name!r} computes it")
+        raise UnknownNameError(f"net {self.net.name!r} has no input {name!r}.{suggest(name, self._feedable)}")
+
+    def bind(self, store: Store, feeds: Mapping[str, Array]) -> Binding:
+        landing, ops = self._choose(store, feeds)
+        binding = Binding(list(ops), [TensorSpec(x.shape, x.dtype) for x in feeds.values()], {}, [], [], {}, [])
+        binding.slots.update((blob, slot) for slot, blob in enumerate(feeds))
+        written = {blob for _, op in ops for blob in op.outputs}
+        for blob in [*incoming_blobs(op for _, op in ops), *(blob for blob in self.outputs if blob not in written)]:
+            if blob not in binding.slots:
+                self._check_present(store, blob, ops)
+                binding.slots[blob] = self._add_stored(binding, store, blob)
+        check_declared({blob: binding.specs[slot] for blob, slot in binding.slots.items()}, self.declared)
+        if any(registry[op.type].is_random for _, op in ops):
+            binding.slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
+
+        binding.wanted += map(Wanted, self.outputs)
+        for blob in landing:
+            if blob in binding.slots and blob not in feeds:
+                slot = binding.slots[blob]
+                destination = None if slot - len(feeds) in binding.converted else slot
+            else:
+                stored = store.blobs.get(blob)
+                destination = None if stored is None else _add(binding, stored.array, stored.spec)
+            binding.wanted.append(Wanted(blob, True, destination))
+        lands = set(landing)
+        binding.unkept += [] if self.net.is_init else [blob for blob in self._written if blob not in lands]
+        return binding
+
+    def _choose(self, store: Store, feeds: Mapping[str, Array]) -> tuple[list[str], list[tuple[int, OperatorDef]]]:
+        """The blobs that land in the workspace, and the operators that must run."""
+        ops = list(enumerate(self.net.ops))
+        if self.net.is_init:
+            lacking = [blob for blob in self._written if blob not in store.blobs]
+            return lacking, [(index, op) for index, op in ops if not all(blob in store.blobs for blob in op.outputs)]
+        if self.keep_all:
+            return list(self._written), ops
+        state = [
+            blob
+            for blob in self._written
+            if store.is_assigned(blob) or (blob in self._incoming and blob not in feeds and blob not in self.net.inputs)
+        ]
+        needed = self._values.needed_for(map(self._values.last, [*self.outputs, *state]))
+        return state, [ops[index] for index in sorted(needed)]
+
+    def _check_present(self, store: Store, blob: str, ops: Sequence[tuple[int, OperatorDef]]) -> None:
+        if store.is_assigned(blob) or (blob in store.blobs and blob not in self.net.inputs):
+            return
+        if blob in self.net.inputs:
+            problem = f"input {blob!r} ({self.net.inputs[blob]}) was not fed"
+        elif self.net.init and any(blob in op.outputs for op in self.net.init.ops):
+            problem = f"the workspace has no {blob!r} yet: run `ws.run(net.init)` first"
+        elif blob in store.unkept:
+            problem = f"a compiled step did not keep {blob!r}: add it to `outputs` and feed it, or use `ws.run`"
+        else:
+            problem = f"{blob!r} is not fed, not in the workspace, and not written earlier.{suggest(blob, {*store.blobs, *self._written, *self.declared} - {blob})}"
+        reader = next((op.describe(index) + ": " for index, op in ops if blob in op.inputs), "")
+        raise UnknownNameError(reader + problem)
+
+    def _add_stored(self, binding: Binding, store: Store, blob: str) -> int:
+        stored, declared = store.blobs[blob], self.declared.get(blob)
+        if declared is None or declared.dtype == stored.spec.dtype:
+            return _add(binding, stored.array, stored.spec)
+        binding.converted[len(binding.arrays)] = blob
+        spec = TensorSpec(stored.spec.shape, declared.dtype, stored.spec.layout)
+        return _add(binding, arrays.clean(blob, stored.array, declared.dtype), spec)
+
+
+def _add(binding: Binding, array: Array, spec: TensorSpec) -> int:
+    binding.arrays.append(array)
+    binding.specs.append(spec)
+    return len(binding.specs) - 1

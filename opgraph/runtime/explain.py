@@ -1,0 +1,101 @@
+"""A plan as text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from opgraph.kernels.storage import COUNTER, View
+from opgraph.kernels.work import NativeLaunch, Product
+from opgraph.runtime.engines import Options
+from opgraph.runtime.memory import Task
+from opgraph.runtime.program import Program, Variant
+from opgraph.schema import PLAIN, Array
+
+
+def explain(name: str, program: Program, inputs: Sequence[Array], options: Options) -> str:
+    variant = program.variant(inputs)
+    plan = variant.plan
+    header = (
+        f"{name} on {options.device}, {options.threads} threads: {len(variant.origins)} operators in "
+        f"{len(plan.tasks)} steps, with {plan.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
+    )
+    rows = [
+        (str(number), engine_of(task), operators_of(task), kernel_of(task), _notes(task))
+        for number, task in enumerate(plan.tasks)
+    ]
+    return "\n".join([header, table(("step", "engine", "operators", "kernel", "notes"), rows), *_remarks(variant)])
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = (0,)) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i]) for i, cell in enumerate(row)
+        ).rstrip()
+        for row in (header, *rows)
+    )
+
+
+def engine_of(task: Task) -> str:
+    return str(task.work.instructions[0].origin.engine)
+
+
+def operators_of(task: Task) -> str:
+    """Such as `FC + Relu`: the operators that were fused into one step."""
+    origins = dict.fromkeys(instruction.origin for instruction in task.work.instructions)
+    counts = Counter(
+        origin.op.type if origin.op.name is None else f"{origin.op.type} {origin.op.name!r}" for origin in origins
+    )
+    return " + ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
+
+
+def kernel_of(task: Task) -> str:
+    primitive, work = task.work.primitive, task.work.map
+    if primitive is None:
+        assert work is not None
+        reductions = dict.fromkeys(reduction for _, reduction in work.formula.results if reduction)
+        return f"{' and '.join(['map' if work.formula.operations or reductions else 'copy', *reductions])} {_sizes(work.shape)}"
+    if primitive.op == "product":
+        batch, rows, columns = Product(*primitive.attrs).result_shape(primitive.outputs[0])
+        depth = primitive.reads[0].size // (batch * rows)
+        return (
+            f"product {_sizes([batch] * (batch > 1) + [rows, depth, columns])}{' with epilogue' * (work is not None)}"
+        )
+    return f"{primitive.op} {_sizes((primitive.outputs or primitive.reads)[0].shape)}"
+
+
+def _sizes(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def _notes(task: Task) -> str:
+    launch, work = task.launches[0], task.work.map
+    notes = (
+        ["in Python"]
+        if not isinstance(launch, NativeLaunch)
+        else [f"{launch.tasks} tasks"] * (launch.parallel and launch.tasks > 1)
+    )
+    if work and not task.work.primitive:
+        views = [
+            x
+            for x in [*work.outputs, *work.inputs]
+            if isinstance(x, View) and x.buffer is not COUNTER and not x.is_broadcast
+        ]
+        orders = {tuple(axis for axis in view.order if view.shape[axis] > 1) for view in views}
+        if len(orders) > 1 or not all(view.is_whole for view in views):
+            notes.append("strided")
+        elif any(list(order) != sorted(order) for order in orders):
+            notes.append(f"stored in axis order {orders.pop()}")
+    return ", ".join(notes)
+
+
+def _remarks(variant: Variant) -> Iterator[str]:
+    for origin in variant.origins:
+        who = origin.op.describe(origin.index)
+        for engine, reason in origin.declined:
+            yield f"{who}: engine {engine!r} declined ({reason}), so {origin.engine!r} runs it"
+        for blob, layout in origin.reordered:
+            yield f"{who}: a Reorder of {blob!r} from {layout} is inserted"
+        if origin.layout != PLAIN:
+            yield f"{who}: its result has layout {origin.layout}"
+    if variant.following:
+        yield "The shapes of the remaining operators depend on data, so they are planned as the step runs."

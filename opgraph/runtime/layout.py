@@ -1,0 +1,133 @@
+"""The third pass: gives each tensor a view of a buffer, and lists the instructions that fill the buffers.
+
+Reshapes, transposes, slices, broadcasts and windows become strides. A result lies in memory as its input does,
+so the channels-last order that a convolution produces carries through a whole net, forward and backward.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opgraph.kernels.lazy import Tensor, ancestors
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
+from opgraph.kernels.storage import COUNTER, Buffer, View
+from opgraph.kernels.work import Argument, Instruction
+from opgraph.runtime import contraction
+from opgraph.runtime.simplify import compact
+
+_CHECKS = ("check", "call")
+
+
+class Layout:
+    def __init__(self, inputs: Sequence[Buffer]) -> None:
+        self.instructions: list[Instruction] = []
+        self._inputs = inputs
+        self._views: dict[Tensor, View] = {}
+        self._outputs: dict[Tensor, list[View]] = {}
+        self._spoken_for = set(inputs)
+        self._origin: Any = None
+
+    def place(self, results: Sequence[Tensor], checks: Sequence[Tensor]) -> list[Buffer]:
+        """Returns a buffer of its own, in row-major order, for each result."""
+        nodes = ancestors([*results, *checks])
+        # Whatever may refuse the step goes first, so that state can be written in place after it.
+        early = ancestors(node for node in nodes if node.op in _CHECKS)
+        for node in dict.fromkeys(early + nodes):
+            self._origin = node.origin
+            self._views[node] = self._place(node)
+        return [self._result(node) for node in results]
+
+    def _result(self, node: Tensor) -> Buffer:
+        view, self._origin = self._views[node], node.origin
+        if (
+            view.buffer in self._spoken_for
+            or view.buffer.contents is not None
+            or not (view.is_whole and view.is_contiguous)
+        ):
+            view = self.copy(view)
+        self._spoken_for.add(view.buffer)
+        return view.buffer
+
+    def emit(
+        self, op: str, inputs: Sequence[View], outputs: Sequence[View], *attrs: Any, updates: bool = False
+    ) -> None:
+        if op == "call" or all(view.size for view in outputs or inputs):
+            arguments = [_argument(x) if op in ELEMENTWISE else x for x in inputs]
+            self.instructions.append(Instruction(op, arguments, list(outputs), attrs, self._origin, updates))
+
+    def copy(self, view: View) -> View:
+        copy = View.allocate(view.shape, view.dtype)
+        self.emit("cast", [view], [copy])
+        return copy
+
+    def contiguous(self, view: View) -> View:
+        return view if view.is_contiguous else self.copy(view)
+
+    def _place(self, node: Tensor) -> View:
+        inputs = [self._views[x] for x in node.inputs]
+        if node.op in ELEMENTWISE:
+            inputs = [x.broadcast_to(node.shape) for x in inputs]
+            return self._computed(node, inputs, _order_of(inputs))
+        if node.op in REDUCTIONS:
+            return self._computed(node, inputs, inputs[0].order)
+        match node.op, inputs:
+            case "input", _:
+                return View.allocate(node.shape, node.dtype)._replace(buffer=self._inputs[node.attrs[0]])
+            case "constant", _:
+                return View.of_constant(compact(node.attrs[0])).broadcast_to(node.shape)
+            case "iota", _:
+                return self.copy(View(COUNTER, node.shape, node.attrs[0]))
+            case "reshape", [x]:
+                return x.reshape(node.shape) or View.allocate(node.shape, node.dtype)._replace(
+                    buffer=self.copy(x).buffer
+                )
+            case "transpose", [x]:
+                return x.transpose(node.attrs[0])
+            case "broadcast", [x]:
+                return x.broadcast_to(node.shape)
+            case "slice", [x]:
+                return x.slice(node.attrs[0])
+            case "windows", [x]:
+                return x.windows(node.attrs[0])
+            case "mosaic", pieces:
+                whole = View.allocate(node.shape, node.dtype, _order_of(pieces))
+                for piece, region in zip(pieces, node.attrs[0], strict=True):
+                    self.emit("cast", [piece], [whole.slice(region)])
+                return whole
+            case "contract", [a, b]:
+                return contraction.place(self, node, a, b)
+            case "check", [x]:
+                self.emit("check", [self.contiguous(x)], [], *node.attrs)
+                return x
+            case "call", _:
+                call, count = node.attrs
+                arguments = [self.contiguous(x) for x in inputs[:-count]]
+                self._outputs[node] = [self.copy(x) for x in inputs[-count:]]
+                self.emit("call", arguments, self._outputs[node], *call, updates=True)
+                return self._outputs[node][0]
+            case "output", _:
+                return self._outputs[node.inputs[0]][node.attrs[0]]
+            case "fold", [x] if x.shape[-1] == 1 or x.strides[-1] == 1:
+                return self._computed(node, [x], None)
+            case _:
+                return self._computed(node, [self.contiguous(x) for x in inputs], None)
+
+    def _computed(self, node: Tensor, inputs: Sequence[View], order: Sequence[int] | None) -> View:
+        y = View.allocate(node.shape, node.dtype, order)
+        self.emit(node.op, inputs, [y], *node.attrs)
+        return y
+
+
+def _order_of(views: Sequence[View]) -> list[int] | None:
+    """The order in memory of the first view that has one."""
+    return next((view.order for view in views if not view.is_broadcast and view.size > 1), None)
+
+
+def _argument(view: View) -> Argument:
+    """A single constant travels in the kernel's arguments."""
+    contents = view.buffer.contents
+    if contents is None or contents.size != 1:
+        return view
+    scalar: np.generic = contents.flat[0]
+    return scalar

@@ -1,0 +1,126 @@
+"""Where a step's time goes."""
+
+import json
+import math
+import os
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opgraph.errors import DefinitionError
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Product, Work
+from opgraph.runtime.arrays import aligned_copy
+from opgraph.runtime.explain import engine_of, kernel_of, operators_of, table
+from opgraph.runtime.program import Program
+from opgraph.schema import Array
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One step of a plan."""
+
+    operators: str
+    engine: str
+    kernel: str
+    seconds: float
+    bytes: int
+    """Each operand counted once."""
+    flops: int
+    """Two for a multiply-add, and one for each elementwise primitive."""
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """What `step.profile` returns. It prints as a table."""
+
+    steps: list[Timing]
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def chrome_trace(self, path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+        """The steps end to end, for chrome://tracing or Perfetto. With a path, it is also written there as JSON."""
+        events, start = [], 0.0
+        for step in self.steps:
+            details = {"kernel": step.kernel, "bytes": step.bytes, "flops": step.flops}
+            span = {"ph": "X", "ts": start * 1e6, "dur": step.seconds * 1e6, "pid": 0, "tid": 0}
+            events.append({"name": step.operators, "cat": step.engine, **span, "args": details})
+            start += step.seconds
+        trace = {"traceEvents": events}
+        if path is not None:
+            Path(path).write_text(json.dumps(trace))
+        return trace
+
+    def __repr__(self) -> str:
+        rows = [
+            (
+                str(number),
+                f"{step.seconds * 1e6:.1f}",
+                f"{step.seconds / self.seconds:.1%}",
+                f"{step.bytes / step.seconds / 1e9:.1f}",
+                f"{step.flops / step.seconds / 1e9:.1f}",
+                step.engine,
+                step.kernel,
+                step.operators,
+            )
+            for number, step in enumerate(self.steps)
+        ]
+        header = ("step", "time (us)", "share", "GB/s", "GFLOP/s", "engine", "kernel", "operators")
+        return f"{table(header, rows, numeric=range(5))}\ntotal {self.seconds * 1e3:.3f} ms"
+
+
+def measure(program: Program | None, inputs: Sequence[Array], repeats: int) -> Profile:
+    if repeats < 1:
+        raise DefinitionError(f"repeats must be at least 1, but {repeats} came")
+    timings, arrays = [], [aligned_copy(array) for array in inputs]
+    while program:
+        variant = program.variant(arrays)
+        plan = variant.plan
+        results = [np.empty(shape, dtype) for shape, dtype in plan.results]
+        everything = (np.empty(plan.arena_bytes, np.uint8), *arrays, *results)
+        steps = [plan.segments([task]) for task in plan.tasks]
+        times: list[list[float]] = [[] for _ in steps]
+        for _ in range(1 + repeats):  # the first run touches the memory
+            for segments, samples in zip(steps, times, strict=True):
+                start = time.perf_counter()
+                for segment in segments:
+                    segment(everything)
+                samples.append(time.perf_counter() - start)
+        timings += [
+            Timing(
+                operators_of(task),
+                engine_of(task),
+                kernel_of(task),
+                statistics.median(samples[1:]),
+                _bytes(task.work),
+                _flops(task.work),
+            )
+            for task, samples in zip(plan.tasks, times, strict=True)
+        ]
+        program, arrays = variant.following, arrays + results
+    return Profile(timings)
+
+
+def _bytes(work: Work) -> int:
+    views = [x for x in [*work.map.inputs, *work.map.outputs] if isinstance(x, View)] if work.map else []
+    if work.primitive:
+        in_cache = {y.buffer for y in work.primitive.outputs if work.map}
+        views = [
+            view for view in [*views, *work.primitive.reads, *work.primitive.outputs] if view.buffer not in in_cache
+        ]
+    return sum(min(view.size, view.buffer.size) * view.dtype.itemsize for view in dict.fromkeys(views))
+
+
+def _flops(work: Work) -> int:
+    flops = sum(math.prod(each.shape) for each in work.instructions if each.is_map and each.op != "cast")
+    if work.primitive and work.primitive.op == "product":
+        _, _, columns = Product(*work.primitive.attrs).result_shape(work.primitive.outputs[0])
+        flops += 2 * work.primitive.reads[0].size * columns
+    return flops

@@ -1,0 +1,153 @@
+"""Operators planned for inputs of fixed shapes.
+
+That is one plan, unless a shape depends on data. Then a stage ends before the operator that needs the data,
+and the next stage is planned for each value that the data takes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from opgraph.errors import ShapeError
+from opgraph.kernels.lazy import Tensor
+from opgraph.runtime import blocked
+from opgraph.runtime.engines import Options, Origin
+from opgraph.runtime.lowering import Lowering, Stored, claim
+from opgraph.runtime.plan import Plan
+from opgraph.runtime.planner import Result, make_plan
+from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
+
+Key, Item = TypeVar("Key"), TypeVar("Item")
+
+KEPT_PLANS = 32
+
+
+def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT_PLANS) -> Item:
+    """Stores an item, dropping the oldest so that ever-changing shapes leave memory flat."""
+    for oldest in list(cache)[: max(len(cache) + 1 - limit, 0)]:
+        cache.pop(oldest, None)
+    cache[key] = item
+    return item
+
+
+class Arena:
+    """The memory for the temporaries of any plan that runs. It only grows."""
+
+    def __init__(self) -> None:
+        self.memory: Array = np.empty(0, np.uint8)
+
+    def grow(self, nbytes: int) -> None:
+        self.memory = np.empty(0, np.uint8)  # so that the old and the new are never both held
+        self.memory = np.empty(nbytes, np.uint8)
+
+
+class Wanted(NamedTuple):
+    blob: str
+    as_stored: bool = False
+    """Whether it keeps its layout."""
+    destination: int | None = None
+    """The input that it overwrites, if it has that one's spec."""
+
+
+@dataclass
+class Variant:
+    """A stage, planned for particular data."""
+
+    plan: Plan
+    origins: list[Origin]
+    following: Program | None
+    specs: list[TensorSpec | None]
+    """Of the wanted blobs. None for one that overwrote its destination."""
+
+
+class Program:
+    def __init__(
+        self,
+        ops: Sequence[tuple[int | None, OperatorDef]],
+        specs: Sequence[TensorSpec],
+        slots: Mapping[str, int],
+        wanted: Sequence[Wanted],
+        options: Options,
+    ) -> None:
+        """`specs` describes the input arrays, and `slots` says which of them holds each blob."""
+        self._ops, self._specs, self._slots, self._wanted, self._options = ops, specs, slots, wanted, options
+        self._peeked: list[int] = []
+        self._variants: dict[tuple[bytes, ...], Variant] = {}
+
+    def variant(self, arrays: Sequence[Array]) -> Variant:
+        found = self._variants.get(tuple([arrays[slot].tobytes() for slot in self._peeked]) if self._peeked else ())
+        if found is None:
+            peeked: set[int] = set()
+            found = self._plan(functools.partial(_peek, arrays, peeked))
+            if not peeked.issubset(self._peeked):
+                self._peeked, self._variants = sorted(peeked.union(self._peeked)), {}
+            remember(self._variants, tuple(arrays[slot].tobytes() for slot in self._peeked), found)
+        return found
+
+    def run(self, arena: Arena, arrays: Sequence[Array]) -> tuple[Variant, list[Array]]:
+        """The last stage, and its fresh arrays."""
+        variant = self.variant(arrays)
+        try:
+            if variant.plan.arena_bytes > arena.memory.size:
+                arena.grow(variant.plan.arena_bytes)
+            results = variant.plan.run(arena.memory, arrays)
+        except MemoryError as error:
+            raise ShapeError(f"the tensors of this step do not fit in memory. {error}") from None
+        return variant.following.run(arena, [*arrays, *results]) if variant.following else (variant, results)
+
+    def _plan(self, peek: Callable[[int], Array]) -> Variant:
+        inputs = [
+            Tensor("input", [], blocked.storage_shape(spec), spec.dtype, slot, functools.partial(peek, slot))
+            for slot, spec in enumerate(self._specs)
+        ]
+        lowering = Lowering(
+            {blob: Stored(inputs[slot], self._specs[slot]) for blob, slot in self._slots.items()}, self._options
+        )
+        done = 0
+        while done < len(self._ops) and lowering.add(*self._ops[done]):
+            done += 1
+        specs: list[TensorSpec | None] = []
+        if done < len(self._ops):
+            assert done, "an operator may only ask for the values of its own inputs"
+            results, following = self._hand_over(lowering.blobs, done)
+        else:
+            results, following = [], None
+            for wanted in self._wanted:
+                result, spec = self._result(wanted, lowering.blobs[wanted.blob])
+                results.append(result)
+                specs.append(spec)
+        fetching = Origin(None, OperatorDef(type="Copy"))
+        if lowering.origins and all(origin.engine == REFERENCE for origin in lowering.origins):
+            fetching.engine = REFERENCE
+        claim([*inputs, *(result.tensor for result in results)], fetching)
+        plan = make_plan(inputs, results, lowering.checks, self._options.threads)
+        return Variant(plan, lowering.origins, following, specs)
+
+    def _result(self, wanted: Wanted, value: Stored) -> tuple[Result, TensorSpec | None]:
+        if not wanted.as_stored:
+            return Result(value.logical, None), TensorSpec(value.spec.shape, value.spec.dtype, PLAIN)
+        if wanted.destination is not None and self._specs[wanted.destination] == value.spec:
+            return Result(value.tensor, wanted.destination), None
+        return Result(value.tensor, None), value.spec
+
+    def _hand_over(self, blobs: Mapping[str, Stored], done: int) -> tuple[list[Result], Program]:
+        """What the later operators need, as fresh arrays. State is left to the last stage."""
+        later = [op for _, op in self._ops[done:]]
+        written = {blob for _, op in self._ops[:done] for blob in op.outputs}
+        rewritten = {blob for op in later for blob in op.outputs}
+        needed = [*incoming_blobs(later), *(wanted.blob for wanted in self._wanted if wanted.blob not in rewritten)]
+        carried = [blob for blob in dict.fromkeys(needed) if blob in written]
+        specs = [*self._specs, *(blobs[blob].spec for blob in carried)]
+        slots = {**self._slots, **{blob: len(self._specs) + i for i, blob in enumerate(carried)}}
+        following = Program(self._ops[done:], specs, slots, self._wanted, self._options)
+        return [Result(blobs[blob].tensor, None) for blob in carried], following
+
+
+def _peek(arrays: Sequence[Array], peeked: set[int], slot: int) -> Array:
+    peeked.add(slot)
+    return arrays[slot].copy()

@@ -1,0 +1,158 @@
+"""The workspace: named tensors, and the running of nets over them."""
+
+from __future__ import annotations
+
+import numbers
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from opgraph.errors import DefinitionError, ShapeError, suggest
+from opgraph.kernels import lazy
+from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu.pool import MAX_THREADS
+from opgraph.kernels.known import value_of
+from opgraph.runtime import arrays, blocked
+from opgraph.runtime.engines import Options, as_names
+from opgraph.runtime.step import Step
+from opgraph.runtime.store import Blob, Store
+from opgraph.schema import Array, NetDef, TensorSpec
+from opgraph.schema.dims import shapes_differ
+from opgraph.schema.inference import advance
+
+
+@runtime_checkable
+class Runnable(Protocol):
+    """`og.Net`, which lives above this package."""
+
+    @property
+    def definition(self) -> NetDef: ...
+
+
+class Workspace(MutableMapping[str, Array]):
+    """A mutable mapping of named tensors. `ws[k] = a` copies in, and `ws[k]` copies out.
+
+    Args:
+        device: Where tensors live and kernels run.
+        seed: Fixes every random number. Left out, it comes from the operating system.
+        threads: At most this many work on a step. The default is the cores that the process may use.
+        engine: An engine, or a list of them, to try before `tuned` and `reference`.
+        bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
+        check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
+    """
+
+    def __init__(
+        self,
+        device: str = "cpu",
+        seed: int | None = None,
+        threads: int | None = None,
+        *,
+        engine: str | Iterable[str] | None = None,
+        bypass: str | Iterable[str] | None = None,
+        check_finite: bool = False,
+    ) -> None:
+        if device != "cpu":
+            raise DefinitionError(
+                f"there is no back end for device {device!r}, only for 'cpu'.{suggest(device, ['cpu'])}"
+            )
+        if not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
+            raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
+        if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
+            raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
+        self.device, self.threads = device, int(threads or min(host.available_threads(), MAX_THREADS))
+        self._options = Options(device, self.threads, as_names(engine), as_names(bypass), check_finite)
+        self._store = Store(seed)
+        self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()
+
+    def run(self, net: Runnable, feeds: Mapping[str, Any] | None = None) -> None:
+        """Runs a net. Afterwards every blob that it writes can be read."""
+        definition = _definition(net)
+        if definition.is_init:
+            self._check_filled(definition)
+        planned, step = self._runs.get(net, (None, None))
+        if step is None or planned is not definition:
+            step = Step(self._store, self._options, definition, (), keep_all=True)
+            self._runs[net] = definition, step
+        step(feeds)
+
+    def compile(self, net: Runnable, outputs: str | Iterable[str] | None = None) -> Step:
+        """A step that gives `outputs`, or else the net's declared ones, and updates the state that the net writes."""
+        definition = _definition(net)
+        listed = definition.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+        if not all(isinstance(blob, str) for blob in listed):
+            raise DefinitionError(f"outputs must be blob names, but {listed} came")
+        return Step(self._store, self._options, definition, [str(blob) for blob in listed])
+
+    def storage(self, name: str) -> Array:
+        """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""
+        self._store.lent = True
+        return self._store.get(name).array.view()
+
+    def spec(self, name: str) -> TensorSpec:
+        """A blob's shape, dtype and layout, without a copy of it."""
+        return self._store.get(name).spec
+
+    def _check_filled(self, init: NetDef) -> None:
+        """Checks the blobs that `init` will leave alone against the shapes that it would give them."""
+        present = {name: blob.spec for name, blob in self._store.blobs.items()}
+        specs = {**init.declared, **present}
+        last_writer = {blob: index for index, op in enumerate(init.ops) for blob in op.outputs}
+        for index, op in enumerate(init.ops):
+            with op.blamed(index):
+                advance(op, specs)
+                for blob in op.outputs:
+                    if last_writer[blob] == index and blob in present and blob in specs:
+                        if shapes_differ(present[blob].shape, specs[blob].shape):
+                            raise ShapeError(
+                                f"the workspace holds {blob!r} with shape {present[blob].shape}, but the net needs "
+                                f"{specs[blob].shape}. To fill it anew, `del ws[{blob!r}]`"
+                            )
+                        self._store.blobs[blob].assigned = True
+
+    def __getitem__(self, name: str) -> Array:
+        with self._store.lock:
+            blob = self._store.get(name)
+            return np.array(value_of(blocked.to_logical(lazy.constant(blob.array), blob.spec)), order="C")
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            raise DefinitionError(f"a blob's name is a string, but {name!r} came")
+        with self._store.lock:
+            old = self._store.blobs.get(name)
+            # `ws[optimizer.lr] = 1` means a float of the precision that was there.
+            keeps_dtype = old and old.spec.dtype.kind == "f" and type(value) in (int, float, list)
+            array = arrays.clean(name, value, old.spec.dtype if old and keeps_dtype else None)
+            spec = TensorSpec(array.shape, array.dtype)
+            if old and old.spec == spec:
+                old.array[...] = array
+                if not old.assigned:
+                    self._store.put(str(name), Blob(old.array, spec, assigned=True))
+            else:
+                self._store.put(str(name), Blob(arrays.aligned_copy(array), spec, assigned=True))
+
+    def __delitem__(self, name: str) -> None:
+        with self._store.lock:
+            self._store.get(name)
+            self._store.remove(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._store.blobs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._store.blobs))
+
+    def __len__(self) -> int:
+        return len(self._store.blobs)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __repr__(self) -> str:
+        return f"<Workspace on {self.device} with {len(self)} blobs>"
+
+
+def _definition(net: Runnable) -> NetDef:
+    if not isinstance(net, Runnable):
+        raise DefinitionError(f"an og.Net is wanted, but a {type(net).__name__} came")
+    return net.definition

@@ -1,0 +1,32 @@
+"""Operators and nets as data: definitions, schemas, shape inference and the registry."""
+
+from opgraph.schema.arguments import Args
+from opgraph.schema.definitions import NetDef, OperatorDef, Role, Source, incoming_blobs
+from opgraph.schema.op_schema import REFERENCE, TUNED, Kernel, OpSchema
+from opgraph.schema.ports import Port
+from opgraph.schema.registry import registry
+from opgraph.schema.tensor_spec import DTYPES, FLOATS, INDICES, INTEGERS, NUMBERS, PLAIN, Array, Layout, TensorSpec
+
+__all__ = [
+    "DTYPES",
+    "FLOATS",
+    "INDICES",
+    "INTEGERS",
+    "NUMBERS",
+    "PLAIN",
+    "REFERENCE",
+    "TUNED",
+    "Args",
+    "Array",
+    "Kernel",
+    "Layout",
+    "NetDef",
+    "OpSchema",
+    "OperatorDef",
+    "Port",
+    "Role",
+    "Source",
+    "TensorSpec",
+    "incoming_blobs",
+    "registry",
+]

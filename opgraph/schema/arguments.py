@@ -1,0 +1,53 @@
+"""Operator arguments: pydantic models that accept what people type."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pydantic
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from opgraph.errors import DefinitionError, suggest
+
+
+class Args(pydantic.BaseModel):
+    """The base of the built-in operators' arguments. A field's docstring is its description."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+
+
+def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:
+    """`given` as an instance of `model`."""
+    for name in given:
+        if name not in model.model_fields:
+            hint = suggest(name, model.model_fields) or f" It takes: {', '.join(model.model_fields) or 'none'}."
+            raise DefinitionError(f"there is no argument {name!r}.{hint}")
+    try:
+        return model.model_validate({name: plain(value) for name, value in given.items()}, by_name=True)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise DefinitionError(message) from None
+        if problem["type"] == "missing":
+            raise DefinitionError(f"argument {problem['loc'][0]!r} is required") from None
+        raise DefinitionError(f"argument {problem['loc'][0]!r} is {problem['input']!r}: {message}") from None
+
+
+def as_data(args: pydantic.BaseModel) -> dict[str, Any]:
+    """The arguments that were set, as values that JSON holds exactly."""
+    try:
+        data: dict[str, Any] = to_jsonable_python(args.model_dump(exclude_unset=True), inf_nan_mode="constants")
+    except PydanticSerializationError as error:
+        raise DefinitionError(f"arguments must be numbers, strings or lists of them: {error}") from None
+    return data
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    return value

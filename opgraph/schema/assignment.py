@@ -1,0 +1,47 @@
+"""The single-assignment view of a list of operators: every write is a new value."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from opgraph.schema.definitions import OperatorDef
+
+
+class Value(NamedTuple):
+    blob: str
+    version: int
+    """How many times the blob has been written. 0 is the value that came in."""
+
+
+class SingleAssignment:
+    """The values that each operator reads and writes."""
+
+    def __init__(self, ops: Sequence[OperatorDef]) -> None:
+        self.reads: list[list[Value]] = []
+        self.writes: list[list[Value]] = []
+        self.writer: dict[Value, int] = {}
+        self._versions: Counter[str] = Counter()
+        for index, op in enumerate(ops):
+            self.reads.append([self.last(blob) for blob in op.inputs])
+            self.writes.append([self._write(index, blob) for blob in op.outputs])
+        self.incoming = {value.blob: value for reads in self.reads for value in reads if not value.version}
+
+    def last(self, blob: str) -> Value:
+        """The value that a blob holds in the end."""
+        return Value(blob, self._versions[blob])
+
+    def _write(self, index: int, blob: str) -> Value:
+        self._versions[blob] += 1
+        self.writer[self.last(blob)] = index
+        return self.last(blob)
+
+    def needed_for(self, values: Iterable[Value], besides: Container[int] = ()) -> set[int]:
+        """The indices of the operators that these values depend on, not looking past those `besides`."""
+        needed: set[int] = set()
+        pending = list(values)
+        while pending:
+            index = self.writer.get(pending.pop())
+            if index is not None and index not in besides and index not in needed:
+                needed.add(index)
+                pending += self.reads[index]
+        return needed

@@ -1,0 +1,106 @@
+"""Operators and nets as data."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from opgraph.errors import Error
+from opgraph.schema.tensor_spec import TensorSpec
+
+Role: TypeAlias = Literal["forward", "gradient", "update"]
+
+_LONGEST_ARGUMENT = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The line of the user's code that added an operator. It serves messages, so it is not compared."""
+
+    line: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def of_caller(cls) -> Source:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "opgraph":
+            frame = frame.f_back
+        return cls(f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None)
+
+
+class _Definition(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+
+
+class OperatorDef(_Definition):
+    """One use of an operator: which blobs it reads and writes, and its arguments."""
+
+    type: str
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    args: dict[str, Any] = {}
+    name: str | None = None
+    engine: str | None = None
+    role: Role = "forward"
+    source: Source = Field(default=Source(), exclude=True, repr=False)
+
+    def describe(self, index: int | None = None) -> str:
+        """How messages name this operator: `FC 'fc2' (operator 7, added at train.py:12)`."""
+        where = [] if index is None else [f"operator {index}"]
+        where += [f"added at {self.source.line}"] if self.source.line else []
+        title = self.type if self.name is None else f"{self.type} {self.name!r}"
+        return f"{title} ({', '.join(where)})" if where else title
+
+    @contextmanager
+    def blamed(self, index: int | None = None) -> Iterator[None]:
+        """Names this operator in any `Error` raised inside."""
+        try:
+            yield
+        except Error as error:
+            error.args = (f"{self.describe(index)}: {error}",)
+            raise
+
+    def __str__(self) -> str:
+        options = {**self.args, **self.model_dump(include={"name", "engine"}, exclude_none=True)}
+        arguments = [*self.inputs, *(f"{key}={_abridged(value)}" for key, value in options.items())]
+        return f"{', '.join(self.outputs)} = {self.type}({', '.join(arguments)})"
+
+
+def _abridged(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST_ARGUMENT else text[:_LONGEST_ARGUMENT] + "..."
+
+
+class NetDef(_Definition):
+    """A whole net. `model_dump_json` and `model_validate_json` lose nothing."""
+
+    name: str
+    ops: tuple[OperatorDef, ...] = ()
+    inputs: dict[str, TensorSpec] = {}
+    outputs: tuple[str, ...] = ()
+    params: dict[str, TensorSpec] = {}
+    states: dict[str, TensorSpec] = {}
+    pruned_inputs: tuple[str, ...] = ()
+    """Blobs that only removed operators read. Feeding one is still accepted."""
+    init: NetDef | None = None
+    is_init: bool = False
+    """Running such a net writes only the blobs that the workspace lacks."""
+
+    @property
+    def declared(self) -> dict[str, TensorSpec]:
+        return self.inputs | self.params | self.states
+
+
+def incoming_blobs(ops: Iterable[OperatorDef]) -> list[str]:
+    """The blobs that are read before they are written, in order of first use."""
+    incoming: dict[str, None] = {}
+    written: set[str] = set()
+    for op in ops:
+        incoming.update((blob, None) for blob in op.inputs if blob not in written)
+        written.update(op.outputs)
+    return list(incoming)

@@ -1,0 +1,105 @@
+"""Dimensions that are not known until run time, and arithmetic on them."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+# An int or a FreeDim. Shape rules do the same arithmetic on both, which a union would not let them type.
+Dim: TypeAlias = Any
+Shape: TypeAlias = tuple[Dim, ...]
+
+_LONGEST_NAME = 60
+
+
+class FreeDim(str):
+    """A dimension of the form `scale * names + offset`, which reads and compares as its text.
+
+    That form survives flattening, reshaping and padding. Any other result is a new name, such as `(h//2)`.
+    """
+
+    names: tuple[str, ...]
+    scale: int
+    offset: int
+
+    def __new__(cls, *names: str, scale: int = 1, offset: int = 0) -> FreeDim:
+        text = "*".join(([] if scale == 1 else [str(scale)]) + sorted(names))
+        self = super().__new__(cls, f"{text}{offset:+}" if offset else text)
+        self.names, self.scale, self.offset = tuple(sorted(names)), scale, offset
+        return self
+
+    def __add__(self, other: Dim) -> Dim:
+        names, scale, offset = _terms(other)
+        if names and names != self.names:
+            return _opaque(self, "+", other)
+        return _dim(self.names, self.scale + scale, self.offset + offset)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, FreeDim):
+            return _dim(self.names, self.scale * other, self.offset * other)
+        if self.offset or other.offset:
+            return _opaque(self, "*", other)
+        return _dim(self.names + other.names, self.scale * other.scale, 0)
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        if not isinstance(other, FreeDim):
+            if self.scale % other == 0:
+                return _dim(self.names, self.scale // other, self.offset // other)
+        elif not (self.offset or other.offset or self.scale % other.scale):
+            mine, theirs = Counter(self.names), Counter(other.names)
+            if theirs <= mine:
+                return _dim(tuple((mine - theirs).elements()), self.scale // other.scale, 0)
+        return _opaque(self, "//", other)
+
+    def __rfloordiv__(self, other: int) -> Dim:
+        return _opaque(other, "//", self)
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Dim:
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def _terms(dim: Dim) -> tuple[tuple[str, ...], int, int]:
+    return (dim.names, dim.scale, dim.offset) if isinstance(dim, FreeDim) else ((), 0, dim)
+
+
+def _dim(names: tuple[str, ...], scale: int, offset: int) -> Dim:
+    return FreeDim(*names, scale=scale, offset=offset) if names and scale else scale + offset
+
+
+def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
+    a, b = (f"({dim})" if isinstance(dim, FreeDim) and len(dim.names[0]) < len(dim) else dim for dim in (left, right))
+    name = f"({a}{symbol}{b})"
+    if len(name) > _LONGEST_NAME:  # a deep net would double the text at each layer
+        name = "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return FreeDim(name)
+
+
+def known(*dims: Dim) -> bool:
+    """Whether all of these are numbers."""
+    return not any(isinstance(dim, str) for dim in dims)
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether two dimensions are certain to be unequal."""
+    return known(a, b) and bool(a != b)
+
+
+def shapes_differ(a: Shape, b: Shape) -> bool:
+    """Whether two shapes are certain to be unequal."""
+    return len(a) != len(b) or any(map(differ, a, b))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return math.prod(dims)

@@ -1,0 +1,187 @@
+"""Everything that is registered for one operator."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import pydantic
+
+from opgraph.errors import DefinitionError, ShapeError
+from opgraph.schema import arguments
+from opgraph.schema.arguments import Args
+from opgraph.schema.definitions import OperatorDef
+from opgraph.schema.ports import Port, Ports
+from opgraph.schema.tensor_spec import FLOATS, PLAIN, Layout, TensorSpec, as_dtype
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+DEVICES = ("cpu", "cuda")
+TUNED, REFERENCE = "tuned", "reference"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One way to compute an operator."""
+
+    function: Callable[..., Any]
+    is_lowering: bool = False
+    """A lowering builds its outputs from lazy tensors. Any other kernel fills arrays."""
+    declines: Callable[..., str | None] | None = None
+
+
+class OpSchema:
+    """An operator's ports, arguments, shape rule, gradient maker and kernels. See `og.operator`."""
+
+    revision = 0
+    """Counts changes to any schema, so that plans made before one are dropped."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        doc: str,
+        inputs: Mapping[str, str | Port],
+        outputs: Mapping[str, str | Port],
+        args: type[pydantic.BaseModel] = Args,
+        dtypes: Iterable[Any] | None = None,
+        inplace: Iterable[tuple[int, int]] = (),
+        differentiable: bool = True,
+    ) -> None:
+        self.name, self.doc, self.args = name, doc, args
+        self.inputs, self.outputs = Ports(inputs), Ports(outputs)
+        self.dtypes = None if dtypes is None else tuple(as_dtype(dtype).name for dtype in dtypes)
+        self.inplace = frozenset(inplace)
+        self.differentiable = differentiable
+        self.shape_rule: Callable[..., Any] | None = None
+        self.gradient_maker: Callable[..., Any] | None = None
+        self.kernels: dict[tuple[str, str], Kernel] = {}
+        self.family: str | None = None
+        """Set for built-in operators only."""
+        self.gradient_of: OpSchema | None = None
+        self.gradient_operator: Callable[[], OpSchema] | None = None
+        """Gives the operator named `<name>Gradient`. Each order has a next one, so they are made on demand."""
+        self.keeps_layout: Callable[[Any], bool] = lambda args: False
+        """Whether, with these arguments, it works element by element and so on storage in any layout."""
+        self.is_random = False
+        """If so its lowering takes a `key`."""
+        self.output_count: Callable[..., int] | None = None
+        """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
+        if reserved := {"name", "engine", "inputs", "outputs", "type"} & args.model_fields.keys():
+            raise DefinitionError(f"{name}: an argument cannot be called {reserved.pop()!r}, as `net.add` takes that")
+        if not self.outputs.fewest:
+            raise DefinitionError(f"{name}: an operator needs at least one output")
+        for source, target in self.inplace:
+            if not (0 <= source < len(self.inputs) and 0 <= target < len(self.outputs)):
+                raise DefinitionError(f"{name}: the in-place pair {source, target} is not an (input, output) position")
+
+    def shape(self, rule: Function) -> Function:
+        """Registers `rule(args, *input_specs)`, which returns a TensorSpec for each output."""
+        self.shape_rule = rule
+        OpSchema.revision += 1
+        return rule
+
+    def gradient(self, maker: Function) -> Function:
+        """Registers `maker(g)`, which emits operators by `g.op` and returns a gradient for each input."""
+        self.gradient_maker = maker
+        return maker
+
+    def kernel(
+        self, device: str = "cpu", engine: str = TUNED, declines: Callable[..., str | None] | None = None
+    ) -> Callable[[Function], Function]:
+        """Registers `function(*inputs, *outputs, *arguments)`: `@numba.njit` or plain NumPy code.
+
+        `declines(args, *input_specs)` may return a reason to leave the operator to the next engine.
+        """
+        if device not in DEVICES:
+            raise DefinitionError(f"{self.name}: write @op.kernel(device=...) with one of {DEVICES}, not {device!r}")
+        if self.family and engine in (TUNED, REFERENCE):
+            raise DefinitionError(f"{self.name} is built in: give your kernel an engine name of its own")
+
+        def register(function: Function) -> Function:
+            self.kernels[device, engine] = Kernel(function, declines=declines)
+            OpSchema.revision += 1
+            return function
+
+        return register
+
+    def takes_floats(self, position: int) -> bool:
+        allowed = self.inputs.at(position).dtypes or self.dtypes
+        return allowed is None or any(dtype in FLOATS for dtype in allowed)
+
+    def parse_args(self, given: Mapping[str, Any]) -> Any:
+        return arguments.parse(self.args, given)
+
+    def validate(self, op: OperatorDef) -> OperatorDef:
+        """Checks the counts and the arguments, and returns `op` with the arguments as plain data."""
+        self.inputs.check_count("inputs", op.inputs)
+        self.outputs.check_count("outputs", op.outputs)
+        if len(set(op.outputs)) < len(op.outputs):
+            raise DefinitionError(f"two outputs have one name: {list(op.outputs)}")
+        return op.model_copy(update={"args": arguments.as_data(self.parse_args(op.args))})
+
+    def default_output_count(self, args: Any, inputs: int) -> int:
+        return self.output_count(args, inputs) if self.output_count else self.outputs.fewest
+
+    def updated_blob(self, position: int, inputs: Sequence[str]) -> str | None:
+        """The input that the output at `position` overwrites by default."""
+        return dict(zip(self.inputs, inputs, strict=False)).get(self.outputs.at(position).updates or "")
+
+    def implied_updates(self, args: Any, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
+        """The state that follows `outputs`, which is written though the user did not list it."""
+        if getattr(args, "is_test", False):
+            return ()
+        following = (self.updated_blob(position, inputs) for position in range(len(outputs), len(self.outputs)))
+        return tuple(map(str, itertools.takewhile(bool, following)))
+
+    def apply(
+        self, function: Callable[..., Any], args: Any, inputs: Sequence[Any], outputs: int, **extra: Any
+    ) -> list[Any]:
+        """Calls a shape rule or a lowering. One with variadic outputs is told how many are wanted."""
+        results = function(args, *inputs, **extra, **({"outputs": outputs} if self.outputs.variadic else {}))
+        return list(results) if isinstance(results, list | tuple) else [results]
+
+    def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
+        """The specs of all outputs, of which there are at least `outputs`."""
+        if self.shape_rule is None:
+            raise DefinitionError("it has no shape rule; register one with @op.shape")
+        self._check_dtypes(inputs)
+        plain = [spec if spec.layout == PLAIN else replace(spec, layout=PLAIN) for spec in inputs]
+        specs = self.apply(self.shape_rule, args, plain, outputs)
+        if not all(isinstance(spec, TensorSpec) for spec in specs):
+            raise DefinitionError(f"its shape rule must return a TensorSpec for each output, but gave {specs}")
+        if len(specs) < outputs or (self.outputs.variadic and len(specs) > outputs):
+            raise DefinitionError(f"it has {len(specs)} outputs with these inputs and arguments, not {outputs}")
+        if self.keeps_layout(args) and (layout := _common_layout(inputs, specs)):
+            specs = [replace(spec, layout=layout) for spec in specs]
+        # A rule may return an input's spec, whose name and contents are not the output's.
+        return [spec if spec.blob is None else replace(spec, blob=None, peek=None) for spec in specs]
+
+    def _check_dtypes(self, inputs: Sequence[TensorSpec]) -> None:
+        first: TensorSpec | None = None
+        for position, spec in enumerate(inputs):
+            port = self.inputs.at(position)
+            allowed = port.dtypes or self.dtypes
+            if allowed and spec.dtype.name not in allowed:
+                raise ShapeError(f"input {spec} must be {' or '.join(allowed)}")
+            if self.dtypes and not port.dtypes:
+                first = first or spec
+                if spec.dtype != first.dtype:
+                    raise ShapeError(f"inputs {first} and {spec} must have one dtype")
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}({self.inputs}) -> {self.outputs}>"
+
+
+def _common_layout(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Layout | None:
+    """The layout of the first input that has one, unless an output is broadcast further or summed."""
+    image = next((spec for spec in inputs if spec.layout != PLAIN), None)
+    if image is None or any(spec.shape != image.shape for spec in outputs):
+        return None
+    fits = all(
+        spec.ndim <= image.ndim and all(a in (1, b) for a, b in zip(spec.shape[::-1], image.shape[::-1], strict=False))
+        for spec in inputs
+    )
+    return image.layout if fits else None

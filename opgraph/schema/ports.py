@@ -1,0 +1,55 @@
+"""The documented inputs and outputs of an operator."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from opgraph.errors import DefinitionError
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A plain string stands for `Port(doc)`."""
+
+    doc: str
+    _: KW_ONLY
+    dtypes: tuple[str, ...] | None = None
+    """Left out, the tensor shares one of the operator's own `dtypes` with the other such inputs."""
+    optional: bool = False
+    """An input that may be left out, or an output that is only bookkeeping."""
+    variadic: bool = False
+    """The last port may stand for one or more tensors."""
+    differentiable: bool = True
+    updates: str | None = None
+    """The input that this output overwrites unless it is given a name of its own."""
+
+    @property
+    def carries_gradient(self) -> bool:
+        return self.differentiable and any("float" in dtype for dtype in self.dtypes or ["float"])
+
+
+class Ports(dict[str, Port]):
+    """An operator's inputs, or its outputs, by name."""
+
+    def __init__(self, ports: Mapping[str, str | Port]) -> None:
+        super().__init__({name: Port(port) if isinstance(port, str) else port for name, port in ports.items()})
+        self._names = list(self)
+        self.fewest = sum(not port.optional for port in self.values())
+        self.variadic = any(port.variadic for port in self.values())
+
+    def name_at(self, position: int) -> str:
+        return self._names[min(position, len(self) - 1)]
+
+    def at(self, position: int) -> Port:
+        return self[self.name_at(position)]
+
+    def check_count(self, what: str, blobs: tuple[str, ...]) -> None:
+        if self.fewest <= len(blobs) and (self.variadic or len(blobs) <= len(self)):
+            return
+        more = " or more" if self.variadic else f" to {len(self)}" if len(self) > self.fewest else ""
+        raise DefinitionError(f"wants {self.fewest}{more} {what} ({self}), but got {len(blobs)}: {list(blobs)}")
+
+    def __str__(self) -> str:
+        names = (name + "..." * port.variadic for name, port in self.items())
+        return ", ".join(
+            f"[{name}]" if port.optional else name for name, port in zip(names, self.values(), strict=True)
+        )

@@ -1,0 +1,56 @@
+"""The operators, by name."""
+
+from collections.abc import Iterator, Mapping
+
+from opgraph.errors import DefinitionError, UnknownNameError, suggest
+from opgraph.schema.op_schema import OpSchema
+
+GRADIENT = "Gradient"
+
+
+class Registry(Mapping[str, OpSchema]):
+    """Maps an operator's name to its schema.
+
+    Derived gradient operators of every order can be looked up. Iteration stops at the first order.
+    """
+
+    def __init__(self) -> None:
+        self._declared: dict[str, OpSchema] = {}
+
+    def add(self, schema: OpSchema) -> OpSchema:
+        """Registers an operator. A user's earlier one of that name is replaced, as a notebook needs."""
+        if not (schema.name.isidentifier() and schema.name[0].isupper()):
+            raise DefinitionError(f"an operator's name is an identifier with a capital, unlike {schema.name!r}")
+        existing = self._find(schema.name)
+        if existing and existing.family:
+            raise DefinitionError(f"{schema.name} is a built-in operator and cannot be replaced")
+        self._declared[schema.name] = schema
+        OpSchema.revision += 1
+        return schema
+
+    def engines(self) -> set[str]:
+        return {engine for schema in self._declared.values() for _, engine in schema.kernels}
+
+    def _find(self, name: str) -> OpSchema | None:
+        if name in self._declared:
+            return self._declared[name]
+        forward = self._find(name.removesuffix(GRADIENT)) if name.endswith(GRADIENT) else None
+        return forward.gradient_operator() if forward and forward.gradient_operator else None
+
+    def __getitem__(self, name: str) -> OpSchema:
+        if schema := self._find(str(name)):
+            return schema
+        raise UnknownNameError(f"there is no operator {name!r}.{suggest(name, self)}")
+
+    def __contains__(self, name: object) -> bool:
+        return self._find(str(name)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        derived = [name + GRADIENT for name, schema in self._declared.items() if schema.gradient_operator]
+        return iter(dict.fromkeys([*self._declared, *derived]))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+registry = Registry()

@@ -1,0 +1,109 @@
+"""What is known of a tensor without running anything."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pydantic_core import core_schema
+
+from opgraph.errors import ShapeError, suggest
+from opgraph.schema.dims import Dim, FreeDim, Shape, product
+
+Array: TypeAlias = NDArray[Any]
+Layout: TypeAlias = Literal["nchw", "nhwc", "nChw8c", "nChw16c"]
+PLAIN: Layout = "nchw"  # row-major, at any rank
+
+FLOATS = ("float32", "float64")
+INDICES = ("int32", "int64")
+INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
+NUMBERS = (*FLOATS, *INTEGERS)
+DTYPES = (*NUMBERS, "bool")
+
+_NATIVE = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in DTYPES for order in "<>"}
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The supported dtype, in native byte order, that `dtype` names."""
+    try:
+        return _NATIVE[np.dtype(dtype)]
+    except (TypeError, KeyError):
+        raise ShapeError(f"dtype {dtype} is not one of {', '.join(DTYPES)}") from None
+
+
+def _as_dim(dim: object) -> Dim:
+    if isinstance(dim, str):
+        return dim if isinstance(dim, FreeDim) else FreeDim(dim)
+    if isinstance(dim, numbers.Integral) and int(dim) >= 0:
+        return int(dim)
+    raise ShapeError(f"a dimension is a size or the name of a free one, such as 'batch', but {dim!r} came")
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class TensorSpec:
+    """A tensor's shape, dtype and storage layout. A string in the shape is a free dimension."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    layout: Layout
+    blob: str | None = field(compare=False)
+    peek: Callable[[], Array | None] | None = field(compare=False)
+
+    def __init__(
+        self,
+        shape: Iterable[Dim] | Dim,
+        dtype: DTypeLike = "float32",
+        layout: Layout = PLAIN,
+        *,
+        blob: str | None = None,
+        peek: Callable[[], Array | None] | None = None,
+    ) -> None:
+        dims = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
+        if layout not in get_args(Layout):
+            raise ShapeError(f"there is no layout {layout!r}.{suggest(layout, get_args(Layout))}")
+        fields = tuple(map(_as_dim, dims)), as_dtype(dtype), layout, blob, peek
+        for name, value in zip(self.__slots__, fields, strict=True):
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def of(cls, array: Array) -> TensorSpec:
+        """The spec of an array, with its `value`."""
+        return cls(array.shape, array.dtype, peek=lambda: array)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def value(self) -> Array | None:
+        """The contents, for a shape rule that depends on data. Only `net.infer` may find them unknown."""
+        return self.peek() if self.peek else None
+
+    def with_shape(self, shape: Iterable[Dim]) -> TensorSpec:
+        """A plain tensor of this dtype."""
+        return TensorSpec(shape, self.dtype)
+
+    def __str__(self) -> str:
+        text = f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        text += "" if self.layout == PLAIN else f" {self.layout}"
+        return text if self.blob is None else f"{self.blob!r} ({text})"
+
+    def __repr__(self) -> str:
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype.name!r}, layout={self.layout!r})"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            lambda spec: spec if isinstance(spec, cls) else cls(**spec),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda spec: {"shape": list(spec.shape), "dtype": spec.dtype.name, "layout": spec.layout}
+            ),
+        )
