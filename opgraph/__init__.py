@@ -1,6 +1,6 @@
 """opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
 
-from opgraph import layers, math, ops, optim
+from opgraph import layers, math, ops, optim, testing
 from opgraph.blob import Blob
 from opgraph.eager import call
 from opgraph.errors import DataError, DefinitionError, Error, GradientError, KernelError, ShapeError, UnknownNameError
@@ -38,4 +38,5 @@ __all__ = [
     "ops",
     "optim",
     "registry",
+    "testing",
 ]

@@ -25,7 +25,7 @@ def call(type: str, /, *inputs: Any, outputs: int | None = None, engine: str | N
     `outputs` is how many to return, by default the main results. Python numbers and lists take the dtype of the
     arrays beside them.
     """
-    tensors = _as_arrays(type, inputs)
+    tensors = as_arrays(type, inputs)
     key = (type, OpSchema.revision, outputs, engine, _key_of(args), *[(x.shape, x.dtype) for x in tensors])
     program, is_random = _programs.get(key) or remember(
         _programs, key, _plan(type, tensors, outputs, engine, args), _KEPT_CALLS
@@ -41,9 +41,10 @@ def _key_of(args: dict[str, Any]) -> str:
     return repr({name: plain(value) for name, value in args.items()}) if args else ""
 
 
-def _as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
+def as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
     schema = registry[type]
-    schema.inputs.check_count("inputs", tuple(f"a {x.__class__.__name__}" for x in inputs))
+    with OperatorDef(type=type).blamed():
+        schema.inputs.check_count("inputs", tuple(f"a {x.__class__.__name__}" for x in inputs))
     shares = [schema.dtypes is not None and not schema.inputs.at(position).dtypes for position in range(len(inputs))]
     names = [f"{schema.inputs.name_at(position)} of {type}" for position in range(len(inputs))]
     typed = {i: arrays.clean(names[i], x) for i, x in enumerate(inputs) if arrays.has_dtype(x) or not shares[i]}
@@ -59,7 +60,7 @@ def _plan(
     type: str, inputs: Sequence[Array], outputs: int | None, engine: str | None, args: dict[str, Any]
 ) -> tuple[Program, bool]:
     schema = registry[type]
-    names = [schema.inputs.name_at(i) + (str(i) if schema.inputs.at(i).variadic else "") for i in range(len(inputs))]
+    names = schema.inputs.labels(len(inputs))
     op = OperatorDef(type=type, inputs=tuple(names), args=args, engine=engine)
     with op.blamed():
         if outputs is None:

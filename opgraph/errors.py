@@ -28,6 +28,10 @@ class KernelError(Error):
     """No engine takes an operator, or a user's kernel failed."""
 
 
+class CheckError(Error, AssertionError):
+    """`og.testing` found an operator wrong."""
+
+
 class UnknownNameError(Error, KeyError):
     """No blob, feed or operator has this name. A KeyError, as mappings must raise."""
 

@@ -15,7 +15,7 @@ def fc(net: Net, x: str, name: str, units: int, *, bias: bool = True, axis: int 
     spec = _spec(net, x, name)
     _, features = shapes.as_matrix(spec, axis)
     weights = _weights(net, name, spec, (units, features), bias)
-    y: Blob = net.add("FC", [x, *weights], name, name=name, **({} if axis == 1 else {"axis": axis}))
+    y: Blob = net.add("FC", [x, *weights], name, name=name, axis=axis)
     return y
 
 

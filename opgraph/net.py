@@ -300,7 +300,7 @@ def differentiate(net: Net, of: Losses, wrt: BlobNames | None = None) -> Differe
     infer_where_known(derived.forward + derived.backward, whole.declared)
     read = set(incoming_blobs(derived.backward))
     written = {blob for op in derived.forward for blob in op.outputs}
-    declared = {
+    declared: dict[str, Any] = {
         kind: {blob: spec for blob, spec in getattr(whole, kind).items() if blob in read - written}
         for kind in ("inputs", "params", "states")
     }

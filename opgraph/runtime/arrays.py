@@ -31,7 +31,7 @@ def clean(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> Array:
             dtype = _FLOAT32 if untyped or array.dtype == np.float16 else as_dtype(array.dtype)
         except ShapeError as error:
             raise ShapeError(f"{name!r}: {error}") from None
-    return np.require(array if array.dtype == dtype else _converted(name, array, dtype), requirements="CA")
+    return np.require(array if array.dtype == dtype else _converted(name, array, dtype), requirements=["C", "A"])
 
 
 def has_dtype(value: Any) -> bool:

@@ -107,7 +107,8 @@ class Binder:
         elif blob in store.unkept:
             problem = f"a compiled step did not keep {blob!r}: add it to `outputs` and feed it, or use `ws.run`"
         else:
-            problem = f"{blob!r} is not fed, not in the workspace, and not written earlier.{suggest(blob, {*store.blobs, *self._written, *self.declared} - {blob})}"
+            hint = suggest(blob, {*store.blobs, *self._written, *self.declared} - {blob})
+            problem = f"{blob!r} is not fed, not in the workspace, and not written earlier.{hint}"
         reader = next((op.describe(index) + ": " for index, op in ops if blob in op.inputs), "")
         raise UnknownNameError(reader + problem)
 

@@ -53,7 +53,8 @@ def kernel_of(task: Task) -> str:
     if primitive is None:
         assert work is not None
         reductions = dict.fromkeys(reduction for _, reduction in work.formula.results if reduction)
-        return f"{' and '.join(['map' if work.formula.operations or reductions else 'copy', *reductions])} {_sizes(work.shape)}"
+        kinds = ["map", *reductions] if work.formula.operations else [*reductions] or ["copy"]
+        return f"{' and '.join(kinds)} {_sizes(work.shape)}"
     if primitive.op == "product":
         batch, rows, columns = Product(*primitive.attrs).result_shape(primitive.outputs[0])
         depth = primitive.reads[0].size // (batch * rows)

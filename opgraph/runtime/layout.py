@@ -107,7 +107,7 @@ class Layout:
                 self.emit("call", arguments, self._outputs[node], *call, updates=True)
                 return self._outputs[node][0]
             case "output", _:
-                return self._outputs[node.inputs[0]][node.attrs[0]]
+                return self._outputs[node.inputs[0]][int(node.attrs[0])]
             case "fold", [x] if x.shape[-1] == 1 or x.strides[-1] == 1:
                 return self._computed(node, [x], None)
             case _:

@@ -140,9 +140,9 @@ def _call(schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], res
     shared: dict[int, int] = {}
     for source, target in sorted(schema.inplace):
         fits = source < len(inputs) and target < len(results)
-        if fits and source not in shared and target not in shared.values():
-            if (inputs[source].shape, inputs[source].dtype) == (results[target].shape, results[target].dtype):
-                shared[source] = target
+        free = fits and source not in shared and target not in shared.values()
+        if free and (inputs[source].shape, inputs[source].dtype) == (results[target].shape, results[target].dtype):
+            shared[source] = target
     initial = [lazy.full(spec.shape, 0, spec.dtype) for spec in results]
     for source, target in shared.items():
         initial[target] = inputs[source]

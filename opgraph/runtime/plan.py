@@ -46,9 +46,8 @@ class Plan:
         launches = [(task, launch) for task in tasks for launch in task.launches]
         segments: list[Segment] = []
         for is_native, run in itertools.groupby(launches, key=lambda pair: isinstance(pair[1], NativeLaunch)):
-            segments += (
-                [self._native(list(run))] if is_native else [functools.partial(self._python, *pair) for pair in run]
-            )
+            pairs = list(run)
+            segments += [self._native(pairs)] if is_native else [functools.partial(self._python, *p) for p in pairs]
         return segments
 
     def _native(self, launches: list[tuple[Task, Any]]) -> Segment:

@@ -22,7 +22,8 @@ from opgraph.runtime.plan import Plan
 from opgraph.runtime.planner import Result, make_plan
 from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
 
-Key, Item = TypeVar("Key"), TypeVar("Item")
+Key = TypeVar("Key")
+Item = TypeVar("Item")
 
 KEPT_PLANS = 32
 

@@ -1,5 +1,6 @@
 """The second pass: merges common subexpressions, folds constants and drops what no result needs."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -37,7 +38,7 @@ def _fold(node: Tensor) -> None:
     arrays = [x.attrs[0] for x in node.inputs]
     if node.op in ELEMENTWISE:
         arrays = [compact(array) for array in arrays]
-        cheap = np.prod(np.broadcast_shapes(*(array.shape for array in arrays))) <= _LARGEST_FOLDED
+        cheap = math.prod(np.broadcast_shapes(*(array.shape for array in arrays))) <= _LARGEST_FOLDED
     elif node.op in ("transpose", "broadcast", "slice") or (node.op == "reshape" and compact(arrays[0]).size == 1):
         cheap = True
     else:

@@ -42,6 +42,10 @@ class Ports(dict[str, Port]):
     def at(self, position: int) -> Port:
         return self[self.name_at(position)]
 
+    def labels(self, count: int) -> list[str]:
+        """Distinct names for `count` tensors at these ports."""
+        return [self.name_at(i) + str(i - len(self) + 1) * self.at(i).variadic for i in range(count)]
+
     def check_count(self, what: str, blobs: tuple[str, ...]) -> None:
         if self.fewest <= len(blobs) and (self.variadic or len(blobs) <= len(self)):
             return

@@ -24,7 +24,7 @@ INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
 NUMBERS = (*FLOATS, *INTEGERS)
 DTYPES = (*NUMBERS, "bool")
 
-_NATIVE = {np.dtype(name).newbyteorder(order): np.dtype(name) for name in DTYPES for order in "<>"}
+_NATIVE = {each: dtype for dtype in map(np.dtype, DTYPES) for each in (dtype, dtype.newbyteorder())}
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

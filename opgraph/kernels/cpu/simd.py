@@ -19,7 +19,7 @@ class VectorType(types.Type):  # type: ignore[misc]
         super().__init__(f"{element}x{width}")
 
 
-@register_model(VectorType)  # type: ignore[untyped-decorator]
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: VectorType) -> None:
         super().__init__(manager, kind, ir.VectorType(element_type(kind.element), kind.width))

@@ -1,6 +1,7 @@
 """The window family: pooling and its transposes, on images whose channels lie together."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Share(NamedTuple):
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (window,), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
+    kernel = _KERNELS[instruction.op]
     pooling = instruction.op in ("pool_sum", "pool_pick")
     image = inputs[-1] if pooling else y
     view = image.windows(window)
@@ -49,17 +51,18 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
     if pooling:
-        kernel, values = (pool_sum, []) if instruction.op == "pool_sum" else (pool_pick, inputs[:1])
         tasks = ceil_divide(pixels, _PIXEL_BLOCK)
         return [
-            calling.launch(kernel, *values, patches, y, Sizes(pixels, taps, channels), tasks=tasks, parallel=parallel)
+            calling.launch(
+                kernel, *inputs[:-1], patches, y, Sizes(pixels, taps, channels), tasks=tasks, parallel=parallel
+            )
         ]
 
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
     share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
     sources = [_patches(inputs[0], window)] if instruction.op == "fold" else inputs
-    kernel, sizes = fold if instruction.op == "fold" else pool_route, Sizes(pixels // images, taps, channels)
+    sizes = Sizes(pixels // images, taps, channels)
     return [
         calling.launch(kernel, *sources, patches, sizes, share, tasks=images * share.channel_blocks, parallel=parallel)
     ]
@@ -160,3 +163,8 @@ def pool_route(task: int, worker: int, pooled: Pointer, keys: Pointer, y: Patche
                     placed = simd.if_beats(best, key, nothing, unplaced)
                     unplaced = simd.if_beats(best, key, unplaced, nothing)
                     simd.store(y.data, cell, left, simd.add(simd.load(y.data, cell, left), placed))
+
+
+_KERNELS: dict[str, Callable[..., None]] = {
+    kernel.__name__: kernel for kernel in (pool_sum, pool_pick, fold, pool_route)
+}

@@ -47,7 +47,8 @@ class Tensor:
 
     def __init__(self, op: str, inputs: Iterable[Tensor], shape: Iterable[int], dtype: DTypeLike, *attrs: Any) -> None:
         self.op, self.inputs, self.attrs = op, tuple(inputs), attrs
-        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.shape = tuple(shape)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.serial = next(_serials)  # inputs come first, so this is a topological order
         self.origin: Any = None  # the planner's record of which operator this came from
         self.is_constant: bool = op not in ("input", "call") and all(x.is_constant for x in self.inputs)
@@ -130,7 +131,7 @@ class Tensor:
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Tensor:
         cuts = index if isinstance(index, tuple) else (index,)
-        ranges = tuple(range(size)[cut] for size, cut in itertools.zip_longest(self.shape, cuts, fillvalue=slice(None)))  # type: ignore[arg-type, call-overload]
+        ranges = tuple(range(size)[cut] for size, cut in itertools.zip_longest(self.shape, cuts, fillvalue=slice(None)))  # type: ignore[arg-type]
         if ranges == tuple(map(range, self.shape)):
             return self
         return Tensor("slice", [self], map(len, ranges), self.dtype, ranges)

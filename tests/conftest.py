@@ -1,0 +1,54 @@
+import logging
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def compiled(caplog):
+    """A function that lists what has been compiled since it was last called."""
+    caplog.set_level(logging.INFO, "opgraph")
+
+    def since_last_time():
+        messages = list(caplog.messages)
+        caplog.clear()
+        return messages
+
+    return since_last_time
+
+
+@pytest.fixture
+def python():
+    """Runs code in a new process, and returns what it printed."""
+
+    def run(code, *, wait=True, cwd=None, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), **{key: str(value) for key, value in environment.items()}}
+        process = subprocess.Popen(
+            command, env=environment, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+
+        def finish():
+            output, errors = process.communicate(timeout=300)
+            assert process.returncode == 0, errors
+            return output
+
+        return finish() if wait else finish
+
+    return run

@@ -1,0 +1,81 @@
+"""The generic tests that every operator's record feeds."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from tests.operators import records
+
+RECORDS = records.load_all()
+
+
+def samples(bad):
+    return [
+        pytest.param(name, each, id=f"{name}-{number}")
+        for name, record in RECORDS.items()
+        for number, each in enumerate(record.samples)
+        if (each.message is not None) == bad
+    ]
+
+
+def in_precision(sample, dtype):
+    return [x.astype(dtype) if x.dtype == "f8" else x for x in sample.inputs]
+
+
+def answer(name, sample, inputs):
+    exact = [x.astype("f8") if x.dtype.kind == "f" else x.copy() for x in inputs]
+    with np.errstate(all="ignore"):
+        return RECORDS[name].answer(*exact, **sample.args)
+
+
+def test_every_operator_has_a_record():
+    builtin = {name for name, schema in og.registry.items() if schema.family and not schema.gradient_of}
+    assert builtin == set(RECORDS)
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_schema_is_documented_and_complete(name):
+    schema = og.registry[name]
+    assert schema.doc
+    assert all(port.doc for port in [*schema.inputs.values(), *schema.outputs.values()])
+    assert schema.gradient_maker or not schema.differentiable
+    assert {("cpu", "tuned"), ("cpu", "reference")} <= schema.kernels.keys()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("name", "sample"), samples(bad=False))
+def test_values_shapes_engines_and_gradient(name, sample, dtype):
+    inputs = in_precision(sample, dtype)
+    expected = answer(name, sample, inputs)
+    og.testing.check_operator(
+        name, *inputs, expected=expected, outputs=sample.outputs, orders=2 * (dtype == "f8"), **sample.args
+    )
+
+
+@pytest.mark.parametrize(("name", "sample"), samples(bad=False))
+def test_fused_float32_gradients_match_the_reference_engine(name, sample):
+    """Between two elementwise operators, with which it may fuse."""
+    inputs, net = in_precision(sample, "f4"), og.Net()
+    feeds = {f"x{i}": x for i, x in enumerate(inputs)}
+    blobs = [net.Negative(net.Negative(blob)) if x.dtype.kind == "f" else blob for blob, x in feeds.items()]
+    results = net.add(name, blobs, sample.outputs, **sample.args)
+    specs = net.infer(feeds)
+    results = [net.Sin(y) if specs[y].dtype.kind == "f" else y for y in np.atleast_1d(results).tolist()]
+    specs = net.infer(feeds)
+    floats, wrt = ([blob for blob in blobs if specs[blob].dtype.kind == "f"] for blobs in (results, feeds))
+    results += net.add_gradient_ops(floats, wrt).values() if floats and wrt else []
+    unfused = og.Workspace(seed=0, bypass="all")
+    unfused.run(net, feeds)
+    for blob, fused in zip(results, og.Workspace(seed=0).compile(net, results)(feeds), strict=True):
+        want = unfused[blob].astype("f8")
+        np.testing.assert_allclose(
+            fused, want, rtol=2e-4, atol=2e-5 * max(1, np.abs(want).max(initial=0)), err_msg=blob
+        )
+
+
+@pytest.mark.parametrize("engine", ["tuned", "reference"])
+@pytest.mark.parametrize(("name", "sample"), samples(bad=True))
+def test_bad_input_is_refused(name, sample, engine):
+    with pytest.raises(og.Error, match=sample.message) as refusal:
+        og.call(name, *in_precision(sample, "f4"), outputs=sample.outputs, engine=engine, **sample.args)
+    assert name in str(refusal.value)
