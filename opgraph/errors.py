@@ -45,5 +45,7 @@ class UnknownAttributeError(Error, AttributeError):
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, to end a message with. Empty if none is near."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1)
+    typed = str(name).lower()
+    nearest = difflib.get_close_matches(typed, by_lowercase, n=5)
+    nearest.sort(key=lambda candidate: sorted(candidate) != sorted(typed))  # swapped letters are the likeliest slip
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""

@@ -51,7 +51,7 @@ def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
         value.blob
         for op, reads in zip(net.ops, values.reads, strict=True)
         for position, value in enumerate(reads)
-        if not value.version and not registry[op.type].takes_floats(position)
+        if not value.version and not registry[op.type].takes_floats(position, op.args)
     }
     declared = net.declared
     return [

@@ -89,7 +89,9 @@ softmax_with_loss = declare(
     "Softmax and its cross-entropy, averaged over the rows by weight. The loss is 0 if the weights sum to 0.",
     inputs={
         "x": "Scores.",
-        "label": Port("A class for each row, or with `label_prob` a distribution.", dtypes=NUMBERS),
+        "label": Port(
+            "A class for each row, or with `label_prob` a distribution.", dtypes=NUMBERS, floats_if="label_prob"
+        ),
         "weight": Port("A weight for each row.", optional=True),
     },
     outputs={"probabilities": "In the shape of x.", "loss": "A scalar."},

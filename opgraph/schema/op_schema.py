@@ -107,8 +107,11 @@ class OpSchema:
 
         return register
 
-    def takes_floats(self, position: int) -> bool:
-        allowed = self.inputs.at(position).dtypes or self.dtypes
+    def takes_floats(self, position: int, args: Mapping[str, Any]) -> bool:
+        port = self.inputs.at(position)
+        if port.floats_if:
+            return bool(args.get(port.floats_if))
+        allowed = port.dtypes or self.dtypes
         return allowed is None or any(dtype in FLOATS for dtype in allowed)
 
     def parse_args(self, given: Mapping[str, Any]) -> Any:

@@ -19,6 +19,8 @@ class Port:
     variadic: bool = False
     """The last port may stand for one or more tensors."""
     differentiable: bool = True
+    floats_if: str | None = None
+    """The flag that must be set for this input to hold floats."""
     updates: str | None = None
     """The input that this output overwrites unless it is given a name of its own."""
 

@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+
+from opgraph.kernels.cpu import cache
+from tests.conftest import ROOT
+
+SINE = """
+    import logging, sys
+    logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
+    import opgraph as og
+    print("imported")
+    print(og.ops.Sin([1.0]))
+"""
+ANSWER = "[0.84147096]\n"
+
+
+def test_a_shared_cache(python, tmp_path):
+    """Four processes fill it at once. The next compiles nothing, and one more mends a file that was cut short."""
+    for finish in [python(SINE, wait=False, OPGRAPH_CACHE=tmp_path) for _ in range(4)]:
+        output = finish()
+        assert output.startswith("imported")
+        assert output.endswith(ANSWER)
+    assert python(SINE, OPGRAPH_CACHE=tmp_path) == "imported\n" + ANSWER
+    damaged = next(tmp_path.iterdir())
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    output = python(SINE, OPGRAPH_CACHE=tmp_path)
+    assert output.count("compiling") == 1
+    assert output.endswith(ANSWER)
+
+
+def test_an_edited_callee_is_not_stale(python, tmp_path):
+    shutil.copytree(ROOT / "opgraph", tmp_path / "opgraph", ignore=shutil.ignore_patterns("__pycache__"))
+    assert python(SINE, cwd=tmp_path).endswith(ANSWER)
+    source = tmp_path / "opgraph/kernels/cpu/approximations.py"
+    source.write_text(source.read_text() + '\nFLOAT32["sin"] = abs\n')
+    assert python(SINE, cwd=tmp_path).endswith("[1.]\n")
+
+
+def test_no_writable_folder(python, tmp_path):
+    (tmp_path / "file").touch()
+    assert python(SINE, OPGRAPH_CACHE=tmp_path / "file/cache").endswith(ANSWER)
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
+def test_damage_is_a_miss(monkeypatch, tmp_path, damage):
+    monkeypatch.setenv("OPGRAPH_CACHE", str(tmp_path))
+    cache.write("key", b"code")
+    assert cache.read("key") == b"code"
+    (tmp_path / "key").write_bytes(damage((tmp_path / "key").read_bytes()))
+    assert cache.read("key") is None

@@ -1,0 +1,81 @@
+"""The tuned kernels at sizes that cross every edge of their blocks, against the reference engine."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph.kernels.cpu import host
+
+CASES = [
+    ("FC", [(1, 1), (1, 1), (1,)], {}),
+    ("FC", [(300, 401), (203, 401), (203,)], {}),
+    ("FC", [(3, 70_001), (5, 70_001)], {}),
+    ("MatMul", [(257, 9), (257, 1031)], {"trans_a": True}),
+    ("BatchMatMul", [(5, 3, 33, 17), (5, 3, 17, 65)], {}),
+    ("Conv", [(9, 1, 28, 28), (20, 1, 5, 5), (20,)], {}),
+    ("Conv", [(3, 35, 15, 13), (67, 35, 3, 3), (67,)], {"pad": 1}),
+    ("Conv", [(1, 70, 23, 23), (18, 35, 3, 3)], {"stride": 2, "group": 2, "pad": 1}),
+    ("Conv", [(2, 37, 17, 17), (37, 1, 3, 3), (37,)], {"stride": 2, "group": 37, "pad": 1}),
+    ("MaxPool", [(1, 131, 31, 29)], {"kernel": 3, "stride": 2, "pad": 1}),
+    ("AveragePool", [(7, 19, 30, 30)], {"kernel": 3, "pad": 1}),
+    ("Softmax", [(3, 20_001)], {}),
+    ("Softmax", [(9001, 3)], {}),
+    ("Mul", [(301, 3, 700), (3, 1)], {}),
+    ("Add", [(700, 1031), (1031,)], {}),
+]
+
+
+def check(name, shapes, args, dtype, threads):
+    rng, net = np.random.default_rng(0), og.Net()
+    feeds = {f"x{i}": rng.standard_normal(shape).astype(dtype) for i, shape in enumerate(shapes)}
+    y = net.add(name, list(feeds), **args)
+    feeds["dy"] = rng.standard_normal(net.infer(feeds)[y].shape).astype(dtype)
+    outputs = [y, *net.add_gradient_ops({y: "dy"}).values()]
+    tuned, plain = (
+        og.Workspace(threads=threads, bypass=bypass).compile(net, outputs)(feeds) for bypass in (None, "all")
+    )
+    for got, want in zip(tuned, plain, strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=20 * np.finfo(dtype).eps * np.abs(want).max())
+
+
+@pytest.mark.parametrize(("dtype", "threads"), [("f4", 1), ("f4", 16), ("f8", 2)])
+@pytest.mark.parametrize(("name", "shapes", "args"), CASES)
+def test_against_the_reference(name, shapes, args, dtype, threads):
+    check(name, shapes, args, dtype, threads)
+
+
+@pytest.mark.parametrize("vector_bytes", [64, 16], ids=["AVX-512", "NEON"])
+def test_the_tiles_of_other_processors(python, vector_bytes):
+    """LLVM runs vectors of any width on this processor, so their logic can be tested anywhere."""
+    code = f"""
+        import importlib.util, sys
+        name = "opgraph.kernels.cpu.host"
+        host = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, "{{}}"))
+        host.__spec__.loader.exec_module(host)
+        host.VECTOR_BYTES, host.VECTOR_REGISTERS = {vector_bytes}, 32
+        sys.modules[name] = host
+        from tests.kernels.test_families import CASES, check
+        for case in CASES:
+            check(*case, "f4", 2)
+        from opgraph.kernels.cpu import register_tile
+        print(register_tile.WIDEST)
+    """
+    assert python(code.format(host.__file__)) == "4\n"
+
+
+def test_ties_in_a_pool_go_to_the_first():
+    for engine in ("tuned", "reference"):
+        dx = og.ops.MaxPoolGradient(np.ones((1, 1, 2, 3)), np.array([[[[1.0, 2.0]]]]), kernel=2, engine=engine)
+        assert dx.tolist() == [[[[1, 2, 0], [0, 0, 0]]]]
+
+
+def test_a_pool_keeps_a_nan():
+    x = np.zeros((4, 1, 2, 2), "f4")
+    x.reshape(4, 4)[range(4), range(4)] = np.nan
+    assert np.isnan(og.ops.MaxPool(x, kernel=2)).all()
+
+
+def test_a_long_sum_stays_accurate():
+    x = np.full(20_000_000, 0.1, "f4")
+    assert og.ops.AveragedLoss(x) == pytest.approx(0.1, rel=5e-6)
+    assert og.ops.AddGradient(x[:2], x.reshape(-1, 2), x.reshape(-1, 2), wrt=[0]) == pytest.approx([1e6, 1e6], rel=5e-6)

@@ -1,0 +1,41 @@
+import gzip
+import struct
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+
+def run(script, *arguments):
+    command = [sys.executable, ROOT / "examples" / script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def idx(array):
+    return struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape) + array.astype("u1").tobytes()
+
+
+@pytest.fixture
+def stripes(tmp_path, rng):
+    """A data set whose class is the row of a bright stripe, under the file names that copies of MNIST have."""
+    for part, count in (("train", 650), ("t10k", 70)):
+        labels, images = rng.integers(0, 10, count), rng.integers(0, 60, (count, 28, 28))
+        images[range(count), 4 + 2 * labels] = 255
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
+        (tmp_path / f"{part}-labels.idx1-ubyte").write_bytes(idx(labels))
+    return tmp_path
+
+
+def test_lenet_learns(stripes):
+    done = run("train_mnist.py", "--data", stripes, "--epochs", 5)
+    assert done.stdout.splitlines()[-1] == "test accuracy 1.000", done.stderr
+
+
+def test_a_damaged_data_file_is_named(stripes):
+    labels = stripes / "t10k-labels.idx1-ubyte"
+    labels.write_bytes(labels.read_bytes()[:-1])
+    done = run("train_mnist.py", "--data", stripes)
+    assert done.returncode
+    assert done.stderr.startswith(f"{labels} is cut short")
