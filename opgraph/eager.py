@@ -1,7 +1,8 @@
 """Running one operator on arrays now."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,51 +15,54 @@ from opgraph.runtime.program import Arena, Program, Wanted, remember
 from opgraph.schema import Array, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.arguments import plain
 
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
 _KEPT_CALLS = 512
 
-_programs: dict[Hashable, tuple[Program, bool]] = {}
+_runners: dict[Hashable, Runner] = {}
 
 
-def call(type: str, /, *inputs: Any, outputs: int | None = None, engine: str | None = None, **args: Any) -> Any:
+def call(type: str, /, *inputs: Any, **args: Any) -> Any:
     """Runs an operator, and returns a fresh array, or a tuple of them.
 
-    `outputs` is how many to return, by default the main results. Python numbers and lists take the dtype of the
-    arrays beside them.
+    Beside its arguments it takes `engine`, and `outputs`, the number to return: by default the main results.
+    Python numbers and lists take the dtype of the arrays beside them.
     """
-    tensors = as_arrays(type, inputs)
-    key = (type, OpSchema.revision, outputs, engine, _key_of(args), *[(x.shape, x.dtype) for x in tensors])
-    program, is_random = _programs.get(key) or remember(
-        _programs, key, _plan(type, tensors, outputs, engine, args), _KEPT_CALLS
-    )
-    if is_random:
-        tensors.append(np.random.SeedSequence().generate_state(1, np.uint64).reshape(()))
-    _, results = program.run(Arena(), tensors)
+    # The arguments are keyed as text, since lists cannot be hashed, and 1, 1.0 and True hash alike.
+    key: Hashable = (type, OpSchema.revision, repr(plain(list(args.items()))) if args else None)
+    for x in inputs:  # a plain loop, as this path is counted in tenths of a microsecond
+        key = (key, x.shape, x.strides, x.dtype) if x.__class__ is np.ndarray else None
+    runner = _runners.get(key)
+    if runner is None:
+        tensors = as_arrays(type, inputs)
+        if any(clean is not given for clean, given in zip(tensors, inputs, strict=True)):
+            return call(type, *tensors, **args)
+        runner = remember(_runners, key, _plan(type, tensors, **args), _KEPT_CALLS)
+    results = runner(inputs)
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _key_of(args: dict[str, Any]) -> str:
-    """Text, since lists cannot be hashed, and 1, 1.0 and True hash alike."""
-    return repr({name: plain(value) for name, value in args.items()}) if args else ""
 
 
 def as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
     schema = registry[type]
+    names = schema.inputs.labels(len(inputs)) if schema.inputs else []
     with OperatorDef(type=type).blamed():
-        schema.inputs.check_count("inputs", tuple(f"a {x.__class__.__name__}" for x in inputs))
-    shares = [schema.dtypes is not None and not schema.inputs.at(position).dtypes for position in range(len(inputs))]
-    names = [f"{schema.inputs.name_at(position)} of {type}" for position in range(len(inputs))]
-    typed = {i: arrays.clean(names[i], x) for i, x in enumerate(inputs) if arrays.has_dtype(x) or not shares[i]}
-    shared = next((x.dtype for i, x in typed.items() if shares[i]), None)
-    untyped = [arrays.clean(names[i], x) for i, x in enumerate(inputs) if i not in typed]
-    if shared is None and untyped:
-        common = np.result_type(*untyped)
-        shared = common if common.name in (schema.dtypes or ()) and common.kind != "f" else np.dtype(np.float32)
-    return [typed[i] if i in typed else arrays.clean(names[i], x, shared) for i, x in enumerate(inputs)]
+        schema.inputs.check_count("inputs", tuple(x.__class__.__name__ for x in inputs))
+        tensors = [arrays.clean(name, x) for name, x in zip(names, inputs, strict=True)]
+        sharing = [i for i in range(len(inputs)) if schema.dtypes and not schema.inputs.at(i).dtypes]
+        untyped = [i for i in sharing if not arrays.has_dtype(inputs[i])]
+        if untyped:
+            dtype = next((tensors[i].dtype for i in sharing if i not in untyped), None)
+            if dtype is None:
+                dtype = np.result_type(*(tensors[i] for i in untyped))
+                dtype = dtype if dtype.kind != "f" and dtype.name in (schema.dtypes or ()) else np.dtype(np.float32)
+            for i in untyped:
+                tensors[i] = arrays.clean(names[i], inputs[i], dtype)
+    return tensors
 
 
 def _plan(
-    type: str, inputs: Sequence[Array], outputs: int | None, engine: str | None, args: dict[str, Any]
-) -> tuple[Program, bool]:
+    type: str, inputs: list[Array], /, outputs: int | None = None, engine: str | None = None, **args: Any
+) -> Runner:
     schema = registry[type]
     names = schema.inputs.labels(len(inputs))
     op = OperatorDef(type=type, inputs=tuple(names), args=args, engine=engine)
@@ -70,6 +74,15 @@ def _plan(
         op = schema.validate(op.model_copy(update={"outputs": tuple(f"result {i}" for i in range(outputs))}))
     specs = [TensorSpec(x.shape, x.dtype) for x in inputs] + [TensorSpec((), np.uint64)] * schema.is_random
     slots = {name: slot for slot, name in enumerate(names + [RANDOM_KEY] * schema.is_random)}
-    return Program(
+    program = Program(
         [(None, op)], specs, slots, list(map(Wanted, op.outputs)), Options("cpu", host.available_threads())
-    ), schema.is_random
+    )
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
+        return program.run(Arena(), [*arrays, *keys])[1]
+
+    if schema.is_random:
+        return run
+    plan = program.variant(inputs).plan
+    return run if plan.arena_bytes or program.depends_on_data else functools.partial(plan.run, Arena().memory)

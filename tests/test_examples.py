@@ -39,3 +39,12 @@ def test_a_damaged_data_file_is_named(stripes):
     done = run("train_mnist.py", "--data", stripes)
     assert done.returncode
     assert done.stderr.startswith(f"{labels} is cut short")
+
+
+@pytest.mark.parametrize(
+    ("script", "line"),
+    [("formula_operator.py", "SoftClip + SoftClipGradient"), ("kernel_operator.py", "[ 0.  1.  3.  6. 10.]")],
+)
+def test_users_operators(script, line):
+    done = run(script)
+    assert line in done.stdout, done.stderr

@@ -9,6 +9,7 @@ from opgraph.operators import (  # noqa: F401
     losses,
     pooling,
     products,
+    reductions,
     softmax,
     unary,
     updates,

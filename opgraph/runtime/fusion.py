@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 from opgraph.kernels.lazy.tensor import REDUCTIONS
 from opgraph.kernels.storage import Buffer, View
-from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation, Product, Work
+from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation, Work
+from opgraph.runtime.contraction import with_epilogue
 from opgraph.schema import REFERENCE
 
 _LARGEST_GROUP = 64  # beyond this, registers spill and compiling is slow
@@ -54,6 +55,9 @@ class _Fusion:
                 self.writer[y.buffer] = instruction
                 self._merge_readers(y.buffer)
         readers = [self.group[reader] for reader, _ in self._uses(instruction)]
+        end = len(self.position)
+        if own.is_fusable and instruction.shape == () and all(group.position >= end for group in readers):
+            own.position += end  # a loss that nothing waits for must not split the forward loop from the backward one
         if readers:
             self._try_merge(own, min(readers, key=lambda group: group.position))
         for view in instruction.reads:
@@ -111,39 +115,24 @@ class _Fusion:
     def _adopt_product(self, group: _Group, work: dict[_Group, Work]) -> None:
         own = work[group]
         assert own.map is not None
+        previous = next((each for each in reversed(work) if each is not group), None)
         for x in own.map.inputs:
-            product = self.writer.get(x.buffer) if isinstance(x, View) else None
-            if not (isinstance(x, View) and product and product.op == "product" and product.origin.engine != REFERENCE):
+            if not isinstance(x, View) or (product := self._sole_source(x, group)) is None:
                 continue
-            alone = all(self.group[reader] is group and view == x for reader, view in self.readers[x.buffer])
             # The product moves to the group's place, which keeps its operands alive instead of its result.
-            adjacent = (
-                len(work) > 1 and next(each for each in reversed(work) if each is not group) is self.group[product]
-            )
-            cheap = adjacent or sum(view.buffer.size for view in product.reads) <= 4 * x.size
-            if (
-                alone
-                and cheap
-                and x.is_whole
-                and x.buffer not in self.results
-                and (epilogue := _epilogue(own.map, product, x))
-            ):
+            cheap = previous is self.group[product] or sum(view.buffer.size for view in product.reads) <= 4 * x.size
+            if cheap and (fused := with_epilogue(product, own.map, x)):
                 del work[self.group[product]]
-                work[group] = Work([product, *own.instructions], product, epilogue)
+                work[group] = Work([product, *own.instructions], *fused)
                 return
 
-
-def _epilogue(work: Map, product: Instruction, result: View) -> Map | None:
-    """The map over (batch, rows, columns) of the product, if every operand can be walked that way, along rows."""
-    shape = Product(*product.attrs).result_shape(product.outputs[0])
-    reshaped = {}
-    for view in [*work.inputs, *work.outputs]:
-        if isinstance(view, View):
-            flat = view.transpose(result.order).reshape(shape)
-            if flat is None or flat.strides[-1] not in (0, 1):
-                return None
-            reshaped[view] = flat
-    return work.with_views(shape, reshaped.__getitem__)
+    def _sole_source(self, x: View, group: _Group) -> Instruction | None:
+        """The product whose whole result is x, if nothing but `group` needs that."""
+        product = self.writer.get(x.buffer)
+        if not (product and product.op == "product" and product.origin.engine != REFERENCE):
+            return None
+        alone = all(self.group[reader] is group and view == x for reader, view in self.readers[x.buffer])
+        return product if alone and x.is_whole and x.buffer not in self.results else None
 
 
 def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map:

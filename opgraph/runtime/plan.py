@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.errors import KernelError
+from opgraph.errors import KernelError, ShapeError
 from opgraph.kernels.cpu.host import CACHE_LINE
 from opgraph.kernels.cpu.loop import ARENA_SLOT, Entry, Table
 from opgraph.kernels.cpu.pool import pool
@@ -18,6 +18,10 @@ from opgraph.schema import Array
 
 Arrays: TypeAlias = tuple[Array, ...]
 Segment: TypeAlias = Callable[[Arrays], None]
+
+
+def out_of_memory(error: MemoryError) -> ShapeError:
+    return ShapeError(f"the tensors of this step do not fit in memory. {error}")
 
 
 class Plan:
@@ -35,10 +39,15 @@ class Plan:
         self._segments = self.segments(tasks)
 
     def run(self, arena: Array, inputs: Sequence[Array]) -> list[Array]:
-        results = [np.empty(shape, dtype) for shape, dtype in self.results]
-        arrays = (arena, *inputs, *results)
-        for segment in self._segments:
-            segment(arrays)
+        results = []
+        try:
+            for shape, dtype in self.results:
+                results.append(np.empty(shape, dtype))
+            arrays = (arena, *inputs, *results)
+            for segment in self._segments:
+                segment(arrays)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         return results
 
     def segments(self, tasks: Sequence[Task]) -> list[Segment]:
@@ -61,7 +70,7 @@ class Plan:
                 self._python(task, launch.diagnosis, arrays)
                 origin = task.work.instructions[0].origin
                 raise KernelError(
-                    f"{origin.op.describe(origin.index)}: its kernel indexed out of bounds, or returned a value"
+                    f"{origin.op.describe(origin.index)}: its kernel failed, but not when it was run again"
                 )
 
         return run

@@ -54,10 +54,9 @@ def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Seque
 
 def _task(work: Work, threads: int) -> Task:
     first = work.instructions[0]
+    in_numpy = first.origin.engine == REFERENCE and first.op != "call"
     with first.origin.op.blamed(first.origin.index):
-        return Task(
-            work, [reference.launch(first)] if first.origin.engine == REFERENCE else cpu.launches(work, threads)
-        )
+        return Task(work, [reference.launch(first)] if in_numpy else cpu.launches(work, threads))
 
 
 def _copy(source: Buffer, target: Buffer, origin: Origin) -> Work:

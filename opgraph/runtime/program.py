@@ -13,12 +13,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from opgraph.errors import ShapeError
 from opgraph.kernels.lazy import Tensor
 from opgraph.runtime import blocked
 from opgraph.runtime.engines import Options, Origin
 from opgraph.runtime.lowering import Lowering, Stored, claim
-from opgraph.runtime.plan import Plan
+from opgraph.runtime.plan import Plan, out_of_memory
 from opgraph.runtime.planner import Result, make_plan
 from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
 
@@ -44,7 +43,10 @@ class Arena:
 
     def grow(self, nbytes: int) -> None:
         self.memory = np.empty(0, np.uint8)  # so that the old and the new are never both held
-        self.memory = np.empty(nbytes, np.uint8)
+        try:
+            self.memory = np.empty(nbytes, np.uint8)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
 
 class Wanted(NamedTuple):
@@ -80,6 +82,10 @@ class Program:
         self._peeked: list[int] = []
         self._variants: dict[tuple[bytes, ...], Variant] = {}
 
+    @property
+    def depends_on_data(self) -> bool:
+        return bool(self._peeked) or any(variant.following for variant in self._variants.values())
+
     def variant(self, arrays: Sequence[Array]) -> Variant:
         found = self._variants.get(tuple([arrays[slot].tobytes() for slot in self._peeked]) if self._peeked else ())
         if found is None:
@@ -93,12 +99,9 @@ class Program:
     def run(self, arena: Arena, arrays: Sequence[Array]) -> tuple[Variant, list[Array]]:
         """The last stage, and its fresh arrays."""
         variant = self.variant(arrays)
-        try:
-            if variant.plan.arena_bytes > arena.memory.size:
-                arena.grow(variant.plan.arena_bytes)
-            results = variant.plan.run(arena.memory, arrays)
-        except MemoryError as error:
-            raise ShapeError(f"the tensors of this step do not fit in memory. {error}") from None
+        if variant.plan.arena_bytes > arena.memory.size:
+            arena.grow(variant.plan.arena_bytes)
+        results = variant.plan.run(arena.memory, arrays)
         return variant.following.run(arena, [*arrays, *results]) if variant.following else (variant, results)
 
     def _plan(self, peek: Callable[[int], Array]) -> Variant:

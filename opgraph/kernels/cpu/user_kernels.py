@@ -4,6 +4,7 @@ These compile once in each process and stay out of the cache, since nothing tell
 has been edited.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -19,14 +20,26 @@ from opgraph.kernels.work import Call, Instruction, Launch, NativeLaunch
 
 
 def launches(instruction: Instruction, threads: int) -> list[Launch]:
-    call, in_python = Call(*instruction.attrs), reference.launch(instruction)
+    call = Call(*instruction.attrs)
     if not numba.extending.is_jitted(call.function):
-        return [in_python]
+        return [reference.launch(instruction)]
+    call = call._replace(function=_guarded(call.function))
+    in_python = reference.launch(dataclasses.replace(instruction, attrs=call))
     inputs = [AsArray(x, readonly=True) for x in instruction.reads[: len(instruction.inputs)]]
     for source, target in call.shared:
         inputs.insert(source, AsArray(instruction.outputs[target], readonly=True))
     words, kinds = calling.pack([*inputs, *map(AsArray, instruction.outputs), *map(_packable, call.arguments)])
     return [NativeLaunch(_compile(call.function, kinds).address, words, 1, False, diagnosis=in_python)]
+
+
+@functools.cache
+def _guarded(dispatcher: Any) -> Any:
+    """A stray index would corrupt other tensors, so bounds are checked unless the user has said otherwise.
+
+    A fresh dispatcher also takes read-only inputs where the user's has fixed signatures.
+    """
+    options = {name: value for name, value in dispatcher.targetoptions.items() if value is not None}
+    return numba.jit(**{"boundscheck": True, **options}, locals=dispatcher.locals)(dispatcher.py_func)
 
 
 def _packable(argument: Any) -> Any:
@@ -36,12 +49,8 @@ def _packable(argument: Any) -> Any:
 
 
 @functools.cache
-def _compile(dispatcher: Any, kinds: Any) -> Any:
-    log.info("compiling %s", dispatcher.__name__)
-    # A fresh dispatcher takes read-only inputs even if the user's has fixed signatures. A stray index would
-    # corrupt other tensors, so bounds are checked unless the user has said otherwise.
-    options = {name: value for name, value in dispatcher.targetoptions.items() if value is not None}
-    function = numba.jit(**{"boundscheck": True, **options}, locals=dispatcher.locals)(dispatcher.py_func)
+def _compile(function: Any, kinds: Any) -> Any:
+    log.info("compiling %s", function.__name__)
     unpack = calling.unpacker(kinds)
 
     def entry(words: Any, task: int, worker: int) -> int:
@@ -55,6 +64,6 @@ def _compile(dispatcher: Any, kinds: Any) -> Any:
         return numba.cfunc(calling.SIGNATURE)(entry)
     except (NumbaError, TypeError) as error:
         raise KernelError(
-            f"numba cannot compile its kernel {dispatcher.__name__}, which is called with read-only inputs, "
+            f"numba cannot compile its kernel {function.__name__}, which is called with read-only inputs, "
             f"then outputs, then arguments. {error}"
         ) from None

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import opgraph as og
+
+
+def steps(net, outputs, rng):
+    """The rows of `explain`, once the results are known to match the reference engine's."""
+    feeds = {blob: rng.standard_normal(spec.shape) for blob, spec in net.inputs.items()}
+    step = og.Workspace().compile(net, outputs)
+    for got, want in zip(step(feeds), og.Workspace(bypass="all").compile(net, outputs)(feeds), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+    return step.explain().splitlines()[2:]
+
+
+def test_forward_backward_and_a_trailing_reduction_are_one_loop(rng):
+    net = og.Net()
+    x = net.input("x", (1000,))
+    loss = net.SumElements(net.Sqr(net.Tanh(net.Sin(x)) * net.Sigmoid(x) + net.Exp(-net.Abs(x))), average=True)
+    loop, division = steps(net, [loss, net.add_gradient_ops(loss)[x]], rng)
+    assert "map and sum 1000" in loop
+    assert "scalar" in division
+
+
+def test_several_outputs_and_broadcasts_are_one_loop(rng):
+    net = og.Net()
+    h = net.input("x", (5, 19)) * net.input("row", (19,)) + net.input("column", (5, 1))
+    assert len(steps(net, [net.Sin(h), net.Relu(h), h], rng)) == 1
+
+
+def test_common_subexpressions_are_merged(rng):
+    net = og.Net()
+    x = net.input("x", (4, 4))
+    assert sum("product" in row for row in steps(net, [net.Tanh(x @ x) + net.Tanh(x @ x)], rng)) == 1
+
+
+def test_constants_are_folded(rng):
+    net = og.Net()
+    table = net.GivenTensorFill(shape=[2, 2], values=[1, 2, 3, 4])
+    (row,) = steps(net, [net.input("x", (2, 2)) + net.Sin(table @ table)], rng)
+    assert row.split()[2:4] == ["Add", "map"]
+
+
+@pytest.mark.parametrize(("name", "weights"), [("FC", (7, 50)), ("Conv", (7, 2, 3, 3))])
+def test_an_activation_runs_in_the_epilogue(rng, name, weights):
+    net = og.Net()
+    y = net.Elu(net.add(name, [net.input("x", (3, 2, 5, 5)), net.input("w", weights), net.input("b", (7,))]))
+    (row,) = (row for row in steps(net, [y], rng) if "product" in row)
+    assert f"{name} + Elu" in row
+    assert "with epilogue" in row
+
+
+def test_changing_a_scalar_compiles_nothing(compiled):
+    for alpha, beta in [(2, 3), (1, 0), (0, 0), (5, 5)]:
+        net = og.Net()
+        y = net.Elu(net.Linear("x", alpha=alpha, beta=beta), alpha=alpha) * beta
+        og.Workspace().compile(net, [y, net.add_gradient_ops(y)["x"]])({"x": np.ones(9, "f4")})
+        assert compiled() == [] or alpha == 2
+
+
+def test_in_place_needs_no_memory():
+    net, ws = og.Net(), og.Workspace()
+    net.Tanh("x", "x")
+    ws["x"] = np.ones(2**20, "f4")
+    assert "1 steps, with 0.000 MiB" in ws.compile(net, []).explain()
