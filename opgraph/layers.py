@@ -1,45 +1,188 @@
-"""Layers: operators with parameters, which are sized by shape inference."""
+"""Layers: operators with parameters, which are sized by shape inference.
 
+A layer called `fc` has parameters such as `fc_w` and `fc_b`, behind the names of any `net.scope`. Its result is the
+blob `fc`, unless that name is in use.
+"""
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from opgraph.blob import Blob
 from opgraph.errors import ShapeError
-from opgraph.net import Net
+from opgraph.net import Net, as_names
 from opgraph.operators import shapes
+from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec, registry
 from opgraph.schema.dims import Dim, known
 
 
 def fc(net: Net, x: str, name: str, units: int, *, bias: bool = True, axis: int = 1) -> Blob:
-    """A fully connected layer, with parameters `<name>_w` and `<name>_b`. The axes from `axis` on are its features."""
+    """A fully connected layer. The axes from `axis` on are its features, so `axis=-1` suits sequences."""
     spec = _spec(net, x, name)
     _, features = shapes.as_matrix(spec, axis)
-    weights = _weights(net, name, spec, (units, features), bias)
-    y: Blob = net.add("FC", [x, *weights], name, name=name, axis=axis)
-    return y
+    return _result(net, "FC", [x, *_weights(net, name, spec, (units, features), bias)], name, axis=axis)
 
 
 def conv(
     net: Net, x: str, name: str, channels: int, kernel: int | tuple[int, ...], *, bias: bool = True, **args: Any
 ) -> Blob:
-    """A convolution, with parameters `<name>_w` and `<name>_b`. Other arguments, such as `stride`, go to Conv."""
+    """A convolution. Other arguments, such as `stride`, `pad` and `group`, go to Conv."""
     spec, options = _spec(net, x, name), registry["Conv"].parse_args({"kernel": kernel, **args})
     shapes.require_rank(spec, 3)
+    shapes.require_groups(options, spec, options.group)
     depth, window = spec.shape[options.channel_axis] // options.group, options.window(spec.ndim - 2).kernel
     shape = (channels, depth, *window) if options.order == "NCHW" else (channels, *window, depth)
-    y: Blob = net.add("Conv", [x, *_weights(net, name, spec, shape, bias)], name, name=name, kernel=kernel, **args)
-    return y
+    return _result(net, "Conv", [x, *_weights(net, name, spec, shape, bias)], name, kernel=kernel, **args)
+
+
+def batch_norm(net: Net, x: str, name: str, **args: Any) -> Blob:
+    """SpatialBN, with its running statistics as state. `net.for_inference` puts it in test mode."""
+    spec = _spec(net, x, name)
+    shapes.require_rank(spec, 2)
+    shape = [spec.shape[registry["SpatialBN"].parse_args(args).channel_axis]]
+    affine = _affine(net, name, spec, shape)
+    running = [
+        net.state(f"{name}_{kind}", shape, dtype=spec.dtype, value=value) for kind, value in (("mean", 0), ("var", 1))
+    ]
+    return _result(net, "SpatialBN", [x, *affine, *running], name, **args)
+
+
+def layer_norm(net: Net, x: str, name: str, *, axis: int = -1, epsilon: float = 1e-5) -> Blob:
+    """LayerNorm over the axes from `axis` on."""
+    spec = _spec(net, x, name)
+    affine = _affine(net, name, spec, spec.shape[shapes.axis_of(spec, axis) :])
+    return _result(net, "LayerNorm", [x, *affine], name, axis=axis, epsilon=epsilon)
+
+
+def dropout(net: Net, x: str, name: str = "dropout", ratio: float = 0.5) -> Blob:
+    """Dropout, which `net.for_inference` switches off."""
+    return _result(net, "Dropout", [x], name, ratio=ratio)
+
+
+def embedding(net: Net, indices: str, name: str, rows: int, dim: int, *, dtype: str = "float32") -> Blob:
+    """A row of `dim` numbers for each index. The table's gradient is sparse."""
+    table = net.param(f"{name}_w", (rows, dim), "GaussianFill", dtype)
+    return _result(net, "Gather", [table, indices], name, wrap_negative=False)
+
+
+def lstm(
+    net: Net, x: str, name: str, units: int, *, state: Sequence[str] | None = None, lengths: str | None = None
+) -> tuple[Blob, tuple[Blob, Blob]]:
+    """An LSTM, unrolled over x of shape (batch, time, features). Gives every step's output, and the last (h, c).
+
+    `state` is the first (h, c), each (batch, units), and by default zeros. A sequence keeps its state past its length.
+    """
+    steps, recurrent = _unrolled(net, x, name, 4 * units, units)
+    h, c = state or [_zero_state(net, steps[0], units)] * 2
+    outputs = []
+    for t, gates in enumerate(steps):
+        h, c = net.LSTMUnit([h, c, gates + net.FC([h, recurrent]), *_timing(net, lengths, t)])
+        outputs.append(h)
+    return _result(net, "Concat", outputs, name, axis=1, add_axis=True), (Blob(h, net), Blob(c, net))
+
+
+def gru(
+    net: Net, x: str, name: str, units: int, *, state: str | None = None, lengths: str | None = None
+) -> tuple[Blob, Blob]:
+    """A GRU with PyTorch's formulas, used as `lstm` is. Gives every step's output, and the last h."""
+    steps, recurrent = _unrolled(net, x, name, 3 * units, units)
+    bias = net.param(f"{name}_h_b", (3 * units,), "ConstantFill", _spec(net, x, name).dtype)
+    h, outputs = state or _zero_state(net, steps[0], units), []
+    for t, gates in enumerate(steps):
+        (reset, update, candidate), from_h = net.Split(gates, 3), net.Split(net.FC([h, recurrent, bias]), 3)
+        joined = net.Concat([reset, update + from_h[1], candidate + net.Sigmoid(reset + from_h[0]) * from_h[2]])
+        h = net.GRUUnit([h, joined, *_timing(net, lengths, t)])
+        outputs.append(h)
+    return _result(net, "Concat", outputs, name, axis=1, add_axis=True), Blob(h, net)
+
+
+def attention(
+    net: Net,
+    x: str,
+    name: str,
+    heads: int = 1,
+    *,
+    memory: str | None = None,
+    causal: bool = False,
+    mask: str | None = None,
+) -> Blob:
+    """Multi-head attention from x, of shape (batch, time, features), to `memory`, or else to itself.
+
+    `causal` hides later steps. `mask` is a bool blob, true where attending is allowed, which broadcasts to
+    (batch, heads, time, memory's time).
+    """
+    spec = _spec(net, x, name)
+    shapes.require_rank(spec, 3, 3)
+    dim = spec.shape[-1]
+    require(
+        known(dim) and heads > 0 and dim % heads == 0,
+        f"layer {name!r}: the features of {spec} do not form {heads} heads",
+    )
+    if memory is None:
+        parts = net.Split(fc(net, x, f"{name}_qkv", 3 * dim, axis=-1), 3, axis=-1)
+    else:
+        parts = [
+            fc(net, x, f"{name}_q", dim, axis=-1),
+            *net.Split(fc(net, memory, f"{name}_kv", 2 * dim, axis=-1), 2, axis=-1),
+        ]
+    q, k, v = (net.Transpose(net.Reshape(part, shape=[0, 0, heads, -1]), axes=[0, 2, 1, 3]) for part in parts)
+    scores = net.BatchMatMul([q, k], trans_b=True) * (1 / math.sqrt(dim // heads))
+    hidden = (
+        net.FillLike(scores, value=-1e30, scalar=True) if causal or mask else None
+    )  # finite, for a row that is all hidden
+    if causal:
+        scores = net.Where([net.Triangle(net.Cast(net.FillLike(scores, value=1), to="bool")), scores, hidden])
+    if mask:
+        scores = net.Where([mask, scores, hidden])
+    mixed = net.Transpose(net.Softmax(scores, axis=-1) @ v, axes=[0, 2, 1, 3])
+    return fc(net, net.Reshape(mixed, shape=[0, 0, -1]), name, dim, axis=-1)
 
 
 def _spec(net: Net, x: str, layer: str) -> TensorSpec:
-    spec = net.spec(x)
+    (blob,) = as_names([x])
+    spec = net.spec(blob)
     if spec is None:
-        raise ShapeError(f"layer {layer!r} needs the shape of {str(x)!r}: declare what it comes from with `net.input`")
-    return TensorSpec(spec.shape, spec.dtype, blob=str(x))
+        raise ShapeError(f"layer {layer!r} needs the shape of {blob!r}: declare what it comes from with `net.input`")
+    return TensorSpec(spec.shape, spec.dtype, blob=blob)
 
 
-def _weights(net: Net, layer: str, x: TensorSpec, shape: tuple[Dim, ...], bias: bool) -> list[Blob]:
-    if not known(*shape):
-        raise ShapeError(f"layer {layer!r} cannot size its weights, {shape}, as input {x} has a free dimension there")
-    weights = net.param(f"{layer}_w", shape, dtype=x.dtype)
-    return [weights, net.param(f"{layer}_b", shape[:1], "ConstantFill", x.dtype)] if bias else [weights]
+def _result(net: Net, type: str, inputs: Sequence[str], layer: str, **args: Any) -> Blob:
+    name = net.scoped(layer)
+    y: Blob = net.append(type, inputs, net.unused(name), args, name=name)
+    return y
+
+
+def _param(net: Net, name: str, x: TensorSpec, shape: Sequence[Dim], fill: str, **args: Any) -> Blob:
+    require(known(*shape), f"parameter {name!r} cannot have shape {tuple(shape)}: input {x} has a free dimension there")
+    return net.param(name, shape, fill, x.dtype, **args)
+
+
+def _weights(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim], bias: bool) -> list[Blob]:
+    weights = _param(net, f"{layer}_w", x, shape, "XavierFill")
+    return [weights, _param(net, f"{layer}_b", x, shape[:1], "ConstantFill")] if bias else [weights]
+
+
+def _affine(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim]) -> list[Blob]:
+    return [
+        _param(net, f"{layer}_{kind}", x, shape, "ConstantFill", value=value) for kind, value in (("w", 1), ("b", 0))
+    ]
+
+
+def _unrolled(net: Net, x: str, layer: str, gates: int, units: int) -> tuple[list[Blob], Blob]:
+    """Each step's share of the gates, from one product over all steps, and the recurrent weights."""
+    spec = _spec(net, x, layer)
+    shapes.require_rank(spec, 3, 3)
+    require(known(spec.shape[1]) and spec.shape[1], f"layer {layer!r} is unrolled, so axis 1 of {spec} needs a size")
+    steps = net.Split(fc(net, x, f"{layer}_x", gates, axis=-1), spec.shape[1], axis=1, add_axis=True)
+    return [Blob(step, net) for step in as_names(steps)], _param(
+        net, f"{layer}_h_w", spec, (gates, units), "XavierFill"
+    )
+
+
+def _zero_state(net: Net, gates: str, units: int) -> str:
+    return str(net.FillLike(net.Slice(gates, starts=[0, 0], ends=[-1, units])))
+
+
+def _timing(net: Net, lengths: str | None, step: int) -> list[str]:
+    return [] if lengths is None else [lengths, net.ConstantFill(value=step)]

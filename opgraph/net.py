@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -41,6 +42,7 @@ class Net:
         self._names = Names()
         self._specs: dict[str, TensorSpec] = {}  # of each blob's last value, where declarations tell it
         self._definition: NetDef | None = None
+        self._prefix, self._reuse = "", False
 
     @classmethod
     def from_definition(cls, definition: NetDef) -> Net:
@@ -105,6 +107,11 @@ class Net:
         return [Blob(name, self) for name in self._params]
 
     @property
+    def states(self) -> list[Blob]:
+        """The declared blobs that persist but are not trained."""
+        return [Blob(name, self) for name in self._states]
+
+    @property
     def init(self) -> Net:
         """The net that fills parameters and state. It fills only what the workspace lacks."""
         if self._init is None:
@@ -127,6 +134,36 @@ class Net:
     ) -> Blob:
         """Declares a blob that persists from step to step but is not trained. By default it starts as zeros."""
         return self._filled(self._states, name, TensorSpec(shape, dtype), fill, args)
+
+    def freeze(self, params: BlobNames) -> None:
+        """Turns parameters into state, so that `minimize` leaves them alone from now on."""
+        names = dict.fromkeys(as_names(params))
+        for name in names.keys() - self._params.keys():
+            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
+        self._states.update((name, self._params.pop(name)) for name in names)
+        self._definition = None
+
+    @contextlib.contextmanager
+    def scope(self, name: str | None, *, reuse: bool = False) -> Iterator[None]:
+        """Inside it, the names of parameters, state and layers begin with `name/`. None leaves all scopes.
+
+        With `reuse`, a parameter that is declared already is shared, where it would be an error.
+        """
+        outer = self._prefix, self._reuse
+        self._prefix, self._reuse = (
+            ("", False) if name is None else (self.scoped(name) + "/" * bool(name), self._reuse or reuse)
+        )
+        try:
+            yield
+        finally:
+            self._prefix, self._reuse = outer
+
+    def scoped(self, name: str) -> str:
+        return self._prefix + str(name)
+
+    def unused(self, name: str) -> str:
+        """`name`, or a fresh one like it if a blob has that."""
+        return self._names.fresh(name) if name in self._names.taken else name
 
     def spec(self, blob: str) -> TensorSpec | None:
         """What the declarations imply about a blob's present value, if anything."""
@@ -267,11 +304,15 @@ class Net:
     def _check_undeclared(self, name: str) -> None:
         for title, kind in (("an input", self._inputs), ("a parameter", self._params), ("state", self._states)):
             if name in kind:
-                raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}")
+                hint = " To share it, use `net.scope(..., reuse=True)`." * (kind is self._params and not self._reuse)
+                raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}.{hint}")
 
     def _filled(
         self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec, fill: str, args: dict[str, Any]
     ) -> Blob:
+        name = self.scoped(*as_names([name]))
+        if self._reuse and (self._params.get(name) or self._states.get(name)) == spec:
+            return Blob(name, self)
         self._check_undeclared(name)
         self.init.add(fill, [], [name], shape=spec.shape, dtype=spec.dtype.name, **args)
         self.init._states[str(name)] = spec

@@ -15,10 +15,12 @@ def from_output(g: GradientContext) -> list[str]:
     return [g.op(g.schema.name + GRADIENT, [g.output(0), g.output_grad(0)], **g.definition.args)]
 
 
-def from_inputs(g: GradientContext) -> list[str | None]:
-    """Emits one `<Name>Gradient(*inputs, *output_gradients)`, which gives each gradient that is wanted."""
+def from_inputs(g: GradientContext, first: int = 0) -> list[str | None]:
+    """Emits one `<Name>Gradient(*inputs, *output_gradients)`, which gives the wanted gradients from `first` on."""
     of = [position for position in range(g.output_count) if g.has_output_grad(position)]
-    wrt = [position for position in range(g.input_count) if g.needs(position)]
+    wrt = [position for position in range(first, g.input_count) if g.needs(position)]
+    if not wrt:
+        return [None] * g.input_count
     of_name, wrt_name = selector_names(g.schema)
     args = dict(g.definition.args)
     if of != [0]:

@@ -5,12 +5,13 @@ import functools
 import pydantic
 
 from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import Tensor, Window
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
+from opgraph.operators.shapes import Integers
 from opgraph.operators.window_args import WindowArgs
 from opgraph.schema import FLOATS, Port, TensorSpec
-from opgraph.schema.dims import differ, known
+from opgraph.schema.dims import Dim, Shape, differ, known
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
@@ -77,3 +78,68 @@ def _with_bias(args: ConvArgs, y: Tensor, b: Tensor | None) -> Tensor:
     # The bias comes after the transpose, so that it and any activation fuse into one epilogue.
     y = y.moveaxis(-1, args.channel_axis)
     return y if b is None else y + args.per_channel(b, y.ndim)
+
+
+class ConvTransposeArgs(ConvArgs):
+    adj: int | Integers | None = None
+    """Cells added at the end of each axis, fewer than the stride."""
+    adjs: Integers | None = None
+    adj_h: int | None = None
+    adj_w: int | None = None
+
+    def spread(self, space: Shape, kernel: Shape) -> tuple[Window, list[Dim], list[tuple[int, int]]]:
+        """The window, the size that the windows cover, and the cells to add to that, or if negative to crop."""
+        window, extra = self.window(len(space), kernel), self.spelt("adj", len(space), [0] * len(space))
+        require(self.legacy_pad == 0, "`legacy_pad` has no meaning here; give `pads`")
+        limits = map(max, window.strides, window.dilations)
+        require(
+            all(0 <= cells < limit for cells, limit in zip(extra, limits, strict=True)),
+            f"`adj` is {list(extra)}, but must be below the stride",
+        )
+        covered = [
+            (size - 1) * stride + dilation * (k - 1) + 1
+            for size, k, stride, dilation in zip(space, *window, strict=True)
+        ]
+        return (
+            window,
+            covered,
+            [(-start, cells - end) for (start, end), cells in zip(self.explicit_pads(len(space)), extra, strict=True)],
+        )
+
+
+conv_transpose = declare(
+    "ConvTranspose",
+    "The transpose of Conv, which spreads each pixel over a window.",
+    inputs={"x": "Images.", "w": "Of shape (C, M/group, *kernel), or in NHWC (C, *kernel, M/group).", "b": BIAS},
+    outputs={"y": "Images of M channels."},
+    args=ConvTransposeArgs,
+)
+
+
+@conv_transpose.shape
+def conv_transpose_shape(
+    args: ConvTransposeArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = None
+) -> TensorSpec:
+    _check_ranks(x, w)
+    (_, space, channels), (needed, kernel, depth) = args.split(x.shape), args.split(w.shape)
+    require(not differ(channels, needed), f"input {x} has {channels} channels, but weight {w} needs {needed}")
+    require(needed % args.group == 0, f"the {needed} channels of weight {w} do not form {args.group} groups")
+    if b is not None:
+        shapes.require_size(b, depth * args.group, "one for each output channel")
+    _, covered, margins = args.spread(space, kernel)
+    sizes = [size + sum(margin) for size, margin in zip(covered, margins, strict=True)]
+    require(all(size > 0 for size in filter(known, [*space, *sizes])), f"input {x} would give images of size {sizes}")
+    return args.image(x, sizes, depth * args.group)
+
+
+@conv_transpose.lowering
+def conv_transpose_lowering(args: ConvTransposeArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
+    x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
+    window, covered, margins = args.spread(x.shape[1:-1], w.shape[1:-1])
+    patch_axes, filter_axes, image_axes = _labels(x.ndim - 2)
+    patches = lazy.contract(
+        _grouped(x, -1, args.group), image_axes, _grouped(w, 0, args.group), filter_axes, patch_axes
+    )
+    channels = args.group * w.shape[-1]
+    y = lazy.fold(patches.reshape(*patches.shape[:-2], channels), window, (x.shape[0], *covered, channels))
+    return _with_bias(args, lazy.pad(y, [(0, 0), *margins, (0, 0)]), b)

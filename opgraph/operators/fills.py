@@ -9,13 +9,12 @@ import numpy as np
 import pydantic
 
 from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor, random
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, builtin, require
 from opgraph.operators.shapes import DTypeName, Integers
-from opgraph.schema import FLOATS, Args, Port, TensorSpec
-from opgraph.schema.dims import differ
+from opgraph.schema import FLOATS, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema.dims import FreeDim, differ, known
 
 declare = functools.partial(builtin, "fill", outputs={"y": "The new tensor."}, differentiable=False)
 
@@ -54,9 +53,7 @@ def fill(
 
     @schema.lowering
     def lowering(args: FillArgs, like: Tensor | None = None, **key: Tensor) -> Tensor:
-        leading = (
-            args.shape if like is None else value_of(like).reshape(-1).tolist() if args.input_as_shape else like.shape
-        )
+        leading = args.shape if like is None else shapes.contents(like) if args.input_as_shape else like.shape
         return values(args, (*leading, *args.extra_shape), np.dtype(args.result_dtype()), **key)
 
     return schema
@@ -173,3 +170,54 @@ fill_like.lowering(lambda args, x: lazy.full(() if args.scalar else x.shape, arg
 def fill_like_shape(args: FillLikeArgs, x: TensorSpec) -> TensorSpec:
     _check_fits(args.value, x.dtype)
     return x.with_shape(()) if args.scalar else x
+
+
+class RangeArgs(Args):
+    start: int | float = 0
+    stop: int | float | None = None
+    step: int | float = 1
+
+    @property
+    def dtype(self) -> str:
+        return "int64" if all(isinstance(each, int) for each in (self.start, self.stop, self.step)) else "float32"
+
+    def bounds(self, given: list[Any]) -> tuple[Any, Any, Any]:
+        """The start, the step and the count."""
+        start, stop, step = (
+            [*given, self.step][:3] if len(given) > 1 else [self.start, *(given or [self.stop]), self.step]
+        )
+        if not known(start, stop, step):
+            return start, step, FreeDim(f"range({start},{stop},{step})")
+        require(
+            step != 0 and math.isfinite((stop - start) / step), f"there is no range from {start} to {stop} by {step}"
+        )
+        return start, step, max(math.ceil((stop - start) / step), 0)
+
+
+range_ = declare(
+    "Range",
+    "`numpy.arange`. Without inputs it gives int64 if every argument is an integer, and else float32.",
+    inputs={"bounds": Port("One-element tensors: [start,] stop[, step].", optional=True, variadic=True)},
+    args=RangeArgs,
+    dtypes=NUMBERS,
+)
+
+
+@range_.shape
+def range_shape(args: RangeArgs, *bounds: TensorSpec) -> TensorSpec:
+    require(
+        len(bounds) <= 3 and bool(bounds) == (args.stop is None), "it takes either 1 to 3 inputs or the argument `stop`"
+    )
+    for bound in bounds:
+        shapes.require_size(bound, 1, "as it is a bound")
+    return TensorSpec(
+        [args.bounds([shapes.listed(bound)[0] for bound in bounds])[2]], bounds[0].dtype if bounds else args.dtype
+    )
+
+
+@range_.lowering
+def range_lowering(args: RangeArgs, *bounds: Tensor) -> Tensor:
+    start, step, count = args.bounds([shapes.contents(bound)[0] for bound in bounds])
+    dtype = bounds[0].dtype if bounds else np.dtype(args.dtype)
+    values: Tensor = start + step * lazy.iota([count]).astype("float64" if dtype.kind == "f" else "int64")
+    return values.astype(dtype)

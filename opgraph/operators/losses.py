@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import pydantic
 
 from opgraph.kernels import lazy
@@ -93,3 +94,69 @@ def accuracy_lowering(args: AccuracyArgs, scores: Tensor, label: Tensor) -> Tens
     ahead = ~(rows <= own) | ((rows == own) & earlier)
     hits = (ahead.astype("int32").sum(1, keepdims=True) < args.top_k) & ~m.isnan(own)
     return hits.astype(scores.dtype).mean()
+
+
+cross_entropy = declare(
+    "CrossEntropy",
+    "`-sum(target * log(max(p, 1e-20)))` over each row.",
+    inputs={"p": "Rows of probabilities.", "target": "The wanted probabilities."},
+    outputs={"y": "A loss for each row."},
+)
+cross_entropy.lowering(lambda args, p, target: -_rows(target * _log_probability(p)).sum(1))
+
+
+@cross_entropy.shape
+def cross_entropy_shape(args: Any, p: TensorSpec, target: TensorSpec) -> TensorSpec:
+    shapes.require_same_shape(p, target)
+    return p.with_shape([_row_count(p)])
+
+
+sigmoid_cross_entropy = declare(
+    "SigmoidCrossEntropyWithLogits",
+    "The binary cross-entropy of `sigmoid(x)`, averaged over the last axis.",
+    inputs={"x": "Logits.", "target": "Probabilities, of the same shape."},
+    outputs={"y": "Without the last axis."},
+)
+
+
+@sigmoid_cross_entropy.shape
+def sigmoid_cross_entropy_shape(args: Any, x: TensorSpec, target: TensorSpec) -> TensorSpec:
+    shapes.require_same_shape(x, target)
+    return x.with_shape(x.shape[:-1])
+
+
+@sigmoid_cross_entropy.lowering
+def sigmoid_cross_entropy_lowering(args: Any, x: Tensor, target: Tensor) -> Tensor:
+    largest = float(np.finfo(x.dtype).max)  # so that a certain, right answer is 0, not 0 times infinity
+    finite = lazy.with_gradient(m.clip(x, -largest, largest), [x], lambda dy: [dy])
+    losses = target * m.softplus(-finite) + (1 - target) * m.softplus(finite)
+    return losses.mean(range(x.ndim)[-1:])
+
+
+class MarginArgs(Args):
+    margin: float = 1.0
+
+
+margin_ranking = declare(
+    "MarginRankingCriterion",
+    "`max(0, margin - y * (x1 - x2))`, element by element.",
+    inputs={
+        "x1": "Scores.",
+        "x2": "Their rivals.",
+        "y": Port("1 where x1 should win, and -1 where x2 should.", dtypes=INTEGERS),
+    },
+    outputs={"loss": "In the shape of x1."},
+    args=MarginArgs,
+)
+
+
+@margin_ranking.shape
+def margin_ranking_shape(args: MarginArgs, x1: TensorSpec, *others: TensorSpec) -> TensorSpec:
+    shapes.require_same_shape(x1, *others)
+    return x1
+
+
+@margin_ranking.lowering
+def margin_ranking_lowering(args: MarginArgs, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
+    one = lazy.checked(abs(y), 1, 1, "the magnitude of a label in {y}")
+    return m.maximum(0, args.margin - (y * one).astype(x1.dtype) * (x1 - x2))

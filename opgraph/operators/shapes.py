@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import pydantic
 
 from opgraph.errors import ShapeError
+from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators.declare import require
 from opgraph.schema import DTYPES, Args, TensorSpec
@@ -94,7 +95,7 @@ def require_same_shape(first: TensorSpec, *others: TensorSpec) -> None:
         require(not shapes_differ(first.shape, other.shape), f"inputs {first} and {other} must have one shape")
 
 
-def broadcast(shapes: Sequence[Shape], inputs: Sequence[TensorSpec]) -> Shape:
+def broadcast(shapes: Sequence[Shape], inputs: Sequence[object]) -> Shape:
     """NumPy's broadcasting. `inputs` are named if it fails."""
     ndim = max(map(len, shapes))
     result = []
@@ -112,3 +113,30 @@ def listed(x: TensorSpec) -> list[Dim]:
     require(x.ndim <= 1 and known(x.size), f"input {x} must be a vector of known length")
     value = x.value
     return [FreeDim(f"{x.blob}[{i}]") for i in range(x.size)] if value is None else list(value.reshape(-1).tolist())
+
+
+def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """With these sizes in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def contents(x: Tensor) -> list[Any]:
+    """In a lowering, what `listed` gave the shape rule."""
+    return list(value_of(x).reshape(-1).tolist())
+
+
+def require_channels(args: OrderArgs, x: TensorSpec, *others: TensorSpec) -> None:
+    require_rank(x, 2)
+    for other in others:
+        require_size(other, x.shape[args.channel_axis], f"one for each channel of {x}")
+
+
+def require_groups(args: OrderArgs, x: TensorSpec, groups: int) -> None:
+    require_rank(x, 2)
+    channels = x.shape[args.channel_axis]
+    require(not known(channels) or channels % groups == 0, f"the channels of {x} do not form {groups} groups")
+
+
+def like_first_with_axis(args: Any, x: TensorSpec) -> TensorSpec:
+    axis_of(x, args.axis)
+    return x

@@ -27,11 +27,6 @@ def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
     return shifted, exponentials, exponentials.sum(axes, keepdims=True)
 
 
-def softmax_shape(args: SoftmaxArgs, x: TensorSpec) -> TensorSpec:
-    shapes.axis_of(x, args.axis)
-    return x
-
-
 softmax = declare(
     "nn",
     "Softmax",
@@ -40,7 +35,7 @@ softmax = declare(
     outputs={"y": "Probabilities."},
     args=SoftmaxArgs,
 )
-softmax.shape(softmax_shape)
+softmax.shape(shapes.like_first_with_axis)
 
 
 @softmax.lowering
@@ -62,7 +57,7 @@ log_softmax = declare(
     outputs={"y": "Log-probabilities."},
     args=SoftmaxArgs,
 )
-log_softmax.shape(softmax_shape)
+log_softmax.shape(shapes.like_first_with_axis)
 
 
 @log_softmax.lowering

@@ -46,9 +46,9 @@ class PadArgs(OrderArgs):
             values = [value if own is None else own for value, own in zip(values, single, strict=True)]
         return tuple(values)
 
-    def explicit_pads(self, rank: int) -> list[tuple[int, int]]:
+    def explicit_pads(self, rank: int, may_crop: bool = False) -> list[tuple[int, int]]:
         pads = self.spelt("pad", 2 * rank, [0] * 2 * rank, "tlbr")
-        require(min(pads) >= 0, f"pads must not be negative, but {list(pads)} came")
+        require(may_crop or min(pads) >= 0, f"pads must not be negative, but {list(pads)} came")
         return list(zip(pads[:rank], pads[rank:], strict=True))
 
     def split(self, shape: Shape) -> tuple[Dim, Shape, Dim]:

@@ -108,6 +108,14 @@ class Layout:
                 return self._outputs[node][0]
             case "output", _:
                 return self._outputs[node.inputs[0]][int(node.attrs[0])]
+            case "unset", _:
+                return View.allocate(node.shape, node.dtype)
+            case "scatter", [x, *others]:
+                arguments = [self.contiguous(each) for each in others]
+                y = x if node.inputs[0].op == "unset" else self.copy(x)  # the memory planner can often drop the copy
+                if arguments[0].size:
+                    self.emit("scatter", arguments, [y], *node.attrs, updates=True)
+                return y
             case "fold", [x] if x.shape[-1] == 1 or x.strides[-1] == 1:
                 return self._computed(node, [x], None)
             case _:

@@ -50,7 +50,7 @@ def _fold(node: Tensor) -> None:
 
 
 def _identity(node: Tensor) -> Hashable:
-    if node.op in ("input", "call"):  # a user's kernel may give another answer each time
+    if node.op in ("input", "call", "unset"):  # a user's kernel may give another answer each time
         return node.serial
     if node.op == "constant":
         array = compact(node.attrs[0])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from opgraph.schema.dims import shapes_differ
 from tests.operators import records
 
 RECORDS = records.load_all()
@@ -40,6 +41,18 @@ def test_schema_is_documented_and_complete(name):
     assert all(port.doc for port in [*schema.inputs.values(), *schema.outputs.values()])
     assert schema.gradient_maker or not schema.differentiable
     assert {("cpu", "tuned"), ("cpu", "reference")} <= schema.kernels.keys()
+
+
+@pytest.mark.parametrize(("name", "sample"), samples(bad=False))
+def test_shapes_are_inferred_with_a_free_first_dimension(name, sample):
+    net, feeds = og.Net(), {f"x{i}": x for i, x in enumerate(in_precision(sample, "f4"))}
+    net.add(name, list(feeds), sample.outputs, **sample.args)
+    actual = net.infer(feeds)
+    free = {
+        blob: og.TensorSpec(("n", *x.shape[1:]), x.dtype) for blob, x in feeds.items() if blob == "x0" and x.ndim > 1
+    }
+    for blob, spec in net.infer(feeds | free).items():
+        assert name == "Squeeze" or not shapes_differ(spec.shape, actual[blob].shape)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -14,7 +14,7 @@ from opgraph.kernels.work import Instruction, NativeLaunch
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (x,) = instruction.reads
-    bounds = View.of_constant(np.array(instruction.attrs[:2], np.int64 if x.dtype.kind == "i" else x.dtype))
+    bounds = View.of_constant(np.array(instruction.attrs[:2], x.dtype if x.dtype.kind == "f" else np.int64))
     return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=reference.launch(instruction))]
 
 

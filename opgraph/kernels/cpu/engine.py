@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from opgraph.kernels.cpu import checks, maps, products, user_kernels, windows
+from opgraph.kernels.cpu import checks, indexing, maps, products, ranking, user_kernels, windows
 from opgraph.kernels.work import Instruction, Launch, Work
 
 _FAMILIES: dict[str, Callable[[Instruction, int], Sequence[Launch]]] = {
     "check": checks.launches,
+    "take": indexing.take_launches,
+    "scatter": indexing.scatter_launches,
+    "segments": indexing.segments_launches,
+    "top_k": ranking.launches,
     "call": user_kernels.launches,
     **dict.fromkeys(["pool_sum", "pool_pick", "pool_route", "fold"], windows.launches),
 }

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.calling import WORDS, intrinsic
+from opgraph.kernels.cpu.vector import call
 
 Pointer: TypeAlias = Any
 
@@ -89,8 +89,20 @@ def pause(typing: Any) -> Any:
             name, arguments = "llvm.aarch64.isb", [ir.IntType(32)(15)]  # `yield` does not wait at all
         else:
             return context.get_dummy_value()
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        call(builder, name, ir.VoidType(), *arguments)
         return context.get_dummy_value()
 
     return types.none(), generate
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
+    """Starts to fetch the cache line at `pointer + offset`. Any address is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), ir.IntType(8).as_pointer())
+        for_reading, into_all_levels, as_data = map(ir.IntType(32), (0, 3, 1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_all_levels, as_data)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64), generate

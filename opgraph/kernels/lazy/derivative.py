@@ -13,7 +13,7 @@ import numpy as np
 
 from opgraph.kernels.lazy import math as m
 from opgraph.kernels.lazy.assembly import spread
-from opgraph.kernels.lazy.indexing import iota
+from opgraph.kernels.lazy.indexing import first_position, iota, last_occurrence, scatter, take
 from opgraph.kernels.lazy.products import contract
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, Tensor, ancestors, full
 from opgraph.kernels.lazy.windows import fold, pool_pick, pool_route, windows
@@ -113,8 +113,15 @@ def _pow(dy: Tensor, y: Tensor, base: Tensor, exponent: Tensor) -> list[Masked]:
 
 def _extremum(dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
     index = iota(x.shape)
-    first = m.where((x == y) | m.isnan(x), index, x.size).min(y.attrs[0], keepdims=True)
-    return [m.where(index == first, dy, 0)]
+    return [m.where(index == first_position(x, y, index, y.attrs[0]), dy, 0)]
+
+
+def _scatter(dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, slices: Tensor) -> list[Tensor | None]:
+    (add,), landed = y.attrs, take(dy, indices, 1)
+    if add:
+        return [dy, None, landed]
+    won = (last_occurrence(indices, x.shape[1]) == iota(indices.shape)).reshape(indices.size, 1)
+    return [scatter(dy, indices, full(slices.shape, 0, dy.dtype), 1, add=False), None, m.where(won, landed, 0)]
 
 
 def _contract(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
@@ -183,6 +190,8 @@ RULES: dict[str, Rule] = {
     "pool_sum": _pool_sum,
     "pool_pick": lambda dy, y, values, keys: [pool_route(dy, keys, *y.attrs)],
     "pool_route": lambda dy, y, pooled, keys: [pool_pick(dy, keys, *y.attrs)],
+    "take": lambda dy, y, x, indices: [scatter(full(x.shape, 0, x.dtype), indices, dy, 1, add=True)],
+    "scatter": _scatter,
     "check": lambda dy, y, x: [dy],
     "marker": lambda dy, y, *_: [None, *y.attrs[0](dy)],
 }

@@ -75,6 +75,20 @@ def _pool_route(shape: Shape, pooled: Array, keys: Array, window: Window) -> Arr
     return _fold(shape, patches, window)
 
 
+def _scatter(shape: Shape, x: Array, indices: Array, slices: Array, add: bool) -> Array:
+    y = x.astype(np.float64 if add and x.dtype.kind == "f" else x.dtype)
+    if add:
+        np.add.at(y.swapaxes(0, 1), indices, slices.swapaxes(0, 1))
+    else:
+        y[:, indices] = slices
+    return y
+
+
+def _top_k(shape: Shape, rows: Array) -> Array:
+    ascending_from_the_end = np.argsort(rows[:, ::-1], axis=1, kind="stable")
+    return np.asarray(rows.shape[1] - 1 - ascending_from_the_end[:, ::-1][:, : shape[1]])
+
+
 def _check(shape: Shape, x: Array, low: float, high: float, what: str) -> Array:
     outside = np.argwhere(~((x >= low) & (x <= high)))
     if len(outside):
@@ -108,5 +122,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "pool_sum": lambda shape, x, window: _stacked(x, window).sum(-2, np.float64),
     "pool_pick": _pool_pick,
     "pool_route": _pool_route,
+    "unset": lambda shape: np.zeros(shape),
+    "take": lambda shape, x, indices: x[:, indices],
+    "scatter": _scatter,
+    "segments": lambda shape, lengths, total: np.repeat(np.arange(lengths.size), lengths),
+    "top_k": _top_k,
     "check": _check,
 }

@@ -53,3 +53,21 @@ record(
     sample(integers(0, 2, 19, 4).astype("f8"), integers(0, 4, 19), top_k=2),
     bad("is 9", normal(1, 4), [9]),
 )
+record(
+    "CrossEntropy",
+    lambda p, t: -(t * np.log(p)).sum(1),
+    sample(uniform(0.1, 1, 3, 9), uniform(0, 1, 3, 9)),
+    bad("one shape", normal(2, 2), normal(2)),
+)
+record(
+    "SigmoidCrossEntropyWithLogits",
+    lambda x, t: (np.logaddexp(x, 0) - x * t).mean(-1),
+    sample(normal(2, 3, 9), uniform(0, 1, 2, 3, 9)),
+    sample([[-300.0], [0.0]], [[1.0], [0.25]]),
+)
+record(
+    "MarginRankingCriterion",
+    lambda a, b, y, margin: np.maximum(0, margin - y * (a - b)),
+    sample(normal(19), normal(19), 2 * integers(0, 2, 19) - 1, margin=0.5),
+    bad("is 0 at .* must be 1", normal(1), normal(1), [0]),
+)

@@ -84,3 +84,77 @@ record(
     *pool_samples(),
     sample(normal(1, 2, 4, 4), kernel=3, pads=[1] * 4, count_include_pad=True),
 )
+
+
+def conv_transpose(x, w, b=0.0, group=1, stride=1, pad=0, adj=0, dilation=1):
+    reach = dilation * (np.array(w.shape[2:]) - 1) + 1
+    y = np.zeros((len(x), group * w.shape[1], *(stride * (np.array(x.shape[2:]) - 1) + reach + adj)))
+    for c, *pixel in np.ndindex(x.shape[1:]):
+        first = c // (len(w) // group) * w.shape[1]
+        box = [slice(stride * p, stride * p + size, dilation) for p, size in zip(pixel, reach, strict=True)]
+        y[:, first : first + w.shape[1], *box] += np.multiply.outer(x[:, c, *pixel], w[c])
+    return (y.T + np.reshape(b, (-1, 1))).T[:, :, *(slice(pad, size - pad) for size in y.shape[2:])]
+
+
+record(
+    "ConvTranspose",
+    in_any_order(conv_transpose, images=2),
+    sample(normal(2, 4, 3, 4), normal(4, 3, 3, 2), normal(6), group=2, stride=2, pad=1, adj=1),
+    sample(normal(2, 5, 3), normal(3, 2, 9), order="NHWC", dilation=2),
+    bad("must be below the stride", normal(1, 1, 3, 3), normal(1, 1, 2, 2), adj=1),
+)
+record(
+    "ChannelShuffle",
+    in_any_order(lambda x, group: x[:, np.arange(x.shape[1]).reshape(group, -1).T.ravel()]),
+    sample(normal(2, 6, 2, 3), group=2),
+    sample(normal(2, 2, 3, 6), group=3, order="NHWC"),
+    bad("do not form 4 groups", normal(1, 6, 1, 1), group=4),
+)
+
+
+def resizing(along):
+    def answer(x, scales=None, height_scale=1, width_scale=1):
+        for axis, scale in enumerate([height_scale, width_scale] if scales is None else scales, start=2):
+            x = np.apply_along_axis(along, axis, x, int(x.shape[axis] * scale), scale)
+        return x
+
+    return in_any_order(answer)
+
+
+for name, along in {
+    "ResizeNearest": lambda line, size, scale: line[(np.arange(size) / scale).astype(int)],
+    "UpsampleBilinear": lambda line, size, scale: np.interp(
+        np.linspace(0, len(line) - 1, size), range(len(line)), line
+    ),
+}.items():
+    record(
+        name,
+        resizing(along),
+        sample(normal(2, 3, 3, 4), height_scale=2, width_scale=1.5),
+        sample(normal(1, 4, 3, 2), [0.5, 3.0], order="NHWC"),
+        bad("must be positive", normal(1, 1, 2, 2), width_scale=0),
+    )
+
+
+def pad(x, given=None, pads=None, mode="constant", value=0):
+    widths = np.reshape(pads if given is None else given, (2, -1)).T
+    widths = np.concatenate([np.zeros((x.ndim - len(widths), 2), int), widths])
+    x = x[tuple(slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(x.shape, widths, strict=True))]
+    return np.pad(x, widths.clip(0), mode, **({"constant_values": value} if mode == "constant" else {}))
+
+
+record(
+    "PadImage",
+    in_any_order(pad),
+    sample(normal(2, 2, 3, 4), pads=[1, -1, 0, 2], value=1.5),
+    sample(normal(1, 3, 4, 2), pads=[2, 1, 1, 3], mode="reflect", order="NHWC"),
+    bad("crop more than", normal(1, 1, 2, 2), pad=-2),
+)
+record(
+    "Pad",
+    pad,
+    *(sample(normal(2, 3, 4), pads=[1, 0, 5, 2, -1, 1], mode=mode) for mode in ("constant", "reflect", "edge", "wrap")),
+    sample(np.arange(3), [1, 2], value=7),
+    bad("must have 2 values", normal(3), pads=[1]),
+    bad("no edge padding", normal(0), pads=[1, 1], mode="edge"),
+)

@@ -1,0 +1,136 @@
+"""The indexing family, on tensors of shape (blocks, rows, width). Indices have been checked before."""
+
+import math
+from typing import NamedTuple
+
+from opgraph.kernels.cpu import calling, host, simd
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.intrinsics import Pointer, at, prefetch
+from opgraph.kernels.cpu.tiles import ceil_divide
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Instruction, NativeLaunch
+
+_AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
+_CYCLES_A_ROW = 12
+
+
+class Indexed(NamedTuple):
+    """A table, and the rows of each of its blocks that are meant."""
+
+    data: Pointer
+    rows: int
+    width: int
+    line: int
+    """Elements in a cache line."""
+    indices: Pointer
+    index_count: int
+
+
+def _indexed(table: View, indices: View) -> Indexed:
+    return Indexed(table, *table.shape[1:], host.CACHE_LINE // table.dtype.itemsize, indices, indices.size)  # type: ignore[call-arg]
+
+
+def _is_large(slices: View) -> bool:
+    return host.worth_sharing(math.prod(slices.shape[:2]) * _CYCLES_A_ROW + slices.size / 4)
+
+
+def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+    (table, indices), (y,) = instruction.reads, instruction.outputs
+    total, parallel = math.prod(y.shape[:2]), _is_large(y)
+    per_task = ceil_divide(total, 4 * threads if parallel else 1)
+    return [
+        calling.launch(
+            take, _indexed(table, indices), y, total, per_task, tasks=ceil_divide(total, per_task), parallel=parallel
+        )
+    ]
+
+
+def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+    (indices, slices, table), (add,) = instruction.reads, instruction.attrs
+    parallel = _is_large(slices)
+    shares = ceil_divide(threads, table.shape[0]) if parallel else 1
+    kernel = scatter_add if add else scatter_set
+    return [
+        calling.launch(
+            kernel, _indexed(table, indices), slices, shares, tasks=table.shape[0] * shares, parallel=parallel
+        )
+    ]
+
+
+def segments_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+    lengths = instruction.reads[0]
+    return [calling.launch(list_segments, lengths, lengths.size, instruction.outputs[0])]
+
+
+@native
+def _fetch_row(table: Indexed, block: Pointer, position: int) -> None:
+    row = at(block, table.indices[min(position, table.index_count - 1)] * table.width)
+    fetched = 0
+    while fetched < min(table.width, 8 * table.line):  # the hardware follows a longer row by itself
+        prefetch(row, fetched)
+        fetched += table.line
+
+
+@native
+def take(task: int, worker: int, table: Indexed, y: Pointer, total: int, per_task: int) -> None:
+    number, position = divmod(task * per_task, table.index_count)
+    for i in range(task * per_task, min(total, (task + 1) * per_task)):
+        block = at(table.data, number * table.rows * table.width)
+        _fetch_row(table, block, position + _AHEAD)
+        source, target = at(block, table.indices[position] * table.width), at(y, i * table.width)
+        for j in range(table.width):
+            target[j] = source[j]
+        number, position = (number, position + 1) if position + 1 < table.index_count else (number + 1, 0)
+
+
+@native
+def _claim(task: int, table: Indexed, slices: Pointer, shares: int) -> tuple[Pointer, Pointer, int, int]:
+    """A task owns a range of one block's rows, so repeated indices meet in one thread, in their order."""
+    number, share = divmod(task, shares)
+    block, sources = (
+        at(table.data, number * table.rows * table.width),
+        at(slices, number * table.index_count * table.width),
+    )
+    return block, sources, table.rows * share // shares, table.rows * (share + 1) // shares
+
+
+@native
+def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
+    block, sources, low, high = _claim(task, table, slices, shares)
+    for position in range(table.index_count):
+        if low <= table.indices[position] < high:
+            source, target = at(sources, position * table.width), at(block, table.indices[position] * table.width)
+            for j in range(table.width):
+                target[j] = source[j]
+
+
+@native
+def scatter_add(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
+    block, sources, low, high = _claim(task, table, slices, shares)
+    lanes, start = simd.lanes(slices), 0
+    while start < table.index_count:
+        row, stop = table.indices[start], start + 1
+        while stop < table.index_count and table.indices[stop] == row:
+            stop += 1
+        if low <= table.indices[min(start + 2 * _AHEAD, table.index_count - 1)] < high:
+            _fetch_row(table, block, start + 2 * _AHEAD)
+        # A run of one index, such as a segment, is summed in batches, which keeps a long sum accurate.
+        batch = 64 if stop - start <= 4096 else int(math.sqrt(stop - start))
+        while low <= row < high and start < stop:
+            for vector in range((table.width + lanes - 1) // lanes):
+                column, left = vector * lanes, table.width - vector * lanes
+                total = simd.load(sources, start * table.width + column, left)
+                for position in range(start + 1, min(start + batch, stop)):
+                    total = simd.add(total, simd.load(sources, position * table.width + column, left))
+                cell = row * table.width + column
+                simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
+            start += batch
+        start = stop
+
+
+@native
+def list_segments(task: int, worker: int, lengths: Pointer, count: int, y: Pointer) -> None:
+    for segment in range(count):
+        for i in range(lengths[segment]):
+            y[i] = segment
+        y = at(y, lengths[segment])

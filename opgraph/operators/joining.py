@@ -1,0 +1,187 @@
+"""Operators that join tensors and cut them apart."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from opgraph.gradients import GradientContext
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy.math import where
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin, require
+from opgraph.operators.shapes import Integers, OrderArgs
+from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
+from opgraph.schema.dims import Dim, FreeDim, differ, known, shapes_differ
+
+declare = functools.partial(builtin, "shape", dtypes=DTYPES)
+
+
+class JoinArgs(OrderArgs):
+    axis: int | None = None
+    """Left out, that of the channels."""
+    add_axis: bool = False
+    """The axis is one that the pieces do not have."""
+
+    @property
+    def along(self) -> int:
+        return self.channel_axis if self.axis is None else self.axis
+
+
+concat = declare(
+    "Concat",
+    "Joins tensors along an axis.",
+    inputs={"x": Port("The pieces.", variadic=True)},
+    outputs={"y": "The whole.", "sizes": Port("Each piece's size along the axis.", dtypes=("int32",), optional=True)},
+    args=JoinArgs,
+)
+
+
+@concat.shape
+def concat_shape(args: JoinArgs, first: TensorSpec, *others: TensorSpec) -> list[TensorSpec]:
+    sizes = TensorSpec([1 + len(others)], "int32")
+    if args.add_axis:
+        shapes.require_same_shape(first, *others)
+        axis = shapes.axis_of(first.with_shape((*first.shape, 1)), args.along)
+        return [first.with_shape((*first.shape[:axis], sizes.size, *first.shape[axis:])), sizes]
+    axis = shapes.axis_of(first, args.along)
+    for other in others:
+        fits = other.ndim == first.ndim and not shapes_differ(
+            *(shapes.with_size(x.shape, axis) for x in (first, other))
+        )
+        require(fits, f"inputs {first} and {other} may differ only along axis {axis}")
+    return [first.with_shape(shapes.with_size(first.shape, axis, sum(x.shape[axis] for x in (first, *others)))), sizes]
+
+
+@concat.lowering
+def concat_lowering(args: JoinArgs, *pieces: Tensor) -> list[Tensor]:
+    axis = args.along % (pieces[0].ndim + args.add_axis)
+    parts = [x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) if args.add_axis else x for x in pieces]
+    return [lazy.concatenate(parts, axis), lazy.constant([x.shape[axis] for x in parts], np.int32)]
+
+
+class SplitArgs(JoinArgs):
+    split: Integers = []
+    """The size of each piece. Left out, they are equal."""
+
+
+split = declare(
+    "Split",
+    "Cuts a tensor into as many pieces as it has outputs.",
+    inputs={"x": "The whole.", "sizes": Port("In place of `split`.", dtypes=INDICES, optional=True)},
+    outputs={"y": Port("The pieces.", variadic=True)},
+    args=SplitArgs,
+)
+
+
+def _split_count(args: SplitArgs, inputs: int) -> int:
+    require(args.split, "say how many pieces there are, by `outputs` or `split`")
+    return len(args.split)
+
+
+split.output_count = _split_count
+
+
+@split.gradient
+def split_gradient(g: GradientContext) -> list[str | None]:
+    pieces = [g.output_grad(position) for position in range(g.output_count)]
+    return [g.op("Concat", pieces, axis=g.args.along, add_axis=g.args.add_axis), None][: g.input_count]
+
+
+@split.shape
+def split_shape(args: SplitArgs, x: TensorSpec, given: TensorSpec | None = None, *, outputs: int) -> list[TensorSpec]:
+    axis = shapes.axis_of(x, args.along)
+    sizes = (args.split if given is None else shapes.listed(given)) or [x.shape[axis] // outputs] * outputs
+    fits = not differ(sum(sizes), x.shape[axis]) and all(size >= 0 for size in filter(known, sizes))
+    require(fits, f"the {x.shape[axis]} along axis {axis} of {x} do not split into {len(sizes)} pieces of {sizes}")
+    require(
+        not (args.add_axis and any(differ(size, 1) for size in sizes)),
+        f"with `add_axis` each piece has size 1, not {sizes}",
+    )
+    return [x.with_shape(shapes.with_size(x.shape, axis, *[size] * (not args.add_axis))) for size in sizes]
+
+
+@split.lowering
+def split_lowering(args: SplitArgs, x: Tensor, given: Tensor | None = None, *, outputs: int) -> list[Tensor]:
+    axis = args.along % x.ndim
+    sizes = (args.split if given is None else shapes.contents(given)) or [x.shape[axis] // outputs] * outputs
+    pieces = [x.cut(axis, start, stop) for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+    return [piece.reshape(*shapes.with_size(x.shape, axis)) for piece in pieces] if args.add_axis else pieces
+
+
+class SliceArgs(Args):
+    starts: Integers = []
+    """One for each leading axis. A negative v means `size + 1 + v`."""
+    ends: Integers = []
+    """Exclusive, and held to the size. So -1 is the end, and -2 drops one element."""
+
+
+slice_ = declare(
+    "Slice",
+    "A box within a tensor.",
+    inputs={
+        "x": "A tensor.",
+        **{name: Port("In place of the argument.", dtypes=INDICES, optional=True) for name in ("starts", "ends")},
+    },
+    outputs={"y": "The box."},
+    args=SliceArgs,
+)
+
+
+def _bounds(shape: tuple[Dim, ...], starts: list[Dim], ends: list[Dim]) -> list[tuple[Dim, Dim]]:
+    require(
+        len(starts) == len(ends) <= len(shape),
+        f"starts {starts} and ends {ends} must pair up, for at most {len(shape)} axes",
+    )
+    bounds = []
+    for size, given in zip(shape, zip(starts, ends, strict=True), strict=False):
+        start, end = (size + 1 + bound if known(bound) and bound < 0 else bound for bound in given)
+        if known(start, end, size):
+            end = min(end, size)
+            require(0 <= start <= end, f"the slice from {given[0]} to {given[1]} is not within 0 to {size}")
+        elif known(end):
+            end = FreeDim(f"min({end},{size})")
+        bounds.append((start, end))
+    return bounds
+
+
+@slice_.shape
+def slice_shape(args: SliceArgs, x: TensorSpec, *given: TensorSpec) -> TensorSpec:
+    require(len(given) != 1, "the starts and the ends must both be inputs, or neither")
+    bounds = _bounds(x.shape, *(map(shapes.listed, given) if given else (args.starts, args.ends)))
+    return x.with_shape((*(end - start for start, end in bounds), *x.shape[len(bounds) :]))
+
+
+@slice_.lowering
+def slice_lowering(args: Any, x: Tensor, *given: Tensor) -> Tensor:
+    bounds = _bounds(x.shape, *(map(shapes.contents, given) if given else (args.starts, args.ends)))
+    return x[tuple(slice(start, end) for start, end in bounds)]
+
+
+class TriangleArgs(Args):
+    upper: bool = False
+    k: int = 0
+    """The diagonal that bounds it: 0 is the main one, and 1 the one above."""
+
+
+triangle = declare(
+    "Triangle",
+    "Zeroes what is outside the lower, or upper, triangle of the last two axes.",
+    inputs={"x": "Matrices."},
+    outputs={"y": "In the shape of x."},
+    args=TriangleArgs,
+)
+
+
+@triangle.shape
+def triangle_shape(args: TriangleArgs, x: TensorSpec) -> TensorSpec:
+    shapes.require_rank(x, 2)
+    return x
+
+
+@triangle.lowering
+def triangle_lowering(args: TriangleArgs, x: Tensor) -> Tensor:
+    diagonal = lazy.iota(x.shape, -1) - lazy.iota(x.shape, -2)
+    return where(diagonal >= args.k if args.upper else diagonal <= args.k, x, lazy.constant(0, x.dtype))

@@ -1,0 +1,115 @@
+"""Operators that change rows by index. Written over their first input, they touch only those rows."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin, require
+from opgraph.operators.lookups import ROW_INDICES, valid_indices
+from opgraph.schema import DTYPES, FLOATS, NUMBERS, Port, TensorSpec
+from opgraph.schema.dims import shapes_differ
+
+declare = functools.partial(builtin, "sparse", outputs={"y": "x with those rows changed."}, inplace=[(0, 0)])
+
+ROWS = {"x": "A table.", "indices": ROW_INDICES, "rows": "A row for each index."}
+
+
+def require_rows(table: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> None:
+    shapes.require_rank(table, 1)
+    wanted = (*indices.shape, *table.shape[1:])
+    require(
+        not shapes_differ(rows.shape, wanted),
+        f"input {rows} must have shape {wanted}: a row of {table} for each of {indices}",
+    )
+
+
+def rows_shape(args: Any, x: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> TensorSpec:
+    require_rows(x, indices, rows)
+    return x
+
+
+def merge_repeats(table: Tensor, indices: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The checked indices as a vector, the last position of each, and rows that hold each one's total there."""
+    flat = valid_indices(indices, table.shape[0]).reshape(indices.size)
+    last = lazy.last_occurrence(flat, table.shape[0])
+    return flat, last, lazy.sum_by_segment(rows.reshape(flat.size, *table.shape[1:]), last, flat.size)
+
+
+def update_rows(
+    tables: Sequence[Tensor], indices: Tensor, grad: Tensor, step: Callable[..., Sequence[Tensor]]
+) -> list[Tensor]:
+    """The tables, with `step(merged gradient, *their rows)` as the indexed rows."""
+    flat, _, totals = merge_repeats(tables[0], indices, grad)
+    # Only the last of repeated indices has the total, and it is the one that lands.
+    rows = step(totals, *(lazy.take(table, flat) for table in tables))
+    return [lazy.scatter(table, flat, new, add=False) for table, new in zip(tables, rows, strict=True)]
+
+
+scatter_assign = declare(
+    "ScatterAssign", "Replaces rows. The last of repeated indices wins.", inputs=ROWS, dtypes=DTYPES
+)
+scatter_assign.shape(rows_shape)
+scatter_assign.lowering(
+    lambda args, x, indices, rows: lazy.scatter(x, valid_indices(indices, x.shape[0]), rows, add=False)
+)
+
+scatter_add = declare("ScatterAdd", "Adds to rows. Repeated indices add up.", inputs=ROWS, dtypes=NUMBERS)
+scatter_add.shape(rows_shape)
+scatter_add.lowering(lambda args, x, indices, rows: lazy.scatter(x, valid_indices(indices, x.shape[0]), rows, add=True))
+
+merge_rows = declare(
+    "MergeRows",
+    "The same sparse gradient, with the total of each repeated index in its last row and zeros in the others.",
+    inputs={**ROWS, "x": "A table, whose values are not read."},
+    outputs={"merged": "In the shape of the rows."},
+    dtypes=FLOATS,
+    inplace=[],
+)
+merge_rows.lowering(lambda args, x, indices, rows: merge_repeats(x, indices, rows)[2].reshape(*rows.shape))
+
+
+@merge_rows.shape
+def merge_rows_shape(args: Any, x: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> TensorSpec:
+    require_rows(x, indices, rows)
+    return rows
+
+
+scatter_weighted_sum = declare(
+    "ScatterWeightedSum",
+    "Indexed rows become `w0 * x + wa * a + ...`. A repeated index is scaled by w0 once for each repeat.",
+    inputs={
+        "x": "A table.",
+        "w0": Port("One weight.", dtypes=FLOATS),
+        "indices": ROW_INDICES,
+        "pairs": Port("Rows, each followed by their one weight.", dtypes=FLOATS, variadic=True),
+    },
+    dtypes=FLOATS,
+)
+
+
+@scatter_weighted_sum.shape
+def scatter_weighted_sum_shape(
+    args: Any, x: TensorSpec, w0: TensorSpec, indices: TensorSpec, *pairs: TensorSpec
+) -> TensorSpec:
+    require(len(pairs) % 2 == 0, "after the indices come pairs of rows and a weight")
+    for rows in pairs[::2]:
+        require_rows(x, indices, rows)
+    for weight in (w0, *pairs[1::2]):
+        shapes.require_size(weight, 1, "as it is a weight")
+    return x
+
+
+@scatter_weighted_sum.lowering
+def scatter_weighted_sum_lowering(args: Any, x: Tensor, w0: Tensor, indices: Tensor, *pairs: Tensor) -> Tensor:
+    terms = (
+        rows.astype(x.dtype) * weight.reshape().astype(x.dtype)
+        for rows, weight in zip(pairs[::2], pairs[1::2], strict=True)
+    )
+    flat, last, totals = merge_repeats(x, indices, functools.reduce(operator.add, terms))
+    repeats = lazy.sum_by_segment(lazy.full((flat.size, *[1] * (x.ndim - 1)), 1, x.dtype), last, flat.size)
+    return lazy.scatter(x, flat, m.pow(w0.reshape().astype(x.dtype), repeats) * lazy.take(x, flat) + totals, add=False)

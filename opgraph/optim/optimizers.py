@@ -1,0 +1,215 @@
+"""The optimizers. Their hyperparameters have PyTorch's names, meanings and defaults."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypedDict, Unpack
+
+from opgraph.blob import Blob
+from opgraph.errors import DefinitionError, UnknownNameError, suggest
+from opgraph.net import BlobNames, Losses, Net, as_names
+from opgraph.operators.updates import Rule
+from opgraph.optim.schedules import Schedule
+from opgraph.schema import OperatorDef, registry
+
+
+class Options(TypedDict, total=False):
+    """What every optimizer takes."""
+
+    name: str
+    """Begins the names of its state. Two optimizers of one kind that share a parameter need names of their own."""
+    schedule: Schedule | Sequence[Schedule]
+    clip_norm: float
+    """Scale the gradients down so that their joint L2 norm is at most this."""
+    lazy: bool
+    """Update only a table's looked-up rows, even where that differs from the dense step."""
+    maximize: bool
+
+
+class Optimizer:
+    update: ClassVar[str]
+    """The operator that takes one step."""
+
+    def __init__(self, lr: float, options: Options, initial_state: float = 0.0, **hyperparameters: Any) -> None:
+        with OperatorDef(type=type(self).__name__).blamed():
+            for option in set(options).difference(Options.__annotations__):
+                hint = suggest(option, [*Options.__annotations__, *hyperparameters, "lr"])
+                raise UnknownNameError(f"there is no option {option!r}.{hint}")
+            if not (isinstance(lr, numbers.Real) and 0 <= lr < math.inf):
+                raise DefinitionError(f"lr must be a number, 0 or more, but {lr!r} came")
+            self.rule: Rule = registry[self.update].parse_args(
+                {**hyperparameters, "maximize": options.get("maximize", False)}
+            )
+            self._clipping = None if options.get("clip_norm") is None else {"max_norm": options["clip_norm"]}
+            if self._clipping:
+                registry["ClipByGlobalNorm"].parse_args(self._clipping)
+        schedule = options.get("schedule") or []
+        self._schedules = [schedule] if isinstance(schedule, Schedule) else list(schedule)
+        self.name = options.get("name", type(self).__name__.lower())
+        self.takes_sparse = options.get("lazy", False) or self.rule.leaves_other_rows
+        self._initial_lr, self._initial_state = float(lr), initial_state
+        self._lr: str | None = None
+
+    @property
+    def lr(self) -> str:
+        """The blob that holds the learning rate, before any schedule. `ws[optimizer.lr] = 0.001` sets it."""
+        if self._lr is None:
+            raise DefinitionError("the learning rate becomes a blob in `minimize` or `apply`")
+        return self._lr
+
+    def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
+        """Appends the backward pass and the updates of `params`, by default all. Returns their gradients."""
+        trained = as_names(net.params if params is None else params)
+        if params is None and any(op.role == "update" for op in net.ops):
+            raise DefinitionError(f"net {net.name!r} has updates already, so say which `params` this optimizer trains")
+        self._check(net, trained)
+        grads = net.add_gradient_ops(loss, trained, sparse=self.takes_sparse)
+        self.apply(net, grads)
+        return grads
+
+    def apply(self, net: Net, grads: Mapping[str, Any]) -> None:
+        """Appends the update of each parameter by its gradient: a blob, or a pair of indices and rows."""
+        self._check(net, as_names(grads))
+        first = min(grads)
+        # With its first value in the name, a rate that is edited in the code is never hidden by a stored one.
+        self._lr = self._lr or f"{self.name}/{first}/lr_from_{self._initial_lr}"
+        with net.scope(None):
+            if self._lr not in net.states:
+                net.state(self._lr, (), dtype="float64", value=self._initial_lr)
+            count = net.state(f"{self.name}/{first}/iter", (), dtype="int64")
+        rate, args = self._scheduled(net, count), self.rule.model_dump(exclude_defaults=True)
+        for param, parts in self._prepared(net, grads).items():
+            state = [
+                net.init.FillLike([param], f"{self.name}/{param}/{kind}", value=self._initial_state)
+                for kind in self.rule.state
+            ]
+            update = self.update if len(parts) == 1 else f"Sparse{self.update}"
+            net.append(
+                update, [param, *parts, rate, count, *state], [param, *state], args, name=self.name, role="update"
+            )
+        _append(net, "Iter", [count])
+
+    def _check(self, net: Net, params: Sequence[str]) -> None:
+        if not params:
+            raise DefinitionError(
+                f"net {net.name!r} has no parameters: declare them with `net.param`, or give `params`"
+            )
+        updated = {op.inputs[0] for op in net.ops if op.role == "update" and op.name == self.name}
+        for param in updated.intersection(params):
+            raise DefinitionError(
+                f"an optimizer called {self.name!r} updates {param!r} already; give this one another `name`"
+            )
+
+    def _scheduled(self, net: Net, count: Blob) -> str:
+        rate = self.lr
+        for args, last_step in self._schedules:
+            step = count if last_step is None else _append(net, "Clip", [count], max=last_step)
+            rate = _append(net, "Mul", [rate, _append(net, "LearningRate", [step], **args)])
+        return rate
+
+    def _prepared(self, net: Net, grads: Mapping[str, Any]) -> dict[str, list[str]]:
+        """Each gradient as one blob or two, dense if it must be, and clipped."""
+        prepared = {param: list(as_names(grad)) for param, grad in grads.items()}
+        for param, parts in prepared.items():
+            if len(parts) > 1 and not self.takes_sparse:
+                parts[:] = [_append(net, "ScatterAdd", [_append(net, "FillLike", [param]), *parts])]
+            elif len(parts) > 1 and self._clipping:
+                parts[-1] = _append(net, "MergeRows", [param, *parts])
+        if self._clipping:
+            clipped = _append(net, "ClipByGlobalNorm", [parts[-1] for parts in prepared.values()], **self._clipping)
+            for parts, blob in zip(prepared.values(), as_names(clipped), strict=True):
+                parts[-1] = blob
+        return prepared
+
+
+def _append(net: Net, type: str, inputs: list[str], **args: Any) -> Any:
+    return net.append(type, inputs, None, args, role="update")
+
+
+class SGD(Optimizer):
+    update = "SGDUpdate"
+
+    def __init__(
+        self,
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(
+            lr, options, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov
+        )
+
+
+class Adam(Optimizer):
+    update = "AdamUpdate"
+    decouples_weight_decay = False
+
+    def __init__(
+        self,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(
+            lr,
+            options,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            decoupled_weight_decay=self.decouples_weight_decay,
+        )
+
+
+class AdamW(Adam):
+    decouples_weight_decay = True
+
+    def __init__(
+        self,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+        amsgrad: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(lr, betas, eps, weight_decay, amsgrad, **options)
+
+
+class Adagrad(Optimizer):
+    update = "AdagradUpdate"
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        lr_decay: float = 0.0,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(lr, options, initial_accumulator_value, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+
+
+class RMSProp(Optimizer):
+    update = "RMSPropUpdate"
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(
+            lr, options, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum, centered=centered
+        )
