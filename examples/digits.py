@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from progress import progress
+
+import opgraph as og
 
 HELD_OUT = 1000
 CLASSES = 10
@@ -65,3 +68,8 @@ def _read_idx(folder: Path, stem: str, ndim: int) -> np.ndarray:
     if data[:4] != bytes([0, 0, _UNSIGNED_BYTES, ndim]) or len(data) != 4 + 4 * ndim + math.prod(shape):
         raise SystemExit(f"{path} is cut short, or is not an IDX file of bytes with {ndim} axes")
     return np.frombuffer(data, np.uint8, offset=4 + 4 * ndim).reshape(shape)
+
+
+def report_accuracy(predict: og.Step, test: Digits) -> None:
+    guesses = [predict(test.feeds(batch))[0].argmax(1) for batch in progress(test.batches(256), "testing")]
+    print(f"test accuracy {np.mean(np.concatenate(guesses) == test.labels):.3f}")

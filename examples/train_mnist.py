@@ -36,7 +36,6 @@ def main() -> None:
 
     ws = og.Workspace(seed=args.seed)
     step = ws.compile(net, outputs=["loss"])
-    predict = ws.compile(net.for_inference(["prob"]))
     for init in progress([net.init], "initialising"):
         ws.run(init)
 
@@ -45,9 +44,7 @@ def main() -> None:
     for done, batch in enumerate(progress(batches, "training")):
         ws[optimizer.lr] = 0.02 * (1 - done / len(batches))
         step(train.feeds(batch))
-
-    guesses = [predict(test.feeds(batch))[0].argmax(1) for batch in progress(test.batches(256), "testing")]
-    print(f"test accuracy {np.mean(np.concatenate(guesses) == test.labels):.3f}")
+    digits.report_accuracy(ws.compile(net.for_inference(["prob"])), test)
 
 
 if __name__ == "__main__":

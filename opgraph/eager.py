@@ -10,7 +10,7 @@ from opgraph.errors import DefinitionError
 from opgraph.kernels.cpu import host
 from opgraph.runtime import arrays
 from opgraph.runtime.engines import Options
-from opgraph.runtime.lowering import RANDOM_KEY
+from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
 from opgraph.runtime.program import Arena, Program, Wanted, remember
 from opgraph.schema import Array, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.arguments import plain
@@ -75,7 +75,7 @@ def _plan(
     specs = [TensorSpec(x.shape, x.dtype) for x in inputs] + [TensorSpec((), np.uint64)] * schema.is_random
     slots = {name: slot for slot, name in enumerate(names + [RANDOM_KEY] * schema.is_random)}
     program = Program(
-        [(None, op)], specs, slots, list(map(Wanted, op.outputs)), Options("cpu", host.available_threads())
+        [Scheduled(None, op)], specs, slots, list(map(Wanted, op.outputs)), Options("cpu", host.available_threads())
     )
 
     def run(arrays: Sequence[Array]) -> list[Array]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgraph.errors import UnknownNameError, suggest
 from opgraph.schema import NetDef, OperatorDef, incoming_blobs, registry
-from opgraph.schema.assignment import SingleAssignment
+from opgraph.schema.assignment import SingleAssignment, needed_ops
 
 
 def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
@@ -21,15 +21,16 @@ def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
         if (op.role == "gradient" and op.type != "Copy") or not from_gradients.isdisjoint(sources):
             from_gradients.add(index)
 
-    kept: set[int] = set()
-    pending = [values.last(blob) for blob in outputs]
-    while added := values.needed_for(pending, besides=kept):
-        kept |= added
-        read = {value.blob for index in added for value in values.reads[index] if not value.version}
-        state = [values.last(blob) for blob in read if blob not in net.inputs and blob not in net.params]
-        pending = [value for value in state if values.writer.get(value) not in from_gradients]
+    wanted = set(outputs)
+    while True:
+        kept = list(needed_ops(ops, wanted).values())
+        state = {blob for blob in incoming_blobs(kept) if blob not in net.inputs and blob not in net.params}
+        carried = {blob for blob in state - wanted if values.writer.get(values.last(blob)) not in from_gradients}
+        if not carried:
+            break
+        wanted |= carried
 
-    ops = [ops[index] for index in sorted(kept)]
+    ops = kept
     used = {*outputs, *(blob for op in ops for blob in op.inputs + op.outputs)}
     read = {*incoming_blobs(ops), *outputs}
     return NetDef(
@@ -50,8 +51,7 @@ def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
 
 
 def _init_for(init: NetDef, blobs: set[str]) -> NetDef:
-    values = SingleAssignment(init.ops)
-    ops = tuple(init.ops[index] for index in sorted(values.needed_for(map(values.last, blobs))))
+    ops = tuple(needed_ops(init.ops, blobs).values())
     used = {blob for op in ops for blob in op.inputs + op.outputs}
     return init.model_copy(
         update={"ops": ops, "states": {blob: spec for blob, spec in init.states.items() if blob in used}}

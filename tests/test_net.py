@@ -90,7 +90,7 @@ def test_prune_keeps_only_what_is_needed():
 
 def test_inference_needs_no_label_for_probabilities():
     net, ws, _ = trainer()
-    (prob,) = ws.compile(net.for_inference(["prob"]))(batch())
+    (prob,) = ws.compile(net.for_inference(["prob"]))({"x": batch()["x"]})
     np.testing.assert_allclose(prob.sum(1), 1, rtol=1e-6)
 
 

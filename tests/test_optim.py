@@ -54,3 +54,73 @@ def test_no_parameters_is_an_error():
 def test_bad_hyperparameters(options):
     with pytest.raises(og.Error):
         og.optim.SGD(**options)
+
+
+def test_frozen_parameters_stay():
+    net, ws = mlp(), og.Workspace(seed=0)
+    net.freeze(["hidden_w", "hidden_b"])
+    og.optim.AdamW().minimize(net, "loss")
+    ws.run(net.init)
+    before = dict(ws)
+    ws.run(net, batch())
+    assert [np.array_equal(ws[name], before[name]) for name in ("hidden_w", "scores_w")] == [True, False]
+
+
+def test_one_parameter_needs_two_names_for_two_optimizers():
+    net = mlp()
+    og.optim.Adam().minimize(net, "loss")
+    with pytest.raises(og.Error, match="another `name`"):
+        og.optim.Adam().minimize(net, "loss", ["scores_w"])
+    og.optim.Adam(name="second").minimize(net, "loss", ["scores_w"])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        (og.optim.step_decay(2, 0.5), [1, 1, 0.5, 0.5, 0.25]),
+        (og.optim.exponential_decay(0.5), [1, 0.5, 0.25]),
+        (og.optim.cosine_decay(3), [1, 0.75, 0.25, 0.25]),
+        ([og.optim.linear_warmup(2), og.optim.polynomial_decay(4)], [0, 0.375, 0.5, 0.25, 0, 0]),
+    ],
+)
+def test_schedules(schedule, rates):
+    net, ws = og.Net(), og.Workspace()
+    og.optim.SGD(lr=2, schedule=schedule).minimize(net, net.param("w", (), "ConstantFill"))
+    ws.run(net.init)
+    step = ws.compile(net, ["w"])
+    assert -np.diff([0, *(step()[0] for _ in rates)]) / 2 == pytest.approx(rates)
+
+
+def test_a_misspelt_option():
+    with pytest.raises(og.Error, match="Did you mean 'weight_decay'"):
+        og.optim.Adam(weigth_decay=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in ("SGD", "Adam", "AdamW", "Adagrad", "RMSProp")),
+        ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+        ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True, "maximize": True}),
+        ("Adam", {"lr": 0.1, "betas": (0.5, 0.6), "eps": 0.1, "weight_decay": 0.1, "amsgrad": True}),
+        ("Adagrad", {"lr_decay": 0.5, "weight_decay": 0.1, "initial_accumulator_value": 0.3}),
+        ("RMSProp", {"alpha": 0.8, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
+    ],
+)
+@pytest.mark.parametrize("clip_norm", [None, 0.5])
+def test_five_steps_match_pytorch_where_it_is_installed(name, options, clip_norm, rng):
+    torch = pytest.importorskip("torch")
+    net, ws = og.Net(), og.Workspace()
+    ws["w"] = rng.standard_normal(19)
+    getattr(og.optim, name)(**options, clip_norm=clip_norm).minimize(net, net.Sin(net.Mul(["w", "x"])), ["w"])
+    ws.run(net.init)
+    w = torch.tensor(ws["w"], requires_grad=True)
+    peer = getattr(torch.optim, name.replace("Prop", "prop"))([w], **options)
+    for x in rng.standard_normal((5, 19)):
+        ws.run(net, {"x": x})
+        peer.zero_grad()
+        (w * torch.tensor(x)).sin().sum().backward()
+        if clip_norm:
+            torch.nn.utils.clip_grad_norm_(w, clip_norm)
+        peer.step()
+        np.testing.assert_allclose(ws["w"], w.detach(), rtol=1e-12)

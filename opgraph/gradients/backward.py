@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from opgraph.errors import GradientError, UnknownNameError, suggest
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 from opgraph.schema import NetDef, OperatorDef, Source, registry
-from opgraph.schema.assignment import SingleAssignment, Value
+from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
 from opgraph.schema.inference import infer_where_known
 from opgraph.schema.names import Names
 
@@ -190,8 +190,7 @@ class Generator:
             else SparseGradient(publish(total.indices, blob, "grad_indices"), publish(total.rows, blob, "grad_rows"))
             for blob, total in totals.items()
         }
-        flow = SingleAssignment(self._emitted)
-        backward = [_rename(self._emitted[i], renamed) for i in sorted(flow.needed_for(map(flow.last, renamed)))]
+        backward = [_rename(op, renamed) for op in needed_ops(self._emitted, renamed).values()]
         return BackwardPass(self._forward_with_copies({blob for op in backward for blob in op.inputs}), backward, grads)
 
     def _forward_with_copies(self, read: set[str]) -> list[OperatorDef]:

@@ -7,7 +7,7 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import FLOATS, INTEGERS, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema import FLOATS, INTEGERS, NUMBERS, Args, OperatorDef, Port, TensorSpec
 
 declare = functools.partial(builtin, dtypes=FLOATS)
 
@@ -129,3 +129,12 @@ def softmax_with_loss_lowering(
         weighted = m.where((weights == 0) & m.isinf(losses), 0, weights * losses)
         mean = m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
     return [(exponentials / total).reshape(*x.shape), args.scale * mean]
+
+
+def _without_loss(op: OperatorDef) -> OperatorDef:
+    """So that a trained net gives probabilities without labels."""
+    args = {name: value for name, value in op.args.items() if name == "axis"}
+    return op.model_copy(update={"type": "Softmax", "inputs": op.inputs[:1], "outputs": op.outputs[:1], "args": args})
+
+
+softmax_with_loss.first_output_alone = _without_loss

@@ -1,9 +1,10 @@
 """The optimizers. Their hyperparameters have PyTorch's names, meanings and defaults."""
 
 import math
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
+
+import numpy as np
 
 from opgraph.blob import Blob
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
@@ -35,7 +36,7 @@ class Optimizer:
             for option in set(options).difference(Options.__annotations__):
                 hint = suggest(option, [*Options.__annotations__, *hyperparameters, "lr"])
                 raise UnknownNameError(f"there is no option {option!r}.{hint}")
-            if not (isinstance(lr, numbers.Real) and 0 <= lr < math.inf):
+            if not (isinstance(lr, int | float | np.floating) and 0 <= lr < math.inf):
                 raise DefinitionError(f"lr must be a number, 0 or more, but {lr!r} came")
             self.rule: Rule = registry[self.update].parse_args(
                 {**hyperparameters, "maximize": options.get("maximize", False)}

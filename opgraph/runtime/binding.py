@@ -1,15 +1,16 @@
 """Connects a net's blobs to feeds and to the workspace, by the rules that keep the defaults safe."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opgraph.errors import UnknownNameError, suggest
 from opgraph.runtime import arrays
-from opgraph.runtime.lowering import RANDOM_KEY
+from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
 from opgraph.runtime.program import Wanted
 from opgraph.runtime.store import Store
 from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, incoming_blobs, registry
-from opgraph.schema.assignment import SingleAssignment
+from opgraph.schema.assignment import needed_ops
 from opgraph.schema.inference import check_declared
 
 
@@ -17,7 +18,7 @@ from opgraph.schema.inference import check_declared
 class Binding:
     """One way to run a net, which holds until the workspace changes. Its arrays follow the feeds."""
 
-    ops: list[tuple[int | None, OperatorDef]]
+    ops: list[Scheduled]
     specs: list[TensorSpec]
     slots: dict[str, int]
     wanted: list[Wanted]
@@ -29,7 +30,12 @@ class Binding:
 
     @property
     def signature(self) -> tuple[object, ...]:
-        return (tuple(self.specs), tuple(self.slots.items()), tuple(self.wanted), tuple(index for index, _ in self.ops))
+        return (
+            tuple(self.specs),
+            tuple(self.slots.items()),
+            tuple(self.wanted),
+            tuple((each.index, each.op.type) for each in self.ops),
+        )
 
 
 class Binder:
@@ -41,7 +47,7 @@ class Binder:
         self._incoming = set(incoming_blobs(net.ops))
         self._written = dict.fromkeys(blob for op in net.ops for blob in op.outputs)
         self._feedable = {*self._incoming, *self.declared, *net.pruned_inputs}
-        self._values = SingleAssignment(net.ops)
+        self._streams = list(itertools.accumulate((registry[op.type].is_random for op in net.ops), initial=0))
         for blob in outputs:
             if blob not in self._written and blob not in self._feedable:
                 raise UnknownNameError(
@@ -57,7 +63,15 @@ class Binder:
 
     def bind(self, store: Store, feeds: Mapping[str, Array]) -> Binding:
         landing, ops = self._choose(store, feeds)
-        binding = Binding(list(ops), [TensorSpec(x.shape, x.dtype) for x in feeds.values()], {}, [], [], {}, [])
+        binding = Binding(
+            [Scheduled(index, op, self._streams[index]) for index, op in ops],
+            [TensorSpec(x.shape, x.dtype) for x in feeds.values()],
+            {},
+            [],
+            [],
+            {},
+            [],
+        )
         binding.slots.update((blob, slot) for slot, blob in enumerate(feeds))
         written = {blob for _, op in ops for blob in op.outputs}
         for blob in [*incoming_blobs(op for _, op in ops), *(blob for blob in self.outputs if blob not in written)]:
@@ -94,8 +108,7 @@ class Binder:
             for blob in self._written
             if store.is_assigned(blob) or (blob in self._incoming and blob not in feeds and blob not in self.net.inputs)
         ]
-        needed = self._values.needed_for(map(self._values.last, [*self.outputs, *state]))
-        return state, [ops[index] for index in sorted(needed)]
+        return state, list(needed_ops(self.net.ops, [*self.outputs, *state]).items())
 
     def _check_present(self, store: Store, blob: str, ops: Sequence[tuple[int, OperatorDef]]) -> None:
         if store.is_assigned(blob) or (blob in store.blobs and blob not in self.net.inputs):

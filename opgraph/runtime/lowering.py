@@ -23,6 +23,15 @@ RANDOM_KEY = "@random key"
 MOST_BYTES = 2**46
 
 
+class Scheduled(NamedTuple):
+    """An operator that is to run."""
+
+    index: int | None
+    op: OperatorDef
+    stream: int = 0
+    """How many random operators come before it in the net."""
+
+
 class Stored(NamedTuple):
     """A blob's value: its storage, and what that means."""
 
@@ -42,12 +51,12 @@ class Lowering:
         self.origins: list[Origin] = []
         self._bypass = engines.bypassed(options)
 
-    def add(self, index: int | None, op: OperatorDef) -> bool:
+    def add(self, index: int | None, op: OperatorDef, stream: int) -> bool:
         """Lowers one operator, or returns False if its shapes depend on data that is still to be computed."""
         origin = Origin(index, op)
         try:
             with op.blamed(index):
-                outputs = self._lower(origin)
+                outputs = self._lower(origin, stream)
         except NotYetKnown:
             return False
         self.blobs.update(zip(op.outputs, outputs, strict=True))
@@ -61,7 +70,7 @@ class Lowering:
         claim([*(output.tensor for output in outputs), *checks], origin)
         return True
 
-    def _lower(self, origin: Origin) -> list[Stored]:
+    def _lower(self, origin: Origin, stream: int) -> list[Stored]:
         op, schema = origin.op, registry[origin.op.type]
         args, inputs = schema.parse_args(op.args), [self.blobs[blob] for blob in op.inputs]
         specs = [_labelled(blob, x) for blob, x in zip(op.inputs, inputs, strict=True)]
@@ -85,7 +94,7 @@ class Lowering:
         else:
             tensors = [x.logical for x in inputs]
         if kernel.is_lowering:
-            key = {"key": random.derive(self.blobs[RANDOM_KEY].tensor, origin.index or 0)} if schema.is_random else {}
+            key = {"key": random.derive(self.blobs[RANDOM_KEY].tensor, stream)} if schema.is_random else {}
             outputs = schema.apply(kernel.function, args, tensors, len(op.outputs), **key)
         else:
             outputs = _call(schema, kernel, args, tensors, results)

@@ -16,7 +16,7 @@ import numpy as np
 from opgraph.kernels.lazy import Tensor
 from opgraph.runtime import blocked
 from opgraph.runtime.engines import Options, Origin
-from opgraph.runtime.lowering import Lowering, Stored, claim
+from opgraph.runtime.lowering import Lowering, Scheduled, Stored, claim
 from opgraph.runtime.plan import Plan, out_of_memory
 from opgraph.runtime.planner import Result, make_plan
 from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
@@ -71,7 +71,7 @@ class Variant:
 class Program:
     def __init__(
         self,
-        ops: Sequence[tuple[int | None, OperatorDef]],
+        ops: Sequence[Scheduled],
         specs: Sequence[TensorSpec],
         slots: Mapping[str, int],
         wanted: Sequence[Wanted],
@@ -141,8 +141,8 @@ class Program:
 
     def _hand_over(self, blobs: Mapping[str, Stored], done: int) -> tuple[list[Result], Program]:
         """What the later operators need, as fresh arrays. State is left to the last stage."""
-        later = [op for _, op in self._ops[done:]]
-        written = {blob for _, op in self._ops[:done] for blob in op.outputs}
+        later = [each.op for each in self._ops[done:]]
+        written = {blob for each in self._ops[:done] for blob in each.op.outputs}
         rewritten = {blob for op in later for blob in op.outputs}
         needed = [*incoming_blobs(later), *(wanted.blob for wanted in self._wanted if wanted.blob not in rewritten)]
         carried = [blob for blob in dict.fromkeys(needed) if blob in written]

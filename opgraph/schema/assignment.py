@@ -1,10 +1,11 @@
 """The single-assignment view of a list of operators: every write is a new value."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opgraph.schema.definitions import OperatorDef
+from opgraph.schema.registry import registry
 
 
 class Value(NamedTuple):
@@ -35,13 +36,16 @@ class SingleAssignment:
         self.writer[self.last(blob)] = index
         return self.last(blob)
 
-    def needed_for(self, values: Iterable[Value], besides: Container[int] = ()) -> set[int]:
-        """The indices of the operators that these values depend on, not looking past those `besides`."""
-        needed: set[int] = set()
-        pending = list(values)
-        while pending:
-            index = self.writer.get(pending.pop())
-            if index is not None and index not in besides and index not in needed:
-                needed.add(index)
-                pending += self.reads[index]
-        return needed
+
+def needed_ops(ops: Sequence[OperatorDef], blobs: Iterable[str]) -> dict[int, OperatorDef]:
+    """The operators that the last values of these blobs depend on, by index, in order."""
+    live, needed = set(blobs), {}
+    for index in reversed(range(len(ops))):
+        op = ops[index]
+        if live.isdisjoint(op.outputs):
+            continue
+        simpler = registry[op.type].first_output_alone
+        needed[index] = op = simpler(op) if simpler and live.isdisjoint(op.outputs[1:]) else op
+        live.difference_update(op.outputs)
+        live.update(op.inputs)
+    return dict(reversed(needed.items()))

@@ -65,6 +65,8 @@ class OpSchema:
         """Gives the operator named `<name>Gradient`. Each order has a next one, so they are made on demand."""
         self.keeps_layout: Callable[[Any], bool] = lambda args: False
         """Whether, with these arguments, it works element by element and so on storage in any layout."""
+        self.first_output_alone: Callable[[OperatorDef], OperatorDef] | None = None
+        """A simpler operator, which reads fewer inputs, for when no other output is wanted."""
         self.is_random = False
         """If so its lowering takes a `key`."""
         self.output_count: Callable[..., int] | None = None

@@ -146,3 +146,26 @@ def test_more_than_two_to_the_31_elements():
     y = og.ops.Not(x)
     assert y[-2:].tolist() == [True, False]
     assert np.count_nonzero(y) == x.size - 1
+
+
+@pytest.mark.parametrize("engine", ["tuned", "reference"])
+def test_a_confidently_wrong_logit(engine):
+    x, target = np.full((LENGTH, 1), -300, "f4"), np.ones((LENGTH, 1), "f4")
+    assert_repeats(og.ops.SigmoidCrossEntropyWithLogits(x, target, engine=engine), [300])
+    assert_repeats(og.ops.SigmoidCrossEntropyWithLogitsGradient(x, target, target[:, 0], engine=engine)[0][:, 0], [-1])
+
+
+@pytest.mark.parametrize("engine", ["tuned", "reference"])
+def test_reductions_at_kinks_and_extremes(engine):
+    assert og.ops.ReduceL2Gradient([0.0, 0.0], [1.0], engine=engine).tolist() == [0, 0]
+    assert og.ops.ReduceL2([3e30, 4e30], engine=engine) == pytest.approx(5e30)
+    assert og.ops.ReduceMaxGradient([1.0, 2.0, 2.0], [1.0], engine=engine).tolist() == [0, 1, 0]
+    assert np.isnan(og.ops.ReduceMin(np.r_[np.ones(9000), nan, np.ones(9000)], engine=engine))
+
+
+def test_variances_and_segment_sums_stay_accurate(rng):
+    x = (1000 + rng.standard_normal((2, 2_000_000))).astype("f4")
+    np.testing.assert_allclose(og.ops.LayerNorm(x, outputs=3)[2][:, 0], x.astype("f8").std(1), rtol=2e-5)
+    tenths = np.full(2_000_000, 0.1, "f4")
+    assert og.ops.LengthsSum(tenths, [tenths.size]) == pytest.approx(2e5, rel=5e-5)
+    assert og.ops.UnsortedSegmentSum(tenths, np.arange(tenths.size) % 2, num_segments=2) == pytest.approx([1e5, 1e5])
