@@ -16,6 +16,7 @@ FAMILIES = {
     "shape": "Shapes and indexing",
     "fill": "Fills",
     "sparse": "Sparse and segments",
+    "detection": "Detection",
     "optim": "Optimizers",
 }
 

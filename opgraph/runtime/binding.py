@@ -34,7 +34,7 @@ class Binding:
             tuple(self.specs),
             tuple(self.slots.items()),
             tuple(self.wanted),
-            tuple((each.index, each.op.type) for each in self.ops),
+            tuple((each.position, each.op.type) for each in self.ops),
         )
 
 

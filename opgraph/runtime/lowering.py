@@ -26,7 +26,7 @@ MOST_BYTES = 2**46
 class Scheduled(NamedTuple):
     """An operator that is to run."""
 
-    index: int | None
+    position: int | None
     op: OperatorDef
     stream: int = 0
     """How many random operators come before it in the net."""

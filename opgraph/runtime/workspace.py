@@ -16,6 +16,7 @@ from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.known import value_of
 from opgraph.runtime import arrays, blocked
 from opgraph.runtime.engines import Options, as_names
+from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.step import Step
 from opgraph.runtime.store import Blob, Store
 from opgraph.schema import Array, NetDef, TensorSpec
@@ -94,6 +95,11 @@ class Workspace(MutableMapping[str, Array]):
         """A blob's shape, dtype and layout, without a copy of it."""
         return self._store.get(name).spec
 
+    def checkpoint(self) -> dict[str, Array]:
+        """Copies of the blobs that the user or `init` set, and the random state. `update` restores them."""
+        names = [name for name in self if self._store.is_assigned(name)]
+        return {**{name: self[name] for name in names}, RANDOM_KEY: self._store.random_key.copy()}
+
     def _check_filled(self, init: NetDef) -> None:
         """Checks the blobs that `init` will leave alone against the shapes that it would give them."""
         present = {name: blob.spec for name, blob in self._store.blobs.items()}
@@ -120,6 +126,9 @@ class Workspace(MutableMapping[str, Array]):
         if not isinstance(name, str):
             raise DefinitionError(f"a blob's name is a string, but {name!r} came")
         with self._store.lock:
+            if name == RANDOM_KEY:
+                self._store.random_key[()] = arrays.clean(name, value, self._store.random_key.dtype).item()
+                return
             old = self._store.blobs.get(name)
             # `ws[optimizer.lr] = 1` means a float of the precision that was there.
             keeps_dtype = old and old.spec.dtype.kind == "f" and type(value) in (int, float, list)

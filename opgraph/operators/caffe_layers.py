@@ -1,0 +1,1 @@
+"""Operators that Caffe has and Caffe2 lacks."""

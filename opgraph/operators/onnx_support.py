@@ -1,0 +1,1 @@
+"""Operators that ONNX has and Caffe2 lacks."""
