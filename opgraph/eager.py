@@ -9,6 +9,7 @@ import numpy as np
 from opgraph.errors import DefinitionError
 from opgraph.kernels.cpu import host
 from opgraph.runtime import arrays
+from opgraph.runtime.devices import Cpu
 from opgraph.runtime.engines import Options
 from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
 from opgraph.runtime.program import Arena, Program, Wanted, remember
@@ -60,6 +61,11 @@ def as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
     return tensors
 
 
+@functools.cache
+def _cpu() -> Cpu:
+    return Cpu(host.available_threads())
+
+
 def _plan(
     type: str, inputs: list[Array], /, outputs: int | None = None, engine: str | None = None, **args: Any
 ) -> Runner:
@@ -74,15 +80,13 @@ def _plan(
         op = schema.validate(op.model_copy(update={"outputs": tuple(f"result {i}" for i in range(outputs))}))
     specs = [TensorSpec(x.shape, x.dtype) for x in inputs] + [TensorSpec((), np.uint64)] * schema.is_random
     slots = {name: slot for slot, name in enumerate(names + [RANDOM_KEY] * schema.is_random)}
-    program = Program(
-        [Scheduled(None, op)], specs, slots, list(map(Wanted, op.outputs)), Options("cpu", host.available_threads())
-    )
+    program = Program([Scheduled(None, op)], specs, slots, list(map(Wanted, op.outputs)), Options(_cpu()))
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
-        return program.run(Arena(), [*arrays, *keys])[1]
+        return program.run(Arena(_cpu()), [*arrays, *keys])[1]
 
     if schema.is_random:
         return run
     plan = program.variant(inputs).plan
-    return run if plan.arena_bytes or program.depends_on_data else functools.partial(plan.run, Arena().memory)
+    return run if plan.arena_bytes or program.depends_on_data else functools.partial(plan.run, Arena(_cpu()).memory)

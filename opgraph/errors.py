@@ -28,6 +28,10 @@ class KernelError(Error):
     """No engine takes an operator, or a user's kernel failed."""
 
 
+class DeviceError(Error):
+    """The GPU, its driver or the `cuda` extra is missing, or the driver failed."""
+
+
 class CheckError(Error, AssertionError):
     """`og.testing` found an operator wrong."""
 

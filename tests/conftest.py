@@ -45,8 +45,8 @@ def python():
         )
 
         def finish():
-            output, errors = process.communicate(timeout=300)
-            assert process.returncode == 0, errors
+            output, errors = process.communicate(timeout=900)
+            assert process.returncode == 0, output + errors
             return output
 
         return finish() if wait else finish

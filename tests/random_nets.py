@@ -14,11 +14,12 @@ SIZES = [1, 2, 3, 5, 8, 17]
 
 
 class Builder:
-    def __init__(self, choices):
+    def __init__(self, choices, sizes):
+        self.sizes = sizes
         self.choices, self.rng = choices, np.random.default_rng(choices.randrange(2**32))
         self.net, self.values, self.live = og.Net(), {}, []
         self.dtype = choices.choice(["float64", "float64", "float32"])
-        self.live.append(self.new([choices.choice(SIZES) for _ in range(choices.randint(1, 4))]))
+        self.live.append(self.new([choices.choice(sizes) for _ in range(choices.randint(1, 4))]))
 
     def new(self, shape, below=None):
         value = (
@@ -58,7 +59,7 @@ class Builder:
             [x],
             {"pads": [pick([0, 0, 1]) for _ in range(2 * ndim)], "mode": pick(["constant", "edge"])},
         )
-        yield lambda: ("Gather", [x, self.new([pick(SIZES)], size)], {"axis": axis})
+        yield lambda: ("Gather", [x, self.new([pick(self.sizes)], size)], {"axis": axis})
         yield lambda: (
             pick(["ScatterAdd", "ScatterAssign"]),
             [x, self.new([3], shape[0]), self.new((3, *shape[1:]))],
@@ -66,12 +67,12 @@ class Builder:
         )
         yield lambda: (pick(["Softmax", "LogSoftmax"]), [x], {"axis": axis})
         yield lambda: ("LayerNorm", [x], {"axis": axis, "epsilon": 0.1})
-        yield lambda: ("FC", [x, self.new([units := pick(SIZES), shape[-1]]), self.new([units])], {"axis": -1})
+        yield lambda: ("FC", [x, self.new([units := pick(self.sizes), shape[-1]]), self.new([units])], {"axis": -1})
         yield lambda: ("BatchMatMul", [x, x], {pick(["trans_a", "trans_b"]): True})
         if ndim == 4:
             window = {"kernel": pick([1, 3]), "stride": pick([1, 1, 2])}
             window["pad"], group = window["kernel"] // 2, pick([1, 1, shape[1]])
-            filters = [pick(SIZES[:3]) * group, shape[1] // group, *[window["kernel"]] * 2]
+            filters = [pick(self.sizes[:3]) * group, shape[1] // group, *[window["kernel"]] * 2]
             yield lambda: ("Conv", [x, self.new(filters), self.new(filters[:1])], {**window, "group": group})
             yield lambda: ("Conv", [x, self.new(filters)], {**window, "group": group})
             yield lambda: (pick(["AveragePool", "MaxPool"]), [self.net.Add([x, self.new(shape)])], window)  # no ties
@@ -90,8 +91,8 @@ class Builder:
         self.live = [*(blob for blob in self.live if blob != y), y]
 
 
-def check(choices, **options):
-    builder = Builder(choices)
+def check(choices, sizes=SIZES, **options):
+    builder = Builder(choices, sizes)
     for _ in range(choices.randint(1, 12)):
         builder.grow()
     net, values = builder.net, builder.values

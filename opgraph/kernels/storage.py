@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,19 @@ class Buffer:
 
 COUNTER = Buffer(0, INT64)
 """Its element i is i. It takes no memory: elementwise kernels compute it from the address."""
+
+STATUS = Buffer(3, INT64)
+"""Where a GPU's checks leave their verdict."""
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def array_at(address: int, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Host memory that something else owns."""
+    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memory)
 
 
 def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> Shape:

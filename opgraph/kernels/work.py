@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS, Shape
-from opgraph.kernels.storage import Buffer, View
+from opgraph.kernels.storage import COUNTER, Buffer, View
 
 Argument: TypeAlias = View | np.generic
 
@@ -68,6 +68,15 @@ class Map(NamedTuple):
     inputs: list[Argument]
     outputs: list[View]
 
+    @property
+    def stored(self) -> list[View]:
+        return [x for x in [*self.outputs, *self.inputs] if isinstance(x, View) and x.buffer is not COUNTER]
+
+    def in_memory_order(self) -> Map:
+        """With the axes as they lie in the first operand that is broadcast least."""
+        order = max(self.stored, key=lambda view: sum(map(bool, view.strides))).order
+        return self.with_views([self.shape[axis] for axis in order], lambda view: view.transpose(order))
+
     def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> Map:
         inputs = [change(x) if isinstance(x, View) else x for x in self.inputs]
         return Map(self.formula, tuple(shape), inputs, [change(y) for y in self.outputs])
@@ -83,6 +92,15 @@ class Product(NamedTuple):
     rows: int
     columns: int
 
+    def operand_axes(self, right_ndim: int) -> tuple[tuple[slice, slice, slice], ...]:
+        """Of each operand: the batch, its lines (rows or columns), and the depth."""
+        batch, kept, split = slice(self.batch), self.batch + self.rows, right_ndim - self.columns
+        return (batch, slice(self.batch, kept), slice(kept, None)), (
+            batch,
+            slice(split, None),
+            slice(self.batch, split),
+        )
+
     def result_shape(self, result: View) -> tuple[int, int, int]:
         shape, kept = result.shape, self.batch + self.rows
         return math.prod(shape[: self.batch]), math.prod(shape[self.batch : kept]), math.prod(shape[kept:])
@@ -95,6 +113,13 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
     shared: tuple[tuple[int, int], ...]
     """The (input, output) pairs that are passed as one array."""
+
+    def arguments_for(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """What the function is called with. `inputs` lacks the shared ones."""
+        given = list(inputs)
+        for source, target in self.shared:
+            given.insert(source, outputs[target])
+        return [*given, *outputs, *self.arguments]
 
 
 @dataclass(eq=False)
@@ -115,6 +140,24 @@ class Address(NamedTuple):
 
 
 Word: TypeAlias = int | Address
+Access: TypeAlias = Literal["scalar", "counter", "uniform", "dense", "strided"]
+"""How an operand is reached along its last axis. A uniform one is the same element throughout."""
+
+
+def address(view: View) -> Address:
+    return Address(view.buffer, view.offset * view.dtype.itemsize)
+
+
+def bits_of(scalar: np.generic) -> int:
+    return int(np.asarray(scalar).view(f"i{scalar.itemsize}"))
+
+
+def access_of(x: Argument) -> Access:
+    if not isinstance(x, View):
+        return "scalar"
+    if x.buffer is COUNTER:
+        return "counter"
+    return "uniform" if x.strides[-1] == 0 else "dense" if x.strides[-1] == 1 else "strided"
 
 
 class PythonLaunch(NamedTuple):
@@ -135,4 +178,16 @@ class NativeLaunch(NamedTuple):
     """Run if the kernel fails, to raise an error that says why."""
 
 
-Launch: TypeAlias = NativeLaunch | PythonLaunch
+class DeviceLaunch(NamedTuple):
+    """Work for a GPU."""
+
+    prepare: Callable[[Any, list[int]], Callable[[], None]]
+    """From a stream and the resolved words, a call that queues it."""
+    words: list[Word]
+    is_guarded: bool = True
+    """Whether it does nothing once the step is refused."""
+    diagnosis: Callable[[Any], None] | None = None
+    """Raises if the status says that this launch refused the step."""
+
+
+Launch: TypeAlias = NativeLaunch | PythonLaunch | DeviceLaunch

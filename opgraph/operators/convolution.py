@@ -13,7 +13,7 @@ from opgraph.operators.window_args import WindowArgs
 from opgraph.schema import FLOATS, Port, TensorSpec
 from opgraph.schema.dims import Dim, Shape, differ, known
 
-declare = functools.partial(builtin, "nn", dtypes=FLOATS)
+declare = functools.partial(builtin, "nn", dtypes=FLOATS, has_products=True)
 
 BIAS = Port("A bias for each output channel.", optional=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,23 +13,29 @@ import pydantic
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.kernels import lazy
+from opgraph.kernels.cuda import cublas
 from opgraph.kernels.lazy import Tensor
 from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
 from opgraph.schema.dims import shapes_differ
-from opgraph.schema.op_schema import Function
+from opgraph.schema.op_schema import CUBLAS, DEVICES, Function
 from opgraph.schema.registry import GRADIENT
 
 
 class Operator(OpSchema):
     """A schema that can also be given a lowering."""
 
+    has_products = False
+    """Whether its lowering has matrix products, which cuBLAS can take."""
+
     def lowering(self, function: Function) -> Function:
         """Registers `function(args, *lazy_tensors)`, which gives every engine its kernel.
 
         Unless the operator has a gradient maker of its own, this gives it one too, for every order.
         """
-        for engine in (TUNED, REFERENCE):
-            self.kernels["cpu", engine] = Kernel(function, is_lowering=True)
+        for device, engine in itertools.product(DEVICES, (TUNED, REFERENCE)):
+            self.kernels[device, engine] = Kernel(function, is_lowering=True)
+        if self.has_products:
+            self.kernels["cuda", CUBLAS] = Kernel(function, is_lowering=True, declines=cublas.declines)
         if self.differentiable and self.gradient_maker is None:
             self.gradient_maker = makers.from_inputs
             self.gradient_operator = functools.cache(lambda: _derive(self))
@@ -83,10 +90,10 @@ def operator(
     return schema
 
 
-def builtin(family: str, name: str, doc: str, **options: Any) -> Operator:
+def builtin(family: str, name: str, doc: str, *, has_products: bool = False, **options: Any) -> Operator:
     """One of opgraph's own operators. `family` is its section in the reference."""
     schema = operator(name, doc=doc, **options)
-    schema.family = family
+    schema.family, schema.has_products = family, has_products
     return schema
 
 
@@ -99,6 +106,7 @@ def gradient_schema(forward: Operator, doc: str, **options: Any) -> Operator:
     """`<Name>Gradient`. The registry finds it through `forward`, so it is replaced along with it."""
     schema = Operator(forward.name + GRADIENT, doc=doc, **options)
     schema.family, schema.gradient_of, schema.keeps_layout = forward.family, forward, forward.keeps_layout
+    schema.has_products = forward.has_products
     return schema
 
 

@@ -9,7 +9,7 @@ from opgraph.operators.declare import builtin, require
 from opgraph.schema import FLOATS, Args, Port, TensorSpec
 from opgraph.schema.dims import differ
 
-declare = functools.partial(builtin, "linalg", dtypes=FLOATS)
+declare = functools.partial(builtin, "linalg", dtypes=FLOATS, has_products=True)
 
 
 class FCArgs(Args):

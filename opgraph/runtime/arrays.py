@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from opgraph.errors import DataError, ShapeError
-from opgraph.kernels.cpu.host import CACHE_LINE
 from opgraph.schema import Array
 from opgraph.schema.tensor_spec import as_dtype
 
@@ -48,11 +47,3 @@ def _converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
         if changed.any():
             raise DataError(f"{name!r} must be {dtype}, which cannot hold its value {array[changed].flat[0]}")
     return converted
-
-
-def aligned_copy(array: Array) -> Array:
-    """A copy that starts on a cache line, so that no vector straddles two."""
-    block = np.empty(array.nbytes + CACHE_LINE, np.uint8)
-    copy: Array = np.ndarray(array.shape, array.dtype, block, -block.ctypes.data % CACHE_LINE)
-    copy[...] = array
-    return copy

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opgraph.errors import KernelError, UnknownNameError, suggest
+from opgraph.runtime.devices import Device
 from opgraph.schema import PLAIN, REFERENCE, TUNED, Kernel, Layout, OperatorDef, OpSchema, TensorSpec, registry
+from opgraph.schema.op_schema import CUBLAS
 
 
 @dataclass(frozen=True)
 class Options:
     """All that a plan depends on beside the net and its shapes. `Workspace` documents them."""
 
-    device: str
-    threads: int
+    device: Device
     engines: tuple[str, ...] = ()
     bypass: tuple[str, ...] = ()
     check_finite: bool = False
@@ -27,6 +28,7 @@ class Origin:
     index: int | None
     op: OperatorDef
     engine: str = TUNED
+    device: str = "cpu"
     declined: list[tuple[str, str]] = field(default_factory=list)
     """The engines that were asked first, with their reasons."""
     layout: Layout = PLAIN
@@ -59,19 +61,22 @@ def choose(origin: Origin, args: Any, inputs: Sequence[TensorSpec], options: Opt
     """The kernel of the first engine that takes the operator. Records the outcome in `origin`."""
     schema = registry[origin.op.type]
     requested = [origin.op.engine] if origin.op.engine else []
-    order = [*requested, *options.engines, TUNED, REFERENCE, *(engine for _, engine in schema.kernels)]
-    skips_to_reference = _is_bypassed(schema, bypass) and (options.device, REFERENCE) in schema.kernels
-    for engine in dict.fromkeys(order):
-        kernel = schema.kernels.get((options.device, engine))
-        if kernel is None:
-            check_engine(engine)
-            reason = f"it has no {options.device} kernel for {schema.name}"
-        elif skips_to_reference and engine != REFERENCE:
-            reason = "bypassed"
-        elif not (kernel.declines and (reason := kernel.declines(args, *inputs) or "")):
-            origin.engine = engine
-            return kernel
-        origin.declined.append((engine, reason))
+    asked = [*requested, *options.engines]
+    for engine in asked:
+        check_engine(engine)
+    for device in dict.fromkeys([options.device.name, "cpu"]):  # a CPU kernel can run on copies
+        offered = {engine: kernel for (where, engine), kernel in schema.kernels.items() if where == device}
+        skips_to_reference = _is_bypassed(schema, bypass) and REFERENCE in offered
+        for engine in dict.fromkeys([*asked, *[CUBLAS] * (CUBLAS in offered), TUNED, REFERENCE, *offered]):
+            kernel = offered.get(engine)
+            if kernel is None:
+                reason = f"it has no {device} kernel for {schema.name}"
+            elif skips_to_reference and engine != REFERENCE:
+                reason = "bypassed"
+            elif not (kernel.declines and (reason := kernel.declines(args, *inputs) or "")):
+                origin.engine, origin.device = engine, device
+                return kernel
+            origin.declined.append((engine, reason))
     raise KernelError("no engine takes it. " + "; ".join(f"{engine}: {reason}" for engine, reason in origin.declined))
 
 

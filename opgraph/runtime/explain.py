@@ -3,26 +3,28 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opgraph.kernels.storage import COUNTER, View
-from opgraph.kernels.work import NativeLaunch, Product
+from opgraph.kernels.work import NativeLaunch, Product, PythonLaunch
 from opgraph.runtime.engines import Options
 from opgraph.runtime.memory import Task
 from opgraph.runtime.program import Program, Variant
-from opgraph.schema import PLAIN, Array
+from opgraph.schema import PLAIN, TUNED, Array
+from opgraph.schema.op_schema import CUBLAS
 
 
 def explain(name: str, program: Program, inputs: Sequence[Array], options: Options) -> str:
     variant = program.variant(inputs)
     plan = variant.plan
     header = (
-        f"{name} on {options.device}, {options.threads} threads: {len(variant.origins)} operators in "
+        f"{name} on {options.device}: {len(variant.origins)} operators in "
         f"{len(plan.tasks)} steps, with {plan.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
     )
     rows = [
         (str(number), engine_of(task), operators_of(task), kernel_of(task), _notes(task))
         for number, task in enumerate(plan.tasks)
     ]
-    return "\n".join([header, table(("step", "engine", "operators", "kernel", "notes"), rows), *_remarks(variant)])
+    return "\n".join(
+        [header, table(("step", "engine", "operators", "kernel", "notes"), rows), *_remarks(variant, options)]
+    )
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = (0,)) -> str:
@@ -36,7 +38,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequenc
 
 
 def engine_of(task: Task) -> str:
-    return str(task.work.instructions[0].origin.engine)
+    engine = str(task.work.instructions[0].origin.engine)
+    return TUNED if engine == CUBLAS and task.is_guarded else engine  # cuBLAS takes only an operator's products
 
 
 def operators_of(task: Task) -> str:
@@ -70,17 +73,11 @@ def _sizes(shape: Sequence[int]) -> str:
 
 def _notes(task: Task) -> str:
     launch, work = task.launches[0], task.work.map
-    notes = (
-        ["in Python"]
-        if not isinstance(launch, NativeLaunch)
-        else [f"{launch.tasks} tasks"] * (launch.parallel and launch.tasks > 1)
-    )
+    notes = ["in Python"] * isinstance(launch, PythonLaunch)
+    if isinstance(launch, NativeLaunch) and launch.parallel and launch.tasks > 1:
+        notes.append(f"{launch.tasks} tasks")
     if work and not task.work.primitive:
-        views = [
-            x
-            for x in [*work.outputs, *work.inputs]
-            if isinstance(x, View) and x.buffer is not COUNTER and not x.is_broadcast
-        ]
+        views = [view for view in work.stored if not view.is_broadcast]
         orders = {tuple(axis for axis in view.order if view.shape[axis] > 1) for view in views}
         if len(orders) > 1 or not all(view.is_whole for view in views):
             notes.append("strided")
@@ -89,11 +86,13 @@ def _notes(task: Task) -> str:
     return ", ".join(notes)
 
 
-def _remarks(variant: Variant) -> Iterator[str]:
+def _remarks(variant: Variant, options: Options) -> Iterator[str]:
     for origin in variant.origins:
         who = origin.op.describe(origin.index)
         for engine, reason in origin.declined:
             yield f"{who}: engine {engine!r} declined ({reason}), so {origin.engine!r} runs it"
+        if origin.device != options.device.name:
+            yield f"{who}: it runs on the CPU, with copies of its inputs to the host and of its outputs back"
         for blob, layout in origin.reordered:
             yield f"{who}: a Reorder of {blob!r} from {layout} is inserted"
         if origin.layout != PLAIN:

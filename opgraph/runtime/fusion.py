@@ -29,8 +29,8 @@ class _Group:
         return self.members[0].is_map and self.members[0].origin.engine != REFERENCE
 
 
-def fuse(instructions: Sequence[Instruction], results: Collection[Buffer]) -> list[Work]:
-    return _Fusion(instructions, set(results)).work()
+def fuse(instructions: Sequence[Instruction], results: Collection[Buffer], epilogues: bool) -> list[Work]:
+    return _Fusion(instructions, set(results)).work(epilogues)
 
 
 class _Fusion:
@@ -92,13 +92,14 @@ class _Fusion:
         late.members += early.members
         self.group.update(dict.fromkeys(early.members, late))
 
-    def work(self) -> list[Work]:
+    def work(self, epilogues: bool) -> list[Work]:
         work: dict[_Group, Work] = {}
         for group in sorted(set(self.group.values()), key=lambda group: group.position):
             members = sorted(group.members, key=self.position.__getitem__)
-            if group.is_fusable:
+            if members[0].is_map:
                 work[group] = Work(members, None, self._map(members, group))
-                self._adopt_product(group, work)
+                if epilogues and group.is_fusable:
+                    self._adopt_product(group, work)
             else:
                 work[group] = Work(members, members[0], None)
         return list(work.values())

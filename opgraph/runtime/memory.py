@@ -3,12 +3,14 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from opgraph.kernels.cpu.host import CACHE_LINE
-from opgraph.kernels.cpu.loop import ARENA_SLOT
-from opgraph.kernels.storage import COUNTER, Buffer, View
-from opgraph.kernels.work import Address, Launch, NativeLaunch, Work
+from opgraph.kernels.storage import COUNTER, STATUS, Buffer, View
+from opgraph.kernels.work import Address, DeviceLaunch, Launch, PythonLaunch, Work
+
+ARENA_SLOT = 0
 
 
 class Task(NamedTuple):
@@ -17,14 +19,23 @@ class Task(NamedTuple):
     work: Work
     launches: Sequence[Launch]
 
+    def blamed(self) -> AbstractContextManager[None]:
+        origin = self.work.instructions[0].origin
+        return origin.op.blamed(origin.index)  # type: ignore[no-any-return]
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it is skipped after a refusal. Only then may it write state."""
+        return all(launch.is_guarded for launch in self.launches if isinstance(launch, DeviceLaunch))
+
     @property
     def buffers(self) -> list[Buffer]:
         """The ones that need a place."""
         used: dict[Buffer, None] = {}
         for launch in self.launches:
-            items = launch.words if isinstance(launch, NativeLaunch) else launch.views
+            items = launch.views if isinstance(launch, PythonLaunch) else launch.words
             used.update((item.buffer, None) for item in items if isinstance(item, Address | View))
-        return [buffer for buffer in used if buffer.contents is None and buffer is not COUNTER]
+        return [buffer for buffer in used if buffer.contents is None and buffer not in (COUNTER, STATUS)]
 
     @property
     def copied(self) -> tuple[Buffer, Buffer] | None:
@@ -89,7 +100,7 @@ class Lifetimes:
         while chain:
             written, needed = self.first[chain[-1]], self.last.get(old, -1)
             free = needed < written or (needed == written and self.tasks[written].may_overwrite(old, chain[-1]))
-            if free and written > self.last_refusal:
+            if free and written > self.last_refusal and self.tasks[written].is_guarded:
                 break
             chain.pop()
         return chain

@@ -3,26 +3,26 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.kernels import cpu, reference
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.storage import Buffer, View
 from opgraph.kernels.work import Instruction, Work
 from opgraph.runtime import fusion, memory
+from opgraph.runtime.devices import Device
 from opgraph.runtime.engines import Origin
 from opgraph.runtime.layout import Layout
 from opgraph.runtime.memory import Lifetimes, Place, Task
-from opgraph.runtime.plan import Plan
+from opgraph.runtime.plan import Blueprint, Fresh, Plan
 from opgraph.runtime.simplify import simplify
-from opgraph.schema import REFERENCE
 
 
 class Result(NamedTuple):
     tensor: Tensor
     destination: int | None
     """The input that it replaces, or None for a fresh array."""
+    fetched: bool = False
 
 
-def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Sequence[Tensor], threads: int) -> Plan:
+def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Sequence[Tensor], device: Device) -> Plan:
     """A plan whose arrays are the arena, then the inputs, then the fresh results."""
     roots = simplify([*(result.tensor for result in results), *checks])
     changed = [
@@ -33,7 +33,7 @@ def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Seque
     sources = [Buffer(x.size, x.dtype) for x in inputs]
     layout = Layout(sources)
     targets = layout.place([root for root, _ in changed], roots[len(results) :])
-    tasks = [_task(work, threads) for work in fusion.fuse(layout.instructions, targets)]
+    tasks = [_task(work, device) for work in fusion.fuse(layout.instructions, targets, device.fuses_epilogues)]
 
     fresh = [target for target, (_, destination) in zip(targets, changed, strict=True) if destination is None]
     placed = {buffer: Place(1 + slot) for slot, buffer in enumerate(sources + fresh)}
@@ -44,19 +44,19 @@ def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Seque
             chain = lives.in_place_chain(old, new, reserved)
             placed.update(dict.fromkeys(chain, placed[old]))
             if not chain:
-                commits.append(_task(_copy(new, old, root.origin), threads))
+                commits.append(_task(_copy(new, old, root.origin), device))
     tasks += commits
     arena_bytes = memory.allocate(tasks, placed)
     needed = [task for task in tasks if not (task.copied and placed.get(task.copied[0]) == placed[task.copied[1]])]
-    shapes = [(result.tensor.shape, result.tensor.dtype) for result in results if result.destination is None]
-    return Plan(needed, placed, arena_bytes, shapes, threads)
+    made = [
+        Fresh(tensor.shape, tensor.dtype, fetched) for tensor, destination, fetched in results if destination is None
+    ]
+    return device.plan(Blueprint(needed, placed, arena_bytes, made))
 
 
-def _task(work: Work, threads: int) -> Task:
-    first = work.instructions[0]
-    in_numpy = first.origin.engine == REFERENCE and first.op != "call"
-    with first.origin.op.blamed(first.origin.index):
-        return Task(work, [reference.launch(first)] if in_numpy else cpu.launches(work, threads))
+def _task(work: Work, device: Device) -> Task:
+    with Task(work, []).blamed():
+        return Task(work, device.launches(work))
 
 
 def _copy(source: Buffer, target: Buffer, origin: Origin) -> Work:

@@ -15,10 +15,10 @@ import numpy as np
 from opgraph.errors import DefinitionError
 from opgraph.kernels.storage import View
 from opgraph.kernels.work import Product, Work
-from opgraph.runtime.arrays import aligned_copy
+from opgraph.runtime.devices import Device
 from opgraph.runtime.explain import engine_of, kernel_of, operators_of, table
+from opgraph.runtime.plan import Storage
 from opgraph.runtime.program import Program
-from opgraph.schema import Array
 
 
 @dataclass(frozen=True)
@@ -76,22 +76,21 @@ class Profile:
         return f"{table(header, rows, numeric=range(5))}\ntotal {self.seconds * 1e3:.3f} ms"
 
 
-def measure(program: Program | None, inputs: Sequence[Array], repeats: int) -> Profile:
+def measure(program: Program | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
     if repeats < 1:
         raise DefinitionError(f"repeats must be at least 1, but {repeats} came")
-    timings, arrays = [], [aligned_copy(array) for array in inputs]
+    timings, arrays = [], [device.copy(array) for array in inputs]
     while program:
         variant = program.variant(arrays)
         plan = variant.plan
-        results = [np.empty(shape, dtype) for shape, dtype in plan.results]
-        everything = (np.empty(plan.arena_bytes, np.uint8), *arrays, *results)
-        steps = [plan.segments([task]) for task in plan.tasks]
+        results = [device.empty(shape, dtype) for shape, dtype, _ in plan.results]
+        slots = (device.empty((plan.arena_bytes,), np.dtype(np.uint8)), *arrays, *results)
+        steps = plan.stepwise(slots)
         times: list[list[float]] = [[] for _ in steps]
         for _ in range(1 + repeats):  # the first run touches the memory
-            for segments, samples in zip(steps, times, strict=True):
+            for step, samples in zip(steps, times, strict=True):
                 start = time.perf_counter()
-                for segment in segments:
-                    segment(everything)
+                step()
                 samples.append(time.perf_counter() - start)
         timings += [
             Timing(

@@ -15,9 +15,10 @@ import numpy as np
 
 from opgraph.kernels.lazy import Tensor
 from opgraph.runtime import blocked
+from opgraph.runtime.devices import Device
 from opgraph.runtime.engines import Options, Origin
 from opgraph.runtime.lowering import Lowering, Scheduled, Stored, claim
-from opgraph.runtime.plan import Plan, out_of_memory
+from opgraph.runtime.plan import Plan, Storage
 from opgraph.runtime.planner import Result, make_plan
 from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
 
@@ -25,6 +26,7 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 KEPT_PLANS = 32
+_BYTE = np.dtype(np.uint8)
 
 
 def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT_PLANS) -> Item:
@@ -38,15 +40,13 @@ def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT_PLA
 class Arena:
     """The memory for the temporaries of any plan that runs. It only grows."""
 
-    def __init__(self) -> None:
-        self.memory: Array = np.empty(0, np.uint8)
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.memory: Storage = device.empty((0,), _BYTE)
 
     def grow(self, nbytes: int) -> None:
-        self.memory = np.empty(0, np.uint8)  # so that the old and the new are never both held
-        try:
-            self.memory = np.empty(nbytes, np.uint8)
-        except MemoryError as error:
-            raise out_of_memory(error) from None
+        self.memory = self._device.empty((0,), _BYTE)  # so that the old and the new are never both held
+        self.memory = self._device.empty((nbytes,), _BYTE)
 
 
 class Wanted(NamedTuple):
@@ -87,13 +87,15 @@ class Program:
         return bool(self._peeked) or any(variant.following for variant in self._variants.values())
 
     def variant(self, arrays: Sequence[Array]) -> Variant:
-        found = self._variants.get(tuple([arrays[slot].tobytes() for slot in self._peeked]) if self._peeked else ())
+        found = self._variants.get(
+            tuple([np.asarray(arrays[slot]).tobytes() for slot in self._peeked]) if self._peeked else ()
+        )
         if found is None:
             peeked: set[int] = set()
             found = self._plan(functools.partial(_peek, arrays, peeked))
             if not peeked.issubset(self._peeked):
                 self._peeked, self._variants = sorted(peeked.union(self._peeked)), {}
-            remember(self._variants, tuple(arrays[slot].tobytes() for slot in self._peeked), found)
+            remember(self._variants, tuple(np.asarray(arrays[slot]).tobytes() for slot in self._peeked), found)
         return found
 
     def run(self, arena: Arena, arrays: Sequence[Array]) -> tuple[Variant, list[Array]]:
@@ -129,12 +131,12 @@ class Program:
         if lowering.origins and all(origin.engine == REFERENCE for origin in lowering.origins):
             fetching.engine = REFERENCE
         claim([*inputs, *(result.tensor for result in results)], fetching)
-        plan = make_plan(inputs, results, lowering.checks, self._options.threads)
+        plan = make_plan(inputs, results, lowering.checks, self._options.device)
         return Variant(plan, lowering.origins, following, specs)
 
     def _result(self, wanted: Wanted, value: Stored) -> tuple[Result, TensorSpec | None]:
         if not wanted.as_stored:
-            return Result(value.logical, None), TensorSpec(value.spec.shape, value.spec.dtype, PLAIN)
+            return Result(value.logical, None, fetched=True), TensorSpec(value.spec.shape, value.spec.dtype, PLAIN)
         if wanted.destination is not None and self._specs[wanted.destination] == value.spec:
             return Result(value.tensor, wanted.destination), None
         return Result(value.tensor, None), value.spec
@@ -154,4 +156,4 @@ class Program:
 
 def _peek(arrays: Sequence[Array], peeked: set[int], slot: int) -> Array:
     peeked.add(slot)
-    return arrays[slot].copy()
+    return np.array(arrays[slot])

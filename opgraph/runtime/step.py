@@ -60,16 +60,14 @@ class Step:
         """Times each step of the plan, as the median of `repeats` runs on a copy of the state."""
         with self._store.lock:
             _, program, inputs = self._prepare(feeds)
-            return measure(program, inputs, repeats)
+            return measure(program, inputs, self._store.device, repeats)
 
     def _prepare(self, feeds: Mapping[str, Any] | None) -> tuple[Binding, Program, list[Array]]:
         store, shapes, inputs = self._store, [], []
         for name, value in _items(feeds):
-            dtype = self._dtypes.get(name)
-            ready = type(value) is np.ndarray and value.dtype is dtype and value.flags.carray
-            array = value if ready else arrays.clean(name, value, dtype)
-            if store.lent and any(np.may_share_memory(array, blob.array) for blob in store.blobs.values()):
-                array = array.copy()  # the step may overwrite that blob before it has read the feed
+            array = store.device.accept(name, value, self._dtypes.get(name))
+            if store.lent and any(store.device.may_overlap(array, blob.array) for blob in store.blobs.values()):
+                array = store.device.copy(array)  # the step may overwrite that blob before it has read the feed
             shapes.append((name, array.shape, array.dtype))
             inputs.append(array)
         if self._store_version != store.version or self._schema_revision != OpSchema.revision:
@@ -104,7 +102,7 @@ class Step:
         pairs = zip(binding.wanted[count:], variant.specs[count:], strict=True)
         for (blob, spec), array in zip([(wanted.blob, spec) for wanted, spec in pairs if spec], fresh, strict=True):
             assigned = self._binder.net.is_init or store.is_assigned(blob)
-            store.put(blob, Blob(arrays.aligned_copy(array) if assigned else array, spec, assigned))
+            store.put(blob, Blob(store.device.copy(array) if assigned else array, spec, assigned))
         for blob in binding.unkept:
             if blob in store.blobs:
                 store.remove(blob)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opgraph.errors import UnknownNameError, suggest
+from opgraph.runtime.devices import Device
+from opgraph.runtime.plan import Storage
 from opgraph.runtime.program import Arena
 from opgraph.schema import Array, TensorSpec
 
@@ -14,14 +16,15 @@ _KEY_STEP = 0xD1B54A32D192ED03  # odd, so that keys repeat only after 2**64 runs
 
 @dataclass
 class Blob:
-    array: Array
+    array: Storage
     spec: TensorSpec
     assigned: bool
     """Whether the user or `init` set it, rather than a net that ran."""
 
 
 class Store:
-    def __init__(self, seed: int | None) -> None:
+    def __init__(self, device: Device, seed: int | None) -> None:
+        self.device = device
         self.blobs: dict[str, Blob] = {}
         self.version = 0
         """Changes whenever a blob is added, removed or given another array."""
@@ -30,7 +33,7 @@ class Store:
         self.lent = False
         """Whether any storage has been handed out."""
         self.lock = threading.Lock()
-        self.arena = Arena()
+        self.arena = Arena(device)
         self.random_key: Array = np.random.SeedSequence(seed).generate_state(1, np.uint64).reshape(())
 
     def get(self, name: str) -> Blob:

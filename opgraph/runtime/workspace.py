@@ -9,14 +9,16 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from opgraph.errors import DefinitionError, ShapeError, suggest
+from opgraph.errors import DefinitionError, ShapeError
 from opgraph.kernels import lazy
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.known import value_of
 from opgraph.runtime import arrays, blocked
+from opgraph.runtime.devices import open_device
 from opgraph.runtime.engines import Options, as_names
 from opgraph.runtime.lowering import RANDOM_KEY
+from opgraph.runtime.plan import Storage
 from opgraph.runtime.step import Step
 from opgraph.runtime.store import Blob, Store
 from opgraph.schema import Array, NetDef, TensorSpec
@@ -36,12 +38,14 @@ class Workspace(MutableMapping[str, Array]):
     """A mutable mapping of named tensors. `ws[k] = a` copies in, and `ws[k]` copies out.
 
     Args:
-        device: Where tensors live and kernels run.
+        device: Where tensors live and kernels run: "cpu" or "cuda".
         seed: Fixes every random number. Left out, it comes from the operating system.
         threads: At most this many work on a step. The default is the cores that the process may use.
         engine: An engine, or a list of them, to try before `tuned` and `reference`.
         bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
         check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
+        tf32: Let cuBLAS round float32 factors to TF32.
+        cuda_graph: Capture each step as a CUDA graph, and replay that.
     """
 
     def __init__(
@@ -53,18 +57,17 @@ class Workspace(MutableMapping[str, Array]):
         engine: str | Iterable[str] | None = None,
         bypass: str | Iterable[str] | None = None,
         check_finite: bool = False,
+        tf32: bool = False,
+        cuda_graph: bool = False,
     ) -> None:
-        if device != "cpu":
-            raise DefinitionError(
-                f"there is no back end for device {device!r}, only for 'cpu'.{suggest(device, ['cpu'])}"
-            )
         if not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
             raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
         if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
             raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
         self.device, self.threads = device, int(threads or min(host.available_threads(), MAX_THREADS))
-        self._options = Options(device, self.threads, as_names(engine), as_names(bypass), check_finite)
-        self._store = Store(seed)
+        self._device = open_device(device, self.threads, tf32=tf32, cuda_graph=cuda_graph)
+        self._options = Options(self._device, as_names(engine), as_names(bypass), check_finite)
+        self._store = Store(self._device, seed)
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()
 
     def run(self, net: Runnable, feeds: Mapping[str, Any] | None = None) -> None:
@@ -86,7 +89,7 @@ class Workspace(MutableMapping[str, Array]):
             raise DefinitionError(f"outputs must be blob names, but {listed} came")
         return Step(self._store, self._options, definition, [str(blob) for blob in listed])
 
-    def storage(self, name: str) -> Array:
+    def storage(self, name: str) -> Storage:
         """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""
         self._store.lent = True
         return self._store.get(name).array.view()
@@ -132,14 +135,14 @@ class Workspace(MutableMapping[str, Array]):
             old = self._store.blobs.get(name)
             # `ws[optimizer.lr] = 1` means a float of the precision that was there.
             keeps_dtype = old and old.spec.dtype.kind == "f" and type(value) in (int, float, list)
-            array = arrays.clean(name, value, old.spec.dtype if old and keeps_dtype else None)
+            array = self._device.accept(name, value, old.spec.dtype if old and keeps_dtype else None)
             spec = TensorSpec(array.shape, array.dtype)
             if old and old.spec == spec:
                 old.array[...] = array
                 if not old.assigned:
                     self._store.put(str(name), Blob(old.array, spec, assigned=True))
             else:
-                self._store.put(str(name), Blob(arrays.aligned_copy(array), spec, assigned=True))
+                self._store.put(str(name), Blob(self._device.copy(array), spec, assigned=True))
 
     def __delitem__(self, name: str) -> None:
         with self._store.lock:

@@ -19,7 +19,7 @@ from opgraph.schema.tensor_spec import FLOATS, PLAIN, Layout, TensorSpec, as_dty
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEVICES = ("cpu", "cuda")
-TUNED, REFERENCE = "tuned", "reference"
+CUBLAS, TUNED, REFERENCE = "cublas", "tuned", "reference"
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,13 @@ class OpSchema:
     def kernel(
         self, device: str = "cpu", engine: str = TUNED, declines: Callable[..., str | None] | None = None
     ) -> Callable[[Function], Function]:
-        """Registers `function(*inputs, *outputs, *arguments)`: `@numba.njit` or plain NumPy code.
+        """Registers `function(*inputs, *outputs, *arguments)`: `@numba.njit`, `@cuda.jit` or plain NumPy code.
 
         `declines(args, *input_specs)` may return a reason to leave the operator to the next engine.
         """
         if device not in DEVICES:
             raise DefinitionError(f"{self.name}: write @op.kernel(device=...) with one of {DEVICES}, not {device!r}")
-        if self.family and engine in (TUNED, REFERENCE):
+        if self.family and engine in (CUBLAS, TUNED, REFERENCE):
             raise DefinitionError(f"{self.name} is built in: give your kernel an engine name of its own")
 
         def register(function: Function) -> Function:

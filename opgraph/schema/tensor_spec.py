@@ -25,6 +25,7 @@ NUMBERS = (*FLOATS, *INTEGERS)
 DTYPES = (*NUMBERS, "bool")
 
 _NATIVE = {each: dtype for dtype in map(np.dtype, DTYPES) for each in (dtype, dtype.newbyteorder())}
+NATIVE_DTYPES = frozenset(_NATIVE.values())
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from opgraph.kernels.cpu import cache
+from opgraph.kernels import cache
 from tests.conftest import ROOT
 
 SINE = """
@@ -45,7 +45,6 @@ def test_no_writable_folder(python, tmp_path):
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: data[:-1] + b"?"])
 def test_damage_is_a_miss(monkeypatch, tmp_path, damage):
     monkeypatch.setenv("OPGRAPH_CACHE", str(tmp_path))
-    cache.write("key", b"code")
-    assert cache.read("key") == b"code"
+    assert [cache.fetch("key", "", code.encode) for code in ("first", "second")] == [b"first", b"first"]
     (tmp_path / "key").write_bytes(damage((tmp_path / "key").read_bytes()))
-    assert cache.read("key") is None
+    assert cache.fetch("key", "", "third".encode) == b"third"

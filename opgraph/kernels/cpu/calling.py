@@ -17,7 +17,7 @@ from numba.extending import intrinsic as numba_intrinsic
 
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.storage import View
-from opgraph.kernels.work import Address, NativeLaunch, Word
+from opgraph.kernels.work import NativeLaunch, Word, address
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,10 +46,6 @@ class Frozen(NamedTuple):
     """An argument that fits no word, such as a string, and is compiled in."""
 
     value: Any
-
-
-def address(view: View) -> Address:
-    return Address(view.buffer, view.offset * view.dtype.itemsize)
 
 
 def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parallel: bool = False) -> NativeLaunch:

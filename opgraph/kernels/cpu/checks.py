@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
 from opgraph.kernels import reference
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.reference.primitives import bounds_of
 from opgraph.kernels.storage import View
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (x,) = instruction.reads
-    bounds = View.of_constant(np.array(instruction.attrs[:2], x.dtype if x.dtype.kind == "f" else np.int64))
+    bounds = View.of_constant(bounds_of(x.dtype, *instruction.attrs[:2]))
     return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=reference.launch(instruction))]
 
 

@@ -5,7 +5,7 @@ a scalar's bits), and its strides in bytes between rows and between columns. All
 its stores, so an output may lie where an input does at no cost.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -15,10 +15,7 @@ from opgraph.kernels.cpu import host, machine_code, operations
 from opgraph.kernels.cpu.operations import COMBINERS
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type
 from opgraph.kernels.lazy.tensor import identity_of
-from opgraph.kernels.work import Formula
-
-Access: TypeAlias = Literal["scalar", "counter", "uniform", "dense", "strided"]
-"""How an operand is reached along a row. A uniform one is the same element throughout."""
+from opgraph.kernels.work import Access, Formula
 
 _BYTES = ir.IntType(8).as_pointer()
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, prefetch
-from opgraph.kernels.cpu.tiles import ceil_divide
-from opgraph.kernels.storage import View
+from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory

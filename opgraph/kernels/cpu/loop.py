@@ -11,12 +11,8 @@ from numba import types
 
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.cpu.calling import assembly
-from opgraph.kernels.cpu.host import CACHE_LINE
 from opgraph.kernels.cpu.intrinsics import Pointer, as_words, at, call_kernel, stack_words
 from opgraph.kernels.cpu.pool import helper_loop, pool, share
-
-ARENA_SLOT = 0
-"""The array in this slot is used from its first whole cache line."""
 
 # NumPy's ABI puts the data pointer right after the object header. Asking for it in Python costs a microsecond.
 _DATA_WORD = object.__basicsize__ // 8
@@ -60,8 +56,7 @@ def _walk(table: Pointer, arrays: int, _: int) -> int:
             words[i] = entry[5 + i]
         entry = at(entry, 5 + word_count)
         for _ in range(relocation_count):
-            base = as_words(_tuple_item(arrays, entry[1]))[_DATA_WORD]
-            words[entry[0]] += base + (-base & (CACHE_LINE - 1) if entry[1] == ARENA_SLOT else 0)
+            words[entry[0]] += as_words(_tuple_item(arrays, entry[1]))[_DATA_WORD]
             entry = at(entry, 2)
         if team == 1 or not share(as_words(table[0]), kernel, words, tasks, team):
             for task in range(tasks):

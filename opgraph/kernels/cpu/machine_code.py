@@ -2,18 +2,17 @@
 
 import ctypes
 import functools
-import logging
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from opgraph.kernels.cpu import cache, host
-
-log = logging.getLogger("opgraph")
+from opgraph.kernels import cache
+from opgraph.kernels.cpu import host
 
 _loaded: dict[str, int] = {}
 
@@ -32,12 +31,8 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
     """
     if description not in _loaded:
         with global_compiler_lock:
-            key = cache.key(description)
-            code = cache.read(key)
-            if code is None:
-                log.info("compiling %s", title)
-                code = _compile(*build(), symbol=f"opgraph_{key}")
-                cache.write(key, code)
+            key = cache.key(Path(__file__).parent, (host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
+            code = cache.fetch(key, title, lambda: _compile(*build(), symbol=f"opgraph_{key}"))
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _loaded[description] = _engine().get_function_address(f"opgraph_{key}")

@@ -3,8 +3,8 @@
 import math
 
 from opgraph.kernels.cpu import calling, host, operations
-from opgraph.kernels.cpu.tiles import ceil_divide, cut, run_tiles
-from opgraph.kernels.storage import COUNTER, View, coalesce
+from opgraph.kernels.cpu.tiles import cut, run_tiles
+from opgraph.kernels.storage import View, ceil_divide, coalesce
 from opgraph.kernels.work import Map, NativeLaunch
 
 _TILE = 8192
@@ -24,14 +24,10 @@ def launches(work: Map, threads: int) -> list[NativeLaunch]:
 
 
 def cycles(work: Map) -> float:
-    moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in _stored(work))
+    moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in work.stored)
     computing = sum(operations.cycles(operation.op, operation.dtype) for operation in work.formula.operations)
     vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
     return vectors * (moving + computing)
-
-
-def _stored(work: Map) -> list[View]:
-    return [x for x in [*work.outputs, *work.inputs] if isinstance(x, View) and x.buffer is not COUNTER]
 
 
 def _reductions(work: Map) -> list[View]:
@@ -40,8 +36,7 @@ def _reductions(work: Map) -> list[View]:
 
 def _arranged(work: Map) -> Map:
     """The same map over as few axes as can be, of which the last two make the best tile."""
-    order = max(_stored(work), key=lambda view: sum(map(bool, view.strides))).order
-    work = work.with_views([work.shape[axis] for axis in order], lambda view: view.transpose(order))
+    work = work.in_memory_order()
     views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
     sizes, strides = coalesce(work.shape, [view.strides for view in views])
     if len(sizes) == 1:
@@ -55,7 +50,7 @@ def _arranged(work: Map) -> Map:
 
 def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
     reduced = any(y.strides[-1] and not y.strides[axis] for y in _reductions(work))
-    transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in _stored(work))
+    transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in work.stored)
     return reduced * work.shape[axis], transposed, min(work.shape[axis], 8)
 
 
@@ -65,7 +60,7 @@ def _blocks(work: Map) -> tuple[int, int]:
     if rows > 1 and any(y.strides[-1] and not y.strides[-2] for y in reductions):
         return _even(rows, _LONGEST_SUM // 2), min(columns, 512)
     widest = _LONGEST_SUM * 16 if reductions else _TILE
-    if rows > 1 and any(abs(view.strides[-1]) > abs(view.strides[-2]) > 0 for view in _stored(work)):
+    if rows > 1 and any(abs(view.strides[-1]) > abs(view.strides[-2]) > 0 for view in work.stored):
         widest = _TRANSPOSED_COLUMNS
     column_block = min(columns, widest)
     tallest = _LONGEST_SUM if any(not y.strides[-2] for y in reductions) else _TILE

@@ -5,7 +5,7 @@ import itertools
 from typing import NamedTuple
 
 from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
-from opgraph.kernels.cpu.tiles import ceil_divide
+from opgraph.kernels.storage import ceil_divide
 
 MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
 MOST_VECTORS = 8 * WIDEST

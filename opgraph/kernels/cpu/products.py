@@ -12,8 +12,8 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, stack_words
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS, MOST_VECTORS
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, multiply_panel, transpose_square
-from opgraph.kernels.cpu.tiles import Tiles, ceil_divide, cut, run_tile
-from opgraph.kernels.storage import View
+from opgraph.kernels.cpu.tiles import Tiles, cut, run_tile
+from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Formula, Instruction, Map, NativeLaunch, Product
 
 _MOST_LANES = host.VECTOR_BYTES // 4
@@ -67,21 +67,15 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     inputs = [*epilogue.inputs[:operand], View(memory.buffer, shape, (0, stride, 1)), *epilogue.inputs[operand + 1 :]]
     tiles, finishers = cut(epilogue._replace(inputs=inputs), blocks.rows, blocks.vectors * lanes)
 
-    left = _matrices(
-        a, counts.batch, slice(counts.batch, counts.batch + counts.rows), slice(counts.batch + counts.rows, None)
-    )
-    right = _matrices(
-        b, counts.batch, slice(b.ndim - counts.columns, None), slice(counts.batch, b.ndim - counts.columns)
+    left, right = (
+        Matrices(x, *(axes_of(x.shape[each], x.strides[each]) for each in axes))
+        for x, axes in zip((a, b), counts.operand_axes(b.ndim), strict=True)
     )
     arguments = left, right, Depth(depth, blocks.depth, chunks), scratch, tiles, operand
     phases = [(_WHOLE, results)] if chunks == 1 else [(_PARTS, results * chunks), (_ADD_PARTS, results)]
     return [
         calling.launch(matrix_product, phase, *arguments, tasks=tasks, parallel=parallel) for phase, tasks in phases
     ] + finishers
-
-
-def _matrices(x: View, batch: int, lines: slice, depth: slice) -> Matrices:
-    return Matrices(x, *(axes_of(x.shape[axes], x.strides[axes]) for axes in (slice(batch), lines, depth)))
 
 
 @native

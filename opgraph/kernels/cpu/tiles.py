@@ -8,14 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opgraph.kernels.cpu import calling, host
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.formula_code import Access, body_address
+from opgraph.kernels.cpu.formula_code import body_address
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
-from opgraph.kernels.storage import COUNTER, View, dense_strides
-from opgraph.kernels.work import Argument, Map, NativeLaunch, Word
+from opgraph.kernels.storage import View, ceil_divide, dense_strides
+from opgraph.kernels.work import Access, Argument, Map, NativeLaunch, Word, access_of, address, bits_of
 
 _SUM, _MAX, _MIN = range(3)
 _COMBINED_AT_ONCE = 512
@@ -36,10 +34,6 @@ class Tiles(NamedTuple):
     """For each: the three words that the body takes for the first tile, then its strides along the grid."""
 
 
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[NativeLaunch]]:
     """The tiles of a map with at least two axes, and the launches that finish its reductions."""
     *outer, rows, columns = work.shape
@@ -50,7 +44,7 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
     finishers = []
     for x in work.inputs:
         words += _words(x, blocks, [0] * len(grid))
-        accesses.append(_access(x))
+        accesses.append(access_of(x))
     for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True):
         part_strides = [0] * len(grid)
         if reduction:
@@ -64,24 +58,16 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
                     step * partial.shape[1] * (n > 1) for step, n in zip(dense_strides(parts), parts, strict=True)
                 ]
         words += _words(y, blocks, part_strides)
-        accesses.append(_access(y) if reduction or y.strides[-1] else "dense")
+        accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
     body = body_address(work.formula, tuple(accesses))
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
 
 
-def _access(x: Argument) -> Access:
-    if not isinstance(x, View):
-        return "scalar"
-    if x.buffer is COUNTER:
-        return "counter"
-    return "uniform" if x.strides[-1] == 0 else "dense" if x.strides[-1] == 1 else "strided"
-
-
 def _words(x: Argument, blocks: Sequence[int], part_strides: Sequence[int]) -> list[Word]:
     if not isinstance(x, View):
-        return [int(np.asarray(x).view(f"i{x.itemsize}")), *[0] * (2 + len(blocks))]
+        return [bits_of(x), *[0] * (2 + len(blocks))]
     along_grid = (stride * block + part for stride, block, part in zip(x.strides, blocks, part_strides, strict=True))
-    return [calling.address(x), *(stride * x.dtype.itemsize for stride in (*x.strides[-2:], *along_grid))]
+    return [address(x), *(stride * x.dtype.itemsize for stride in (*x.strides[-2:], *along_grid))]
 
 
 @native

@@ -13,9 +13,9 @@ from numba.core.errors import NumbaError
 
 from opgraph.errors import KernelError
 from opgraph.kernels import reference
+from opgraph.kernels.cache import log
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import AsArray, Frozen
-from opgraph.kernels.cpu.machine_code import log
 from opgraph.kernels.work import Call, Instruction, Launch, NativeLaunch
 
 
@@ -25,10 +25,9 @@ def launches(instruction: Instruction, threads: int) -> list[Launch]:
         return [reference.launch(instruction)]
     call = call._replace(function=_guarded(call.function))
     in_python = reference.launch(dataclasses.replace(instruction, attrs=call))
-    inputs = [AsArray(x, readonly=True) for x in instruction.reads[: len(instruction.inputs)]]
-    for source, target in call.shared:
-        inputs.insert(source, AsArray(instruction.outputs[target], readonly=True))
-    words, kinds = calling.pack([*inputs, *map(AsArray, instruction.outputs), *map(_packable, call.arguments)])
+    inputs, outputs = instruction.reads[: len(instruction.inputs)], instruction.outputs
+    given = call.arguments_for([AsArray(x, readonly=True) for x in inputs], list(map(AsArray, outputs)))
+    words, kinds = calling.pack([each if isinstance(each, AsArray) else _packable(each) for each in given])
     return [NativeLaunch(_compile(call.function, kinds).address, words, 1, False, diagnosis=in_python)]
 
 

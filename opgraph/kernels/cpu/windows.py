@@ -10,9 +10,8 @@ from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
-from opgraph.kernels.cpu.tiles import ceil_divide
 from opgraph.kernels.lazy.windows import Window
-from opgraph.kernels.storage import View
+from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 _PIXEL_BLOCK = 128

@@ -62,10 +62,8 @@ def _labels(product: Product, left_ndim: int) -> tuple[list[int], ...]:
 def _call(call: Call, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
     for x in inputs:
         x.flags.writeable = False
-    for source, target in call.shared:
-        inputs.insert(source, outputs[target])
     try:
-        returned = call.function(*inputs, *outputs, *call.arguments)
+        returned = call.function(*call.arguments_for(inputs, outputs))
     except Error:
         raise
     except Exception as error:

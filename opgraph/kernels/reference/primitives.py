@@ -1,7 +1,7 @@
 """The other primitives in NumPy. Each takes the result's shape, then its inputs, then its attributes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -92,16 +92,22 @@ def _top_k(shape: Shape, rows: Array) -> Array:
 def _check(shape: Shape, x: Array, low: float, high: float, what: str) -> Array:
     outside = np.argwhere(~((x >= low) & (x <= high)))
     if len(outside):
-        index = tuple(outside[0].tolist())
-        place = f" at {list(index)}" if index else ""
-        if x.dtype.kind == "f" and high == np.finfo(x.dtype).max:
-            wanted = "finite" if low == -high else f"at least {low}"
-        else:
-            wanted = (
-                f"{low}" if low == high else f"from {low} to {high}" if low < high else "absent, as the range is empty"
-            )
-        raise DataError(f"{what} is {x[index]}{place}, but must be {wanted}")
+        raise out_of_range(x[tuple(outside[0])], outside[0], low, high, what)
     return x
+
+
+def bounds_of(dtype: np.dtype[Any], low: float, high: float) -> Array:
+    """For a kernel to compare elements of this dtype with."""
+    return np.array([low, high], dtype if dtype.kind == "f" else np.int64)
+
+
+def out_of_range(value: Any, index: Iterable[Any], low: float, high: float, what: str) -> DataError:
+    place = list(map(int, index))
+    if value.dtype.kind == "f" and high == -low == np.finfo(value.dtype).max:
+        wanted = "finite"
+    else:
+        wanted = f"{low}" if low == high else f"from {low} to {high}" if low < high else "absent, as the range is empty"
+    return DataError(f"{what} is {value}{f' at {place}' * bool(place)}, but must be {wanted}")
 
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {

@@ -1,0 +1,48 @@
+"""The check that data is in range. A failure is left in the status, for the host to read when the step ends."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from opgraph.kernels.cuda.launching import Function, Kernel
+from opgraph.kernels.cuda.machine import atomic_max, cuda, load, store
+from opgraph.kernels.reference.primitives import bounds_of, out_of_range
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import DeviceLaunch, Instruction
+
+# The words of the status. The first bad element is the one with the most elements from it to the end.
+_REFUSER, _REMAINING, _VALUE = range(3)
+
+_identities = itertools.count(1)
+
+
+def launches(instruction: Instruction) -> list[DeviceLaunch]:
+    (x,), identity = instruction.reads, next(_identities)
+    bounds = View.of_constant(bounds_of(x.dtype, *instruction.attrs[:2]))
+
+    def raise_if_refuser(status: np.ndarray[Any, Any]) -> None:
+        if status[_REFUSER] == identity:
+            index = np.unravel_index(x.size - status[_REMAINING], x.shape)
+            raise out_of_range(status[_VALUE:].view(x.dtype)[0], index, *instruction.attrs)
+
+    kernel = Kernel(_checking, (x.dtype, bounds.dtype))
+    recording = kernel.launch(x.size, x, bounds, identity, 1, blocks=1, threads=1)
+    return [kernel.over(x.size, x, bounds, identity, 0), recording._replace(diagnosis=raise_if_refuser)]
+
+
+def _checking(dtype: np.dtype[Any], bounds_dtype: np.dtype[Any]) -> Function:
+    number, bound = dtype.type, bounds_dtype.type
+    value_cell = _VALUE * 8 // dtype.itemsize
+
+    def check(status: int, count: int, x: int, bounds: int, identity: int, record: int) -> None:
+        refuser = load(np.int64, status, _REFUSER)
+        if record and refuser == identity:  # now, as cuBLAS runs on and may reuse the memory
+            store(number, status, value_cell, load(number, x, count - load(np.int64, status, _REMAINING)))
+        if not record and (refuser == 0 or refuser == identity):
+            for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+                if not load(bound, bounds, 0) <= load(number, x, index) <= load(bound, bounds, 1):
+                    store(np.int64, status, _REFUSER, identity)
+                    atomic_max(np.int64, status, _REMAINING, count - index)
+
+    return check

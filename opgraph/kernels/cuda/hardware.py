@@ -1,0 +1,115 @@
+"""What kernels need of a real GPU. `simulated` has the same names.
+
+Kernels take raw addresses, since each numba array would cost seven kernel parameters.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+if not hasattr(np, "row_stack"):  # numba-cuda needs it to compile, and NumPy 2.5 removed it
+    vars(np)["row_stack"] = np.vstack
+
+from llvmlite import ir
+from numba import cuda, extending, types
+from numba.cuda import libdevice
+
+__all__ = ["libdevice"]
+
+WARP, BLOCK, TILE_SIDE, RESIDENT_BLOCKS = 32, 256, 16, 2048
+
+_GLOBAL_MEMORY = 1
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+device_function: _Decorator = cuda.jit(device=True)
+intrinsic: _Decorator = extending.intrinsic
+
+
+def _element(context: Any, builder: Any, kind: Any, address: Any, index: Any) -> Any:
+    return builder.gep(builder.inttoptr(address, context.get_value_type(kind).as_pointer(_GLOBAL_MEMORY)), [index])
+
+
+@intrinsic
+def load(typing: Any, dtype: Any, address: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_element(context, builder, dtype.dtype, *values[1:]))
+
+    return dtype.dtype(dtype, types.int64, types.int64), generate
+
+
+def _writing(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    def definition(typing: Any, dtype: Any, address: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emit(builder, _element(context, builder, dtype.dtype, *values[1:3]), values[3])
+            return context.get_dummy_value()
+
+        return types.none(dtype, types.int64, types.int64, dtype.dtype), generate
+
+    return intrinsic(definition)
+
+
+def _add_atomically(builder: Any, pointer: Any, value: Any) -> None:
+    if isinstance(value.type, ir.IntType):
+        builder.atomic_rmw("add", pointer, value, "monotonic")
+    else:
+        bits, register = (32, "f") if isinstance(value.type, ir.FloatType) else (64, "d")
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64), value.type])
+        arguments = [builder.ptrtoint(pointer, ir.IntType(64)), value]
+        builder.asm(kind, f"red.global.add.f{bits} [$0], $1;", f"l,{register},~{{memory}}", arguments, side_effect=True)
+
+
+store = _writing(lambda builder, pointer, value: builder.store(value, pointer))
+atomic_add = _writing(_add_atomically)
+atomic_max = _writing(lambda builder, pointer, value: builder.atomic_rmw("max", pointer, value, "monotonic"))
+
+
+def pack_access(dtype: np.dtype[Any], count: int) -> tuple[Any, Any]:
+    """Intrinsics that load and store `count` aligned elements as a tuple, in one instruction of up to 16 bytes."""
+    kind = getattr(types, dtype.name)
+    pack, alignment, lane = types.UniTuple(kind, count), count * dtype.itemsize, ir.IntType(32)
+
+    def pointer(context: Any, builder: Any, address: Any, index: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(kind), count)
+        return builder.bitcast(_element(context, builder, kind, address, index), vector.as_pointer(_GLOBAL_MEMORY))
+
+    def emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = builder.load(pointer(context, builder, *values), align=alignment)
+        return context.make_tuple(builder, pack, [builder.extract_element(vector, lane(i)) for i in range(count)])
+
+    def emit_store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(kind), count)(ir.Undefined)
+        for i in range(count):
+            vector = builder.insert_element(vector, builder.extract_value(values[2], i), lane(i))
+        builder.store(vector, pointer(context, builder, *values[:2]), align=alignment)
+        return context.get_dummy_value()
+
+    return (
+        intrinsic(lambda typing, address, index: (pack(types.int64, types.int64), emit_load)),
+        intrinsic(lambda typing, address, index, values: (types.none(types.int64, types.int64, pack), emit_store)),
+    )
+
+
+@intrinsic
+def from_bits(typing: Any, dtype: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.trunc(values[1], ir.IntType(dtype.dtype.bitwidth))
+        return builder.bitcast(bits, context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(dtype, types.int64), generate
+
+
+@device_function
+def sync_block() -> None:
+    cuda.syncthreads()
+
+
+@device_function
+def shuffle_xor(value: Any, mask: int) -> Any:
+    """The value of the thread whose number differs by `mask`, within a warp. The whole block must call it."""
+    return cuda.shfl_xor_sync(0xFFFFFFFF, value, np.int32(mask))
+
+
+def compile_ptx(kernel: Callable[..., None], capability: tuple[int, int]) -> str:
+    ptx: str = cuda.compile_ptx(kernel, types.void(*[types.int64] * kernel.__code__.co_argcount), cc=capability)[0]
+    return ptx

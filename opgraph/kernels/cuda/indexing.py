@@ -1,0 +1,185 @@
+"""The indexing family, on tensors of shape (blocks, rows, width). Indices have been checked before."""
+
+from typing import Any
+
+import numpy as np
+
+from opgraph.kernels.cuda import maps
+from opgraph.kernels.cuda.launching import Function, Kernel, raw, refused
+from opgraph.kernels.cuda.machine import BLOCK, atomic_add, atomic_max, cuda, device_function, load, store
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import DeviceLaunch, Instruction
+
+_RUN = 64  # neighbours with one index are summed before the atomic, which spares contention and accuracy
+
+
+def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
+    (table, indices), (y,) = instruction.reads, instruction.outputs
+    return [Kernel(_taking, (raw(y),)).over(y.size, table, indices, y, indices.size, *table.shape[1:])]
+
+
+def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
+    (indices, slices, table), (add,) = instruction.reads, instruction.attrs
+    sizes = (indices.size, *table.shape[1:])
+    if not add:  # the last of repeated indices wins, so each row first learns which that is
+        winners = View.allocate(table.shape[1:2], indices.dtype)
+        elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
+        return [*elections, Kernel(_setting, (raw(table),)).over(slices.size, table, indices, slices, *sizes, winners)]
+    if table.dtype.itemsize >= 4:
+        return [Kernel(_adding, (table.dtype,)).over(slices.size, table, indices, slices, *sizes)]
+    wide_table, wide_slices = (
+        View.allocate(x.shape, np.dtype(np.int32)) for x in (table, slices)
+    )  # no narrower atomics
+    adding = Kernel(_adding, (wide_table.dtype,)).over(slices.size, wide_table, indices, wide_slices, *sizes)
+    return [
+        *maps.copying(table, wide_table),
+        *maps.copying(slices, wide_slices),
+        adding,
+        *maps.copying(wide_table, table),
+    ]
+
+
+def segments_launches(instruction: Instruction) -> list[DeviceLaunch]:
+    lengths = instruction.reads[0]
+    return [Kernel(_listing_segments).launch(lengths, lengths.size, instruction.outputs[0], blocks=1)]
+
+
+def top_k_launches(instruction: Instruction) -> list[DeviceLaunch]:
+    (x,), (y,) = instruction.reads, instruction.outputs
+    return [Kernel(_ranking, (np.dtype(x.dtype),)).launch(x, x.shape[1], y, y.shape[1], blocks=x.shape[0])]
+
+
+@device_function
+def _locate(index: int, indices: int, positions: int, rows: int, width: int) -> Any:
+    """For an element of the slices: its position among the indices, its row, and its place in the table."""
+    rest, column = divmod(index, width)
+    block, position = divmod(rest, positions)
+    row = load(np.int64, indices, position)
+    return position, row, (block * rows + row) * width + column
+
+
+def _taking(dtype: np.dtype[Any]) -> Function:
+    number = dtype.type
+
+    def take(status: int, count: int, table: int, indices: int, y: int, positions: int, rows: int, width: int) -> None:
+        if not refused(status):
+            for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+                store(number, y, index, load(number, table, _locate(index, indices, positions, rows, width)[2]))
+
+    return take
+
+
+def _adding(dtype: np.dtype[Any]) -> Function:
+    number = dtype.type
+
+    def scatter_add(
+        status: int, count: int, table: int, indices: int, slices: int, positions: int, rows: int, width: int
+    ) -> None:
+        if refused(status):
+            return
+        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+            position, row, cell = _locate(index, indices, positions, rows, width)
+            if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
+                total, last = load(number, slices, index), position + 1
+                while last < positions and last % _RUN and load(np.int64, indices, last) == row:
+                    total = number(total + load(number, slices, index + (last - position) * width))
+                    last += 1
+                atomic_add(number, table, cell, total)
+
+    return scatter_add
+
+
+def _electing() -> Function:
+    def elect(status: int, count: int, indices: int, winners: int, reset: int) -> None:
+        if refused(status):
+            return
+        for position in range(cuda.grid(1), count, cuda.gridsize(1)):
+            if reset:
+                store(np.int64, winners, load(np.int64, indices, position), 0)
+            else:
+                atomic_max(np.int64, winners, load(np.int64, indices, position), position)
+
+    return elect
+
+
+def _setting(dtype: np.dtype[Any]) -> Function:
+    number = dtype.type
+
+    def scatter_set(
+        status: int,
+        count: int,
+        table: int,
+        indices: int,
+        slices: int,
+        positions: int,
+        rows: int,
+        width: int,
+        winners: int,
+    ) -> None:
+        if refused(status):
+            return
+        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+            position, row, cell = _locate(index, indices, positions, rows, width)
+            if load(np.int64, winners, row) == position:
+                store(number, table, cell, load(number, slices, index))
+
+    return scatter_set
+
+
+def _listing_segments() -> Function:
+    def list_segments(status: int, lengths: int, count: int, y: int) -> None:
+        if refused(status):
+            return
+        totals, thread = cuda.shared.array(BLOCK, np.int64), np.int64(cuda.threadIdx.x)
+        first, stop = count * thread // BLOCK, count * (thread + 1) // BLOCK
+        totals[thread] = 0
+        for segment in range(first, stop):
+            totals[thread] += load(np.int64, lengths, segment)
+        cuda.syncthreads()
+        row = 0
+        for earlier in range(thread):
+            row += totals[earlier]
+        for segment in range(first, stop):
+            for _ in range(load(np.int64, lengths, segment)):
+                store(np.int64, y, row, segment)
+                row += 1
+
+    return list_segments
+
+
+def _ranking(dtype: np.dtype[Any]) -> Function:
+    number = dtype.type
+
+    @device_function
+    def ranks_below(x: int, row: int, i: int, j: int) -> Any:
+        """Position -1 stands for none, which ranks below all."""
+        if i < 0 or j < 0:
+            return i < 0 <= j
+        a, b = load(number, x, row + i), load(number, x, row + j)
+        return i > j if a == b or (a != a and b != b) else a < b or b != b
+
+    def top_k(status: int, x: int, length: int, y: int, k: int) -> None:
+        """A block takes a row, and in each round finds the best that ranks below the last round's."""
+        if refused(status):
+            return
+        board, thread = cuda.shared.array(BLOCK, np.int64), np.int64(cuda.threadIdx.x)
+        row, previous = np.int64(cuda.blockIdx.x) * length, -1
+        for rank in range(k):
+            best = -1
+            for i in range(thread, length, BLOCK):
+                if (rank == 0 or ranks_below(x, row, i, previous)) and ranks_below(x, row, best, i):
+                    best = i
+            board[thread] = best
+            half = BLOCK // 2
+            while half:
+                cuda.syncthreads()
+                if thread < half and ranks_below(x, row, board[thread], board[thread + half]):
+                    board[thread] = board[thread + half]
+                half //= 2
+            cuda.syncthreads()
+            previous = board[0]
+            cuda.syncthreads()
+            if thread == 0:
+                store(np.int64, y, np.int64(cuda.blockIdx.x) * k + rank, previous)
+
+    return top_k

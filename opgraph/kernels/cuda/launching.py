@@ -1,0 +1,53 @@
+"""What every GPU kernel shares.
+
+A kernel's parameters are int64 words. The first is the address of the stream's status: once a check has refused
+the step, the kernels that follow do nothing, so a step needs no synchronisation and spoils no state.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, device_function, load
+from opgraph.kernels.storage import STATUS, View, ceil_divide
+from opgraph.kernels.work import Address, DeviceLaunch, Word, address
+
+Function: TypeAlias = Callable[..., None]
+
+
+class Kernel(NamedTuple):
+    """A function that gives a kernel, and what to call it with. Their text is the kernel's name in the cache."""
+
+    make: Callable[..., Function]
+    variant: tuple[Any, ...] = ()
+
+    def launch(self, *arguments: View | Word, blocks: int, threads: int = BLOCK) -> DeviceLaunch:
+        words = [Address(STATUS, 0), *(address(each) if isinstance(each, View) else each for each in arguments)]
+        return DeviceLaunch(lambda stream, values: stream.prepare(self, values, blocks, threads), words)
+
+    def over(self, count: int, *arguments: View | Word) -> DeviceLaunch:
+        """For a kernel with a grid-stride loop over `count` items, which is its first argument."""
+        return self.launch(count, *arguments, blocks=min(ceil_divide(count, BLOCK), RESIDENT_BLOCKS))
+
+
+def raw(view: View) -> np.dtype[Any]:
+    """A dtype of the same size, for kernels that only move data."""
+    return np.dtype(f"u{view.dtype.itemsize}")
+
+
+def offsets_in(view: View, axes: slice) -> NDArray[np.int64]:
+    """Where each element along these axes lies."""
+    grids = np.indices(view.shape[axes], sparse=True)
+    return np.ravel(sum((grid * stride for grid, stride in zip(grids, view.strides[axes], strict=True)), np.int64(0)))
+
+
+def offsets_of(view: View, axes: slice) -> View:
+    """Those offsets, as a table for a kernel."""
+    return View.of_constant(offsets_in(view, axes))
+
+
+@device_function
+def refused(status: int) -> Any:
+    return load(np.int64, status, 0) != 0

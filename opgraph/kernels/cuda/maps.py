@@ -1,0 +1,114 @@
+"""The map family: elementwise formulas, copies, fills and reductions, at any strides."""
+
+import math
+from collections.abc import Sequence
+
+from opgraph.kernels.cuda.formula_code import Loop, make_kernel
+from opgraph.kernels.cuda.launching import Kernel
+from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, WARP
+from opgraph.kernels.storage import View, ceil_divide, coalesce
+from opgraph.kernels.work import Argument, DeviceLaunch, Formula, Map, Operation, Word, access_of, address, bits_of
+
+_PACK_BYTES = 16
+_MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction
+_PACKED_OPERATIONS = 24  # a longer formula is not bound by memory, and its lanes would compete for registers
+
+
+def copying(source: View, target: View) -> list[DeviceLaunch]:
+    formula = Formula((source.dtype.name,), (Operation("cast", (0,), target.dtype.name),), ((1, None),))
+    return launches(Map(formula, source.shape, [source], [target]))
+
+
+def reducing(reduction: str, parts: View, target: View) -> list[DeviceLaunch]:
+    """From dense (parts, size) to all of the target's buffer."""
+    formula = Formula((parts.dtype.name,), (), ((0, reduction),))
+    return launches(Map(formula, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]))
+
+
+def launches(work: Map) -> list[DeviceLaunch]:
+    """A kernel for each set of reduced axes. The last stores the plain outputs, which may overwrite inputs."""
+    work = work.in_memory_order()
+    groups: dict[tuple[int, ...], list[int]] = {}
+    plain: list[int] = []
+    for position, (y, (_, reduction)) in enumerate(zip(work.outputs, work.formula.results, strict=True)):
+        axes = tuple(axis for axis, stride in enumerate(y.strides) if not stride)
+        (groups.setdefault(axes, []) if reduction else plain).append(position)
+    groups = groups or {tuple(range(len(work.shape))): []}
+    groups[list(groups)[-1]] += plain
+    return [
+        launch
+        for axes, kept in groups.items()
+        for launch in _launches(
+            work._replace(
+                formula=work.formula._replace(results=tuple(work.formula.results[i] for i in kept)),
+                outputs=[work.outputs[i] for i in kept],
+            ),
+            axes,
+        )
+    ]
+
+
+def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
+    views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
+    reductions = [
+        (y, reduction) for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True) if reduction
+    ]
+    kept_axes = [axis for axis in range(len(work.shape)) if axis not in inner_axes]
+    (kept_sizes, kept_strides), (inner_sizes, inner_strides) = (
+        coalesce([work.shape[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
+        for axes in (kept_axes, inner_axes)
+    )
+    if not reductions:
+        kept_sizes, kept_strides = [], [[] for _ in views]
+    shape = (*kept_sizes, *inner_sizes)
+    strides = {view: (*a, *b) for view, a, b in zip(views, kept_strides, inner_strides, strict=True)}
+    work = work.with_views(shape, lambda view: view._replace(shape=shape, strides=strides[view]))
+
+    operands, kept, inner = [*work.inputs, *work.outputs], math.prod(kept_sizes), math.prod(inner_sizes)
+    dense = [x for x in operands if isinstance(x, View) and access_of(x) == "dense"]
+    packs = dense and len(work.formula.operations) <= _PACKED_OPERATIONS
+    pack = min(4, _PACK_BYTES // max(x.dtype.itemsize for x in dense)) if packs else 1
+    steps = [
+        step
+        for x in dense
+        for step in (x.offset, *(stride for stride, size in zip(x.strides[:-1], shape, strict=False) if size > 1))
+    ]
+    packed = all(step % pack == 0 for step in steps + inner_sizes[1:][-1:])
+    loop = Loop(
+        work.formula, tuple(map(access_of, operands)), len(kept_sizes), len(inner_sizes), pack, kept * inner >= 2**31
+    )
+    kernel = Kernel(make_kernel, (loop,))
+    if not reductions:
+        blocks = min(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
+        return [kernel.launch(inner, int(packed), *shape, *_words(operands), blocks=blocks)]
+
+    # Neighbouring threads must read neighbouring elements, whether those are kept or reduced.
+    lanes = 1 if dense else min(WARP, _power_of_two(kept))
+    team = min(BLOCK // lanes, _power_of_two(ceil_divide(inner, pack * 2)))
+    chunks = max(
+        ceil_divide(inner, team * _MOST_TERMS),
+        min(RESIDENT_BLOCKS * BLOCK // (kept * team), inner // (team * _FEWEST_TERMS)),
+    )
+    chunk = ceil_divide(inner, chunks * pack) * pack
+    chunks, finishers = ceil_divide(inner, chunk), []
+    if chunks > 1:
+        for y, reduction in reductions:
+            parts = View.allocate((chunks, kept), y.dtype)
+            operands = [
+                x._replace(buffer=parts.buffer) if isinstance(x, View) and x.buffer is y.buffer else x for x in operands
+            ]
+            finishers += reducing(reduction, parts, y)
+    teams = (kept, chunk, kept * chunks, lanes, team)
+    blocks = ceil_divide(kept * chunks, BLOCK // team)
+    return [kernel.launch(inner, int(packed), *teams, *shape, *_words(operands), blocks=blocks), *finishers]
+
+
+def _words(operands: Sequence[Argument]) -> list[Word]:
+    words: list[Word] = []
+    for x in operands:
+        words += [address(x), *x.strides] if isinstance(x, View) else [bits_of(x)]
+    return words
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

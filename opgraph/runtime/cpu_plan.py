@@ -1,0 +1,102 @@
+"""A plan on the CPU: tables of launches for the native loop, with any Python kernels between them."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgraph.errors import KernelError, ShapeError
+from opgraph.kernels.cpu.loop import Entry, Table
+from opgraph.kernels.cpu.pool import pool
+from opgraph.kernels.storage import COUNTER, View
+from opgraph.kernels.work import Address, Launch, NativeLaunch, PythonLaunch
+from opgraph.runtime.memory import Task
+from opgraph.runtime.plan import Blueprint, Plan, Slots
+from opgraph.schema import Array
+
+Segment: TypeAlias = Callable[[Slots], None]
+
+
+def out_of_memory(error: MemoryError) -> ShapeError:
+    return ShapeError(f"the tensors of this step do not fit in memory. {error}")
+
+
+class CpuPlan(Plan):
+    def __init__(self, blueprint: Blueprint, threads: int) -> None:
+        super().__init__(blueprint)
+        self._threads = threads
+        self._segments = self._segments_of(self.tasks)
+
+    def run(self, arena: Array, inputs: Sequence[Array]) -> list[Array]:
+        results = []
+        try:
+            for shape, dtype, _ in self.results:
+                results.append(np.empty(shape, dtype))
+            arrays = (arena, *inputs, *results)
+            for segment in self._segments:
+                segment(arrays)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        return results
+
+    def stepwise(self, slots: Slots) -> list[Callable[[], None]]:
+        return [functools.partial(segment, slots) for task in self.tasks for segment in self._segments_of([task])]
+
+    def _segments_of(self, tasks: Sequence[Task]) -> list[Segment]:
+        """The calls that run these tasks: one for each run of native launches, and one for each Python kernel."""
+        launches = [(task, launch) for task in tasks for launch in task.launches]
+        segments: list[Segment] = []
+        for is_native, run in itertools.groupby(launches, key=lambda pair: isinstance(pair[1], NativeLaunch)):
+            pairs = list(run)
+            segments += [self._native(pairs)] if is_native else [functools.partial(self._python, *p) for p in pairs]
+        return segments
+
+    def _native(self, launches: list[tuple[Task, Any]]) -> Segment:
+        table = Table([self._entry(launch) for _, launch in launches])
+
+        def run(arrays: Slots) -> None:
+            if table.team > pool.size:
+                pool.grow(table.team)
+            if refused := table.run(arrays):
+                task, launch = launches[refused - 1]
+                self._python(task, launch.diagnosis, arrays)
+                with task.blamed():
+                    raise KernelError("its kernel failed, but not when it was run again")
+
+        return run
+
+    def _entry(self, launch: NativeLaunch) -> Entry:
+        words, relocations = [], []
+        for position, word in enumerate(launch.words):
+            if not isinstance(word, Address):
+                words.append(word)
+            elif word.buffer.contents is not None:
+                words.append(word.buffer.contents.ctypes.data + word.offset)
+            elif word.buffer is COUNTER:
+                words.append(word.offset)
+            else:
+                slot, offset = self.places[word.buffer]
+                words.append(offset + word.offset)
+                relocations.append((position, slot))
+        return Entry(
+            launch.address, launch.tasks, min(self._threads, launch.tasks) if launch.parallel else 1, words, relocations
+        )
+
+    def _python(self, task: Task, launch: Launch, arrays: Slots) -> None:
+        assert isinstance(launch, PythonLaunch)
+        with task.blamed():
+            launch.function(*(self._array(view, arrays) for view in launch.views))
+
+    def _array(self, view: View, arrays: Slots) -> Array:
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        memory, start = view.buffer.contents, 0
+        if memory is None:
+            slot, start = self.places[view.buffer]
+            memory = arrays[slot]
+        itemsize = view.dtype.itemsize
+        return np.ndarray(
+            view.shape, view.dtype, memory, start + view.offset * itemsize, [step * itemsize for step in view.strides]
+        )

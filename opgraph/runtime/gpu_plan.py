@@ -1,0 +1,154 @@
+"""A plan on the GPU. It queues everything on one stream, and waits once, for its results and its status."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opgraph.errors import KernelError
+from opgraph.kernels.cuda.memory import DeviceArray
+from opgraph.kernels.cuda.stream import Stream, Thunk
+from opgraph.kernels.storage import COUNTER, STATUS, Buffer, array_at
+from opgraph.kernels.work import Address, Call, DeviceLaunch, Launch, PythonLaunch, address
+from opgraph.runtime.memory import Task
+from opgraph.runtime.plan import Blueprint, Plan, Slots, Storage
+
+
+class _Mirrored:
+    """A device array with a page-locked twin, between which copies need no waiting."""
+
+    def __init__(self, stream: Stream, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._stream, self.device = stream, DeviceArray.empty(stream, shape, dtype)
+        self._pinned, self._owner = stream.allocate(max(self.device.nbytes, 1), pinned=True)
+        self.host = array_at(self._pinned, shape, dtype)
+
+    def upload(self, array: Any) -> DeviceArray:
+        self.host[...] = array
+        self._stream.copy(self.device.address, self._pinned, self.device.nbytes)
+        return self.device
+
+    def start_download(self) -> None:
+        self._stream.copy(self._pinned, self.device.address, self.device.nbytes)
+
+
+class Status(_Mirrored):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream, (STATUS.size,), STATUS.dtype)
+
+
+class GpuPlan(Plan):
+    def __init__(self, blueprint: Blueprint, stream: Stream, status: Status, captures: bool) -> None:
+        super().__init__(blueprint)
+        self._stream, self._status = stream, status
+        self._launches = [(task, launch) for task in self.tasks for launch in task.launches]
+        self._captures = captures and all(isinstance(launch, DeviceLaunch) for _, launch in self._launches)
+        self._constants: dict[Buffer, DeviceArray] = {}
+        self._staged: dict[int, _Mirrored] = {}
+        self._fetched = {
+            i: _Mirrored(stream, each.shape, each.dtype) for i, each in enumerate(self.results) if each.fetched
+        }
+        self._addresses: list[int] = []
+        self._thunks: list[Thunk] = []
+        self._runs_at_these_addresses = 0
+
+    def run(self, arena: Storage, inputs: Sequence[Storage]) -> list[Storage]:
+        results = [
+            self._fetched[i].device if fetched else DeviceArray.empty(self._stream, shape, dtype)
+            for i, (shape, dtype, fetched) in enumerate(self.results)
+        ]
+        try:
+            self._status.upload(0)
+            for thunk in self._thunks_at(
+                [x.address for x in (arena, *map(self._on_device, range(len(inputs)), inputs), *results)]
+            ):
+                thunk()
+            for mirror in self._fetched.values():
+                mirror.start_download()
+        finally:  # also after Ctrl-C, so that no copy is still reading the pinned memory
+            self._finish()
+        return [self._fetched[i].host.copy() if i in self._fetched else each for i, each in enumerate(results)]
+
+    def stepwise(self, slots: Slots) -> list[Callable[[], None]]:
+        def run(thunks: list[Thunk]) -> None:
+            for thunk in thunks:
+                thunk()
+            self._finish()
+
+        self._status.upload(0)
+        addresses = [x.address for x in slots]
+        return [
+            functools.partial(run, [self._thunk(task, launch, addresses) for launch in task.launches])
+            for task in self.tasks
+        ]
+
+    def _on_device(self, position: int, array: Storage) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            return array
+        if position not in self._staged:
+            self._staged[position] = _Mirrored(self._stream, array.shape, array.dtype)
+        return self._staged[position].upload(array)
+
+    def _thunks_at(self, addresses: list[int]) -> list[Thunk]:
+        if addresses != self._addresses:
+            self._thunks = [self._thunk(task, launch, addresses) for task, launch in self._launches]
+            self._addresses, self._runs_at_these_addresses = addresses, 0
+        self._runs_at_these_addresses += 1
+        if self._captures and self._thunks and self._runs_at_these_addresses == 2:  # cuBLAS allocates on its first run
+            self._thunks = [self._stream.capture(self._thunks)]
+        return self._thunks
+
+    def _finish(self) -> None:
+        self._status.start_download()
+        self._stream.wait()
+        if self._status.host[0]:
+            for task, launch in self._launches:
+                if isinstance(launch, DeviceLaunch) and launch.diagnosis:
+                    with task.blamed():
+                        launch.diagnosis(self._status.host)
+
+    def _address(self, word: Address, addresses: Sequence[int]) -> int:
+        buffer = word.buffer
+        if buffer is COUNTER or buffer is STATUS:
+            return word.offset + (self._status.device.address if buffer is STATUS else 0)
+        if buffer.contents is None:
+            slot, offset = self.places[buffer]
+            return addresses[slot] + offset + word.offset
+        if buffer not in self._constants:
+            self._constants[buffer] = DeviceArray.empty(self._stream, buffer.contents.shape, buffer.dtype)
+            self._constants[buffer][...] = buffer.contents
+        return self._constants[buffer].address + word.offset
+
+    def _thunk(self, task: Task, launch: Launch, addresses: Sequence[int]) -> Thunk:
+        if isinstance(launch, DeviceLaunch):
+            return launch.prepare(
+                self._stream,
+                [self._address(word, addresses) if isinstance(word, Address) else word for word in launch.words],
+            )
+        assert isinstance(launch, PythonLaunch)
+        arrays = [
+            DeviceArray(self._stream, self._address(address(view), addresses), view.shape, view.dtype, None)
+            for view in launch.views
+        ]
+        on_host = task.work.instructions[0].origin.device == "cpu"
+        return functools.partial(self._on_host if on_host else self._users_kernel, task, launch, arrays)
+
+    def _on_host(self, task: Task, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:
+        self._finish()
+        copies, outputs = [np.asarray(x) for x in arrays], len(task.work.instructions[0].outputs)
+        with task.blamed():
+            launch.function(*copies)
+        for y, copy in zip(arrays[-outputs:], copies[-outputs:], strict=True):
+            y[...] = copy
+
+    def _users_kernel(self, task: Task, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:
+        instruction = task.work.instructions[0]
+        call, inputs = Call(*instruction.attrs), len(instruction.inputs)
+        if threads := max(x.size for x in arrays):
+            with task.blamed():
+                try:
+                    self._stream.run_users_kernel(
+                        call.function, threads, call.arguments_for(arrays[:inputs], arrays[inputs:])
+                    )
+                except Exception as error:
+                    raise KernelError(f"its CUDA kernel raised {type(error).__name__}: {error}") from error

@@ -1,0 +1,157 @@
+"""Compiles kernels to PTX and assembles them for sm_90, with no GPU. Prints what is wrong with any.
+
+`python -m tests.cuda.assemble` takes each kernel in each of its forms; `--records` adds every operator's kernels.
+"""
+
+import re
+import sys
+import types
+
+import numpy as np
+
+vars(np).pop("row_stack", None)  # as in NumPy 2.5
+
+import opgraph as og  # noqa: E402
+from opgraph.kernels.cuda import driver_stream, formula_code  # noqa: E402
+from opgraph.kernels.cuda.stream import Stream  # noqa: E402
+from opgraph.kernels.lazy.tensor import ELEMENTWISE  # noqa: E402
+from opgraph.runtime import gpu  # noqa: E402
+
+CAPABILITY = (9, 0)
+LONG_PI = {"sin", "cos", "tan"}  # libdevice reduces a huge argument in a local array, and with one float64 product
+
+kernels = {}
+
+
+class Collector(Stream):
+    handle = 0
+    copy = capture = run_users_kernel = wait_for = lambda *_: None
+
+    def allocate(self, nbytes, *, pinned=False):
+        memory = np.zeros(nbytes if pinned else 1, np.uint8)
+        return memory.ctypes.data, memory
+
+    def prepare(self, kernel, words, blocks, threads):
+        kernels[kernel] = len(words)
+        return lambda: None
+
+
+def collect(name, *inputs, outputs=None, gradient=False, **args):
+    net, feeds = og.Net(), {f"x{i}": np.asarray(x) for i, x in enumerate(inputs)}
+    results = np.atleast_1d(net.add(name, list(feeds), outputs, **args)).tolist()
+    if gradient:
+        results += net.add_gradient_ops({results[0]: results[0]}, ["x0"]).values()
+    og.Workspace("cuda", engine="tuned").compile(net, results)(feeds)
+
+
+@og.elementwise("EveryFunction")
+def every_function(x, y):
+    m = og.math
+    unary = [
+        getattr(m, name)(x)
+        for name in m.__all__
+        if name in ELEMENTWISE - LONG_PI - {"where", "maximum", "minimum", "pow"}
+    ]
+    return (
+        *unary,
+        x**y,
+        m.fmod(x, y),
+        x / y - x * y,
+        m.where((x < y) ^ ~(x <= 0) | (x == y) & (x != 1), -x, m.clip(x, 0, y)),
+    )
+
+
+def collect_each_form():
+    ids = np.zeros(4, "i4")
+    for dtype in ("f4", "f8"):
+        x, image = np.ones((64, 64), dtype), np.ones((1, 4, 4, 4), dtype)
+        collect("EveryFunction", x, x, outputs=len(og.registry["EveryFunction"].outputs))
+        for name in ("Sin", "Tan", "Softmax", "LayerNorm"):
+            collect(name, x, gradient=name != "Tan")
+        collect("FC", x, x, x[0], gradient=True)
+        collect("MaxPool", image, kernel=2, gradient=True)
+        collect("AveragePool", image, kernel=2, gradient=True)
+        collect("Gather", x, ids, gradient=True)
+        collect("ScatterAssign", x, ids, x[:4])
+        collect("TopK", x, k=2)
+        collect("ArgMin", x, axis=0)
+        collect("Dropout", x)
+        collect("Cast", x, to="int16")
+        net = og.Net()
+        og.Workspace("cuda", check_finite=True).compile(net, [net.Transpose("x")])({"x": x})
+    for dtype in ("i1", "u2", "i4", "i8"):
+        x = np.ones((8, 8), dtype)
+        for name in ("Div", "LT"):
+            collect(name, x, x[0])
+        collect("Mod", x, divisor=3)
+        collect("ReduceL1", x, axes=[1])
+        collect("ScatterAdd", x, ids.astype(dtype), x[:4])
+    collect("LengthsSum", np.ones(4, "f4"), ids)
+    collect("Not", np.ones(9, bool))
+    for kernel, words in list(kernels.items()):  # the first plain map and the first reduction, at 64-bit indices
+        if kernel.make is formula_code.make_kernel and kernel.variant[0].inner_ndim + kernel.variant[0].kept_ndim > 1:
+            kernels[kernel._replace(variant=(kernel.variant[0]._replace(wide=True),))] = words
+            if kernel.variant[0].kept_ndim:
+                break
+
+
+def collect_records():
+    from tests.operators import records
+
+    for name, record in records.load_all().items():
+        sample = record.samples[0]
+        inputs = [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs]
+        gradient = og.registry[name].differentiable and name != "Cast" and inputs and inputs[0].dtype.kind == "f"
+        if ("cuda", "tuned") in og.registry[name].kernels:
+            collect(name, *inputs, outputs=sample.outputs, gradient=gradient, **sample.args)
+
+
+def assembler_report(ptx):
+    from cuda.bindings import nvjitlink
+
+    options = ["-arch=sm_90", "-Xptxas=-v", "-verbose", "-no-cache"]
+    linker = nvjitlink.create(len(options), options)
+    nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernel.ptx")
+    nvjitlink.complete(linker)
+    report = bytearray(nvjitlink.get_info_log_size(linker))
+    nvjitlink.get_info_log(linker, report)
+    nvjitlink.destroy(linker)
+    return report.decode()
+
+
+def faults(kernel, words):
+    ptx = driver_stream.ptx_of(kernel, CAPABILITY)
+    text, report = ptx.decode(), assembler_report(ptx)
+    loop = kernel.variant[0] if kernel.make is formula_code.make_kernel else None
+    long_pi = loop and any(operation.op in LONG_PI for operation in loop.formula.operations)
+    stack, *spills = map(int, re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+)", report).groups())
+    parameters = re.search(r"\.entry\s+[\w$]+\(([^)]*)\)", text)[1]
+    problems = {
+        "spills": any(spills),
+        "a stack frame": stack and not long_pi,
+        "float64": ".f64" in text and "float64" not in str(kernel.variant) and not long_pi,
+        "other parameters than its words": not parameters.count(".param") == parameters.count(".u64") == words,
+        "no 16-byte load": loop
+        and loop.pack == 4
+        and loop.formula.input_dtypes[0] == "float32"
+        and loop.accesses[0] == "dense"
+        and not loop.kept_ndim
+        and "ld.global.v4" not in text,
+        "no shuffle": loop and loop.kept_ndim and "shfl.sync" not in text,
+    }
+    return [problem for problem, present in problems.items() if present]
+
+
+if __name__ == "__main__":
+    gpu.open_stream = Collector
+    sys.modules["numba.cuda.dispatcher"].get_current_device = lambda: types.SimpleNamespace(
+        compute_capability=CAPABILITY
+    )
+    collect_each_form()
+    if "--records" in sys.argv:
+        collect_records()
+    for kernel, words in kernels.items():
+        if found := faults(kernel, words):
+            print(f"{kernel.make.__name__}{kernel.variant} has {' and '.join(found)}", flush=True)
+    families = {kernel.make for kernel in kernels}
+    print(f"assembled {len(kernels)} kernels from {len(families)} families, under NumPy {np.__version__}")

@@ -1,0 +1,231 @@
+"""The GPU back end against the reference engine: on a real GPU, or from `test_without_gpu.py` under the simulator."""
+
+import ctypes
+import random
+import types
+
+import numba
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph.kernels.cuda import cublas
+from tests import random_nets
+from tests.kernels import test_families
+from tests.nets import assert_same_blobs, batch, f32, trainer
+from tests.operators import records
+
+SIMULATED = bool(numba.config.ENABLE_CUDASIM)
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _device():
+    try:
+        og.Workspace("cuda")
+    except og.Error as error:
+        pytest.skip(str(error))
+
+
+def agree(name, inputs, outputs=None, args=(), **options):
+    """An operator's outputs and gradients."""
+    net, feeds = og.Net(), {f"x{i}": x for i, x in enumerate(inputs)}
+    results = np.atleast_1d(net.add(name, list(feeds), outputs, **dict(args))).tolist()
+    specs = net.infer(feeds)
+    floats, wrt = ([blob for blob in blobs if specs[blob].dtype.kind == "f"] for blobs in (results, feeds))
+    if floats and wrt and og.registry[name].differentiable:
+        results += net.add_gradient_ops({blob: blob for blob in floats}, wrt).values()
+    step = og.Workspace("cuda", seed=0, **options).compile(net, results)
+    for got, want in zip(step(feeds), og.Workspace(seed=0, bypass="all").compile(net, results)(feeds), strict=True):
+        scale = np.abs(want[np.isfinite(want)].astype("f8")).max(initial=1)
+        np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * scale * (want.dtype.kind == "f"), strict=True)
+    return step
+
+
+def first_samples(names):
+    return [
+        pytest.param(name, record.samples[0], id=name) for name, record in records.load_all().items() if name in names
+    ]
+
+
+# Between them, these reach every kernel family and every elementwise primitive.
+SLICE = [
+    *["Sin", "Tan", "Asin", "Acos", "Atan", "Sinh", "Erf", "Log1p", "Cbrt", "Mish", "Elu", "Pow", "Floor", "Ceil"],
+    *["Round", "Not", "Xor", "Mod", "Cast", "Div", "Max", "Min", "Where", "ReduceMax", "ReduceL2", "ArgMin", "TopK"],
+    *["Softmax", "LayerNorm", "Dropout", "Transpose", "Concat", "MatMul", "ConvTranspose", "Gather", "ScatterAssign"],
+    *["SparseLengthsSum", "SparseAdagradUpdate", "GaussianFill"],
+]
+
+
+@pytest.mark.parametrize(("name", "sample"), first_samples(SLICE if SIMULATED else og.registry))
+def test_operators(name, sample):
+    agree(name, [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs], sample.outputs, sample.args)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "args"),
+    [
+        ("Conv", [(1, 2, 4, 3), (3, 2, 2, 2), (3,)], {"pad": 1, "stride": 2}),
+        ("FC", [(2, 70), (9, 70), (9,)], {}),
+        ("BatchMatMul", [(2, 9, 3), (2, 3, 2)], {}),
+        ("MaxPool", [(2, 3, 4, 3)], {"kernel": 2, "pad": 1}),
+        ("AveragePool", [(2, 3, 4, 3)], {"kernel": 2}),
+        ("ReduceSum", [(2, 1100)], {"axes": [1]}),
+        ("ReduceMax", [(600, 3)], {"axes": [0]}),
+        ("Mul", [(3, 2, 8), (2, 1)], {}),
+        ("Conv", [(0, 3, 8, 8), (4, 3, 3, 3)], {}),
+        *([] if SIMULATED else test_families.CASES),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"bypass": "all"}], ids=["default", "bypassed"])
+def test_families(name, shapes, args, options, rng):
+    agree(name, [rng.standard_normal(shape, "f8" if options else "f4") for shape in shapes], None, args, **options)
+
+
+def test_special_values():
+    specials = f32(-np.inf, -200, -0.0, 0, 1e10, np.inf, np.nan)
+    for name in ("Relu", "Sigmoid", "Softplus", "Tanh", "Signbit", "ReduceMax"):
+        agree(name, [specials])
+    agree("Cast", [specials], args={"to": "int32"})
+    agree("Div", [np.array([7, -7, -(2**31), 5], "i4"), np.array([-2, 2, -1, 0], "i4")])
+    agree("ScatterAdd", [np.ones(2, "i1"), np.zeros(70, "i4"), np.ones(70, "i1")])
+
+
+@pytest.mark.parametrize("seed", range(4 if SIMULATED else 30))
+def test_random_nets(seed):
+    random_nets.check(random.Random(seed), sizes=[1, 2, 3] if SIMULATED else random_nets.SIZES, device="cuda")
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_training_follows_the_cpu_and_a_bad_label_changes_nothing(cuda_graph):
+    (_, ws, step), (_, on_cpu, cpu_step) = trainer(device="cuda", cuda_graph=cuda_graph), trainer()
+    for seed in range(3):
+        assert step(batch(2, seed))[0] == pytest.approx(cpu_step(batch(2, seed))[0], rel=1e-5)
+    before, messages = dict(ws), []
+    for each in (step, cpu_step):
+        with pytest.raises(og.DataError) as refusal:
+            each({**batch(2), "label": [7, -1]})
+        messages.append(str(refusal.value))
+    assert messages[0] == messages[1]
+    assert_same_blobs(dict(ws), before)
+    assert step(batch(2))[0] == pytest.approx(cpu_step(batch(2))[0], rel=1e-5)
+    assert step.profile(batch(2), repeats=1).seconds > 0
+    np.testing.assert_allclose(ws["hidden_w"], on_cpu["hidden_w"], atol=1e-5)
+
+
+def test_device_arrays_are_taken_and_handed_out_without_a_copy():
+    net, ws, other = og.Net(), og.Workspace("cuda"), og.Workspace("cuda")
+    other["x"] = np.arange(6, dtype="f4").reshape(2, 3)
+    interface = other.storage("x").__cuda_array_interface__
+    step = ws.compile(net, [net.Negative("x")])
+    whole = types.SimpleNamespace(__cuda_array_interface__=interface)
+    transposed = types.SimpleNamespace(__cuda_array_interface__=interface | {"shape": (3, 2), "strides": (4, 12)})
+    np.testing.assert_array_equal(step({"x": whole})[0], -other["x"])
+    np.testing.assert_array_equal(step({"x": transposed})[0], -other["x"].T)
+    ws["x"] = whole
+    other["x"] = np.ones((2, 3), "f4")
+    assert (step({"x": whole})[0].sum(), step()[0].sum()) == (-6, -15)
+    assert other.storage("x").__cuda_array_interface__ == interface
+
+
+@pytest.mark.skipif(SIMULATED, reason="needs a GPU")
+def test_pytorch_shares_memory():
+    torch = pytest.importorskip("torch")
+    net, ws = og.Net(), og.Workspace("cuda")
+    ws["w"] = f32(1, 2)
+    torch.as_tensor(ws.storage("w"), device="cuda").mul_(2)
+    assert ws.compile(net, [net.Add(["w", "x"])])({"x": torch.ones(2, device="cuda")})[0].tolist() == [3, 5]
+
+
+def test_users_operators_and_a_shape_that_depends_on_data():
+    from numba import cuda
+
+    og.elementwise("Bump")(lambda x, *, by=1.0: og.math.exp(-x * x) * by)
+    schemas = [og.operator(name, inputs={"x": "A vector."}, outputs={"y": "Reversed."}) for name in ("OnGpu", "OnCpu")]
+    for schema in schemas:
+        schema.shape(lambda args, x: x)
+    schemas[1].kernel(device="cpu")(lambda x, y: np.copyto(y, x[::-1]))
+
+    @schemas[0].kernel(device="cuda")
+    @cuda.jit
+    def reverse(x, y):
+        i = cuda.grid(1)
+        if i < len(x):
+            y[i] = x[len(x) - 1 - i]
+
+    net = og.Net()
+    y = net.Tile([net.OnCpu(net.Bump(net.OnGpu("x"), by=2)), net.Iter("count")])
+    step = og.Workspace("cuda").compile(net, [y])
+    np.testing.assert_allclose(
+        step({"x": f32(0, 1, 2), "count": [1]})[0], np.tile(2 * np.exp([0, -1, -4]), 2), rtol=1e-6
+    )
+    assert "OnCpu" in next(line for line in step.explain().splitlines() if "copies" in line)
+
+
+@pytest.fixture
+def blas_on_the_cpu(monkeypatch):
+    """cuBLAS's interface on a column-major BLAS, which checks the leading dimensions as strictly."""
+    calls = []
+
+    def gemm(letter, number):
+        function = numba.extending.get_cython_function_address("scipy.linalg.cython_blas", f"{letter}gemm")
+
+        def strided_batched(
+            handle, op_a, op_b, m, n, k, alpha, a, lda, step_a, b, ldb, step_b, beta, c, ldc, step_c, count
+        ):
+            assert (lda >= (k if op_a else m), ldb >= (n if op_b else k), ldc >= m) == (True, True, True)
+            calls.append((op_a, op_b))
+            for i in range(count):
+                at = [
+                    ctypes.c_void_p(x.value + i * step.value * ctypes.sizeof(number))
+                    for x, step in ((a, step_a), (b, step_b), (c, step_c))
+                ]
+                sizes = [ctypes.byref(ctypes.c_int(size)) for size in (m, n, k, lda, ldb, ldc)]
+                flags = [(b"N", b"T")[op] for op in (op_a, op_b)]
+                ctypes.CFUNCTYPE(None)(function)(
+                    *flags, *sizes[:3], alpha, at[0], sizes[3], at[1], sizes[4], beta, at[2], sizes[5]
+                )
+            return 0
+
+        return strided_batched
+
+    library = types.SimpleNamespace(
+        cublasSgemmStridedBatched=gemm("s", ctypes.c_float),
+        cublasDgemmStridedBatched=gemm("d", ctypes.c_double),
+        cublasSetMathMode=lambda handle, mode: calls.append(mode),
+        **dict.fromkeys(["cublasCreate_v2", "cublasDestroy_v2", "cublasSetStream_v2"], lambda *_: 0),
+    )
+    if not SIMULATED:
+        pytest.skip("a CPU cannot read the GPU's memory")
+    monkeypatch.setattr(cublas, "library", lambda: library)
+    return calls
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_arguments_of_cublas(blas_on_the_cpu, rng, dtype):
+    for name, shapes, args in [
+        *(
+            ("MatMul", [(3, 5)[:: -1 if a else 1], (5, 2)[:: -1 if b else 1]], {"trans_a": a, "trans_b": b})
+            for a in (0, 1)
+            for b in (0, 1)
+        ),
+        ("MatMul", [(1, 4), (4, 1)], {}),
+        ("MatMul", [(3, 1), (1, 2)], {}),
+        ("BatchMatMul", [(2, 1, 3, 4), (2, 2, 4, 5)], {}),
+        ("Conv", [(2, 4, 3, 3), (2, 2, 2, 2)], {"group": 2}),
+    ]:
+        assert "cublas" in agree(name, [rng.standard_normal(shape, dtype) for shape in shapes], None, args).explain()
+    assert set(blas_on_the_cpu) == {0, (0, 0), (0, 1), (1, 0), (1, 1)}  # and 0 is exact math
+    agree("MatMul", [np.ones((2, 2), dtype)] * 2, tf32=True)
+    assert 3 in blas_on_the_cpu
+
+
+def test_cublas_writes_no_state_after_a_refusal(blas_on_the_cpu):
+    net, ws = og.Net(), og.Workspace("cuda")
+    net.MatMul([net.Gather(["table", "ids"]), "table"], "w")
+    ws.update(w=np.ones((2, 2), "f4"), table=np.eye(2, dtype="f4"))
+    with pytest.raises(og.DataError, match=r"is 2 at \[1\]"):
+        ws.compile(net, [])({"ids": [0, 2]})
+    assert blas_on_the_cpu
+    assert ws["w"].tolist() == [[1, 1], [1, 1]]
