@@ -7,6 +7,7 @@ import types
 import numba
 import numpy as np
 import pytest
+from numba import cuda
 
 import opgraph as og
 from opgraph.kernels.cuda import cublas
@@ -139,8 +140,6 @@ def test_pytorch_shares_memory():
 
 
 def test_users_operators_and_a_shape_that_depends_on_data():
-    from numba import cuda
-
     og.elementwise("Bump")(lambda x, *, by=1.0: og.math.exp(-x * x) * by)
     schemas = [og.operator(name, inputs={"x": "A vector."}, outputs={"y": "Reversed."}) for name in ("OnGpu", "OnCpu")]
     for schema in schemas:
