@@ -3,7 +3,17 @@
 from opgraph import layers, math, ops, optim, testing
 from opgraph.blob import Blob
 from opgraph.eager import call
-from opgraph.errors import DataError, DefinitionError, Error, GradientError, KernelError, ShapeError, UnknownNameError
+from opgraph.errors import (
+    DataError,
+    DefinitionError,
+    Error,
+    FormatError,
+    GradientError,
+    KernelError,
+    ShapeError,
+    UnknownNameError,
+)
+from opgraph.formats import load, save
 from opgraph.gradients import GradientContext
 from opgraph.net import Net, differentiate
 from opgraph.operators import elementwise, operator
@@ -15,6 +25,7 @@ __all__ = [
     "DataError",
     "DefinitionError",
     "Error",
+    "FormatError",
     "GradientContext",
     "GradientError",
     "KernelError",
@@ -33,10 +44,12 @@ __all__ = [
     "differentiate",
     "elementwise",
     "layers",
+    "load",
     "math",
     "operator",
     "ops",
     "optim",
     "registry",
+    "save",
     "testing",
 ]

@@ -28,6 +28,10 @@ class KernelError(Error):
     """No engine takes an operator, or a user's kernel failed."""
 
 
+class FormatError(Error):
+    """A file cannot be read as a model, or a net cannot be written to one."""
+
+
 class CheckError(Error, AssertionError):
     """`og.testing` found an operator wrong."""
 

@@ -1,1 +1,5 @@
-"""Reading and writing models."""
+"""Models in and out. A format's module is imported when it is first used, which keeps `import opgraph` quick."""
+
+from opgraph.formats.files import load, save
+
+__all__ = ["load", "save"]
