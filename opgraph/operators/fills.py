@@ -9,6 +9,7 @@ import numpy as np
 import pydantic
 
 from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor, random
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, builtin, require
@@ -34,6 +35,10 @@ class FillArgs(Args):
     def result_dtype(self) -> str:
         return self.dtype
 
+    def with_contents(self, y: TensorSpec) -> TensorSpec:
+        """`y` with its value, where the arguments tell it, so that shapes which depend on it can be inferred."""
+        return y
+
 
 def fill(
     name: str, doc: str, args: type[FillArgs], values: Callable[..., Tensor], *, is_random: bool = False
@@ -49,7 +54,7 @@ def fill(
         y = TensorSpec([*leading, *args.extra_shape], args.result_dtype())
         require(not is_random or y.dtype.name in FLOATS, f"it gives floats, not {y.dtype}")
         args.check(y)
-        return y
+        return args.with_contents(y)
 
     @schema.lowering
     def lowering(args: FillArgs, like: Tensor | None = None, **key: Tensor) -> Tensor:
@@ -93,6 +98,11 @@ class GivenArgs(FillArgs):
 
     def check(self, y: TensorSpec) -> None:
         require(not differ(len(self.values), y.size), f"{len(self.values)} values do not fill shape {y.shape}")
+
+    def with_contents(self, y: TensorSpec) -> TensorSpec:
+        if not known(*y.shape):
+            return y
+        return TensorSpec(y.shape, y.dtype, peek=lambda: value_of(_given(self, y.shape, y.dtype)))
 
 
 class GivenIntArgs(GivenArgs):
