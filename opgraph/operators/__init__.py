@@ -1,6 +1,7 @@
 """The built-in operators, which register themselves when this package is imported."""
 
 from opgraph.operators import (  # noqa: F401
+    accumulations,
     activations,
     arithmetic,
     caffe2_updates,
@@ -20,9 +21,11 @@ from opgraph.operators import (  # noqa: F401
     pooling,
     products,
     reductions,
+    resampling,
     reshaping,
     scatters,
     schedules,
+    selections,
     softmax,
     unary,
     updates,

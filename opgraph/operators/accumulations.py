@@ -1,0 +1,101 @@
+"""Reductions and running totals along axes that are given as a tensor."""
+
+import functools
+from collections.abc import Sequence
+from typing import Literal
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin
+from opgraph.schema import INDICES, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema.dims import known
+
+declare = functools.partial(builtin, "reduce", dtypes=NUMBERS)
+
+
+def _padded(x: Tensor, axis: int, before: int, after: int, value: int) -> Tensor:
+    return lazy.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
+
+
+def _product(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    """Multiplies halves together. Unlike a sum of logarithms, that is exact for integers and has a gradient at 0."""
+    for axis in axes:
+        while (size := x.shape[axis]) != 1:
+            half = max((size + 1) // 2, 1)
+            x = _padded(x, axis, 0, 2 * half - size, 1)
+            x = x.cut(axis, 0, half) * x.cut(axis, half, None)
+    return x if keepdims else x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in axes))
+
+
+class ReduceAlongArgs(Args):
+    kind: Literal["sum", "mean", "max", "min", "prod"] = "sum"
+    keepdims: bool = True
+
+
+reduce_along = declare(
+    "ReduceAlong",
+    "Reduces the listed axes, which may be none. The maximum of no elements is the dtype's lowest value.",
+    inputs={"x": "A tensor.", "axes": Port("A vector of distinct axes.", dtypes=INDICES)},
+    outputs={"y": "The result."},
+    args=ReduceAlongArgs,
+)
+
+
+@reduce_along.shape
+def reduce_along_shape(args: ReduceAlongArgs, x: TensorSpec, axes: TensorSpec) -> TensorSpec:
+    listed = shapes.listed(axes)
+    if not known(*listed):
+        ndim = x.ndim if args.keepdims else x.ndim - len(listed)
+        return x.with_shape(f"{x.blob}.reduced({axes.blob})[{axis}]" for axis in range(ndim))
+    reduced = shapes.axes_of(x, listed)
+    return x.with_shape(
+        1 if axis in reduced else size for axis, size in enumerate(x.shape) if args.keepdims or axis not in reduced
+    )
+
+
+@reduce_along.lowering
+def reduce_along_lowering(args: ReduceAlongArgs, x: Tensor, axes: Tensor) -> Tensor:
+    reduce = _product if args.kind == "prod" else getattr(Tensor, args.kind)
+    return reduce(x, sorted({axis % x.ndim for axis in shapes.contents(axes)}), args.keepdims)
+
+
+class CumulativeArgs(Args):
+    kind: Literal["sum", "prod"] = "sum"
+    exclusive: bool = False
+    """Leave each element out of its own result."""
+    reverse: bool = False
+    """Start from the end."""
+
+
+cumulative = declare(
+    "Cumulative",
+    "The running sum, or product, along an axis.",
+    inputs={"x": "A tensor.", "axis": Port("One element.", dtypes=INDICES)},
+    outputs={"y": "In the shape of x."},
+    args=CumulativeArgs,
+)
+
+
+@cumulative.shape
+def cumulative_shape(args: CumulativeArgs, x: TensorSpec, axis: TensorSpec) -> TensorSpec:
+    shapes.require_size(axis, 1, "as it is an axis")
+    shapes.axes_of(x, filter(known, shapes.listed(axis)))
+    return x
+
+
+@cumulative.lowering
+def cumulative_lowering(args: CumulativeArgs, x: Tensor, given: Tensor) -> Tensor:
+    if not x.size:
+        return x
+    axis = shapes.contents(given)[0] % x.ndim
+
+    def shifted(x: Tensor, cells: int) -> Tensor:
+        before = -cells if args.reverse else cells
+        return _padded(x, axis, before, -before, int(args.kind == "prod"))
+
+    y = shifted(x, 1) if args.exclusive else x
+    for doubling in range((x.shape[axis] - 1).bit_length()):  # each pass doubles the run that a cell covers
+        earlier = shifted(y, 2**doubling)
+        y = y * earlier if args.kind == "prod" else y + earlier
+    return y

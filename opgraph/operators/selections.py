@@ -1,0 +1,187 @@
+"""Operators that read or write single elements and strided boxes, by ONNX's rules."""
+
+import functools
+import math
+from typing import Any
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin, require
+from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
+from opgraph.schema.dims import Dim, FreeDim, Shape, known, shapes_differ
+
+declare = functools.partial(builtin, "shape", dtypes=DTYPES)
+
+# Exporters write "to the end" as the largest int32 or int64.
+_ENDLESS = 2**31 - 1
+
+strided_slice = declare(
+    "StridedSlice",
+    "`x[start:end:step]` along each listed axis. Negative bounds count from the end, and are held to the size.",
+    inputs={
+        "x": "A tensor.",
+        **{name: Port("One for each sliced axis.", dtypes=INDICES) for name in ("starts", "ends", "axes", "steps")},
+    },
+    outputs={"y": "The slice."},
+)
+
+
+def _cut(size: int, start: int, end: int, step: int) -> slice:
+    return slice(max(start, -size), end, step)  # going backwards, Python would not hold the start to the first cell
+
+
+def _sliced_size(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
+    require(step != 0, "a step must not be 0")
+    if known(size, start, end, step):
+        return len(range(size)[_cut(size, start, end, step)])
+    whole = (start, step) == (0, 1) and known(end) and end >= _ENDLESS
+    return size if whole else FreeDim(f"{size}[{start}:{end}:{step}]")
+
+
+@strided_slice.shape
+def strided_slice_shape(args: Args, x: TensorSpec, *given: TensorSpec) -> TensorSpec:
+    shapes.require_same_shape(*given)
+    starts, ends, axes, steps = map(shapes.listed, given)
+    if not known(*axes):
+        return x.with_shape(f"{x.blob}.sliced({given[2].blob})[{axis}]" for axis in range(x.ndim))
+    cuts = {shapes.axis_of(x, axis): cut for axis, *cut in zip(axes, starts, ends, steps, strict=True)}
+    require(len(cuts) == len(axes), f"axes {axes} must be distinct")
+    return x.with_shape(_sliced_size(size, *cuts[axis]) if axis in cuts else size for axis, size in enumerate(x.shape))
+
+
+@strided_slice.lowering
+def strided_slice_lowering(args: Args, x: Tensor, *given: Tensor) -> Tensor:
+    cuts = [slice(None)] * x.ndim
+    for start, end, axis, step in zip(*map(shapes.contents, given), strict=True):
+        cuts[axis] = _cut(x.shape[axis], start, end, step)
+    return x[tuple(cuts)]
+
+
+def _from_start(indices: Tensor, size: int) -> Tensor:
+    valid = lazy.checked(indices, -size, size - 1, "an index in {indices}").astype("int64")
+    return m.where(valid < 0, valid + size, valid)
+
+
+class ElementArgs(Args):
+    axis: int = 0
+
+    def check(self, x: TensorSpec, indices: TensorSpec) -> None:
+        axis = shapes.axis_of(x, self.axis)
+        shapes.require_rank(indices, x.ndim, x.ndim)
+        others = zip(shapes.with_size(indices.shape, axis), shapes.with_size(x.shape, axis), strict=True)
+        fits = all(count <= size for count, size in others if known(count, size))
+        require(fits, f"indices {indices} may be larger than {x} only along axis {axis}")
+
+    def flat_positions(self, x: Tensor, indices: Tensor) -> Tensor:
+        terms = [
+            (_from_start(indices, size) if axis == self.axis % x.ndim else lazy.iota(indices.shape, axis))
+            * math.prod(x.shape[axis + 1 :])
+            for axis, size in enumerate(x.shape)
+        ]
+        return sum(terms[1:], terms[0])
+
+
+class ScatterArgs(Args):
+    add: bool = False
+    """Add the updates, in place of writing them. Otherwise the last of repeated indices wins."""
+
+
+class ScatterElementsArgs(ElementArgs, ScatterArgs):
+    pass
+
+
+ELEMENTS = {"x": "A tensor.", "indices": Port("Along `axis`. Negative ones count from the end.", dtypes=INDICES)}
+
+gather_elements = declare(
+    "GatherElements",
+    "`numpy.take_along_axis`, without broadcasting.",
+    inputs=ELEMENTS,
+    outputs={"y": "In the shape of the indices."},
+    args=ElementArgs,
+)
+gather_elements.lowering(lambda args, x, indices: lazy.take(x.reshape(x.size), args.flat_positions(x, indices)))
+
+
+@gather_elements.shape
+def gather_elements_shape(args: ElementArgs, x: TensorSpec, indices: TensorSpec) -> TensorSpec:
+    args.check(x, indices)
+    return x.with_shape(indices.shape)
+
+
+scatter_elements = declare(
+    "ScatterElements",
+    "A copy of x with updates at the places that GatherElements reads.",
+    inputs={**ELEMENTS, "updates": "In the shape of the indices."},
+    outputs={"y": "In the shape of x."},
+    args=ScatterElementsArgs,
+)
+
+
+@scatter_elements.shape
+def scatter_elements_shape(args: Any, x: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> TensorSpec:
+    args.check(x, indices)
+    shapes.require_same_shape(indices, updates)
+    return x
+
+
+@scatter_elements.lowering
+def scatter_elements_lowering(args: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return lazy.scatter(x.reshape(x.size), args.flat_positions(x, indices), updates, add=args.add).reshape(*x.shape)
+
+
+class GatherNDArgs(Args):
+    batch_dims: int = 0
+    """How many leading axes x and the indices share."""
+
+
+def _addressed_shape(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Shape:
+    require(0 <= batch_dims < indices.ndim, f"indices {indices} must have more than {batch_dims} axes")
+    depth = indices.shape[-1]
+    require(known(depth) and 0 < depth <= x.ndim - batch_dims, f"the last axis of {indices} does not address {x}")
+    same_batch = not shapes_differ(x.shape[:batch_dims], indices.shape[:batch_dims])
+    require(same_batch, f"inputs {x} and {indices} must share their first {batch_dims} axes")
+    return (*indices.shape[:-1], *x.shape[batch_dims + depth :])
+
+
+def _addressed_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
+    """x with its addressed axes as one, and the row that each address means."""
+    depth = batch_dims + indices.shape[-1]
+    row = lazy.iota(indices.shape[:batch_dims] + (1,) * (indices.ndim - batch_dims))
+    for position, size in enumerate(x.shape[batch_dims:depth]):
+        row = row * size + _from_start(indices.cut(-1, position, position + 1), size)
+    return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), row.reshape(*indices.shape[:-1])
+
+
+ADDRESSES = {"x": "A tensor.", "indices": Port("The last axis holds an index for each leading axis.", dtypes=INDICES)}
+
+gather_nd = declare(
+    "GatherND",
+    "The slices of x at tuples of indices.",
+    inputs=ADDRESSES,
+    outputs={"y": "A slice for each tuple."},
+    args=GatherNDArgs,
+)
+gather_nd.shape(lambda args, x, indices: x.with_shape(_addressed_shape(x, indices, args.batch_dims)))
+gather_nd.lowering(lambda args, x, indices: lazy.take(*_addressed_rows(x, indices, args.batch_dims)))
+
+scatter_nd = declare(
+    "ScatterND",
+    "A copy of x with updates at the places that GatherND reads.",
+    inputs={**ADDRESSES, "updates": "A slice for each tuple."},
+    outputs={"y": "In the shape of x."},
+    args=ScatterArgs,
+)
+
+
+@scatter_nd.shape
+def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> TensorSpec:
+    wanted = _addressed_shape(x, indices, 0)
+    require(not shapes_differ(updates.shape, wanted), f"updates {updates} must have the shape {wanted}")
+    return x
+
+
+@scatter_nd.lowering
+def scatter_nd_lowering(args: ScatterArgs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    return lazy.scatter(*_addressed_rows(x, indices, 0), updates, add=args.add).reshape(*x.shape)
