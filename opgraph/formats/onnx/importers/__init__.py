@@ -1,0 +1,14 @@
+"""Turns an ONNX graph into a net. The converters, one module a family, register themselves on import."""
+
+from opgraph.formats.onnx.importers import (  # noqa: F401
+    elementwise,
+    indexing,
+    normalization,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    reshaping,
+    sources,
+    windows,
+)

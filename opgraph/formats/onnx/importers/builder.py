@@ -1,0 +1,131 @@
+"""The net under construction, with what is known of each blob."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opgraph.formats.onnx.importers.tensors import check_size
+from opgraph.gradients.makers import differentiable_inputs
+from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
+from opgraph.net import Net
+from opgraph.operators import Operator
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, registry
+from opgraph.schema.dims import known
+from opgraph.schema.names import Names
+from opgraph.schema.tensor_spec import Array
+
+_LARGEST_CONSTANT = 256
+"""In elements. A constant up to this size lives in the net, and a larger one in the workspace."""
+
+
+class Builder:
+    """Computes small constants as they come, so that shapes and axes are known to the converters that follow."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.names = Names(taken)
+        self.specs: dict[str, TensorSpec] = {}
+        self.values: dict[str, Array] = {}
+        self.ops: list[OperatorDef] = []
+        self.inputs: dict[str, TensorSpec] = {}
+        self.statistics: set[str] = set()
+        """Blobs that are estimated, not trained."""
+        self._weights: set[str] = set()
+        self._named: set[str] = set()
+
+    def add_input(self, name: str, spec: TensorSpec) -> None:
+        self.inputs[name] = self.specs[name] = spec
+        self._named.add(name)
+
+    def add_initializer(self, name: str, array: Array) -> None:
+        self._set_value(name, array)
+        self._named.add(name)
+        if array.dtype.kind == "f" and array.ndim:  # a scalar is an epsilon or an exponent
+            self._weights.add(name)
+
+    def constant(self, array: Array) -> str:
+        blob = self.names.fresh("constant")
+        self._set_value(blob, array)
+        return blob
+
+    def fixed(self, blob: str) -> Array | None:
+        """The value, if it is known and training cannot change it."""
+        return None if blob in self._weights else self.values.get(blob)
+
+    def add(self, type: str, inputs: Sequence[str], count: int, args: Mapping[str, Any]) -> list[str]:
+        """Appends an operator with `count` outputs, or only computes them if they are small constants."""
+        schema, outputs = registry[type], [self.names.fresh(type) for _ in range(count)]
+        op = schema.validate(OperatorDef(type=type, inputs=tuple(inputs), outputs=tuple(outputs), args=dict(args)))
+        parsed = schema.parse_args(op.args)
+        specs = schema.infer(parsed, [replace(self.specs[blob], blob=blob) for blob in inputs], count)[:count]
+        for spec in specs:
+            check_size(spec, "its result")
+        foldable = all(self._is_inline(blob) for blob in inputs) and all(map(_is_small, specs))
+        if foldable and isinstance(schema, Operator) and not schema.is_random:
+            results = schema.lower(parsed, [lazy.constant(self.values[blob]) for blob in inputs], count)
+            for blob, result in zip(outputs, results, strict=False):
+                self._set_value(blob, np.asarray(value_of(result)))
+        else:
+            self.specs.update(zip(outputs, specs, strict=True))
+            self.ops.append(op)
+        return outputs
+
+    def rename(self, blob: str, name: str, first_op: int) -> None:
+        """Gives a result of the operators from `first_op` on its name in the file."""
+        if blob in self._named:
+            (blob,) = self.add("Copy", [blob], 1, {})
+        self._named.add(name)
+        self.specs[name] = self.specs[blob]
+        if blob in self.values:
+            self.values[name] = self.values[blob]
+            return
+        for index, op in enumerate(self.ops[first_op:], first_op):
+            ports = {"inputs": op.inputs, "outputs": op.outputs}
+            self.ops[index] = op.model_copy(
+                update={key: tuple(name if each == blob else each for each in old) for key, old in ports.items()}
+            )
+
+    def finish(self, name: str, outputs: Sequence[str]) -> tuple[Net, dict[str, Array]]:
+        read = dict.fromkeys([*(blob for op in self.ops for blob in op.inputs), *outputs])
+        constants = [blob for blob in read if blob in self.values]
+        stored = {blob: self.values[blob] for blob in constants if not self._is_inline(blob)}
+        fills = [self._fill(blob) for blob in constants if blob not in stored]
+        trained = self._weights & self._trainable(outputs)
+        specs = {blob: TensorSpec(array.shape, array.dtype) for blob, array in stored.items()}
+        definition = NetDef(
+            name=name,
+            ops=(*fills, *self.ops),
+            inputs=self.inputs,
+            outputs=tuple(outputs),
+            params={blob: spec for blob, spec in specs.items() if blob in trained},
+            states={blob: spec for blob, spec in specs.items() if blob not in trained},
+        )
+        return Net.from_definition(definition), stored
+
+    def _set_value(self, blob: str, array: Array) -> None:
+        self.values[blob], self.specs[blob] = array, TensorSpec.of(array)
+
+    def _is_inline(self, blob: str) -> bool:
+        return self.fixed(blob) is not None and _is_small(self.specs[blob])
+
+    def _fill(self, blob: str) -> OperatorDef:
+        array = self.values[blob]
+        args = {"shape": list(array.shape), "dtype": array.dtype.name, "values": array.reshape(-1).tolist()}
+        return OperatorDef(type="GivenTensorFill", outputs=(blob,), args=args)
+
+    def _trainable(self, outputs: Iterable[str]) -> set[str]:
+        """The blobs that a gradient reaches from the outputs, without the statistics."""
+        reached, statistics = set(outputs), set(self.statistics)
+        for op in reversed(self.ops):
+            schema = registry[op.type]
+            if schema.differentiable and reached.intersection(op.outputs):
+                reached.update(op.inputs[position] for position in differentiable_inputs(schema, len(op.inputs)))
+            if op.type == "Copy" and op.outputs[0] in statistics:  # how exporters share equal initializers
+                statistics.update(op.inputs)
+        return reached - statistics
+
+
+def _is_small(spec: TensorSpec) -> bool:
+    return known(*spec.shape) and bool(spec.size <= _LARGEST_CONSTANT)

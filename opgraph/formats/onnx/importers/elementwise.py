@@ -1,0 +1,132 @@
+"""Converters of elementwise operators."""
+
+import numpy as np
+
+from opgraph.formats.onnx.importers import tensors
+from opgraph.formats.onnx.importers.node import CONVERTERS, Converter, Node, converts, require
+
+_SAME_NAME = (
+    *("Abs", "Ceil", "Floor", "Round", "Sign", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "IsNaN"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Relu", "Sigmoid", "Softplus", "Softsign", "Mish"),
+    *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Max", "Min", "Where"),
+    *("Not", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+)
+_RENAMED = {
+    "Neg": "Negative",
+    "Equal": "EQ",
+    "Less": "LT",
+    "LessOrEqual": "LE",
+    "Greater": "GT",
+    "GreaterOrEqual": "GE",
+}
+
+
+def _direct(type: str, **attributes: str) -> Converter:
+    """One operator on the same inputs. `attributes` names the attribute that gives each argument."""
+    return lambda node: node.op(type, *node.inputs, **{argument: node[name] for argument, name in attributes.items()})
+
+
+CONVERTERS.update({name: _direct(name) for name in _SAME_NAME})
+CONVERTERS.update({name: _direct(ours) for name, ours in _RENAMED.items()})
+CONVERTERS.update({name: _direct(name, alpha="alpha") for name in ("Elu", "LeakyRelu", "ThresholdedRelu")})
+CONVERTERS["Selu"] = _direct("Selu", alpha="alpha", scale="gamma")
+CONVERTERS["HardSigmoid"] = _direct("HardSigmoid", alpha="alpha", beta="beta")
+
+
+@converts("Identity")
+def identity(node: Node) -> str:
+    return node.x
+
+
+@converts("Cast", "CastLike")
+def cast(node: Node) -> str:
+    node.ignore("saturate", "round_mode")  # these concern 8-bit floats
+    return node.cast(
+        node.x, node.dtype(node.inputs[1]) if node.input(1) else tensors.dtype_of(node["to"], "its result")
+    )
+
+
+@converts("Gelu")
+def gelu(node: Node) -> str:
+    return node.op("Gelu", node.x, fast_gelu=node.choice("approximate", "none", "tanh") == "tanh")
+
+
+@converts("PRelu")
+def prelu(node: Node) -> str:
+    x, slope = node.inputs
+    return node.op("Where", node.op("GT", x, 0), x, node.op("Mul", x, slope))
+
+
+@converts("Pow")
+def power(node: Node) -> str:
+    base, exponent = node.inputs
+    value = node.builder.fixed(exponent)
+    if value is not None and value.size == 1 and value.ndim <= node.ndim(base) and value.item() in (2, 3):
+        return node.op("Sqr" if value.item() == 2 else "Cube", base)
+    dtype = node.dtype(base)
+    if dtype.kind == "f":
+        return node.op("Pow", base, node.cast(exponent, dtype))
+    wide = node.op("Pow", node.cast(base, "float64"), node.cast(exponent, "float64"))
+    # A whole result that is computed a hair too low must not be truncated to the number below.
+    nearest = node.op("Round", wide)
+    is_whole = node.op(
+        "LE", node.op("Abs", node.op("Sub", wide, nearest)), node.op("Scale", node.op("Abs", wide), scale=1e-13)
+    )
+    return node.cast(node.op("Where", is_whole, nearest, wide), dtype)
+
+
+@converts("Mod")
+def mod(node: Node) -> str:
+    return node.op("Remainder", *node.inputs, sign_follow_divisor=not node["fmod"])
+
+
+@converts("BitwiseNot")
+def bitwise_not(node: Node) -> str:
+    return node.op("BitwiseXor", node.x, np.asarray(~np.zeros((), node.dtype(node.x))))
+
+
+@converts("IsInf")
+def is_infinite(node: Node) -> str:
+    # Nothing equals NaN, so it stands for a side that is not wanted.
+    high, low = (
+        sign * np.inf if node[side] else np.nan for sign, side in ((1, "detect_positive"), (-1, "detect_negative"))
+    )
+    return node.op("Or", node.op("EQ", node.x, high), node.op("EQ", node.x, low))
+
+
+@converts("Clip")
+def clip(node: Node) -> str:
+    if node.version < 11:
+        return node.op("Clip", node.x, min=node["min"], max=node["max"])
+    given = {name: blob for name, blob in (("min", node.input(1)), ("max", node.input(2))) if blob}
+    bounds = {
+        name: value.item()
+        for name, blob in given.items()
+        if (value := node.builder.fixed(blob)) is not None and value.size == 1
+    }
+    if (
+        node.dtype(node.x).kind == "f"
+        and given.keys() == bounds.keys()
+        and bounds.get("min", -np.inf) <= bounds.get("max", np.inf)
+    ):
+        return node.op("Clip", node.x, **bounds)
+    y = node.op("Max", node.x, node.scalar(given["min"])) if "min" in given else node.x
+    return node.op("Min", y, node.scalar(given["max"])) if "max" in given else y
+
+
+@converts("Dropout")
+def dropout(node: Node) -> list[str]:
+    node.ignore("seed")  # the workspace has the seed
+    training = bool(node.input(2)) and bool(node.setting(node.input(2), "training_mode").any())
+    ratio = node["ratio"] if node.version < 12 else 0.5
+    if node.input(1) and (training or node.input(1) in node.builder.values):
+        given = node.setting(node.input(1), "the ratio")
+        require(given.size == 1, "the ratio must have one element")
+        ratio = given.item()
+    if training:
+        return node.ops("Dropout", node.output_count, node.x, ratio=ratio)
+    y = node.op("Dropout", node.x, ratio=ratio, is_test=True)
+    if node.output_count == 1:
+        return [y]
+    return [y, node.op("ConstantFill", node.x, value=1, dtype="bool" if node.version >= 10 else node.dtype(y).name)]

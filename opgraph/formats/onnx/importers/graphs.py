@@ -1,0 +1,156 @@
+"""Walks a model's nodes, and inlines functions and constant branches on the way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx
+
+from opgraph.errors import Error, FormatError
+from opgraph.formats.onnx.importers import definitions, tensors
+from opgraph.formats.onnx.importers.builder import Builder
+from opgraph.formats.onnx.importers.node import CONVERTERS, Node, require
+from opgraph.net import Net
+from opgraph.schema.tensor_spec import Array
+
+# Functions that call functions let a small file stand for a net of any size.
+_DEEPEST_NESTING = 32
+_MOST_NODES = 200_000
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What names mean inside one graph or function."""
+
+    opsets: definitions.Opsets
+    blobs: dict[str, str] = field(default_factory=dict)
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    """Those of the call, to which a function's nodes refer."""
+    depth: int = 0
+    is_standard: bool = False
+    """The nodes are ONNX's own, not the file's, and so need no checking."""
+
+    def blob(self, name: str) -> str:
+        require(not name or name in self.blobs, f"nothing before it defines {name!r}")
+        return name and self.blobs[name]
+
+    def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """With the call's values in place of references, and without the inputs that the call left out."""
+        inputs = [name if self.blob(name) else "" for name in node.input]
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        copy = onnx.NodeProto(op_type=node.op_type, input=inputs, output=node.output)
+        for attribute in node.attribute:
+            value = self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+            if value is not None:
+                copy.attribute.append(value)
+                copy.attribute[-1].name = attribute.name
+        return copy
+
+
+class ModelImporter:
+    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+        self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
+        self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        declared = [value.name for value in (*model.graph.input, *model.graph.initializer)]
+        self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)])
+        self._node_count = 0
+
+    def convert(self, name: str) -> tuple[Net, dict[str, Array]]:
+        definitions.check_supported(self._graph.node, self._opsets, self._functions)
+        scope = Scope(self._opsets)
+        self._add_initializers(self._graph, scope)
+        for value in self._graph.input:
+            if value.name not in scope.blobs:  # old files list their weights as inputs too
+                require(value.name, "an input has no name")
+                self._builder.add_input(value.name, tensors.spec_of(value))
+                scope.blobs[value.name] = value.name
+        self._add_nodes(self._graph.node, scope)
+        for value in self._graph.output:
+            require(value.name in scope.blobs, f"nothing defines the output {value.name!r}")
+        outputs = list(dict.fromkeys(value.name for value in self._graph.output))
+        return self._builder.finish(name, outputs)
+
+    def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
+        require(not graph.sparse_initializer, "sparse initializers are not supported")
+        for tensor in graph.initializer:
+            require(tensor.name, "an initializer has no name")
+            blob = self._builder.names.fresh(tensor.name) if scope.depth else tensor.name
+            self._builder.add_initializer(blob, tensors.array_of(tensor, self._folder))
+            scope.blobs[tensor.name] = blob
+
+    def _add_nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+        require(scope.depth <= _DEEPEST_NESTING, f"functions and branches nest more than {_DEEPEST_NESTING} deep")
+        for node in nodes:
+            self._node_count += 1
+            try:
+                require(self._node_count <= _MOST_NODES, f"the model expands to more than {_MOST_NODES} nodes")
+                first_op = len(self._builder.ops)
+                self._bind(node.output, self._results(node, scope), scope, first_op)
+            except Error as error:
+                raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
+
+    def _bind(self, names: Sequence[str], results: Sequence[str], scope: Scope, first_op: int) -> None:
+        renamed: dict[str, str] = {}
+        for position, name in enumerate(names):
+            if not name:
+                continue
+            require(position < len(results) and results[position], f"its output {name!r} is not supported")
+            blob = results[position]
+            if not scope.depth:
+                require(name not in scope.blobs, f"{name!r} is defined twice")
+                self._builder.rename(renamed.get(blob, blob), name, first_op)
+                renamed[blob] = name
+            scope.blobs[name] = blob if scope.depth else name
+
+    def _results(self, written: onnx.NodeProto, scope: Scope) -> Sequence[str]:
+        node = scope.resolved(written)
+        if function := self._functions.get(definitions.function_key(written)):
+            return self._call(function, node, scope, is_standard=False)
+        schema = definitions.schema_of(written, scope.opsets)
+        assert schema, "check_supported saw to that"
+        inputs = [scope.blob(name) for name in node.input]
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        view = Node(self._builder, self._folder, schema, attributes, inputs, len(node.output))
+        if definitions.is_branch(schema):
+            return self._take_branch(view, scope)
+        types = [tensors.type_of(view.spec(blob)) if blob else onnx.TypeProto() for blob in inputs]
+        if not scope.is_standard:
+            _check_against_schema(schema, node, types)
+        if not definitions.has_converter(schema):
+            return self._call(definitions.standard_body(schema, node, types), node, scope, is_standard=True)
+        results = CONVERTERS[node.op_type](view)
+        view.check_all_read()
+        return [results] if isinstance(results, str) else results
+
+    def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope, is_standard: bool) -> list[str]:
+        require(len(node.input) <= len(function.input), f"it takes at most {len(function.input)} inputs")
+        blobs = dict.fromkeys(function.input, "") | dict(
+            zip(function.input, map(caller.blob, node.input), strict=False)
+        )
+        attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+        opsets = {**caller.opsets, **definitions.opsets_of(function)}
+        if is_standard:
+            definitions.check_supported(function.node, opsets, {})
+        scope = Scope(opsets, blobs, attributes, caller.depth + 1, is_standard)
+        self._add_nodes(function.node, scope)
+        return [scope.blobs.get(name, "") for name in function.output]
+
+    def _take_branch(self, node: Node, outer: Scope) -> list[str]:
+        condition = node.setting(node.input(0), "the condition")
+        require(condition.size == 1, "the condition must have one element")
+        branch = node["then_branch" if condition.item() else "else_branch"]
+        require(isinstance(branch, onnx.GraphProto), "a branch is missing")
+        scope = replace(outer, blobs=dict(outer.blobs), depth=outer.depth + 1)
+        self._add_initializers(branch, scope)
+        self._add_nodes(branch.node, scope)
+        return [scope.blob(value.name) for value in branch.output]
+
+
+def _check_against_schema(schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]) -> None:
+    """After this, a converter can count on the inputs, dtypes and attributes that ONNX demands."""
+    by_name = dict(zip(node.input, types, strict=True))
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node, by_name)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, IndexError) as error:
+        raise FormatError(f"it is not valid ONNX: {error}") from None

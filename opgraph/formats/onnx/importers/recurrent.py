@@ -1,0 +1,132 @@
+"""Converters of recurrent layers, which are unrolled over a fixed number of steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from opgraph.formats.onnx.importers.node import Node, converts, require
+from opgraph.schema.dims import known
+
+_MOST_STEPS = 2048
+_ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")
+
+
+@dataclass
+class Direction:
+    """One direction's share of the inputs."""
+
+    node: Node
+    index: int
+    activations: list[str]
+
+    def share(self, position: int, axis: int = 0) -> str:
+        blob = self.node.input(position)
+        return blob and self.node.op(
+            "Gather", blob, self.node.constant(self.index, "int64"), axis=axis, dense_gradient=True
+        )
+
+    def activate(self, which: int, x: str) -> str:
+        limit = self.node["clip"]
+        return self.node.op(
+            self.activations[which], x if limit is None else self.node.op("Clip", x, min=-limit, max=limit)
+        )
+
+    def gates(self, x: str, count: int) -> list[str]:
+        return self.node.ops("Split", count, x, axis=-1)
+
+
+Step: TypeAlias = Callable[[str, list[str]], list[str]]
+"""From a step's projected input and the states, the next states."""
+Cell: TypeAlias = Callable[[Direction, list[str]], Step]
+"""From the recurrent weights and their bias, if any, the step."""
+
+
+def _rnn(direction: Direction, recurrence: list[str]) -> Step:
+    node = direction.node
+    return lambda x, states: [direction.activate(0, node.op("Add", x, node.op("FC", *states, *recurrence)))]
+
+
+def _gru(direction: Direction, recurrence: list[str]) -> Step:
+    node, resets_last = direction.node, direction.node["linear_before_reset"]
+    by_gate = list(zip(*(node.ops("Split", 3, each, axis=0) for each in recurrence), strict=True))
+
+    def step(x: str, states: list[str]) -> list[str]:
+        (h,), inputs = states, direction.gates(x, 3)
+        keep, reset = (direction.activate(0, node.op("Add", inputs[i], node.op("FC", h, *by_gate[i]))) for i in (0, 1))
+        if resets_last:
+            recalled = node.op("Mul", reset, node.op("FC", h, *by_gate[2]))
+        else:
+            recalled = node.op("FC", node.op("Mul", reset, h), *by_gate[2])
+        new = direction.activate(1, node.op("Add", inputs[2], recalled))
+        return [node.op("Add", new, node.op("Mul", keep, node.op("Sub", h, new)))]
+
+    return step
+
+
+def _lstm(direction: Direction, recurrence: list[str]) -> Step:
+    node = direction.node
+    peepholes = direction.gates(direction.share(7), 3) if node.input(7) else []
+
+    def gate(sums: list[str], which: int, c: str) -> str:
+        total = node.op("Add", sums[which], node.op("Mul", peepholes[which], c)) if peepholes else sums[which]
+        return direction.activate(0, total)
+
+    def step(x: str, states: list[str]) -> list[str]:
+        h, c = states
+        sums = direction.gates(node.op("Add", x, node.op("FC", h, *recurrence)), 4)  # input, output, forget, cell
+        written = node.op("Mul", gate(sums, 0, c), direction.activate(1, sums[3]))
+        c = node.op("Add", node.op("Mul", gate(sums, 2, c), c), written)
+        return [node.op("Mul", gate(sums, 1, c), node.op(direction.activations[2], c)), c]
+
+    return step
+
+
+def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) -> list[str]:
+    """The hidden states of all steps, joined, and then each last state."""
+    node, time_axis = direction.node, direction.node["layout"] or 0
+    steps, units = node.shape(node.x)[time_axis], node.shape(node.inputs[2])[-1]
+    node.choice("hidden_size", None, units)
+    biases = direction.gates(direction.share(3), 2) if node.input(3) else []
+    projected = node.op("FC", node.x, direction.share(1), *biases[:1], axis=2)
+    inputs = node.ops("Split", steps, projected, axis=time_axis, add_axis=True)
+    blank = node.op("FillLike", node.cut(inputs[0], 1, 0, units))
+    states = [direction.share(5 + which, time_axis) or blank for which in range(state_count)]
+    lengths = node.input(4) and node.op("ExpandDims", node.input(4), dims=[1])
+    step, outputs = cell(direction, [direction.share(2), *biases[1:]]), {}
+    for time in reversed(range(steps)) if backwards else range(steps):
+        previous, states = states, step(inputs[time], states)
+        outputs[time] = states[0]
+        if lengths:
+            running = node.op("GT", lengths, time)
+            outputs[time] = node.op("Where", running, states[0], 0)
+            states = [node.op("Where", running, new, old) for new, old in zip(states, previous, strict=True)]
+    return [node.op("Concat", *(outputs[time] for time in range(steps)), axis=time_axis, add_axis=True), *states]
+
+
+_LAYERS: dict[str, tuple[Cell, int, list[str]]] = {
+    "RNN": (_rnn, 1, ["Tanh"]),
+    "GRU": (_gru, 1, ["Sigmoid", "Tanh"]),
+    "LSTM": (_lstm, 2, ["Sigmoid", "Tanh", "Tanh"]),
+}
+
+
+@converts(*_LAYERS)
+def recurrent(node: Node) -> list[str]:
+    cell, state_count, defaults = _LAYERS[node.schema.name]
+    require(all(node.ndim(blob) == 3 for blob in node.inputs[:3]), "its input and weights must have 3 axes")
+    time_axis = node.choice("layout", None, 0, 1) or 0
+    steps = node.shape(node.x)[time_axis]
+    require(
+        known(steps) and 0 < steps <= _MOST_STEPS, f"it needs a fixed length of 1 to {_MOST_STEPS} steps, not {steps}"
+    )
+    ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    backwards = ways[node.choice("direction", *ways)]
+    activations, each = node["activations"] or defaults * len(backwards), len(defaults)
+    suits = len(activations) >= each * len(backwards) and set(activations) <= set(_ACTIVATIONS)
+    require(suits, f"it needs {each} activations for each direction, from {', '.join(_ACTIVATIONS)}")
+    runs = [
+        _run(Direction(node, index, activations[index * each :]), cell, state_count, way)
+        for index, way in enumerate(backwards)
+    ]
+    axes = [time_axis + 1, *[time_axis] * state_count]
+    return [node.op("Concat", *parts, axis=axis, add_axis=True) for axis, *parts in zip(axes, *runs, strict=True)]

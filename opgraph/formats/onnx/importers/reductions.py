@@ -1,0 +1,113 @@
+"""Converters of reductions, running totals and rankings."""
+
+import numpy as np
+
+from opgraph.formats.onnx.importers.indexing import positions_along
+from opgraph.formats.onnx.importers.node import TO_THE_END, Node, converts, require
+from opgraph.schema.dims import known
+
+_DEDICATED = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}
+
+
+def _axes(node: Node) -> str:
+    axes, none_means_none = node.argument("axes", 1), node["noop_with_empty_axes"]
+    if axes and node.length(axes):
+        return axes
+    return node.constant([] if none_means_none else range(node.ndim(node.x)), np.int64)
+
+
+def _reduce(node: Node, kind: str, x: str, keepdims: bool | None = None) -> str:
+    axes, dtype = _axes(node), node.dtype(x)
+    keepdims = bool(node["keepdims"]) if keepdims is None else keepdims
+    if dtype.kind == "b":  # the minimum of no elements, 255, turns back into true
+        return node.cast(_reduce(node, kind, node.cast(x, "uint8"), keepdims), dtype)
+    listed = node.integers(axes)
+    if listed and kind in _DEDICATED and dtype.kind == "f" and 0 not in node.shape(x):
+        return node.op(_DEDICATED[kind], x, axes=listed, keepdims=keepdims)
+    return node.op("ReduceAlong", x, axes, kind=kind, keepdims=keepdims)
+
+
+@converts("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+def reduce(node: Node) -> str:
+    return _reduce(node, node.schema.name.removeprefix("Reduce").lower(), node.x)
+
+
+@converts("ReduceL1")
+def reduce_l1(node: Node) -> str:
+    return _reduce(node, "sum", node.op("Abs", node.x))
+
+
+@converts("ReduceSumSquare")
+def reduce_sum_square(node: Node) -> str:
+    return _reduce(node, "sum", node.op("Sqr", node.x))
+
+
+@converts("ReduceL2")
+def reduce_l2(node: Node) -> str:
+    listed, dtype = node.integers(_axes(node)), node.dtype(node.x)
+    if listed and dtype.kind == "f":
+        return node.op("ReduceL2", node.x, axes=listed, keepdims=bool(node["keepdims"]))
+    return node.cast(node.op("Sqrt", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "float64")))), dtype)
+
+
+@converts("ReduceLogSum")
+def reduce_log_sum(node: Node) -> str:
+    return node.op("Log", _reduce(node, "sum", node.x))
+
+
+@converts("ReduceLogSumExp")
+def reduce_log_sum_exp(node: Node) -> str:
+    peak = node.op("StopGradient", _reduce(node, "max", node.x, keepdims=True))
+    shift = node.op("Where", node.op("LT", node.op("Abs", peak), np.inf), peak, 0)
+    total = _reduce(node, "sum", node.op("Exp", node.op("Sub", node.x, shift)), keepdims=True)
+    return _reduce(node, "sum", node.op("Add", node.op("Log", total), shift))  # this only drops the axes
+
+
+@converts("CumSum", "CumProd")
+def cumulative(node: Node) -> str:
+    kind = node.schema.name.removeprefix("Cum").lower()
+    return node.op(
+        "Cumulative", *node.inputs, kind=kind, exclusive=bool(node["exclusive"]), reverse=bool(node["reverse"])
+    )
+
+
+@converts("ArgMax", "ArgMin")
+def position(node: Node) -> str:
+    axis, keepdims = node.axis(node.x, node["axis"]), bool(node["keepdims"])
+    if not node["select_last_index"]:
+        return node.op(node.schema.name, node.x, axis=axis, keepdims=keepdims)
+    from_end = node.op(node.schema.name, node.cut(node.x, axis, -1, -TO_THE_END, -1), axis=axis, keepdims=keepdims)
+    return node.op("Sub", node.op("Sub", node.scalar(node.sizes(node.x, [axis])), 1), from_end)
+
+
+@converts("Hardmax")
+def hardmax(node: Node) -> str:
+    x, axis = node.x, node.axis(node.x, node["axis"])
+    if node.version < 13:  # the axis and all later ones count as one
+        x, axis = node.op("Flatten", x, axis=axis), 1
+    positions = positions_along(node, node.sizes(x, [axis]), node.ndim(x) - 1 - axis)
+    y = node.cast(node.op("EQ", node.op("ArgMax", x, axis=axis), positions), node.dtype(x))
+    return y if x == node.x else node.reshaped(y, node.sizes(node.x, range(node.ndim(node.x))))
+
+
+@converts("TopK")
+def top_k(node: Node) -> list[str]:
+    node.ignore("sorted")  # an unsorted result may be in any order
+    x, axis, k = node.x, node.axis(node.x, node["axis"]), node.argument("k", 1)
+    size, listed, dtype = node.shape(x)[axis], node.integers(k), node.dtype(x)
+    require(node.length(k) == 1, "k must have one element")
+    keys = x
+    if node["largest"] == 0:  # unlike negation, flipping the bits reverses the order of all integers
+        keys = (
+            node.op("Negative", x) if dtype.kind == "f" else node.op("BitwiseXor", x, np.asarray(~np.zeros((), dtype)))
+        )
+    if listed is None:
+        require(known(size), f"k must be constant, as axis {axis} of {node.spec(x)} is free")
+        ranking = node.ops("TopK", 2, keys, k=size, axis=axis)[1]
+        indices = node.op("StridedSlice", ranking, [0], k, [axis], [1])
+    else:
+        require(not known(size) or listed[0] <= size, f"k is {listed[0]}, but the axis has only {size} elements")
+        values, indices = node.ops("TopK", 2, keys, k=listed[0], axis=axis)
+        if keys == x:
+            return [values, indices]
+    return [node.op("GatherElements", x, indices, axis=axis), indices]

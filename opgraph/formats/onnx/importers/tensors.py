@@ -1,0 +1,89 @@
+"""ONNX's tensors and tensor types, as arrays and specs."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from opgraph.errors import FormatError
+from opgraph.runtime.lowering import MOST_BYTES
+from opgraph.schema import DTYPES, TensorSpec
+from opgraph.schema.dims import known
+from opgraph.schema.tensor_spec import Array
+
+_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES}
+_MOST_AXES = 32
+# What exporters call a dimension that they have no name for. Two of these need not be equal.
+_ANONYMOUS = ("", "?", "None", "-1")
+
+
+def dtype_of(code: int, subject: str) -> np.dtype[Any]:
+    if code not in _DTYPES:
+        name = onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else code
+        raise FormatError(f"{subject} has the dtype {name}, which is not one of {', '.join(DTYPES)}")
+    return _DTYPES[code]
+
+
+def check_size(spec: TensorSpec, subject: str) -> None:
+    size = math.prod(max(size, 1) for size in spec.shape if known(size)) * spec.dtype.itemsize
+    if size > MOST_BYTES or spec.ndim > _MOST_AXES:
+        raise FormatError(f"{subject} is {spec}, past the limit of {MOST_BYTES >> 40} TiB and {_MOST_AXES} axes")
+
+
+def spec_of(value: onnx.ValueInfoProto) -> TensorSpec:
+    """Of a graph's input."""
+    subject, tensor = f"input {value.name!r}", value.type.tensor_type
+    if not value.type.HasField("tensor_type"):
+        raise FormatError(f"{subject} is not a dense tensor, but has {value.type.WhichOneof('value') or 'no type'}")
+    if not tensor.HasField("shape"):
+        raise FormatError(f"{subject} does not declare how many axes it has")
+    shape = [_size(dim, f"{value.name}[{axis}]") for axis, dim in enumerate(tensor.shape.dim)]
+    spec = TensorSpec(shape, dtype_of(tensor.elem_type, subject))
+    check_size(spec, subject)
+    return spec
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension, fallback: str) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return fallback if dim.dim_param in _ANONYMOUS else dim.dim_param
+
+
+def type_of(spec: TensorSpec) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
+
+
+def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
+    """Memory is taken for the data that the file holds, never for what it only declares."""
+    subject = f"tensor {tensor.name!r}"
+    if min(tensor.dims, default=0) < 0:
+        raise FormatError(f"{subject} has a negative size in its shape, {list(tensor.dims)}")
+    spec = TensorSpec(tensor.dims, dtype_of(tensor.data_type, subject))
+    check_size(spec, subject)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        return _external(tensor, spec, folder)
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except ValueError as error:
+        raise FormatError(f"{subject} is declared as {spec}, which its data does not fit: {error}") from None
+
+
+def _external(tensor: onnx.TensorProto, spec: TensorSpec, folder: Path) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, needed = entries.get("location", ""), spec.size * spec.dtype.itemsize
+    subject = f"the external data of tensor {tensor.name!r}, {location!r},"
+    try:
+        path = (folder / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
+    except (ValueError, RuntimeError) as error:  # a loop of links is a RuntimeError
+        raise FormatError(f"{subject} is described wrongly: {error}") from None
+    if not path.is_relative_to(folder.resolve()):
+        raise FormatError(f"{subject} lies outside the model's folder")
+    if not path.is_file():
+        raise FormatError(f"{subject} is missing")
+    if length != needed or not 0 <= offset <= path.stat().st_size - needed:
+        raise FormatError(f"{subject} does not hold the {needed} bytes of {spec} at offset {offset}")
+    stored = np.fromfile(path, spec.dtype.newbyteorder("<"), spec.size, offset=offset)
+    return stored.astype(spec.dtype, copy=False).reshape(spec.shape)

@@ -1,0 +1,166 @@
+"""Converters of convolutions, pools and resizing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opgraph.formats.onnx.importers.node import Node, converts, require
+from opgraph.schema.dims import known
+
+_LEGACY_SAME, _LEGACY_CEIL = 2, 3
+
+
+class Axis(NamedTuple):
+    """How a window moves along one axis of an image."""
+
+    size: int
+    reach: int
+    stride: int
+
+
+class Sliding(NamedTuple):
+    axes: list[Axis]
+    args: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, node: Node, kernel: Sequence[int]) -> "Sliding":
+        space = node.shape(node.x)[2:]
+        strides, dilations = (node[name] or [1] * len(space) for name in ("strides", "dilations"))
+        fits = len(kernel) == len(strides) == len(dilations) == len(space) > 0 and known(*kernel)
+        require(fits and min(*kernel, *strides, *dilations) > 0, f"its window does not suit {node.spec(node.x)}")
+        axes = [Axis(size, d * (k - 1) + 1, s) for size, k, s, d in zip(space, kernel, strides, dilations, strict=True)]
+        return cls(axes, {"kernels": list(kernel), "strides": strides, "dilations": dilations})
+
+
+def _halves(totals: Sequence[int], extra_at_end: bool) -> list[int]:
+    """Starts, then ends."""
+    lesser, greater = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return lesser + greater if extra_at_end else greater + lesser
+
+
+def _auto_pad(node: Node) -> str:
+    return str(node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+
+
+def _explicit_pads(node: Node, rank: int) -> list[int]:
+    pads: list[int] = node["pads"] or [0] * 2 * rank
+    require(len(pads) == 2 * rank, f"it needs {2 * rank} pads")
+    return pads
+
+
+def _pads(node: Node, axes: Sequence[Axis]) -> list[int] | None:
+    """None where they depend on a free dimension, and so are left to the operator."""
+    mode = _auto_pad(node)
+    if not mode.startswith("SAME"):
+        return _explicit_pads(node, len(axes))
+    if not all(known(size) or stride == 1 for size, _, stride in axes):
+        require(mode == "SAME_UPPER", "SAME_LOWER with a stride needs images of a fixed size")
+        return None
+    last_steps = [1 if stride == 1 else (size - 1) % stride + 1 for size, _, stride in axes]
+    return _halves(
+        [max(axis.reach - last, 0) for axis, last in zip(axes, last_steps, strict=True)], mode == "SAME_UPPER"
+    )
+
+
+def convolve(node: Node, x: str, w: str, *bias: str) -> str:
+    window = Sliding.of(node, node["kernel_shape"] or node.shape(w)[2:])
+    pads = _pads(node, window.axes)
+    legacy_pad = _LEGACY_SAME if pads is None else None
+    return node.op("Conv", x, w, *bias, group=node["group"], pads=pads, legacy_pad=legacy_pad, **window.args)
+
+
+@converts("Conv")
+def conv(node: Node) -> str:
+    return convolve(node, *node.inputs)
+
+
+@converts("ConvTranspose")
+def conv_transpose(node: Node) -> str:
+    window = Sliding.of(node, node["kernel_shape"] or node.shape(node.inputs[1])[2:])
+    rank, mode, wanted = len(window.axes), _auto_pad(node), node["output_shape"]
+    extra, pads = node["output_padding"] or [0] * rank, _explicit_pads(node, rank)
+    require(len(extra) == rank, f"it needs {rank} values of output_padding")
+    if wanted or mode.startswith("SAME"):
+        totals = [reach + cells - stride for (_, reach, stride), cells in zip(window.axes, extra, strict=True)]
+        if wanted:
+            require(len(wanted) == rank and known(*node.shape(node.x)[2:]), "output_shape needs images of a fixed size")
+            totals = [
+                total + axis.size * axis.stride - size
+                for total, axis, size in zip(totals, window.axes, wanted, strict=True)
+            ]
+        pads = _halves([max(total, 0) for total in totals], mode == "SAME_UPPER")
+        extra = [cells - min(total, 0) for cells, total in zip(extra, totals, strict=True)]
+    return node.op("ConvTranspose", *node.inputs, group=node["group"], pads=pads, adjs=extra, **window.args)
+
+
+def _rounded_up(axes: Sequence[Axis], pads: list[int]) -> list[int]:
+    """The pads with which rounding down gives the windows of `ceil_mode`. Each begins before the image's end."""
+    starts, ends = pads[: len(axes)], []
+    for (size, reach, stride), start, end in zip(axes, starts, pads[len(axes) :], strict=True):
+        last = min(-((reach - size - start - end) // stride), (size + start - 1) // stride)
+        ends.append(max(last * stride + reach - size - start, 0))
+    return starts + ends
+
+
+def _pool(node: Node, type: str, x: str, *, pads_count: bool = False) -> str:
+    window = Sliding.of(node, node["kernel_shape"])
+    rank, pads = len(window.axes), _pads(node, window.axes)
+    counting = {"count_include_pad": True} if pads_count else {}
+    if not node["ceil_mode"] or pads is None or _auto_pad(node) != "NOTSET":
+        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_SAME if pads is None else None, **window.args, **counting)
+    if not known(*node.shape(x)[2:]):
+        suits = pads[:rank] == pads[rank:] and not (pads_count and any(pads))
+        require(suits, "ceil_mode with uneven or counted pads needs images of a fixed size")
+        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_CEIL, **window.args)
+    needed = _rounded_up(window.axes, pads)
+    if pads_count and any(pads):  # the cells that rounding up adds do not count, so they are kept apart
+        counted = list(map(min, pads, needed))
+        x = node.op("PadImage", x, pads=counted)
+        needed = [all_cells - cells for all_cells, cells in zip(needed, counted, strict=True)]
+    return node.op(type, x, pads=needed, **window.args)
+
+
+@converts("MaxPool")
+def max_pool(node: Node) -> str:
+    node.ignore("storage_order")  # it concerns the indices, which are refused
+    dtype = node.dtype(node.x)
+    return node.cast(_pool(node, "MaxPool", node.x if dtype.kind == "f" else node.cast(node.x, "float32")), dtype)
+
+
+@converts("AveragePool")
+def average_pool(node: Node) -> str:
+    return _pool(node, "AveragePool", node.x, pads_count=bool(node["count_include_pad"]))
+
+
+@converts("GlobalMaxPool", "GlobalAveragePool")
+def global_pool(node: Node) -> str:
+    return node.op(node.schema.name.removeprefix("Global"), node.x, global_pooling=True)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(node: Node) -> str:
+    require(node["p"] > 0 and node.ndim(node.x) > 2, "it needs images, and a positive p")
+    powers = node.op("Pow", node.op("Abs", node.x), exponent=node["p"])
+    return node.op("Pow", node.op("ReduceSum", powers, axes=list(range(2, node.ndim(node.x)))), exponent=1 / node["p"])
+
+
+def _target(node: Node, blob: str) -> str:
+    """An initializer here is a setting, not a weight."""
+    return node.constant(node.builder.values[blob]) if blob in node.builder.values else blob
+
+
+@converts("Upsample", "Resize")
+def resize(node: Node) -> str:
+    if node.version < 11:
+        scales = _target(node, node.input(1)) if node.input(1) else node.constant(node["scales"], "float32")
+        return node.op("Resample", node.x, scales, mode=node["mode"], coordinates="asymmetric", rounding="floor")
+    node.ignore("extrapolation_value")  # like the input `roi`, it concerns tf_crop_and_resize, which is refused
+    targets = [blob for blob in node.inputs[2:] if blob and node.length(blob)]
+    require(len(targets) == 1, "it needs either scales or sizes")
+    return node.op(
+        "Resample",
+        node.x,
+        _target(node, targets[0]),
+        coordinates=node["coordinate_transformation_mode"],
+        rounding=node["nearest_mode"],
+        **{name: node[name] for name in ("mode", "axes", "cubic_coeff_a", "exclude_outside", "antialias")},
+    )
