@@ -6,12 +6,12 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opgraph import pruning
+from opgraph import drawing, pruning
 from opgraph.blob import Blob
 from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
 from opgraph.gradients import BackwardPass, SparseGradient, derive_backward
@@ -21,6 +21,10 @@ from opgraph.schema import NetDef, OperatorDef, OpSchema, Role, Source, TensorSp
 from opgraph.schema.dims import Dim
 from opgraph.schema.inference import advance, check_declared, infer_where_known
 from opgraph.schema.names import Names
+from opgraph.text import printable
+
+if TYPE_CHECKING:
+    import graphviz
 
 BlobNames: TypeAlias = str | Iterable[str]
 Losses: TypeAlias = BlobNames | Mapping[str, str]
@@ -231,16 +235,9 @@ class Net:
 
     def infer(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
         """The spec of every blob, without running anything. `shapes` gives shapes, specs or arrays by name."""
-        declared, incoming = self.definition.declared, incoming_blobs(self._ops)
-        known = self._names.taken.union(self._pruned_inputs)
-        for blob in shapes or {}:
-            if blob not in known and (hint := suggest(blob, set(declared).union(incoming).difference(shapes or ()))):
-                raise UnknownNameError(f"net {self.name!r} has no input {blob!r}.{hint}")
-        given = {blob: _as_spec(blob, value, declared.get(blob)) for blob, value in (shapes or {}).items()}
-        check_declared(given, declared)
-        specs = declared | given
+        specs = self.incoming_specs(shapes)
         filled = infer_where_known(self._init._ops, specs) if self._init else {}
-        for blob in incoming:
+        for blob in incoming_blobs(self._ops):
             if blob not in specs and blob not in filled:
                 reader = next(op.describe(index) for index, op in enumerate(self._ops) if blob in op.inputs)
                 raise UnknownNameError(
@@ -268,6 +265,21 @@ class Net:
         """`prune`, with operators such as Dropout and SpatialBN in test mode."""
         in_test_mode = self.definition.model_copy(update={"ops": tuple(map(pruning.in_test_mode, self._ops))})
         return Net.from_definition(pruning.prune(in_test_mode, as_names(outputs)))
+
+    def draw(self, shapes: Mapping[str, Any] | None = None) -> graphviz.Digraph:
+        """A Graphviz picture, with the shapes that are known. `shapes` is as for `infer`."""
+        return drawing.draw(self.definition, self.incoming_specs(shapes))
+
+    def incoming_specs(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
+        """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
+        declared, incoming = self.definition.declared, incoming_blobs(self._ops)
+        known = self._names.taken.union(self._pruned_inputs)
+        for blob in shapes or {}:
+            if blob not in known and (hint := suggest(blob, set(declared).union(incoming).difference(shapes or ()))):
+                raise UnknownNameError(f"net {self.name!r} has no input {blob!r}.{hint}")
+        given = {blob: _as_spec(blob, value, declared.get(blob)) for blob, value in (shapes or {}).items()}
+        check_declared(given, declared)
+        return declared | given
 
     def _replace_ops(self, ops: Sequence[OperatorDef]) -> None:
         declared = self._inputs | self._params | self._states
@@ -323,10 +335,14 @@ class Net:
         lines = [f"{kind} {name}: {spec}" for kind, specs in kinds.items() for name, spec in specs.items()]
         lines += [f"{index:>3}  {op}" for index, op in enumerate(self._ops)]
         lines += [f"output {name}" for name in self._outputs]
-        return "\n  ".join([f"net {self.name}", *lines])
+        return "\n  ".join(map(printable, [f"net {self.name}", *lines]))
 
     def __repr__(self) -> str:
         return f"<Net {self.name!r} of {len(self._ops)} operators>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """What Jupyter shows."""
+        return drawing.for_notebook(self.definition, str(self))
 
 
 class Differentiated(NamedTuple):

@@ -41,7 +41,7 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
         path: Its extension chooses the format.
         net: A checkpoint holds all of it, and an ONNX model the part that infers.
         blobs: A workspace, or arrays by name.
-        shapes: The shapes of inputs, as for `net.infer`. ONNX needs those that the net does not declare.
+        shapes: For ONNX, the shapes of inputs, as for `net.infer`. They replace the declared ones.
     """
     path = _as_path(path)
     if not isinstance(net, Net):
@@ -53,7 +53,7 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
             case ".safetensors":
                 from opgraph.formats import checkpoint
 
-                checkpoint.save(path, net, blobs, shapes)
+                checkpoint.save(path, net, blobs)
             case ".onnx":
                 _require_onnx()
                 from opgraph.formats.onnx import writer

@@ -1,0 +1,39 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write. Once the block ends without an error, it is on the disk and has replaced `path`."""
+    target = Path(os.path.realpath(path))  # a link stays a link
+    draft = target.with_name(f".opgraph-{secrets.token_hex(8)}.tmp")
+    draft.touch(exist_ok=False)  # tempfile would make it private, whatever the umask says
+    try:
+        mode = stat.S_IMODE(draft.stat().st_mode)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        else:
+            draft.chmod(mode)  # the writer may have put a private file of its own there
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    _flush_folder(target.parent)
+
+
+def _flush_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,135 @@
+"""Our own format: a safetensors file with the net in its metadata. docs/formats.md specifies it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import safetensors.numpy
+from pydantic_core import PydanticSerializationError
+from safetensors import SafetensorError, safe_open
+
+from opgraph.errors import DefinitionError, FormatError, UnknownNameError
+from opgraph.formats.atomic import replacing
+from opgraph.net import Net
+from opgraph.runtime import Workspace, arrays
+from opgraph.schema import Array, NetDef, TensorSpec, incoming_blobs, registry
+from opgraph.schema.inference import check_declared
+
+VERSION = 1
+METADATA_KEY = "opgraph"
+
+_RESERVED_NAME = "__metadata__"
+
+
+class _Versioned(pydantic.BaseModel):
+    """The part of the metadata that every version will have."""
+
+    version: pydantic.PositiveInt
+
+
+class _Metadata(_Versioned):
+    model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
+
+    net: NetDef
+
+
+def save(path: Path, net: Net, blobs: Mapping[str, Any]) -> None:
+    definition = net.definition
+    tensors = _tensors(definition, blobs)
+    _check_complete(definition, tensors)
+    _check_shapes(definition, tensors)
+    try:
+        metadata = {METADATA_KEY: _Metadata(version=VERSION, net=definition).model_dump_json()}
+        with replacing(path) as draft:
+            safetensors.numpy.save_file(tensors, draft, metadata)
+            with safe_open(draft, "numpy"):  # some releases write a header that is too long to read
+                pass
+    except (SafetensorError, PydanticSerializationError, UnicodeError) as error:
+        raise FormatError(f"it cannot be written: {error}") from error
+
+
+def load(path: Path) -> tuple[Net, dict[str, Array]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            net = _net((file.metadata() or {}).get(METADATA_KEY))
+            names = file.keys()
+            blobs = {name: _read_tensor(file, name) for name in names}
+    except SafetensorError as error:
+        raise FormatError(f"it is truncated, or is not a safetensors file ({error})") from error
+    _check_shapes(net.definition, blobs)
+    return net, blobs
+
+
+def _tensors(net: NetDef, blobs: Mapping[str, Any]) -> dict[str, Array]:
+    if isinstance(blobs, Workspace):
+        saved = blobs.checkpoint()
+        # Another net may have computed a blob that this one reads, in which case nobody assigned it.
+        needed = [name for name in _persistent(net) if name in blobs and name not in saved]
+        blobs = saved | {name: blobs[name] for name in needed}
+    for name in blobs:
+        if not isinstance(name, str) or name == _RESERVED_NAME:
+            raise DefinitionError(f"a saved blob's name is a string other than {_RESERVED_NAME!r}, but {name!r} came")
+    dtypes = {name: spec.dtype for name, spec in net.declared.items()}
+    return {str(name): arrays.clean(name, value, dtypes.get(name)) for name, value in blobs.items()}
+
+
+def _persistent(net: NetDef) -> list[str]:
+    """The blobs that the net, or the net that fills it, may take from a workspace."""
+    read = [*net.params, *net.states, *incoming_blobs(net.ops), *incoming_blobs(net.init.ops if net.init else ())]
+    return [name for name in dict.fromkeys(read) if name not in net.inputs]
+
+
+def _check_complete(net: NetDef, tensors: Mapping[str, Array]) -> None:
+    filled = {name for op in (net.init.ops if net.init else ()) for name in op.outputs}
+    declared = net.declared  # any other blob may be a feed
+    needed = [
+        name for name in incoming_blobs(net.ops) if name not in net.inputs and (name in declared or name in filled)
+    ]
+    missing = [name for name in needed if name not in tensors]
+    fillable = filled.issuperset(missing)
+    is_untrained = missing == needed and fillable
+    if missing and not is_untrained:
+        advice = " To give them their first values, run `ws.run(net.init)` and save the workspace." * fillable
+        raise UnknownNameError(f"the net needs blobs that were not given: {', '.join(map(repr, missing))}.{advice}")
+
+
+def _check_shapes(net: NetDef, tensors: Mapping[str, Array]) -> None:
+    check_declared({name: TensorSpec(array.shape) for name, array in tensors.items()}, net.params | net.states)
+
+
+def _net(metadata: str | None) -> Net:
+    if metadata is None:
+        raise FormatError(
+            "it holds tensors but no net, so og.save did not write it. "
+            "Read such weights with `safetensors.numpy.load_file`, and give them to `ws.update`"
+        )
+    try:
+        version = _Versioned.model_validate_json(metadata).version
+        if version > VERSION:
+            raise FormatError(f"it has format version {version}, but this opgraph reads up to {VERSION}: upgrade it")
+        definition = _Metadata.model_validate_json(metadata).net
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise FormatError(f"its net is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except TypeError as error:  # from a tensor's spec, which validates itself
+        raise FormatError(f"its net is damaged: {error}") from error
+    if unknown := sorted({kind for kind in _operator_types(definition) if kind not in registry}):
+        raise FormatError(
+            f"its net uses operators that are not registered: {', '.join(map(repr, unknown))}. "
+            "A file holds no code, so import what defines them first"
+        )
+    return Net.from_definition(definition)
+
+
+def _operator_types(net: NetDef) -> Iterator[str]:
+    yield from (op.type for op in net.ops)
+    if net.init:
+        yield from _operator_types(net.init)
+
+
+def _read_tensor(file: Any, name: str) -> Array:
+    try:
+        return arrays.clean(name, file.get_tensor(name))
+    except (TypeError, AttributeError) as error:  # how NumPy refuses bfloat16 and 8-bit floats
+        raise FormatError(f"{name!r} has the unsupported dtype {file.get_slice(name).get_dtype()}") from error

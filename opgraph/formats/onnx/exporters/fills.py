@@ -1,0 +1,43 @@
+"""Operators that make tensors. Random ones keep their distribution, but a runtime draws its own numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.table import exports
+
+
+def _shape(g: Builder, args: Any, like: Value | None) -> str:
+    if like is None:
+        return g.sizes([*args.shape, *args.extra_shape])
+    leading = g.integers(like) if args.input_as_shape else g.sizes(like.shape)
+    return g.Concat(leading, args.extra_shape, axis=0) if args.extra_shape else leading
+
+
+def _filled(g: Builder, args: Any, like: Value | None, value: float = 0) -> str:
+    return g.Expand(np.array(value, args.result_dtype()), _shape(g, args, like))
+
+
+exports("ConstantFill")(lambda g, args, like=None: _filled(g, args, like, args.value))
+
+
+@exports("UniformFill")
+def uniform(g: Builder, args: Any, like: Value | None = None) -> str:
+    return g.RandomUniformLike(_filled(g, args, like), low=args.min, high=args.max)
+
+
+@exports("GaussianFill")
+def gaussian(g: Builder, args: Any, like: Value | None = None) -> str:
+    return g.RandomNormalLike(_filled(g, args, like), mean=args.mean, scale=args.std)
+
+
+@exports("Range")
+def range_(g: Builder, args: Any, *bounds: Value) -> str | None:
+    if not bounds:
+        return None
+    dtype = bounds[0].dtype
+    wide = np.float64 if dtype.kind == "f" else np.int64
+    given = [g.cast(g.reshape(each, []), wide) for each in bounds]
+    start, step = (g.constant(np.array(each, wide)) for each in (args.start, args.step))
+    return g.cast(g.Range(*([*given, step][:3] if len(given) > 1 else [start, *given, step])), dtype)

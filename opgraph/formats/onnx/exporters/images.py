@@ -1,0 +1,97 @@
+"""Convolution, pooling, padding and resizing. ONNX has images with their channels first."""
+
+from typing import Any
+
+import numpy as np
+
+from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.table import exports
+from opgraph.kernels.lazy import Window
+from opgraph.schema.dims import known
+
+_SAME, _CEIL = 2, 3  # of `legacy_pad`
+
+
+def _window(window: Window) -> dict[str, Any]:
+    return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+
+
+def _starts_then_ends(pairs: Any) -> list[int]:
+    return [size for side in zip(*pairs, strict=True) for size in side]
+
+
+def _placement(args: Any, x: Value, kernel: Any = None) -> dict[str, Any]:
+    """The attributes that place the windows. Padding that depends on a free size is left to the runtime."""
+    space = args.split(x.shape)[1]
+    geometry = args.geometry(space, kernel)
+    if known(*space) or args.legacy_pad not in (_SAME, _CEIL):
+        return _window(geometry.window) | {"pads": _starts_then_ends(geometry.pads)}
+    if args.legacy_pad == _SAME:
+        return _window(geometry.window) | {"auto_pad": "SAME_UPPER"}
+    return _window(geometry.window) | {
+        "pads": [start for start, _ in args.explicit_pads(len(space))] * 2,
+        "ceil_mode": 1,
+    }
+
+
+@exports("Conv")
+def conv(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str | None:
+    placement = _placement(args, x, args.split(w.shape)[1])
+    if "ceil_mode" in placement:
+        return None
+    images, filters = (g.channels_first(each, args.order) for each in (x, w))
+    return g.in_order(g.Conv(images, filters, b and g.vector(b), group=args.group, **placement), x.ndim, args.order)
+
+
+@exports("ConvTranspose")
+def conv_transpose(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str:
+    window, _, margins = args.spread(args.split(x.shape)[1], args.split(w.shape)[1])
+    y = g.ConvTranspose(
+        *(g.channels_first(each, args.order) for each in (x, w)),
+        b and g.vector(b),
+        group=args.group,
+        pads=_starts_then_ends((-before, max(-after, 0)) for before, after in margins),
+        output_padding=[max(after, 0) for _, after in margins],
+        **_window(window),
+    )
+    return g.in_order(y, x.ndim, args.order)
+
+
+def _pool(kind: str, g: Builder, args: Any, x: Value, **attributes: int) -> str | None:
+    images = g.channels_first(x, args.order)
+    if args.global_pooling:
+        return g.in_order(g.add(f"Global{kind}", images), x.ndim, args.order)
+    placement = _placement(args, x)
+    if "ceil_mode" in placement and attributes.get("count_include_pad"):  # ONNX would not count the overhang
+        return None
+    if any(pad >= size for pad, size in zip(placement.get("pads", ()), placement["kernel_shape"] * 2, strict=False)):
+        return None  # ONNX Runtime refuses this, even if the window is dilated
+    return g.in_order(g.add(kind, images, **placement, **attributes), x.ndim, args.order)
+
+
+exports("MaxPool")(lambda g, args, x: _pool("MaxPool", g, args, x))
+exports("AveragePool")(
+    lambda g, args, x: _pool("AveragePool", g, args, x, count_include_pad=int(args.count_include_pad))
+)
+
+
+def _padded(g: Builder, args: Any, x: Value, pads: list[int] | str) -> str | None:
+    if isinstance(pads, list) and (known(*x.shape[1:]) and args.mode != "constant"):
+        return None  # the lowering also reflects by more than the size, and wraps after cropping
+    return g.Pad(x, pads, x.number(args.value) if args.mode == "constant" else None, mode=args.mode)
+
+
+exports("PadImage")(lambda g, args, x: _padded(g, args, x, _starts_then_ends(args.widths(x.ndim))))
+exports("Pad")(lambda g, args, x, pads=None: _padded(g, args, x, g.integers(pads) if pads else args.pads))
+
+
+def _resizing(operator: str, **attributes: str) -> None:
+    @exports(operator)
+    def exporter(g: Builder, args: Any, x: Value, scales: Value | None = None) -> str:
+        given = np.array([args.height_scale, args.width_scale], np.float32)
+        factors = g.Concat(np.ones(2, np.float32), g.cast(g.vector(scales), np.float32) if scales else given, axis=0)
+        return g.in_order(g.Resize(g.channels_first(x, args.order), None, factors, **attributes), x.ndim, args.order)
+
+
+_resizing("ResizeNearest", mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+_resizing("UpsampleBilinear", mode="linear", coordinate_transformation_mode="align_corners")

@@ -1,0 +1,144 @@
+"""The primitives of lazy tensors in ONNX. Each takes the result's spec, then its inputs, then its attributes."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgraph.formats.onnx.exporters import formulas
+from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
+from opgraph.kernels.lazy import Window
+from opgraph.kernels.lazy.tensor import ELEMENTWISE
+from opgraph.schema import Array, TensorSpec
+from opgraph.schema.dims import Dim, Shape
+
+
+class Span(NamedTuple):
+    """A `range` whose bounds may be free dimensions."""
+
+    start: Dim
+    stop: Dim
+    step: int
+
+
+def export(g: Builder, op: str, y: TensorSpec, inputs: Sequence[Value], attrs: Sequence[Any]) -> Value:
+    if op in ELEMENTWISE:
+        return Value(formulas.export(g, op, y, inputs), y)
+    if op == "input":  # the one input that is not the operator's own is the random key
+        raise Inexpressible("it draws random numbers")
+    if op not in _PRIMITIVES:
+        raise Inexpressible(f"ONNX has nothing for its {op!r} step")
+    return Value(_PRIMITIVES[op](g, y, *inputs, *attrs), y)
+
+
+def _constant(g: Builder, y: TensorSpec, contents: Array | Shape) -> str:
+    if isinstance(contents, np.ndarray):
+        return g.constant(contents)
+    return g.cast(g.reshape(g.sizes(contents), y.shape), y.dtype)
+
+
+def _counting(g: Builder, count: Dim) -> str:
+    return g.Range(np.array(0), g.reshape(g.sizes([count]), []), np.array(1))
+
+
+def _iota(g: Builder, y: TensorSpec, steps: Shape) -> str:
+    terms = [
+        g.Reshape(g.Mul(_counting(g, size), [step]), [-1] + [1] * (y.ndim - axis - 1))
+        for axis, (size, step) in enumerate(zip(y.shape, steps, strict=True))
+        if step != 0
+    ]
+    return g.Expand(functools.reduce(g.Add, terms) if terms else np.array(0), y.shape)
+
+
+def _reduce(kind: str, g: Builder, y: TensorSpec, x: Value, axes: Shape) -> str:
+    if x.dtype.kind == "f" or x.dtype in (np.int32, np.int64):
+        return g.add(kind, x, axes)
+    return g.cast(g.add(kind, g.cast(x, np.int64), axes), x.dtype)  # ONNX reduces few of the other dtypes
+
+
+def _slice(g: Builder, y: TensorSpec, x: Value, region: Sequence[Span]) -> str:
+    cuts = [
+        # A range that runs backwards past the start ends at -1, which ONNX would read as the last element.
+        (0, 0, axis, 1) if y.shape[axis] == 0 else (start, -LAST if stop == -1 else stop, axis, step)
+        for axis, (start, stop, step) in enumerate(region)
+        if (start, stop, step) != (0, x.shape[axis], 1)
+    ]
+    return g.Slice(x, *zip(*cuts, strict=True)) if cuts else x
+
+
+def _mosaic(g: Builder, y: TensorSpec, *pieces_then_regions: Any) -> str:
+    """Pieces in a row along one axis, or else one piece in a frame of constants."""
+    *pieces, regions = pieces_then_regions
+    cut = {axis for region in regions for axis, span in enumerate(region) if span != (0, y.shape[axis], 1)}
+    axis = min(cut, default=0)
+    if len(cut) <= 1 and all(a[axis].stop == b[axis].start for a, b in itertools.pairwise(regions)):
+        return g.Concat(*pieces, axis=axis)
+    after = [size - span.stop for size, span in zip(y.shape, regions[0], strict=True)]
+    filler = next(node.inputs[0] for node in reversed(g.nodes) if pieces[1] in node.outputs)  # what was broadcast
+    return g.Pad(pieces[0], [*(span.start for span in regions[0]), *after], filler)
+
+
+def _contract(g: Builder, y: TensorSpec, a: Value, b: Value, *labels: Shape) -> str:
+    left, right, result = ("".join(chr(ord("a") + label) for label in axes) for axes in labels)
+    return g.Einsum(a, b, equation=f"{left},{right}->{result}")
+
+
+def _windows(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
+    rank, gathered = x.ndim - 2, str(x)
+    for axis, (kernel, stride, dilation) in enumerate(zip(*window, strict=True)):
+        starts = g.Reshape(g.Mul(_counting(g, y.shape[1 + axis]), [stride]), [-1, 1])
+        gathered = g.Gather(gathered, g.Add(starts, np.arange(kernel) * dilation), axis=1 + 2 * axis)
+    return g.Transpose(gathered, perm=[0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1])
+
+
+def _pool(kind: str, g: Builder, x: Value, window: Window) -> str:
+    attributes = dict(zip(("kernel_shape", "strides", "dilations"), window, strict=True))
+    return g.in_order(g.add(kind, g.channels_first(x, "NHWC"), **attributes), x.ndim, "NHWC")
+
+
+def _pool_sum(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
+    return g.Mul(_pool("AveragePool", g, x, window), x.number(math.prod(window[0])))
+
+
+def _pool_pick(g: Builder, y: TensorSpec, values: Value, keys: Value, window: Window) -> str:
+    if values != keys:
+        raise Inexpressible("ONNX cannot pick from one tensor by the maxima of another")
+    return _pool("MaxPool", g, values, window)
+
+
+def _scatter(g: Builder, y: TensorSpec, x: Value, indices: Value, slices: Value, add: bool) -> str:
+    places = g.Expand(g.Unsqueeze(indices, [0, 2]), g.Shape(slices))
+    return g.ScatterElements(x, places, slices, axis=1, reduction="add" if add else "none")
+
+
+def _segments(g: Builder, y: TensorSpec, lengths: Value, total: Value) -> str:
+    """A row's segment is the number of segments that have ended by then."""
+    ends, ones = g.CumSum(lengths, np.array(0)), g.Expand(np.array(1), g.Shape(lengths))
+    endings = g.ScatterElements(g.Expand(np.array(0), [y.shape[0] + 1]), ends, ones, reduction="add")
+    return g.Slice(g.CumSum(endings, np.array(0)), [0], [-1])
+
+
+_PRIMITIVES: dict[str, Callable[..., str]] = {
+    "constant": _constant,
+    "iota": _iota,
+    "sum": functools.partial(_reduce, "ReduceSum"),
+    "max": functools.partial(_reduce, "ReduceMax"),
+    "min": functools.partial(_reduce, "ReduceMin"),
+    "reshape": lambda g, y, x: g.reshape(x, y.shape),
+    "transpose": lambda g, y, x, axes: g.Transpose(x, perm=axes),
+    "broadcast": lambda g, y, x: g.Expand(x, y.shape),
+    "slice": _slice,
+    "mosaic": _mosaic,
+    "contract": _contract,
+    "windows": _windows,
+    "pool_sum": _pool_sum,
+    "pool_pick": _pool_pick,
+    "unset": lambda g, y: g.Expand(np.zeros((), y.dtype), y.shape),
+    "take": lambda g, y, x, indices: g.Gather(x, indices, axis=1),
+    "scatter": _scatter,
+    "segments": _segments,
+    "top_k": lambda g, y, rows: g.add_many(2, "TopK", rows, y.shape[1:], axis=1)[1],
+}

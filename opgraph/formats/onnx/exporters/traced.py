@@ -1,0 +1,148 @@
+"""Exporting an operator from its lowering.
+
+A lowering works on sizes that are numbers. To keep a dimension free, it is traced with small, middling and large
+sizes for it, and each number that differs is recognised as `scale * dimensions + offset`. Two traces fix that form
+and the others must confirm it, so an operator that depends on a size in any other way is refused.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opgraph import tracing
+from opgraph.errors import Error
+from opgraph.formats.onnx.exporters import primitives
+from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
+from opgraph.kernels.known import NotYetKnown
+from opgraph.kernels.lazy import Tensor, ancestors
+from opgraph.schema import OpSchema, TensorSpec
+from opgraph.schema.dims import Dim, FreeDim, Shape, known
+
+_LEAST_SIZES = 2, 13, 101, 1009
+_FEWEST_TRACES = 3
+_MOST_FACTORS = 4
+_LONGEST_SHAPE = 64
+_PASSING_ON = frozenset({"marker", "check"})  # a gradient's rule and a check on data, neither of which ONNX keeps
+
+Sizes = Mapping[str, int]
+
+
+def export(
+    g: Builder, schema: OpSchema, args: Any, inputs: Sequence[Value], outputs: int, wanted: Sequence[int]
+) -> dict[int, str]:
+    if not tracing.has_lowering(schema):
+        raise Inexpressible("its kernel is code, not a formula")
+    specs = [x.spec for x in inputs]
+    if schema.keeps_layout(args):
+        specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
+    free = sorted({name for spec in specs for size in spec.shape if not known(size) for name in size.names})
+    traces = list(_traces(schema, args, specs, outputs, free))
+    fitter = _Fitter([sizes for sizes, _ in traces], free)
+    if free and len(traces) < _FEWEST_TRACES:
+        raise fitter.refusal()
+    graphs = [ancestors(trace.outputs[position] for position in wanted) for _, trace in traces]
+    if len({_structure(graph) for graph in graphs}) > 1:
+        raise fitter.refusal()
+
+    first = traces[0][1]
+    values: dict[Tensor, Value] = {x: Value(y, spec) for x, y, spec in zip(first.inputs, inputs, specs, strict=True)}
+    for twins in zip(*graphs, strict=True):
+        node = twins[0]
+        if node.op in _PASSING_ON:
+            values[node] = values[node.inputs[0]]
+        elif node not in values:
+            spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
+            attrs = () if node.op == "input" else fitter.fit([twin.attrs for twin in twins])
+            values[node] = primitives.export(g, node.op, spec, [values[x] for x in node.inputs], attrs)
+    return {position: values[first.outputs[position]] for position in wanted}
+
+
+def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+    """Inputs that broadcast together may call one size by different names. This gives them the result's."""
+
+    def renamed(shape: Shape) -> Shape:
+        return tuple(size if known(size) else result.shape[axis] for axis, size in enumerate(shape, -len(shape)))
+
+    return [replace(spec, shape=renamed(spec.shape)) if spec.ndim <= result.ndim else spec for spec in specs]
+
+
+def _traces(
+    schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int, free: Sequence[str]
+) -> Iterator[tuple[Sizes, tracing.Trace]]:
+    for turn, least in enumerate(_LEAST_SIZES if free else _LEAST_SIZES[:1]):
+        # Primes tell products apart, and taking turns to be the greater exposes a minimum of two dimensions.
+        sizes = dict(zip(free[:: (-1) ** turn], _primes_from(least), strict=False))
+        try:
+            sized = [replace(spec, shape=tuple(_evaluated(size, sizes) for size in spec.shape)) for spec in specs]
+            schema.infer(args, sized, outputs)
+        except Error:
+            continue  # the operator does not take this size
+        try:
+            yield sizes, tracing.trace(schema, args, sized, outputs)
+        except NotYetKnown:
+            raise Inexpressible("its shape depends on data") from None
+
+
+def _primes_from(least: int) -> Iterator[int]:
+    return (n for n in itertools.count(least) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
+
+
+def _evaluated(dim: Dim, sizes: Sizes) -> int:
+    return int(dim if known(dim) else dim.scale * math.prod(sizes[name] for name in dim.names) + dim.offset)
+
+
+def _structure(graph: Sequence[Tensor]) -> tuple[object, ...]:
+    places = {node: place for place, node in enumerate(graph)}
+    return tuple((node.op, node.dtype, node.ndim, tuple(places[x] for x in node.inputs)) for node in graph)
+
+
+class _Fitter:
+    """Turns what each trace has in one place into one thing that holds free dimensions."""
+
+    def __init__(self, sizes: Sequence[Sizes], free: Sequence[str]) -> None:
+        self._sizes, self._free = sizes, free
+
+    def refusal(self) -> Inexpressible:
+        return Inexpressible(f"it needs a fixed size for {' or '.join(map(repr, self._free))}; give one in `shapes`")
+
+    def fit(self, seen: Sequence[Any]) -> Any:
+        first = seen[0]
+        if isinstance(first, range):
+            return primitives.Span(*self.fit([(each.start, each.stop, each.step) for each in seen]))
+        if isinstance(first, tuple | list) and all(len(each) == len(first) for each in seen):
+            return tuple(map(self.fit, zip(*seen, strict=True)))
+        if isinstance(first, np.ndarray):
+            return self._fit_array(seen)
+        if all(each == first for each in seen):
+            return first
+        if isinstance(first, int | np.number):
+            return self._fit_number(seen)
+        raise self.refusal()
+
+    def _fit_array(self, seen: Sequence[Any]) -> Any:
+        """The array, or if it holds sizes, a flat tuple of them."""
+        first = seen[0]
+        if all(np.array_equal(each, first, equal_nan=True) for each in seen[1:]):
+            return first
+        if first.size > _LONGEST_SHAPE or any(each.shape != first.shape for each in seen):
+            raise self.refusal()
+        return tuple(map(self._fit_number, zip(*(each.flat for each in seen), strict=True)))
+
+    def _fit_number(self, seen: Sequence[Any]) -> Dim:
+        if not all(float(each).is_integer() for each in seen):
+            raise self.refusal()
+        if len(set(seen)) == 1:
+            return int(seen[0])
+        for count in range(1, _MOST_FACTORS + 1):
+            for names in itertools.combinations_with_replacement(self._free, count):
+                low, high = (_evaluated(FreeDim(*names), sizes) for sizes in self._sizes[:2])
+                scale = (int(seen[1]) - int(seen[0])) // (high - low or 1)
+                dim = FreeDim(*names, scale=scale, offset=int(seen[0]) - scale * low)
+                # NumPy rounds the Python integer to a float's own precision before it compares them.
+                if all(each == _evaluated(dim, sizes) for each, sizes in zip(seen, self._sizes, strict=True)):
+                    return dim
+        raise self.refusal()
