@@ -34,7 +34,7 @@ conv = declare(
 
 @conv.shape
 def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
-    _check_ranks(x, w)
+    _check_ranks(args, x, w)
     (_, space, channels), (filters, kernel, depth) = args.split(x.shape), args.split(w.shape)
     require(
         not differ(channels, depth * args.group),
@@ -58,9 +58,11 @@ def conv_lowering(args: ConvArgs, x: Tensor, w: Tensor, b: Tensor | None = None)
     return _with_bias(args, y.reshape(*y.shape[:-2], w.shape[0]), b)
 
 
-def _check_ranks(x: TensorSpec, w: TensorSpec) -> None:
+def _check_ranks(args: ConvArgs, x: TensorSpec, w: TensorSpec) -> None:
     shapes.require_rank(x, 3)
-    require(w.ndim == x.ndim and known(*w.shape), f"weight {w} must have {x.ndim} axes of known size, as input {x} has")
+    require(w.ndim == x.ndim, f"weight {w} must have {x.ndim} axes, as input {x} has")
+    filters, kernel, _ = args.split(w.shape)
+    require(known(filters, *kernel), f"weight {w} may be of unknown size only along its channels")
 
 
 def _labels(rank: int) -> tuple[list[str], list[str], list[str]]:
@@ -120,7 +122,7 @@ conv_transpose = declare(
 def conv_transpose_shape(
     args: ConvTransposeArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = None
 ) -> TensorSpec:
-    _check_ranks(x, w)
+    _check_ranks(args, x, w)
     (_, space, channels), (needed, kernel, depth) = args.split(x.shape), args.split(w.shape)
     require(not differ(channels, needed), f"input {x} has {channels} channels, but weight {w} needs {needed}")
     require(needed % args.group == 0, f"the {needed} channels of weight {w} do not form {args.group} groups")
