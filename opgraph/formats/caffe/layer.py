@@ -1,0 +1,166 @@
+"""What a converter sees of a layer, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from opgraph.errors import FormatError
+from opgraph.formats.caffe import fillers, weights
+from opgraph.formats.caffe.draft import Draft
+from opgraph.formats.caffe.messages import Filler
+from opgraph.formats.protos import Message, Outline
+from opgraph.net import Net
+from opgraph.operators import shapes
+from opgraph.schema import TensorSpec
+from opgraph.schema.dims import Dim, Shape, known, product, shapes_differ
+from opgraph.schema.tensor_spec import Array
+
+
+@dataclass
+class Layer:
+    """One layer of a Caffe net. Its converter appends operators to `net` that write its `tops`."""
+
+    draft: Draft
+    message: Message
+    """The layer in today's format, with Caffe's defaults: `layer.message.convolution_param.group`."""
+    outline: Outline
+    is_test: bool
+    bottoms: list[str]
+    stored: list[Array] | None
+    """Its blobs in the weights file, or None if that lacks the layer."""
+    weights: list[str] = field(default_factory=list)
+    """The parameters that it has declared so far."""
+
+    @property
+    def net(self) -> Net:
+        return self.draft.net
+
+    @property
+    def name(self) -> str:
+        return str(self.message.name)
+
+    @property
+    def tops(self) -> list[str]:
+        return list(self.message.top)
+
+    @property
+    def bottom(self) -> str:
+        return self.bottoms[0]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the first bottom, at the input sizes that the file declares."""
+        return self.spec(self.bottom).shape
+
+    def spec(self, blob: str) -> TensorSpec:
+        spec = self.net.spec(blob)
+        if spec is None:
+            raise FormatError(f"no earlier layer or input gives {blob!r}")
+        return spec
+
+    def axis(self, axis: int) -> int:
+        """An axis of the first bottom, counted from 0."""
+        return shapes.axis_of(self.spec(self.bottom), axis)
+
+    def settings(self, path: str) -> list[Any]:
+        """Every value that the text gives a field, declared or not, as in `layer.settings("my_param.size")`."""
+        found: list[Any] = [self.outline]
+        for name in path.split("."):
+            found = [value for outline in found if isinstance(outline, dict) for value in outline.get(name, [])]
+        return found
+
+    def setting(self, path: str, default: Any = None) -> Any:
+        """The last of `settings`. Without a default, the field must be there."""
+        values = self.settings(path)
+        if not values and default is None:
+            raise FormatError(f"it lacks the field {path}")
+        return values[-1] if values else default
+
+    def emit(self, type: str, inputs: str | Sequence[str] | None = None, **args: Any) -> None:
+        """Appends the operator that writes the first top. By default it reads the bottoms."""
+        self.net.add(type, self.bottoms if inputs is None else inputs, self.tops[:1], name=self.name or None, **args)
+
+    def fixed(self, sizes: Sequence[Dim]) -> list[int]:
+        """Sizes that become an operator's arguments, after which the net's images keep their declared size."""
+        if not known(*sizes):
+            raise FormatError("it needs the size of the net's input, which the file does not declare")
+        self.draft.sizes_are_fixed |= bool(sizes)
+        return list(sizes)
+
+    def param(self, suffix: str, shape: Sequence[Dim], filler: Message | float = 0, *, trainable: bool = True) -> str:
+        """Declares the layer's next blob as `<layer>_<suffix>`, from the weights file or else from the filler."""
+        index, draft = len(self.weights), self.draft
+        options = self.message.param[index] if index < len(self.message.param) else type(self.message)().param.add()
+        array = self._stored(index, shape)
+        shape = shape if array is None else array.shape
+        if options.name in draft.shared:
+            blob = draft.shared[options.name]
+            self.weights.append(blob)
+            if array is not None and array.size == self.spec(blob).size:
+                draft.arrays.setdefault(blob, array.reshape(self.spec(blob).shape))
+            return self._shared_as(blob, shape, permissive=bool(options.share_mode))
+        blob = draft.unused(f"{self.name or self.tops[0]}_{suffix}")
+        draft.add_weight(blob, shape, trainable=trainable and options.lr_mult != 0)
+        if known(*shape):
+            fillers.fill(
+                self.net.init, blob, shape, Filler(value=filler) if isinstance(filler, int | float) else filler
+            )
+        if array is not None:
+            draft.arrays[blob] = array
+        if options.name:
+            draft.shared[options.name] = blob
+        self.weights.append(blob)
+        return blob
+
+    def _stored(self, index: int, shape: Sequence[Dim]) -> Array | None:
+        if self.stored is None:
+            return None
+        if index >= len(self.stored):
+            raise FormatError(f"the weights do not fit: they give it {len(self.stored)} blobs, but it needs more")
+        array = weights.fitted(self.stored[index], shape)
+        if array is None:
+            came = self.stored[index].shape
+            raise FormatError(f"the weights do not fit: its blob {index} has shape {came}, but needs {tuple(shape)}")
+        return array
+
+    def _shared_as(self, blob: str, shape: Sequence[Dim], permissive: bool) -> str:
+        owned = self.spec(blob).shape
+        if not shapes_differ(owned, tuple(shape)):
+            return blob
+        if permissive and product(owned) == product(shape):
+            return str(self.net.Reshape(blob, shape=shape))
+        raise FormatError(f"it needs shape {tuple(shape)}, but shares {blob!r}, of shape {owned}")
+
+
+Convert = TypeVar("Convert", bound=Callable[[Layer], object])
+MANY = 2**31
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Callable[[Layer], object]
+    bottoms: range
+    tops: range
+    checks_fields: bool
+    """Whether a field that we do not declare is refused, as it might change the result."""
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converter(*types: str) -> Callable[[Convert], Convert]:
+    """Registers `function(layer)` for layers of these types, in place of any earlier converter."""
+    return builtin(*types, bottoms=(0, MANY), tops=(0, MANY), checks_fields=False)
+
+
+def builtin(
+    *types: str, bottoms: tuple[int, int] = (1, 1), tops: tuple[int, int] = (1, 1), checks_fields: bool = True
+) -> Callable[[Convert], Convert]:
+    """`bottoms` and `tops` are the fewest and the most that the layer may have."""
+
+    def register(function: Convert) -> Convert:
+        counts = (range(fewest, most + 1) for fewest, most in (bottoms, tops))
+        CONVERTERS.update(dict.fromkeys(types, Converter(function, next(counts), next(counts), checks_fields)))
+        return function
+
+    return register

@@ -1,0 +1,170 @@
+"""From a net file and its weights to a net: picks the layers of a phase, checks them and converts each."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opgraph.errors import DefinitionError, FormatError
+from opgraph.formats import protos
+from opgraph.formats.caffe import upgrade
+from opgraph.formats.caffe.draft import Draft
+from opgraph.formats.caffe.layer import CONVERTERS, Layer
+from opgraph.formats.caffe.messages import NetMessage
+from opgraph.formats.caffe.weights import as_array
+from opgraph.formats.protos import Message, Parsed, blaming
+from opgraph.net import Net
+from opgraph.schema.dims import Dim
+from opgraph.schema.tensor_spec import Array
+
+
+def load(
+    path: Path, weights: Path | None = None, phase: str = "test", *, shapes: Mapping[str, Sequence[Dim]] | None = None
+) -> tuple[Net, dict[str, Array]]:
+    """A Caffe net and its weights.
+
+    Args:
+        path: A `.prototxt`, or a `.caffemodel`, which holds the net that it was trained as.
+        weights: A `.caffemodel`. Layers that it lacks are left to `net.init`.
+        phase: "test" or "train".
+        shapes: Shapes of inputs, in place of what the file declares. A Data layer declares none.
+    """
+    if str(phase).upper() not in ("TRAIN", "TEST"):
+        raise DefinitionError(f"the phase is 'train' or 'test', but {phase!r} came")
+    phase, path = phase.upper(), Path(path)
+    file, layers = _read(path)
+    stored = _stored_blobs(weights, _read(Path(weights))[1]) if weights else _stored_blobs(path, layers)
+    with blaming(path):
+        if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
+            layers = [each for each in layers if _is_included(each[0], phase, file.message.state)]
+        _check_supported(file, layers)
+        blobs = [*file.message.input, *(top for message, _ in layers for top in message.top)]
+        draft = Draft(file.message.name or path.stem, path.parent, blobs, shapes or {})
+        _declare_inputs(draft, file.message, [message for message, _ in layers])
+    with blaming(f"{path} with {weights}" if weights else path):
+        converted = []
+        for message, written in layers:
+            own_phase = protos.enum_name(message, "phase") if written.outline and message.HasField("phase") else phase
+            blobs_in_file = stored.get(message.name)
+            layer = Layer(draft, message, written.outline or {}, own_phase == "TEST", [*message.bottom], blobs_in_file)
+            with blaming(f"{message.type} layer {message.name!r}"):
+                _convert(layer)
+            converted.append(layer)
+        if weights:
+            _check_covered(converted, weights)
+        draft.net.outputs = _unread_tops(converted)
+        _add_total_loss(draft, converted)
+        return draft.finish(), draft.arrays
+
+
+def _read(path: Path) -> tuple[Parsed, list[tuple[Message, Parsed]]]:
+    with blaming(path):
+        file = protos.read(path, NetMessage)
+        layers = upgrade.layers_of(file)
+        if not layers:
+            is_solver = {"net", "train_net", "base_lr"} & set(file.outline or ())
+            raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
+        return file, layers
+
+
+def _stored_blobs(path: Path, layers: list[tuple[Message, Parsed]]) -> dict[str, list[Array]]:
+    stored = {}
+    for message, _ in layers:
+        if message.blobs:
+            with blaming(f"{path}: layer {message.name!r}"):
+                stored[message.name] = [as_array(blob) for blob in message.blobs]
+    return stored
+
+
+def _is_included(layer: Message, phase: str, state: Message) -> bool:
+    def holds(rule: Message) -> bool:
+        return (
+            (not rule.HasField("phase") or protos.enum_name(rule, "phase") == phase)
+            and (not rule.HasField("min_level") or state.level >= rule.min_level)
+            and (not rule.HasField("max_level") or state.level <= rule.max_level)
+            and set(rule.stage) <= set(state.stage)
+            and set(rule.not_stage).isdisjoint(state.stage)
+        )
+
+    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
+
+
+def _check_supported(file: Parsed, layers: list[tuple[Message, Parsed]]) -> None:
+    if types := sorted({repr(message.type) for message, _ in layers if message.type not in CONVERTERS}):
+        raise FormatError(
+            f"these layer types are not supported: {', '.join(types)}. `opgraph.formats.caffe.converter` adds one"
+        )
+    unknown = [f"{path!r}" for path in protos.undeclared(*file, skip=("layer", "layers"))]
+    unknown += [
+        f"{path!r} of layer {message.name!r}"
+        for message, written in layers
+        if CONVERTERS[message.type].checks_fields
+        for path in protos.undeclared(*written)
+    ]
+    if unknown:
+        raise FormatError(f"these fields are unknown, and might change the result: {', '.join(unknown)}")
+
+
+def _declare_inputs(draft: Draft, net: Message, layers: list[Message]) -> None:
+    dims = net.input_dim
+    shapes = [list(shape.dim) for shape in net.input_shape] or [dims[at : at + 4] for at in range(0, len(dims), 4)]
+    if len(shapes) != len(net.input) or len(dims) % 4:
+        raise FormatError("each `input` needs one `input_shape`, or four `input_dim`")
+    for name, shape in zip(net.input, shapes, strict=True):
+        draft.add_input(name, shape)
+    draft.has_images = any(layer.type in ("Convolution", "Deconvolution", "Pooling") for layer in layers)
+    classifiers = ("SoftmaxWithLoss", "Accuracy", "HingeLoss", "MultinomialLogisticLoss", "InfogainLoss")
+    draft.class_labels = {blob for layer in layers if layer.type in classifiers for blob in layer.bottom[1:2]}
+
+
+def _convert(layer: Layer) -> None:
+    message, converter = layer.message, CONVERTERS[layer.message.type]
+    if not message.top and converter.tops.start and (_is_loss(layer) or message.type == "Accuracy"):
+        message.top.append(layer.draft.unused(layer.name or "loss"))  # Caffe lets a loss go unnamed
+    for kind, blobs, allowed in (("bottoms", layer.bottoms, converter.bottoms), ("tops", layer.tops, converter.tops)):
+        if len(blobs) not in allowed:
+            bound = f"at least {allowed.start}" if len(blobs) < allowed.start else f"at most {allowed[-1]}"
+            raise FormatError(f"it has {len(blobs)} {kind}, but takes {bound}")
+    for index, bottom in enumerate(layer.bottoms):
+        layer.spec(bottom)
+        if message.propagate_down[index : index + 1] == [False]:
+            layer.bottoms[index] = layer.net.StopGradient(bottom)
+    converter.convert(layer)
+    if layer.stored and len(layer.stored) != len(layer.weights) and converter.checks_fields:
+        raise FormatError(f"the weights do not fit: they give it {len(layer.stored)} blobs, not {len(layer.weights)}")
+    for top in layer.tops:
+        protos.check_size(f"top {top!r}", layer.spec(top).shape)
+
+
+def _check_covered(layers: list[Layer], weights: Path) -> None:
+    weighted = [layer for layer in layers if layer.weights]
+    lacking = [layer.name for layer in weighted if not set(layer.weights) <= layer.draft.arrays.keys()]
+    if lacking and len(lacking) == len(weighted):
+        raise FormatError(f"the weights do not fit: they have none of the net's layers, such as {lacking[0]!r}")
+    if lacking:  # renaming a layer is how Caffe's users ask for a fresh one
+        warnings.warn(f"{weights} has no weights for the layers {lacking}; `net.init` fills them", stacklevel=4)
+
+
+def _unread_tops(layers: list[Layer]) -> list[str]:
+    unread: list[str] = []
+    for layer in layers:
+        unread = [blob for blob in unread if blob not in layer.message.bottom and blob not in layer.tops] + layer.tops
+    return [blob for blob in unread if blob not in layers[0].draft.inputs or any(blob in x.bottoms for x in layers)]
+
+
+def _is_loss(layer: Layer) -> bool:
+    return str(layer.message.type).endswith("Loss")
+
+
+def _add_total_loss(draft: Draft, layers: list[Layer]) -> None:
+    """What Caffe minimises, where that is not just the top of one loss layer."""
+    terms = [
+        (top, weight)
+        for layer in layers
+        for top, weight in zip(layer.tops, layer.message.loss_weight or [_is_loss(layer)], strict=False)
+        if weight
+    ]
+    if len(terms) > 1 or any(weight != 1 for _, weight in terms):
+        net = draft.net
+        net.Sum(
+            [net.Scale(net.SumElements(top), scale=float(weight)) for top, weight in terms], draft.unused("total_loss")
+        )
