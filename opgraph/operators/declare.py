@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,14 @@ import pydantic
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
 from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
-from opgraph.schema.dims import shapes_differ
+from opgraph.schema.dims import known, shapes_differ
 from opgraph.schema.op_schema import Function
 from opgraph.schema.registry import GRADIENT
+
+_MOST_SIZES = 64
 
 
 class Operator(OpSchema):
@@ -40,6 +43,24 @@ class Operator(OpSchema):
 
     def lower(self, args: Any, inputs: Iterable[Tensor], outputs: int) -> list[Tensor]:
         return self.apply(self.kernels["cpu", REFERENCE].function, args, list(inputs), outputs)
+
+    def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
+        """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
+        specs = super().infer(args, inputs, outputs)
+        kernel = self.kernels.get(("cpu", REFERENCE))
+        computable = kernel and kernel.is_lowering and not self.is_random and all(x.peek for x in inputs)
+        if not (computable and inputs and all(map(_may_hold_sizes, [*inputs, specs[0]]))):
+            return specs
+
+        @functools.cache
+        def value() -> Any:
+            return value_of(self.lower(args, [lazy.constant(x.value) for x in inputs], outputs)[0])
+
+        return [replace(specs[0], peek=value), *specs[1:]]
+
+
+def _may_hold_sizes(spec: TensorSpec) -> bool:
+    return spec.dtype.kind in "ib" and spec.ndim <= 2 and known(*spec.shape) and bool(spec.size <= _MOST_SIZES)
 
 
 def operator(
