@@ -33,17 +33,17 @@ class ResampleArgs(Args):
 
     def places(self, size: int, new_size: int, scale: float) -> Array:
         """Where each new cell lies in x."""
-        cells, exact_size = np.arange(new_size, dtype=np.float64), size * scale
+        cells = np.arange(new_size, dtype=np.float64)
         centres = (cells + 0.5) / scale - 0.5
         match self.coordinates:
             case "asymmetric":
                 return cells / scale
             case "align_corners":
-                return cells * (size - 1) / (exact_size - 1) if exact_size != 1 else cells * 0
+                return cells * (size - 1) / max(new_size - 1, 1)
             case "pytorch_half_pixel" if new_size == 1:
                 return cells * 0
             case "half_pixel_symmetric":
-                return centres + size / 2 * (1 - new_size / exact_size)
+                return centres + size / 2 * (1 - new_size / (size * scale))
         return centres
 
     def nearest(self, places: Array) -> Array:
@@ -85,7 +85,9 @@ resample = builtin(
 
 
 def _new_size(size: Dim, target: Any, is_scale: bool) -> Dim:
-    require(not known(target) or 0 < target < 2**31, f"a size or scale must be from 0 to 2**31, but {target} came")
+    require(
+        not known(target) or 0 < target < 2**31, f"a size or scale must be positive and below 2**31, but {target} came"
+    )
     if not is_scale:
         return target
     if known(size, target):
