@@ -14,6 +14,8 @@ from opgraph.schema.dims import Dim, FreeDim, Shape, differ, known, product, sha
 
 Order: TypeAlias = Annotated[Literal["NCHW", "NHWC"], pydantic.Field(description="Channels second, or last.")]
 
+LONGEST_LIST = 2**16
+
 _CAFFE2_DTYPES = {
     1: "float32",
     2: "int32",
@@ -111,6 +113,7 @@ def broadcast(shapes: Sequence[Shape], inputs: Sequence[object]) -> Shape:
 def listed(x: TensorSpec) -> list[Dim]:
     """The sizes that a small tensor holds. Where they are not known yet, they are free dimensions."""
     require(x.ndim <= 1 and known(x.size), f"input {x} must be a vector of known length")
+    require(x.size <= LONGEST_LIST, f"input {x} holds sizes or axes, so it may have at most {LONGEST_LIST} elements")
     value = x.value
     return [FreeDim(f"{x.blob}[{i}]") for i in range(x.size)] if value is None else list(value.reshape(-1).tolist())
 
