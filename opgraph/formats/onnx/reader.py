@@ -1,5 +1,6 @@
 """Reads ONNX models."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -42,6 +43,7 @@ def _check_text(message: Message) -> None:
     for descriptor in message.DESCRIPTOR.fields:
         if descriptor.type in (descriptor.TYPE_STRING, descriptor.TYPE_MESSAGE) and descriptor.name != "doc_string":
             value = getattr(message, descriptor.name)
+            values: Iterable[object]
             if isinstance(value, Message):
                 values = [value] if message.HasField(descriptor.name) else []
             else:

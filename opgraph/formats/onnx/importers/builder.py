@@ -30,8 +30,8 @@ class Builder:
         self.values: dict[str, Array] = {}
         self.ops: list[OperatorDef] = []
         self.inputs: dict[str, TensorSpec] = {}
-        self.statistics: set[str] = set()
-        """Blobs that are estimated, not trained."""
+        self.frozen: set[str] = set()
+        """Statistics and settings, which are not trained though a gradient reaches them."""
         self._weights: set[str] = set()
         self._named: set[str] = set()
 
@@ -42,7 +42,8 @@ class Builder:
     def add_initializer(self, name: str, array: Array) -> None:
         self._set_value(name, array)
         self._named.add(name)
-        if array.dtype.kind == "f" and array.ndim:  # a scalar is an epsilon or an exponent
+        # A scalar is an epsilon or an exponent, and a tensor with infinities is a mask.
+        if array.dtype.kind == "f" and array.ndim and not np.isinf(array).any():
             self._weights.add(name)
 
     def constant(self, array: Array) -> str:
@@ -116,15 +117,15 @@ class Builder:
         return OperatorDef(type="GivenTensorFill", outputs=(blob,), args=args)
 
     def _trainable(self, outputs: Iterable[str]) -> set[str]:
-        """The blobs that a gradient reaches from the outputs, without the statistics."""
-        reached, statistics = set(outputs), set(self.statistics)
+        """The blobs that a gradient reaches from the outputs, without the frozen ones."""
+        reached, frozen = set(outputs), set(self.frozen)
         for op in reversed(self.ops):
             schema = registry[op.type]
             if schema.differentiable and reached.intersection(op.outputs):
                 reached.update(op.inputs[position] for position in differentiable_inputs(schema, len(op.inputs)))
-            if op.type == "Copy" and op.outputs[0] in statistics:  # how exporters share equal initializers
-                statistics.update(op.inputs)
-        return reached - statistics
+            if op.type == "Copy" and op.outputs[0] in frozen:  # how exporters share equal initializers
+                frozen.update(op.inputs)
+        return reached - frozen
 
 
 def _is_small(spec: TensorSpec) -> bool:

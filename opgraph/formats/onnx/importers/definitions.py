@@ -9,6 +9,8 @@ from opgraph.errors import FormatError
 from opgraph.formats.onnx.importers.node import CONVERTERS, require
 
 OLDEST_OPSET = 7
+NEWEST_OPSET = 29
+"""A later opset may change what an operator means, so the converters take only those that it left alone."""
 
 Opsets: TypeAlias = Mapping[str, int]
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -39,7 +41,7 @@ def schema_of(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None
 
 
 def has_converter(schema: onnx.defs.OpSchema) -> bool:
-    return not schema.domain and schema.name in CONVERTERS
+    return not schema.domain and schema.name in CONVERTERS and schema.since_version <= NEWEST_OPSET
 
 
 def is_branch(schema: onnx.defs.OpSchema) -> bool:

@@ -45,5 +45,6 @@ def one_hot(node: Node) -> str:
     if node.version >= 11:
         indices = node.op("Where", node.op("LT", indices, 0), node.op("Add", indices, depth), indices)
     classes = positions_along(node, depth, node.ndim(indices) - 1 - node.axis(indices, node["axis"]))
+    node.builder.frozen.add(node.inputs[2])
     off, on = node.ops("Split", 2, node.inputs[2], axis=0)
     return node.op("Where", node.op("EQ", indices, classes), on, off)

@@ -11,7 +11,7 @@ import onnx
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.builder import Builder
-from opgraph.operators.shapes import axis_of
+from opgraph.operators.shapes import axis_of, listed
 from opgraph.schema import TensorSpec
 from opgraph.schema.dims import Shape, known
 from opgraph.schema.tensor_spec import Array
@@ -96,9 +96,8 @@ class Node:
         return axis_of(self.spec(blob), axis)
 
     def length(self, vector: str) -> int:
-        size: int = self.spec(vector).size
-        require(known(size), f"the length of {vector!r} must be known")
-        return size
+        """Of a list of sizes or axes."""
+        return len(listed(self.spec(vector)))
 
     def constant(self, value: Any, dtype: Any = None) -> str:
         return self.builder.constant(np.asarray(value, dtype))
@@ -132,8 +131,8 @@ class Node:
         return self.constant(sizes, np.int64) if known(*sizes) else self.op("Shape", blob, axes=list(axes))
 
     def reshaped(self, blob: str, sizes: str) -> str:
-        listed = self.integers(sizes)
-        return self.op("Reshape", blob, sizes) if listed is None else self.op("Reshape", blob, shape=listed)
+        shape = self.integers(sizes)
+        return self.op("Reshape", blob, sizes) if shape is None else self.op("Reshape", blob, shape=shape)
 
     def cut(self, blob: str, axis: int, start: int, end: int, step: int = 1) -> str:
         return self.op("StridedSlice", blob, [start], [end], [axis], [step])

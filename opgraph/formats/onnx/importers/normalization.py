@@ -19,7 +19,7 @@ def softmax(node: Node) -> str:
 @converts("BatchNormalization")
 def batch_normalization(node: Node) -> list[str]:
     node.choice("spatial", None, 1)
-    node.builder.statistics.update(node.inputs[3:])
+    node.builder.frozen.update(node.inputs[3:])
     x, scale, bias, mean, var = (node.cast(blob, node.dtype(node.x)) for blob in node.inputs)
     epsilon, momentum = node["epsilon"], node["momentum"]
     if not node["training_mode"]:

@@ -16,10 +16,11 @@ def matmul(node: Node) -> str:
 @converts("Gemm")
 def gemm(node: Node) -> str:
     (a, b), c = node.inputs[:2], node.input(2)
+    require(node.ndim(b) == 2, f"input {node.spec(b)} must be a matrix")
     trans_a, trans_b, alpha, beta = bool(node["transA"]), bool(node["transB"]), node["alpha"], node["beta"]
     if trans_b and not trans_a and alpha == beta == 1 and (not c or node.shape(c) == node.shape(b)[:1]):
-        return node.op("FC", *node.inputs)
-    y = node.op("MatMul", a, b, trans_a=trans_a, trans_b=trans_b)
+        return node.op("FC", *node.inputs, axis=node.ndim(a) - 1)
+    y = node.op("MatMul" if node.ndim(a) == 2 else "BatchMatMul", a, b, trans_a=trans_a, trans_b=trans_b)
     y = y if alpha == 1 else node.op("Scale", y, scale=alpha)
     if not c or beta == 0:
         return y

@@ -17,7 +17,7 @@ def _along(node: Node, values: str, x: str, axis: int | None) -> str:
 
 
 def _scale(node: Node) -> str:
-    node.builder.statistics.add(node.inputs[1])
+    node.builder.frozen.add(node.inputs[1])
     return _along(node, node.inputs[1], node.x, node["axis"])
 
 

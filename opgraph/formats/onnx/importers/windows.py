@@ -101,22 +101,25 @@ def _rounded_up(axes: Sequence[Axis], pads: list[int]) -> list[int]:
     return starts + ends
 
 
-def _pool(node: Node, type: str, x: str, *, pads_count: bool = False) -> str:
+def _pool(node: Node, type: str, x: str, **args: bool) -> str:
     window = Sliding.of(node, node["kernel_shape"])
     rank, pads = len(window.axes), _pads(node, window.axes)
-    counting = {"count_include_pad": True} if pads_count else {}
-    if not node["ceil_mode"] or pads is None or _auto_pad(node) != "NOTSET":
-        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_SAME if pads is None else None, **window.args, **counting)
-    if not known(*node.shape(x)[2:]):
-        suits = pads[:rank] == pads[rank:] and not (pads_count and any(pads))
-        require(suits, "ceil_mode with uneven or counted pads needs images of a fixed size")
-        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_CEIL, **window.args)
-    needed = _rounded_up(window.axes, pads)
-    if pads_count and any(pads):  # the cells that rounding up adds do not count, so they are kept apart
-        counted = list(map(min, pads, needed))
-        x = node.op("PadImage", x, pads=counted)
-        needed = [all_cells - cells for all_cells, cells in zip(needed, counted, strict=True)]
-    return node.op(type, x, pads=needed, **window.args)
+    rounds_up = node["ceil_mode"] and _auto_pad(node) == "NOTSET" and any(axis.stride > 1 for axis in window.axes)
+    if pads is None:
+        return node.op(type, x, legacy_pad=_LEGACY_SAME, **window.args, **args)
+    if not rounds_up:
+        return node.op(type, x, pads=pads, **window.args, **args)
+    needed = _rounded_up(window.axes, pads) if known(*node.shape(x)[2:]) else None
+    may_overhang = needed is None or any(cells > given for cells, given in zip(needed, pads, strict=True))
+    require(
+        not (may_overhang and args.get("count_include_pad")),
+        "with ceil_mode and count_include_pad a window may pass the padding, and ONNX's reference and ONNX Runtime "
+        "divide such a window by different counts",
+    )
+    if needed is None:
+        require(pads[:rank] == pads[rank:], "ceil_mode with uneven pads needs images of a fixed size")
+        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_CEIL, **window.args, **args)
+    return node.op(type, x, pads=needed, **window.args, **args)
 
 
 @converts("MaxPool")
@@ -128,7 +131,7 @@ def max_pool(node: Node) -> str:
 
 @converts("AveragePool")
 def average_pool(node: Node) -> str:
-    return _pool(node, "AveragePool", node.x, pads_count=bool(node["count_include_pad"]))
+    return _pool(node, "AveragePool", node.x, count_include_pad=bool(node["count_include_pad"]))
 
 
 @converts("GlobalMaxPool", "GlobalAveragePool")
