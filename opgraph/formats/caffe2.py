@@ -80,7 +80,11 @@ def load(path: Path, weights: Path | None = None) -> tuple[Net, dict[str, Array]
         arrays, fills, filled = _evaluate(init)
     with blaming(source):
         incoming, readers = incoming_blobs(ops), _first_readers(ops)
-        placeholders = {blob for blob in filled if _is_placeholder(arrays.get(blob), readers[blob])}
+        placeholders = {
+            blob
+            for blob in filled
+            if _is_placeholder(arrays.get(blob), readers[blob], comes_first=blob in incoming[:1])
+        }
         held = {blob: filled[blob] for blob in incoming if blob in filled and blob not in placeholders}
         if weights:
             _check_covered(readers, filled)
@@ -194,7 +198,8 @@ def _evaluate(init: Message) -> tuple[dict[str, Array], list[OperatorDef], dict[
 
 def _first_readers(ops: list[OperatorDef]) -> dict[str, list[tuple[OperatorDef, str]]]:
     """For each blob, the operators that read the value that came in, and the ports at which they do."""
-    readers, written = defaultdict(list), set()
+    readers = defaultdict(list)
+    written: set[str] = set()
     for op in ops:
         ports = list(registry[op.type].inputs)
         for position, blob in enumerate(op.inputs):
@@ -209,12 +214,13 @@ def _is_weight(op: OperatorDef, port: str) -> bool:
     return is_bias or port in _WEIGHT_PORTS
 
 
-def _is_placeholder(array: Array | None, readers: list[tuple[OperatorDef, str]]) -> bool:
-    """Caffe2 wants every input to exist beforehand, so exporters fill each with a single zero or with a sample."""
+def _is_placeholder(array: Array | None, readers: list[tuple[OperatorDef, str]], *, comes_first: bool) -> bool:
+    """Caffe2 wants every input to exist beforehand, so exporters fill each with one zero, or the first with a sample."""
     if any(_is_weight(*reader) or reader[0].type == "Iter" for reader in readers):
         return False
-    is_one_zero = array is not None and array.size <= 1 and not array.any()
-    return is_one_zero or any(op.type in ("Conv", "FC") for op, _ in readers)
+    if array is not None and not array.any() and (comes_first or array.size <= 1):
+        return True
+    return comes_first and any(op.type in ("Conv", "FC") for op, _ in readers)
 
 
 def _is_trained(spec: TensorSpec, readers: list[tuple[OperatorDef, str]]) -> bool:

@@ -114,7 +114,8 @@ def undeclared(message: Message, outline: Outline | None, skip: Sequence[str] = 
     if not declared:
         return []
     if outline is None:
-        paths = [f"#{field.field_number}" for field in unknown_fields.UnknownFieldSet(message)]
+        skipped: Any = unknown_fields.UnknownFieldSet(message)
+        paths = [f"#{field.field_number}" for field in skipped]
     else:
         paths = [name for name in outline if name not in declared]
     for field, _ in message.ListFields():

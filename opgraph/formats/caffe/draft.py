@@ -60,7 +60,7 @@ class Draft:
 
     def _freed_inputs(self) -> dict[str, TensorSpec]:
         """The batch is free, and so is the size of images, if the net takes some other one than is declared."""
-        images = {name: shape for name, shape in self.inputs.items() if len(shape) > 3}
+        images = {name: shape for name, shape in self.inputs.items() if len(shape) > 3 and set(shape[2:]) != {1}}
         frees_size = not self.sizes_are_fixed and any(
             self._takes({name: (*shape[:2], *map(resize, shape[2:])) for name, shape in images.items()})
             for resize in (lambda size: 2 * size, lambda size: size + 1, lambda size: size - 1)
