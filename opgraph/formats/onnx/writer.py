@@ -182,7 +182,7 @@ def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
 
 
 def _write_beside(path: Path, constants: Mapping[str, Array]) -> list[onnx.TensorProto]:
-    """Writes external data. The file is named by its contents, so a model that is there keeps its own until replaced."""
+    """Writes external data. Its name comes from its contents, so the model being replaced keeps its own data."""
     contents = {name: np.ascontiguousarray(x, x.dtype.newbyteorder("<")).data for name, x in constants.items()}
     digest, tensors = hashlib.sha256(), []
     for each in contents.values():

@@ -8,14 +8,26 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from opgraph.formats.onnx.exporters import activations, fills, images, indexing, normalization, products, shapes, traced
+from opgraph.formats.onnx.exporters import (
+    activations,
+    detection,
+    fills,
+    images,
+    indexing,
+    normalization,
+    products,
+    reductions,
+    shapes,
+    traced,
+)
 from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.table import EXPORTERS
 from opgraph.schema import OpSchema
 
 __all__ = ["Builder", "Inexpressible", "Value", "export"]
 
-_FAMILIES = activations, fills, images, indexing, normalization, products, shapes  # importing registers them
+# Importing a family registers its exporters.
+_FAMILIES = activations, detection, fills, images, indexing, normalization, products, reductions, shapes
 
 
 def export(

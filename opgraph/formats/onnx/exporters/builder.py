@@ -104,8 +104,9 @@ class Builder:
     def sizes(self, dims: Sequence[Dim]) -> str:
         """An int64 vector. Free dimensions are measured as the model runs."""
         pieces: list[str] = []
-        for is_known, run in itertools.groupby(dims, known):
-            pieces += [self.constant(np.array(list(run), np.int64))] if is_known else map(self._measured, run)
+        for is_known, group in itertools.groupby(dims, known):
+            run = list(group)
+            pieces += [self.constant(np.array(run, np.int64))] if is_known else map(self._measured, run)
         if not pieces:
             return self.constant(np.zeros(0, np.int64))
         return pieces[0] if len(pieces) == 1 else self.Concat(*pieces, axis=0)
@@ -127,10 +128,14 @@ class Builder:
                 return self.Div(self.Sub(self._measured(dim), [dim.offset]), [dim.scale])
         raise Inexpressible(f"the size {name!r} cannot be measured")
 
+    def counting(self, count: Dim) -> str:
+        """The int64 vector 0, 1, ... of that length."""
+        return self.Range(np.array(0), self.reshape(self.sizes([count]), []), np.array(1))
+
     def cast(self, x: Operand, dtype: DTypeLike) -> str:
         return x if isinstance(x, Value) and x.dtype == dtype else self.Cast(x, to=element_type(dtype))
 
-    def reshape(self, x: str, shape: Sequence[Dim]) -> Value | str:
+    def reshape(self, x: str, shape: Sequence[Dim]) -> str:
         if isinstance(x, Value) and x.shape == tuple(shape):
             return x
         if sum(not known(size) for size in shape) == 1 and 0 not in shape:

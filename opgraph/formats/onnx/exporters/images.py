@@ -76,8 +76,10 @@ exports("AveragePool")(
 
 
 def _padded(g: Builder, args: Any, x: Value, pads: list[int] | str) -> str | None:
-    if isinstance(pads, list) and (known(*x.shape[1:]) and args.mode != "constant"):
-        return None  # the lowering also reflects by more than the size, and wraps after cropping
+    if isinstance(pads, list) and args.mode != "constant":
+        fits = (pad >= 0 and (not known(size) or pad < size) for size, pad in zip(x.shape * 2, pads, strict=True))
+        if not all(fits):
+            return None  # unlike runtimes, the lowering can crop first, and go round an axis more than once
     return g.Pad(x, pads, x.number(args.value) if args.mode == "constant" else None, mode=args.mode)
 
 
@@ -95,3 +97,24 @@ def _resizing(operator: str, **attributes: str) -> None:
 
 _resizing("ResizeNearest", mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 _resizing("UpsampleBilinear", mode="linear", coordinate_transformation_mode="align_corners")
+
+
+@exports("Resample")
+def resample(g: Builder, args: Any, x: Value, target: Value) -> str | None:
+    axes = [axis % x.ndim for axis in args.axes or range(x.ndim)]
+    if args.mode == "cubic" and target.spec.value is not None and known(*x.shape[1:]):
+        return None  # runtimes have this mode for two axes only
+    scales = g.cast(target, np.float32) if target.dtype.kind == "f" else None
+    return g.Resize(
+        x,
+        None,
+        scales,
+        None if scales else g.integers(target),
+        axes=axes,
+        mode=args.mode,
+        coordinate_transformation_mode=args.coordinates,
+        nearest_mode=args.rounding,
+        cubic_coeff_a=args.cubic_coeff_a,
+        exclude_outside=int(args.exclude_outside),
+        antialias=int(args.antialias and args.mode != "nearest"),
+    )

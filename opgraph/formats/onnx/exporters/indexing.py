@@ -1,4 +1,4 @@
-"""Operators that take or give indices."""
+"""Operators that take indices."""
 
 from typing import Any
 
@@ -6,31 +6,22 @@ import numpy as np
 
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
-from opgraph.schema.dims import known
 
 exports("Gather")(lambda g, args, x, indices: g.Gather(x, g.cast(indices, np.int64), axis=args.axis))
 exports("BatchGather")(lambda g, args, x, indices: g.Gather(x, g.cast(indices, np.int64), axis=1))
+exports("GatherElements")(lambda g, args, x, indices: g.GatherElements(x, indices, axis=args.axis))
+exports("GatherND")(lambda g, args, x, indices: g.GatherND(x, g.cast(indices, np.int64), batch_dims=args.batch_dims))
+exports("Filter")(lambda g, args, x, selector: g.Compress(x, g.vector(selector), axis=0))
 
 
-def _position(kind: str) -> None:
-    @exports(kind)
-    def exporter(g: Builder, args: Any, x: Value) -> str | None:
-        return g.add(kind, x, axis=args.axis, keepdims=int(args.keepdims)) if x.dtype.kind == "f" else None
+@exports("ScatterElements")
+def scatter_elements(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str:
+    return g.ScatterElements(x, indices, updates, axis=args.axis, reduction="add" if args.add else "none")
 
 
-_position("ArgMax")
-_position("ArgMin")
-
-
-@exports("TopK")
-def top_k(g: Builder, args: Any, x: Value) -> tuple[str, ...] | None:
-    size = x.shape[args.axis]
-    if known(size) and size >= args.k:
-        return g.add_many(2, "TopK", x, [args.k], axis=args.axis)
-    found = g.Min([args.k], [size])
-    padding, axes = g.Concat([0], g.Sub([args.k], found), axis=0), [args.axis]
-    values, indices = g.add_many(2, "TopK", x, found, axis=args.axis)
-    return g.Pad(values, padding, x.number(0), axes), g.Pad(indices, padding, np.array(-1), axes)
+@exports("ScatterND")
+def scatter_nd(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str:
+    return g.ScatterND(x, g.cast(indices, np.int64), updates, reduction="add" if args.add else "none")
 
 
 @exports("OneHot")

@@ -1,4 +1,4 @@
-"""Normalisations, softmax and means."""
+"""Normalisations and softmax."""
 
 import functools
 from typing import Any
@@ -45,10 +45,3 @@ def _softmax(kind: str, g: Builder, args: Any, x: Value) -> str:
 
 exports("Softmax", "SoftmaxWithLoss")(lambda g, args, x, *_: _softmax("Softmax", g, args, x))
 exports("LogSoftmax")(functools.partial(_softmax, "LogSoftmax"))
-
-
-@exports("ReduceMean")
-def reduce_mean(g: Builder, args: Any, x: Value) -> str | None:
-    if x.ndim == 0 or 0 in x.shape:  # ONNX leaves the mean of nothing open
-        return None
-    return g.ReduceMean(x, args.axes_of(x.ndim), keepdims=int(args.keepdims))

@@ -40,13 +40,9 @@ def _constant(g: Builder, y: TensorSpec, contents: Array | Shape) -> str:
     return g.cast(g.reshape(g.sizes(contents), y.shape), y.dtype)
 
 
-def _counting(g: Builder, count: Dim) -> str:
-    return g.Range(np.array(0), g.reshape(g.sizes([count]), []), np.array(1))
-
-
 def _iota(g: Builder, y: TensorSpec, steps: Shape) -> str:
     terms = [
-        g.Reshape(g.Mul(_counting(g, size), [step]), [-1] + [1] * (y.ndim - axis - 1))
+        g.Reshape(g.Mul(g.counting(size), [step]), [-1] + [1] * (y.ndim - axis - 1))
         for axis, (size, step) in enumerate(zip(y.shape, steps, strict=True))
         if step != 0
     ]
@@ -89,7 +85,7 @@ def _contract(g: Builder, y: TensorSpec, a: Value, b: Value, *labels: Shape) -> 
 def _windows(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
     rank, gathered = x.ndim - 2, str(x)
     for axis, (kernel, stride, dilation) in enumerate(zip(*window, strict=True)):
-        starts = g.Reshape(g.Mul(_counting(g, y.shape[1 + axis]), [stride]), [-1, 1])
+        starts = g.Reshape(g.Mul(g.counting(y.shape[1 + axis]), [stride]), [-1, 1])
         gathered = g.Gather(gathered, g.Add(starts, np.arange(kernel) * dilation), axis=1 + 2 * axis)
     return g.Transpose(gathered, perm=[0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1])
 

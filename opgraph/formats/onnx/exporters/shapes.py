@@ -10,12 +10,12 @@ from opgraph.operators.shapes import axes_of, axis_of
 
 
 @exports("Reshape")
-def reshape(g: Builder, args: Any, x: Value, shape: Value | None = None) -> str | None:
-    if 0 in x.shape:  # a 0 in the new shape may then mean 0, which the lowering works out
-        return None
-    return g.Reshape(x, g.integers(shape) if shape else args.shape)
+def reshape(g: Builder, args: Any, x: Value, shape: Value | None = None) -> list[str | None]:
+    is_empty = 0 in x.shape  # a 0 in the new shape may then mean 0, which the lowering works out
+    return [None if is_empty else g.Reshape(x, g.integers(shape) if shape else args.shape), g.sizes(x.shape)]
 
 
+exports("Shape")(lambda g, args, x: g.sizes([x.shape[axis] for axis in args.axes or range(x.ndim)]))
 exports("Flatten")(lambda g, args, x: g.matrix(x, args.axis))
 exports("ExpandDims")(lambda g, args, x: g.Unsqueeze(x, sorted(set(args.dims))) if args.dims else x)
 exports("Squeeze")(lambda g, args, x: g.Squeeze(x, axes_of(x.spec, args.dims)) if args.dims else None)
@@ -38,6 +38,15 @@ def split(g: Builder, args: Any, x: Value, sizes: Value | None = None, *, output
     axis, given = axis_of(x.spec, args.along), g.integers(sizes) if sizes and sizes.spec.size else args.split
     pieces = g.add_many(outputs, "Split", x, given or None, axis=axis, **({} if given else {"num_outputs": outputs}))
     return [g.Squeeze(piece, [axis]) if args.add_axis else piece for piece in pieces]
+
+
+exports("StridedSlice")(lambda g, args, x, *bounds: g.Slice(x, *map(g.integers, bounds)))
+
+
+@exports("Crop")
+def crop(g: Builder, args: Any, x: Value, like: Value) -> str:
+    starts, axes = args.starts(x.ndim), range(args.axis % x.ndim, x.ndim)
+    return g.Slice(x, starts, [start + like.shape[axis] for start, axis in zip(starts, axes, strict=True)], axes)
 
 
 @exports("Slice")

@@ -1,0 +1,57 @@
+"""Reductions, running sums and rankings."""
+
+from typing import Any
+
+import numpy as np
+
+from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.table import exports
+from opgraph.schema.dims import known
+
+
+@exports("ReduceMean")
+def reduce_mean(g: Builder, args: Any, x: Value) -> str | None:
+    if x.ndim == 0 or 0 in x.shape:  # ONNX leaves the mean of nothing open
+        return None
+    return g.ReduceMean(x, args.axes_of(x.ndim), keepdims=int(args.keepdims))
+
+
+@exports("ReduceAlong")
+def reduce_along(g: Builder, args: Any, x: Value, axes: Value) -> str | None:
+    if 0 in x.shape and axes.spec.value is not None:
+        return None
+    return g.add(f"Reduce{args.kind.title()}", x, g.integers(axes), keepdims=int(args.keepdims), noop_with_empty_axes=1)
+
+
+@exports("Cumulative")
+def cumulative(g: Builder, args: Any, x: Value, axis: Value) -> str | None:
+    if args.kind != "sum":
+        return None
+    return g.CumSum(x, g.reshape(axis, []), exclusive=int(args.exclusive), reverse=int(args.reverse))
+
+
+def _position(kind: str) -> None:
+    @exports(kind)
+    def exporter(g: Builder, args: Any, x: Value) -> str | None:
+        if x.dtype.kind != "f":
+            return None
+        # Ours gives the first NaN if there is one, which ONNX leaves open.
+        is_nan, keepdims = g.cast(g.IsNaN(x), np.float32), int(args.keepdims)
+        any_nan = g.cast(g.ReduceMax(is_nan, [args.axis], keepdims=keepdims), bool)
+        along = {"axis": args.axis, "keepdims": keepdims}
+        return g.Where(any_nan, g.ArgMax(is_nan, **along), g.add(kind, x, **along))
+
+
+_position("ArgMax")
+_position("ArgMin")
+
+
+@exports("TopK")
+def top_k(g: Builder, args: Any, x: Value) -> tuple[str, ...]:
+    size = x.shape[args.axis]
+    if known(size) and size >= args.k:
+        return g.add_many(2, "TopK", x, [args.k], axis=args.axis)
+    found = g.Min([args.k], [size])  # ours pads where there are too few, and ONNX's refuses
+    padding, axes = g.Concat([0], g.Sub([args.k], found), axis=0), [args.axis]
+    values, indices = g.add_many(2, "TopK", x, found, axis=args.axis)
+    return g.Pad(values, padding, x.number(0), axes), g.Pad(indices, padding, np.array(-1), axes)

@@ -1,0 +1,164 @@
+import json
+import math
+import os
+import stat
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from safetensors import safe_open
+
+import opgraph as og
+from tests import nets
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def rewrite(path, change):
+    """Saves the file again, with `change` applied to its metadata."""
+    with safe_open(path, "numpy") as file:
+        metadata = json.loads(file.metadata()["opgraph"])
+    change(metadata)
+    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, {"opgraph": json.dumps(metadata)})
+
+
+def test_resumed_training_equals_uninterrupted_training(path):
+    net, ws = og.Net(), og.Workspace(seed=0)
+    x, label = net.input("x", ("batch", 6)), net.input("label", ("batch",), "int32")
+    h = net.Dropout(og.layers.fc(net, x, "hidden", units=8))
+    statistics = [net.state(name, [8], value=1.0) for name in ("mean", "var")]
+    h = net.SpatialBN([h, net.param("scale", [8]), net.param("bias", [8]), *statistics])
+    net.SoftmaxWithLoss([og.layers.fc(net, h, "scores", units=3), label], ["prob", "loss"])
+    og.optim.Adam(lr=0.01).minimize(net, "loss")
+    ws.run(net.init)
+    step = ws.compile(net, "loss")
+    for seed in range(3):
+        step(nets.batch(seed=seed))
+    og.save(path, net, ws)
+
+    loaded, blobs = og.load(path)
+    resumed = og.Workspace(seed=99)
+    resumed.update(blobs)
+    resumed.run(loaded.init)
+    resumed_step = resumed.compile(loaded, "loss")
+    assert loaded.definition == net.definition
+    for seed in range(3, 6):
+        assert resumed_step(nets.batch(seed=seed)) == step(nets.batch(seed=seed))
+    nets.assert_same_blobs(resumed.checkpoint(), ws.checkpoint())
+
+
+def test_a_version_1_file_still_loads_and_trains():
+    net, blobs = og.load(Path(__file__).with_name("version_1.safetensors"))
+    assert (net.name, net.params, net.outputs) == ("version 1", ["w", "b"], ["y"])
+    assert net.ops[1].args == {"min": 0.0, "max": math.inf}
+    assert blobs["@random key"] == 7434755675892716031
+    ws, feeds = og.Workspace(), {"x": nets.f32([1, 1, 1])}
+    ws.update(blobs)
+    np.testing.assert_array_equal(ws.compile(net.for_inference("y"))(feeds)[0], [[6.5, 0]])
+    (y,) = ws.compile(net)(feeds)
+    np.testing.assert_allclose(ws["b"], [0.5, 0] - 0.125 * 2 * y[0] / 0.75, rtol=1e-6)
+
+
+def test_arrays_as_people_have_them(path):
+    net = og.Net()
+    net.FC([net.input("x", (1, 3)), net.param("w", (2, 3)), net.param("b", (2,))])
+    w = np.arange(6, dtype=">f8").reshape(3, 2).T
+    extras = {"epoch": 3, "flags": np.array([True, False, True])[::-2], "none": np.zeros((0, 2), "u1")}
+    og.save(path, net, {"w": w, "b": [1, 2], **extras})
+    _, blobs = og.load(path)
+    for name, wanted in {"w": w.astype("f4"), "b": nets.f32(1, 2), **extras}.items():
+        np.testing.assert_array_equal(blobs[name], wanted, strict=True)
+        assert blobs[name].flags.writeable
+
+
+def test_a_blob_that_another_net_computed_is_saved(path):
+    maker, net, ws = og.Net(), og.Net(), og.Workspace()
+    maker.ConstantFill([], "table", shape=[2], value=3.0)
+    maker.ConstantFill([], "unrelated", shape=[2])
+    net.Sin("table")
+    ws.run(maker)
+    og.save(path, net, ws)
+    assert set(og.load(path)[1]) == {"table", "@random key"}
+
+
+def test_an_untrained_net_is_saved_with_its_fills(path):
+    og.save(path, nets.mlp(), {})
+    net, blobs = og.load(path)
+    assert blobs == {}
+    assert len(net.init.ops) == len(net.params) == 4
+
+
+def test_nothing_that_the_net_needs_is_lost_silently(path):
+    net, ws, _ = nets.trainer()
+    with pytest.raises(og.Error, match=r"model.safetensors.*not given.*velocity"):
+        og.save(path, net, {name: ws[name] for name in net.params})
+    with pytest.raises(og.ShapeError, match="'hidden_b' has shape"):
+        og.save(path, net, {**ws, "hidden_b": np.zeros(2)})
+    for blobs in [{"__metadata__": 1}, {3: 1}, {"text": "words"}, {"\ud800": 1}]:
+        with pytest.raises(og.Error):
+            og.save(path, net, {**ws, **blobs})
+    assert not list(path.parent.iterdir())
+
+
+def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
+    net, ws, _ = nets.trainer()
+    og.save(path, net, ws)
+    before = path.read_bytes()
+
+    def fill_the_disk(tensors, draft, metadata):
+        draft.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(safetensors.numpy, "save_file", fill_the_disk)
+    with pytest.raises(og.FormatError, match="No space left"):
+        og.save(path, net, ws)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="permissions and links")
+@pytest.mark.parametrize("name", ["model.safetensors", "model.onnx"])
+def test_permissions_and_links_are_those_of_a_plain_write(name, tmp_path):
+    net, ws, _ = nets.trainer()
+    path, plain, link = tmp_path / name, tmp_path / "plain", tmp_path / f"latest-{name}"
+    plain.touch()
+    og.save(path, net, ws)
+    assert path.stat().st_mode == plain.stat().st_mode
+    path.chmod(0o640)
+    link.symlink_to(path)
+    og.save(link, net, ws)
+    assert link.is_symlink()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda metadata: metadata.update(version=2, net="in a new form"), "version 2.*upgrade"),
+        (lambda metadata: metadata.pop("version"), "damaged: version"),
+        (lambda metadata: metadata["net"].update(ops=3), "damaged: net.ops"),
+        (lambda metadata: metadata["net"]["inputs"].update(x={"size": 1}), "damaged"),
+        (lambda metadata: metadata["net"]["params"]["scores_b"].update(shape=[3, 1]), "'scores_b' has shape"),
+        (
+            lambda metadata: metadata["net"]["ops"].extend([{"type": "Mine"}, {"type": "Yours"}]),
+            "not registered: 'Mine', 'Yours'",
+        ),
+    ],
+)
+def test_files_that_cannot_be_used(change, message, path):
+    net, ws = nets.mlp(), og.Workspace()
+    ws.run(net.init)
+    og.save(path, net, ws)
+    rewrite(path, change)
+    with pytest.raises(og.Error, match=f"model.safetensors.*{message}"):
+        og.load(path)
+
+
+def test_weights_without_a_net(path):
+    safetensors.numpy.save_file({"w": np.zeros(2)}, path)
+    with pytest.raises(og.FormatError, match="tensors but no net"):
+        og.load(path)

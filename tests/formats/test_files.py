@@ -1,0 +1,74 @@
+"""How `og.load` and `og.save` choose a format, and refuse."""
+
+import importlib.util
+import re
+
+import pytest
+
+import opgraph as og
+from tests import nets
+
+NAMES = ["model.safetensors", "model.onnx", "model.prototxt", "model.pb", "model"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("contents", [None, b"", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), b"<html>Not found</html>"])
+def test_a_missing_empty_or_foreign_file_is_named_once(name, contents, tmp_path):
+    path = tmp_path / name
+    if contents is not None:
+        path.write_bytes(contents)
+    with pytest.raises(og.Error, match={None: "No such file", b"": "empty"}.get(contents, re.escape(name))) as raised:
+        og.load(path)
+    assert str(raised.value).count(str(path)) == 1
+
+
+@pytest.mark.parametrize("name", NAMES[:2])
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.99])
+def test_a_truncated_file(name, share, tmp_path):
+    net, ws, _ = nets.trainer()
+    path = tmp_path / name
+    og.save(path, net, ws)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share) + 1])
+    with pytest.raises(og.Error, match=re.escape(name)):
+        og.load(path)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "MODEL.ONNX"])
+def test_what_is_saved_loads_again(name, tmp_path):
+    net, ws, _ = nets.trainer()
+    og.save(str(tmp_path / name), net, ws)
+    loaded, blobs = og.load(str(tmp_path / name))
+    feeds = {"x": nets.batch()["x"]}
+    (wanted,) = ws.compile(net.for_inference("prob"))(feeds)
+    other = og.Workspace()
+    other.update(blobs)
+    assert other.compile(loaded.for_inference("prob"))(feeds)[0] == pytest.approx(wanted, abs=1e-6)
+
+
+def test_wrong_arguments(tmp_path):
+    net, path = nets.mlp(), tmp_path / "model.safetensors"
+    og.save(path, net, {})
+    for message, call in {
+        "must end in .safetensors or .onnx": lambda: og.save(tmp_path / "model.pkl", net, {}),
+        "No such file": lambda: og.save(tmp_path / "absent" / "model.safetensors", net, {}),
+        "a file's name is wanted": lambda: og.save(net, path, {}),
+        "an og.Net is wanted": lambda: og.save(path, {}, net),
+        "blobs must be": lambda: og.save(path, net, None),
+        "holds its own weights": lambda: og.load(path, weights=path),
+        "absent.caffemodel": lambda: og.load(path, weights=tmp_path / "absent.caffemodel"),
+        "phase must be": lambda: og.load(path, phase="deploy"),
+        re.escape(str(tmp_path)): lambda: og.load(tmp_path),
+    }.items():
+        with pytest.raises(og.Error, match=message):
+            call()
+
+
+def test_without_the_onnx_package(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(og.FormatError, match=r"pip install 'opgraph\[onnx\]'"):
+        og.save(tmp_path / "model.onnx", nets.mlp(), {})
+
+
+def test_importing_opgraph_imports_no_format(python):
+    heavy = "onnx", "safetensors", "graphviz", "google.protobuf"
+    assert python(f"import sys, opgraph; print([name for name in {heavy} if name in sys.modules])") == "[]\n"
