@@ -112,6 +112,7 @@ def _read(path: Path) -> Message:
         file = protos.read(path, NetMessage)
         if not file.message.op or not all(op.type for op in file.message.op):
             raise FormatError("it holds no Caffe2 operators")
+        protos.check_strings(file.message)
         known_types = all(_ALIASES.get(op.type, op.type) in registry for op in file.message.op)
         if known_types and (unknown := protos.undeclared(*file)):
             raise FormatError(f"these fields are unknown, and might change the result: {unknown}")
@@ -215,7 +216,7 @@ def _is_weight(op: OperatorDef, port: str) -> bool:
 
 
 def _is_placeholder(array: Array | None, readers: list[tuple[OperatorDef, str]], *, comes_first: bool) -> bool:
-    """Caffe2 wants every input to exist beforehand, so exporters fill each with one zero, or the first with a sample."""
+    """Caffe2 wants inputs to exist beforehand, so exporters fill each with one zero, or the first with a sample."""
     if any(_is_weight(*reader) or reader[0].type == "Iter" for reader in readers):
         return False
     if array is not None and not array.any() and (comes_first or array.size <= 1):

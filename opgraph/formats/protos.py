@@ -125,6 +125,17 @@ def undeclared(message: Message, outline: Outline | None, skip: Sequence[str] = 
     return list(dict.fromkeys(paths))
 
 
+def check_strings(message: Message) -> None:
+    """A binary parse hands on a string that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            for item in [value] if isinstance(value, str | bytes) or hasattr(value, "ListFields") else value:
+                if isinstance(item, bytes):
+                    raise FormatError(f"the file is damaged: the {field.name} {item[:80]!r} is not UTF-8")
+                if field.message_type:
+                    check_strings(item)
+
+
 def children(parent: Parsed, field: str) -> list[Parsed]:
     """The messages in a field that is set or repeated, each with its own outline."""
     value = getattr(parent.message, field)

@@ -103,9 +103,10 @@ def test_any_format_of_net_goes_with_any_format_of_weights(load, text, version):
     np.testing.assert_allclose(prob, probabilities(), atol=1e-5)
 
 
-def test_a_convolutional_net_takes_any_size(load):
+def test_a_convolutional_net_takes_any_size(load, tmp_path):
     net, _ = load(INPUT + BODY.partition('layer { name: "fc"')[0])
     assert net.inputs["data"].shape == ("batch", 1, "height", "width")
+    assert caffe.declared_shapes(tmp_path / "net.prototxt") == {"data": (8, 1, 4, 4)}
 
 
 def test_the_phase_picks_layers_and_data_layers_become_inputs(load):

@@ -90,6 +90,7 @@ def test_only_caffe2_nets_are_recognised():
     [
         (binary(PREDICT)[:60], INIT, "predict.model: the file is truncated"),
         (PREDICT, binary(INIT)[:-3], "init.model: the file is truncated"),
+        (binary(PREDICT).replace(b"data", b"dat\xff"), INIT, "predict.model: the file is damaged"),
         (PREDICT, b"", "init.model: the file is empty"),
         (PREDICT, 'layer { name: "caffe" }', "init.model: it holds no Caffe2 operators"),
         (PREDICT, PREDICT, "init.model: it is not an init net"),

@@ -2,6 +2,6 @@
 
 from opgraph.formats.caffe import elementwise, losses, rearranging, sources, ssd, vision, weighted  # noqa: F401
 from opgraph.formats.caffe.layer import Layer, converter
-from opgraph.formats.caffe.reader import load
+from opgraph.formats.caffe.reader import declared_shapes, load
 
-__all__ = ["Layer", "converter", "load"]
+__all__ = ["Layer", "converter", "declared_shapes", "load"]

@@ -13,7 +13,7 @@ from opgraph.formats.caffe.messages import NetMessage
 from opgraph.formats.caffe.weights import as_array
 from opgraph.formats.protos import Message, Parsed, blaming
 from opgraph.net import Net
-from opgraph.schema.dims import Dim
+from opgraph.schema.dims import Dim, Shape
 from opgraph.schema.tensor_spec import Array
 
 
@@ -28,17 +28,29 @@ def load(
         phase: "test" or "train".
         shapes: Shapes of inputs, in place of what the file declares. A Data layer declares none.
     """
+    draft = _draft(Path(path), weights, phase, shapes or {})
+    with blaming(path):
+        return draft.finish(), draft.arrays
+
+
+def declared_shapes(path: Path, phase: str = "test") -> dict[str, Shape]:
+    """The shapes that a file gives its inputs. A loaded net has free dimensions in their place."""
+    return _draft(Path(path), None, phase, {}).inputs
+
+
+def _draft(path: Path, weights: Path | None, phase: str, shapes: Mapping[str, Sequence[Dim]]) -> Draft:
     if str(phase).upper() not in ("TRAIN", "TEST"):
         raise DefinitionError(f"the phase is 'train' or 'test', but {phase!r} came")
-    phase, path = phase.upper(), Path(path)
+    phase = phase.upper()
     file, layers = _read(path)
     stored = _stored_blobs(weights, _read(Path(weights))[1]) if weights else _stored_blobs(path, layers)
     with blaming(path):
         if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
             layers = [each for each in layers if _is_included(each[0], phase, file.message.state)]
+        protos.check_strings(file.message)
         _check_supported(file, layers)
         blobs = [*file.message.input, *(top for message, _ in layers for top in message.top)]
-        draft = Draft(file.message.name or path.stem, path.parent, blobs, shapes or {})
+        draft = Draft(file.message.name or path.stem, path.parent, blobs, shapes)
         _declare_inputs(draft, file.message, [message for message, _ in layers])
     with blaming(f"{path} with {weights}" if weights else path):
         converted = []
@@ -53,7 +65,7 @@ def load(
             _check_covered(converted, weights)
         draft.net.outputs = _unread_tops(converted)
         _add_total_loss(draft, converted)
-        return draft.finish(), draft.arrays
+    return draft
 
 
 def _read(path: Path) -> tuple[Parsed, list[tuple[Message, Parsed]]]:
@@ -141,7 +153,7 @@ def _check_covered(layers: list[Layer], weights: Path) -> None:
     if lacking and len(lacking) == len(weighted):
         raise FormatError(f"the weights do not fit: they have none of the net's layers, such as {lacking[0]!r}")
     if lacking:  # renaming a layer is how Caffe's users ask for a fresh one
-        warnings.warn(f"{weights} has no weights for the layers {lacking}; `net.init` fills them", stacklevel=4)
+        warnings.warn(f"{weights} has no weights for the layers {lacking}; `net.init` fills them", stacklevel=6)
 
 
 def _unread_tops(layers: list[Layer]) -> list[str]:
