@@ -32,6 +32,10 @@ class DeviceError(Error):
     """The GPU, its driver or the `cuda` extra is missing, or the driver failed."""
 
 
+class FormatError(Error):
+    """A file cannot be read as a model, or a net cannot be written to one."""
+
+
 class CheckError(Error, AssertionError):
     """`og.testing` found an operator wrong."""
 
