@@ -52,6 +52,14 @@ def test_inspect(opgraph):
     assert text.endswith(f"3 operators, 83 parameters, {10 * (104 + 8 + 51):,} FLOPs\n")
 
 
+def test_inspect_takes_the_size_that_a_caffe_file_names(opgraph, tmp_path):
+    (tmp_path / "deploy.prototxt").write_text("""
+        input: "data" input_shape { dim: 10 dim: 3 dim: 8 dim: 8 }
+        layer { name: "relu" type: "ReLU" bottom: "data" top: "relu" }
+    """)
+    assert "relu: float32[batch, 3, 8, 8]" in opgraph("inspect deploy.prototxt")
+
+
 def test_inspect_without_shapes(opgraph):
     net = og.Net()
     net.Sin("x", "y")

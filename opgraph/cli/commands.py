@@ -13,7 +13,7 @@ from opgraph.cli.array_files import read_feeds, write_arrays
 from opgraph.cli.summary import summary, with_batch_of_one
 from opgraph.errors import DefinitionError, FormatError, ShapeError, UnknownNameError, suggest
 from opgraph.formats.atomic import replacing
-from opgraph.formats.files import naming
+from opgraph.formats.files import naming, suggested_shapes
 from opgraph.net import Net
 from opgraph.runtime import Workspace
 from opgraph.schema import Array, TensorSpec, incoming_blobs, registry
@@ -120,7 +120,14 @@ def _specs(model: Model, options: Namespace) -> dict[str, TensorSpec]:
             raise UnknownNameError(f"--shape: the net has no input {name!r}.{suggest(name, readable)}")
     held = {blob: TensorSpec.of(array) for blob, array in model.blobs.items()}
     weights = {blob: spec for blob, spec in held.items() if blob not in model.net.inputs}
-    return model.net.incoming_specs(dict(options.shape)) | weights
+    declared = model.net.definition.inputs
+    # Without --shape, images have the size that a Caffe file names, and the batch stays free.
+    shapes = dict(options.shape) or {
+        blob: (*declared[blob].shape[:1], *shape[1:])
+        for blob, shape in suggested_shapes(options.model, options.phase).items()
+        if blob in declared
+    }
+    return model.net.incoming_specs(shapes) | weights
 
 
 def _workspace(model: Model, options: Namespace) -> Workspace:

@@ -18,8 +18,9 @@ _HEADER = ("#", "operator", "name", "inputs", "outputs", "parameters", "FLOPs")
 
 
 def summary(net: NetDef, inputs: Sequence[str], incoming: Mapping[str, TensorSpec]) -> str:
-    uncounted = {blob: spec.size for blob, spec in net.params.items()}
+    uncounted = {blob: incoming[blob].size for blob in net.params if known(incoming[blob].size)}
     parameters = sum(uncounted.values())
+    unsized = len(net.params) - len(uncounted)
     costs = _costs(net, incoming)
     rows = []
     for index, ((op, _, specs), flops) in enumerate(zip(tracing.annotate(net.ops, incoming), costs, strict=True)):
@@ -31,6 +32,8 @@ def summary(net: NetDef, inputs: Sequence[str], incoming: Mapping[str, TensorSpe
     total = f"{len(net.ops)} operators, {parameters:,} parameters, {sum(filter(None, costs)):,} FLOPs"
     if any(spec.ndim and not known(spec.shape[0]) for spec in incoming.values()):
         total += " for a batch of 1"
+    if unsized:
+        total += f", without {unsized} parameters of unknown size"
     if None in costs:
         total += f", without {costs.count(None)} operators of unknown cost (--shape gives an input's size)"
     heading = [f"net {net.name}", *(f"input {blob}: {incoming.get(blob, '?')}" for blob in inputs)]

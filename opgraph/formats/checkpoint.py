@@ -15,6 +15,7 @@ from opgraph.net import Net
 from opgraph.runtime import Workspace, arrays
 from opgraph.schema import Array, NetDef, TensorSpec, incoming_blobs, registry
 from opgraph.schema.inference import check_declared
+from opgraph.text import listing
 
 VERSION = 1
 METADATA_KEY = "opgraph"
@@ -91,7 +92,7 @@ def _check_complete(net: NetDef, tensors: Mapping[str, Array]) -> None:
     is_untrained = missing == needed and fillable
     if missing and not is_untrained:
         advice = " To give them their first values, run `ws.run(net.init)` and save the workspace." * fillable
-        raise UnknownNameError(f"the net needs blobs that were not given: {', '.join(map(repr, missing))}.{advice}")
+        raise UnknownNameError(f"the net needs blobs that were not given: {listing(missing)}.{advice}")
 
 
 def _check_shapes(net: NetDef, tensors: Mapping[str, Array]) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from opgraph.errors import DefinitionError, Error, FormatError
 from opgraph.net import Net
 from opgraph.schema import Array
+from opgraph.schema.dims import Shape
 
 FileName: TypeAlias = str | os.PathLike[str]
 
@@ -61,6 +62,15 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
                 writer.save(path, net, blobs, shapes)
             case _:
                 raise FormatError("the name must end in .safetensors or .onnx, which chooses the format")
+
+
+def suggested_shapes(path: Path, phase: str) -> Mapping[str, Shape]:
+    """For a file that `load` reads, the input shapes that it names but that its net leaves free."""
+    from opgraph.formats import caffe, caffe2
+
+    if path.suffix.lower() in (".safetensors", ".onnx") or caffe2.recognises(path.read_bytes()):
+        return {}
+    return caffe.declared_shapes(path, phase)
 
 
 @contextmanager

@@ -228,6 +228,14 @@ def test_accuracy_near_zero_is_kept(name, export):
         np.testing.assert_allclose(export(net)({"x": x})["y"], getattr(np, name.lower())(x), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+def test_a_cast_to_integers_saturates(dtype, export):
+    net = og.Net()
+    net.outputs = net.Cast(net.input("x", ("n",)), "y", to=dtype)
+    feeds = {"x": nets.f32(-np.inf, -1e30, -1.7, 2.9, 300, 2**31, 1e30, np.inf, np.nan)}
+    np.testing.assert_array_equal(export(net)(feeds)["y"], ours(net, feeds)["y"], strict=True)
+
+
 def test_random_fills_keep_their_distribution(export):
     net = og.Net()
     x = net.input("x", ("n",))

@@ -23,6 +23,7 @@ from opgraph.schema.assignment import SingleAssignment
 from opgraph.schema.dims import known
 from opgraph.schema.inference import check_declared
 from opgraph.serving import default_outputs, fed_blobs
+from opgraph.text import listing
 
 OPSET, IR_VERSION = 19, 9
 
@@ -63,19 +64,15 @@ def _sources(
     read = dict.fromkeys([*incoming_blobs(net.ops), *(blob for blob in net.outputs if blob not in written)])
     inputs = [*(blob for blob in net.inputs if blob in read), *(b for b in read if b in fed and b not in net.inputs)]
     if unknown := [blob for blob in inputs if blob not in specs]:
-        raise UnknownNameError(f"{_listed(unknown)} must be given, in `shapes` for an input or else in `blobs`")
+        raise UnknownNameError(f"{listing(unknown)} must be given, in `shapes` for an input or else in `blobs`")
     stored = [blob for blob in read if blob not in inputs]
     if missing := [blob for blob in stored if blob not in blobs]:
-        raise UnknownNameError(f"the net needs blobs that were not given: {_listed(missing)}")
+        raise UnknownNameError(f"ONNX needs all the weights, but these were not given: {listing(missing)}")
     dtypes = {blob: spec.dtype for blob, spec in net.declared.items()}
     weights = {blob: arrays.clean(blob, blobs[blob], dtypes.get(blob)) for blob in stored}
     check_declared({blob: TensorSpec.of(array) for blob, array in weights.items()}, net.declared)
     # An array in `shapes` stands for any array like it, so its contents are dropped.
     return {blob: specs[blob].with_shape(specs[blob].shape) for blob in inputs}, weights
-
-
-def _listed(blobs: Iterable[str]) -> str:
-    return ", ".join(map(repr, blobs))
 
 
 class _Graph:

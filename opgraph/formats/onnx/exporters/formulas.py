@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
 from opgraph.kernels import lazy
@@ -59,7 +62,8 @@ _REWRITES: dict[str, dict[str, Callable[..., Tensor]]] = {
 def export(g: Builder, op: str, result: TensorSpec, inputs: Sequence[Value]) -> str:
     kind = inputs[-1].dtype.kind
     if op == "cast":
-        return g.cast(inputs[0], result.dtype)
+        truncates = kind == "f" and result.dtype.kind in "iu"
+        return _truncated(g, inputs[0], result.dtype) if truncates else g.cast(inputs[0], result.dtype)
     for kinds, rewrites in _REWRITES.items():
         if kind in kinds and op in rewrites:
             return _export_formula(g, rewrites[op], inputs)
@@ -72,6 +76,16 @@ def export(g: Builder, op: str, result: TensorSpec, inputs: Sequence[Value]) -> 
     if op not in _NODES:
         raise Inexpressible(f"ONNX has no {op} of {inputs[-1].dtype}")
     return g.add(_NODES[op], *inputs)
+
+
+def _truncated(g: Builder, x: Value, dtype: np.dtype[Any]) -> str:
+    """Our cast gives the nearest bound for a float out of range, and 0 for NaN. ONNX leaves both open."""
+    limits = np.iinfo(dtype)
+    low, high = x.number(limits.min), x.number(limits.max)
+    whole = g.cast(g.Clip(g.Where(g.IsNaN(x), x.number(0), x), low, high), dtype)
+    if int(high) == limits.max:
+        return whole
+    return g.Where(g.Less(x, high), whole, g.Where(g.IsNaN(x), whole, np.array(limits.max, dtype)))  # it was rounded up
 
 
 def _export_formula(g: Builder, formula: Callable[..., Tensor], inputs: Sequence[Value]) -> str:

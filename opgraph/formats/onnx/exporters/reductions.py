@@ -18,8 +18,8 @@ def reduce_mean(g: Builder, args: Any, x: Value) -> str | None:
 
 @exports("ReduceAlong")
 def reduce_along(g: Builder, args: Any, x: Value, axes: Value) -> str | None:
-    if 0 in x.shape and axes.spec.value is not None:
-        return None
+    if axes.spec.value is not None and (0 in x.shape or x.dtype.kind != "f"):
+        return None  # the lowering covers what ONNX leaves open, and the dtypes that runtimes lack
     return g.add(f"Reduce{args.kind.title()}", x, g.integers(axes), keepdims=int(args.keepdims), noop_with_empty_axes=1)
 
 

@@ -27,6 +27,7 @@ _FEWEST_TRACES = 3
 _MOST_FACTORS = 4
 _LONGEST_SHAPE = 64
 _PASSING_ON = frozenset({"marker", "check"})  # a gradient's rule and a check on data, neither of which ONNX keeps
+_TOO_FREE = "it needs a fixed size where there is a free one; give the inputs' sizes in `shapes`"
 
 Sizes = Mapping[str, int]
 
@@ -43,10 +44,10 @@ def export(
     traces = list(_traces(schema, args, specs, outputs, free))
     fitter = _Fitter([sizes for sizes, _ in traces], free)
     if free and len(traces) < _FEWEST_TRACES:
-        raise fitter.refusal()
+        raise Inexpressible(_TOO_FREE)
     graphs = [ancestors(trace.outputs[position] for position in wanted) for _, trace in traces]
     if len({_structure(graph) for graph in graphs}) > 1:
-        raise fitter.refusal()
+        raise Inexpressible(_TOO_FREE)
 
     first = traces[0][1]
     values: dict[Tensor, Value] = {x: Value(y, spec) for x, y, spec in zip(first.inputs, inputs, specs, strict=True)}
@@ -106,9 +107,6 @@ class _Fitter:
     def __init__(self, sizes: Sequence[Sizes], free: Sequence[str]) -> None:
         self._sizes, self._free = sizes, free
 
-    def refusal(self) -> Inexpressible:
-        return Inexpressible(f"it needs a fixed size for {' or '.join(map(repr, self._free))}; give one in `shapes`")
-
     def fit(self, seen: Sequence[Any]) -> Any:
         first = seen[0]
         if isinstance(first, range):
@@ -121,7 +119,7 @@ class _Fitter:
             return first
         if isinstance(first, int | np.number):
             return self._fit_number(seen)
-        raise self.refusal()
+        raise Inexpressible(_TOO_FREE)
 
     def _fit_array(self, seen: Sequence[Any]) -> Any:
         """The array, or if it holds sizes, a flat tuple of them."""
@@ -129,12 +127,12 @@ class _Fitter:
         if all(np.array_equal(each, first, equal_nan=True) for each in seen[1:]):
             return first
         if first.size > _LONGEST_SHAPE or any(each.shape != first.shape for each in seen):
-            raise self.refusal()
+            raise Inexpressible(_TOO_FREE)
         return tuple(map(self._fit_number, zip(*(each.flat for each in seen), strict=True)))
 
     def _fit_number(self, seen: Sequence[Any]) -> Dim:
         if not all(float(each).is_integer() for each in seen):
-            raise self.refusal()
+            raise Inexpressible(_TOO_FREE)
         if len(set(seen)) == 1:
             return int(seen[0])
         for count in range(1, _MOST_FACTORS + 1):
@@ -145,4 +143,4 @@ class _Fitter:
                 # NumPy rounds the Python integer to a float's own precision before it compares them.
                 if all(each == _evaluated(dim, sizes) for each, sizes in zip(seen, self._sizes, strict=True)):
                     return dim
-        raise self.refusal()
+        raise Inexpressible(_TOO_FREE)
