@@ -9,10 +9,11 @@ import numpy as np
 from opgraph.errors import DefinitionError
 from opgraph.kernels.cpu import host
 from opgraph.runtime import arrays
+from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.devices import Cpu
 from opgraph.runtime.engines import Options
 from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
-from opgraph.runtime.program import Arena, Program, Wanted, remember
+from opgraph.runtime.program import Program, Wanted, remember
 from opgraph.schema import Array, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.arguments import plain
 
@@ -84,9 +85,11 @@ def _plan(
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
-        return program.run(Arena(_cpu()), [*arrays, *keys])[1]
+        return program.run(Arena(_cpu()), Prepared(), [*arrays, *keys])[1]
 
     if schema.is_random:
         return run
     plan = program.variant(inputs).plan
-    return run if plan.arena_bytes or program.depends_on_data else functools.partial(plan.run, Arena(_cpu()).memory)
+    if plan.arena_bytes or plan.preparation or program.depends_on_data:
+        return run
+    return functools.partial(plan.run, *[Arena(_cpu()).memory] * 2)

@@ -87,7 +87,7 @@ class View(NamedTuple):
     @property
     def order(self) -> list[int]:
         """The axes from the outermost in memory to the innermost."""
-        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
+        return sorted(range(self.ndim), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1))
 
     @property
     def is_contiguous(self) -> bool:

@@ -37,6 +37,23 @@ class Instruction:
         return self.inputs[0].shape if self.op in REDUCTIONS else self.outputs[0].shape
 
     @property
+    def is_product(self) -> bool:
+        """Whether it multiplies data by weights, its second input, and can take an epilogue."""
+        return self.op in ("product", "packed_product", "winograd")
+
+    @property
+    def result_shape(self) -> tuple[int, int, int]:
+        """A product's (batch, rows, columns)."""
+        shape, (batch, rows, _) = self.outputs[0].shape, (1, 2, 1) if self.op == "winograd" else self.attrs
+        return math.prod(shape[:batch]), math.prod(shape[batch : batch + rows]), math.prod(shape[batch + rows :])
+
+    @property
+    def depth(self) -> int:
+        """How many terms each element of a product has, by its definition."""
+        (batch, rows, _), a = self.result_shape, self.reads[0]
+        return 9 * a.shape[-1] if self.op == "winograd" else a.size // (batch * rows)
+
+    @property
     def reads(self) -> list[View]:
         return [x for x in self.inputs if isinstance(x, View)] + self.outputs * self.updates
 
@@ -100,10 +117,6 @@ class Product(NamedTuple):
             slice(split, None),
             slice(self.batch, split),
         )
-
-    def result_shape(self, result: View) -> tuple[int, int, int]:
-        shape, kept = result.shape, self.batch + self.rows
-        return math.prod(shape[: self.batch]), math.prod(shape[self.batch : kept]), math.prod(shape[kept:])
 
 
 class Call(NamedTuple):

@@ -1,4 +1,4 @@
-"""Convolution, as a matrix product on a view of the image's windows."""
+"""Convolution and its transpose."""
 
 import functools
 
@@ -50,12 +50,7 @@ def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | Non
 def conv_lowering(args: ConvArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
     geometry = args.geometry(x.shape[1:-1], w.shape[1:-1])
-    patches = lazy.windows(geometry.padded(x), geometry.window)
-    patch_axes, filter_axes, image_axes = _labels(x.ndim - 2)
-    y = lazy.contract(
-        _grouped(patches, -1, args.group), patch_axes, _grouped(w, 0, args.group), filter_axes, image_axes
-    )
-    return _with_bias(args, y.reshape(*y.shape[:-2], w.shape[0]), b)
+    return _with_bias(args, lazy.convolve(x, w, lazy.Convolution(geometry.window, tuple(geometry.pads), args.group)), b)
 
 
 def _check_ranks(args: ConvArgs, x: TensorSpec, w: TensorSpec) -> None:
@@ -65,19 +60,7 @@ def _check_ranks(args: ConvArgs, x: TensorSpec, w: TensorSpec) -> None:
     require(known(filters, *kernel), f"weight {w} may be of unknown size only along its channels")
 
 
-def _labels(rank: int) -> tuple[list[str], list[str], list[str]]:
-    """The axes of the grouped patches, filters and filtered images."""
-    pixels, taps = ["batch", *(f"pixel{i}" for i in range(rank))], [f"tap{i}" for i in range(rank)]
-    return ([*pixels, *taps, "group", "channel"], ["group", "filter", *taps, "channel"], [*pixels, "group", "filter"])
-
-
-def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
-    axis %= x.ndim
-    return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-
-
 def _with_bias(args: ConvArgs, y: Tensor, b: Tensor | None) -> Tensor:
-    # The bias comes after the transpose, so that it and any activation fuse into one epilogue.
     y = y.moveaxis(-1, args.channel_axis)
     return y if b is None else y + args.per_channel(b, y.ndim)
 
@@ -138,10 +121,6 @@ def conv_transpose_shape(
 def conv_transpose_lowering(args: ConvTransposeArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
     window, covered, margins = args.spread(x.shape[1:-1], w.shape[1:-1])
-    patch_axes, filter_axes, image_axes = _labels(x.ndim - 2)
-    patches = lazy.contract(
-        _grouped(x, -1, args.group), image_axes, _grouped(w, 0, args.group), filter_axes, patch_axes
-    )
-    channels = args.group * w.shape[-1]
-    y = lazy.fold(patches.reshape(*patches.shape[:-2], channels), window, (x.shape[0], *covered, channels))
-    return _with_bias(args, lazy.pad(y, [(0, 0), *margins, (0, 0)]), b)
+    sizes = [size + sum(margin) for size, margin in zip(covered, margins, strict=True)]
+    how = lazy.Convolution(window, tuple((-start, -end) for start, end in margins), args.group)
+    return _with_bias(args, lazy.convolve_back(x, w, how, (x.shape[0], *sizes, args.group * w.shape[-1])), b)

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opgraph.errors import UnknownNameError, suggest
 from opgraph.runtime import arrays
 from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
 from opgraph.runtime.program import Wanted
-from opgraph.runtime.store import Store
+from opgraph.runtime.store import Blob, Store
 from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, incoming_blobs, registry
 from opgraph.schema.assignment import needed_ops
 from opgraph.schema.inference import check_declared
@@ -27,6 +27,9 @@ class Binding:
     converted: dict[int, str]
     """Arrays that the workspace holds in another dtype than the declared one, by position."""
     unkept: list[str]
+    steady: dict[int, Blob] = field(default_factory=dict)
+    """The blobs that are read and not written, by slot."""
+    overwritten: list[Blob] = field(default_factory=list)
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -34,6 +37,7 @@ class Binding:
             tuple(self.specs),
             tuple(self.slots.items()),
             tuple(self.wanted),
+            tuple(self.steady),
             tuple((each.position, each.op.type) for each in self.ops),
         )
 
@@ -92,6 +96,10 @@ class Binder:
                 destination = None if stored is None else _add(binding, stored.array, stored.spec)
             binding.wanted.append(Wanted(blob, True, destination))
         lands = set(landing)
+        binding.overwritten += [store.blobs[blob] for blob in landing if blob in store.blobs]
+        for blob, slot in binding.slots.items():
+            if blob in store.blobs and blob not in feeds and blob not in lands:
+                binding.steady[slot] = store.blobs[blob]
         binding.unkept += [] if self.net.is_init else [blob for blob in self._written if blob not in lands]
         return binding
 

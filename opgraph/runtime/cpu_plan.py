@@ -29,12 +29,12 @@ class CpuPlan(Plan):
         self._threads = threads
         self._segments = self._segments_of(self.tasks)
 
-    def run(self, arena: Array, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, arena: Array, prepared: Array, inputs: Sequence[Array]) -> list[Array]:
         results = []
         try:
             for shape, dtype, _ in self.results:
                 results.append(np.empty(shape, dtype))
-            arrays = (arena, *inputs, *results)
+            arrays = (arena, prepared, *inputs, *results)
             for segment in self._segments:
                 segment(arrays)
         except MemoryError as error:

@@ -3,7 +3,7 @@
 import abc
 import importlib.util
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numba
@@ -11,8 +11,11 @@ import numpy as np
 
 from opgraph.errors import DefinitionError, DeviceError, suggest
 from opgraph.kernels import cpu, reference
+from opgraph.kernels.cpu import packing, winograd
 from opgraph.kernels.cpu.host import CACHE_LINE
-from opgraph.kernels.work import Launch, Work
+from opgraph.kernels.lazy import Tensor, convolution
+from opgraph.kernels.storage import Buffer
+from opgraph.kernels.work import Instruction, Launch, Work
 from opgraph.runtime import arrays
 from opgraph.runtime.cpu_plan import CpuPlan, out_of_memory
 from opgraph.runtime.plan import Blueprint, Plan, Storage
@@ -40,6 +43,14 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, blueprint: Blueprint) -> Plan: ...
+
+    def expand(self, node: Tensor) -> Tensor | None:
+        """A composite node in terms of what this device has kernels for."""
+        return convolution.expand(node)
+
+    def refine(self, instructions: list[Instruction], steady: Container[Buffer]) -> list[Instruction]:
+        """Adds what its kernels need. The `steady` buffers seldom change."""
+        return instructions
 
     def copy(self, array: Storage) -> Storage:
         copy = self.empty(array.shape, array.dtype)
@@ -72,6 +83,13 @@ class Cpu(Device):
 
     def may_overlap(self, a: Storage, b: Storage) -> bool:
         return np.may_share_memory(a, b)
+
+    def expand(self, node: Tensor) -> Tensor | None:
+        quicker = winograd.expand(node, self.threads) if node.origin.engine != REFERENCE else None
+        return super().expand(node) if quicker is None else quicker
+
+    def refine(self, instructions: list[Instruction], steady: Container[Buffer]) -> list[Instruction]:
+        return packing.with_packing(instructions, steady, lambda each: each.origin.engine != REFERENCE)
 
     def launches(self, work: Work) -> Sequence[Launch]:
         first = work.instructions[0]

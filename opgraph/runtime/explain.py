@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opgraph.kernels.work import NativeLaunch, Product, PythonLaunch
+from opgraph.kernels.work import NativeLaunch, PythonLaunch
 from opgraph.runtime.engines import Options
 from opgraph.runtime.memory import Task
 from opgraph.runtime.program import Program, Variant
 from opgraph.schema import PLAIN, TUNED, Array
 from opgraph.schema.op_schema import CUBLAS
+from opgraph.text import printable
 
 
 def explain(name: str, program: Program, inputs: Sequence[Array], options: Options) -> str:
@@ -22,9 +23,8 @@ def explain(name: str, program: Program, inputs: Sequence[Array], options: Optio
         (str(number), engine_of(task), operators_of(task), kernel_of(task), _notes(task))
         for number, task in enumerate(plan.tasks)
     ]
-    return "\n".join(
-        [header, table(("step", "engine", "operators", "kernel", "notes"), rows), *_remarks(variant, options)]
-    )
+    lines = table(("step", "engine", "operators", "kernel", "notes"), rows).splitlines()
+    return "\n".join(map(printable, [header, *lines, *_remarks(variant, options)]))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = (0,)) -> str:
@@ -58,12 +58,10 @@ def kernel_of(task: Task) -> str:
         reductions = dict.fromkeys(reduction for _, reduction in work.formula.results if reduction)
         kinds = ["map", *reductions] if work.formula.operations else [*reductions] or ["copy"]
         return f"{' and '.join(kinds)} {_sizes(work.shape)}"
-    if primitive.op == "product":
-        batch, rows, columns = Product(*primitive.attrs).result_shape(primitive.outputs[0])
-        depth = primitive.reads[0].size // (batch * rows)
-        return (
-            f"product {_sizes([batch] * (batch > 1) + [rows, depth, columns])}{' with epilogue' * (work is not None)}"
-        )
+    if primitive.is_product:
+        batch, rows, columns = primitive.result_shape
+        sizes = _sizes([batch] * (batch > 1) + [rows, primitive.depth, columns])
+        return f"{primitive.op.replace('_', ' ')} {sizes}{' with epilogue' * (work is not None)}"
     return f"{primitive.op} {_sizes((primitive.outputs or primitive.reads)[0].shape)}"
 
 
@@ -78,11 +76,8 @@ def _notes(task: Task) -> str:
         notes.append(f"{launch.tasks} tasks")
     if work and not task.work.primitive:
         views = [view for view in work.stored if not view.is_broadcast]
-        orders = {tuple(axis for axis in view.order if view.shape[axis] > 1) for view in views}
-        if len(orders) > 1 or not all(view.is_whole for view in views):
+        if not all(view.is_contiguous for view in views):
             notes.append("strided")
-        elif any(list(order) != sorted(order) for order in orders):
-            notes.append(f"stored in axis order {orders.pop()}")
     return ", ".join(notes)
 
 
@@ -97,5 +92,8 @@ def _remarks(variant: Variant, options: Options) -> Iterator[str]:
             yield f"{who}: a Reorder of {blob!r} from {layout} is inserted"
         if origin.layout != PLAIN:
             yield f"{who}: its result has layout {origin.layout}"
+    if preparation := variant.plan.preparation:
+        steps, size = len(preparation.plan.tasks), preparation.nbytes / 2**20
+        yield f"Weights are prepared when they change, in {steps} more steps and {size:.3f} MiB."
     if variant.following:
         yield "The shapes of the remaining operators depend on data, so they are planned as the step runs."

@@ -1,7 +1,7 @@
 """The fourth pass: groups maps that visit the same elements, so that each group is one loop.
 
 Instructions are visited last first, and only ever move later. One joins its first reader's group; groups that
-read the same tensor merge; and a product whose result only one group reads takes that group as its epilogue.
+read the same tensor merge; and a product takes the first group that reads it as its epilogue.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from opgraph.kernels.lazy.tensor import REDUCTIONS
 from opgraph.kernels.storage import Buffer, View
 from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation, Work
-from opgraph.runtime.contraction import with_epilogue
 from opgraph.schema import REFERENCE
 
 _LARGEST_GROUP = 64  # beyond this, registers spill and compiling is slow
@@ -117,23 +116,38 @@ class _Fusion:
         own = work[group]
         assert own.map is not None
         previous = next((each for each in reversed(work) if each is not group), None)
-        for x in own.map.inputs:
-            if not isinstance(x, View) or (product := self._sole_source(x, group)) is None:
+        for number, x in enumerate(own.map.inputs):
+            if not isinstance(x, View) or (product := self._first_read_by(group, x)) is None:
                 continue
             # The product moves to the group's place, which keeps its operands alive instead of its result.
             cheap = previous is self.group[product] or sum(view.buffer.size for view in product.reads) <= 4 * x.size
-            if cheap and (fused := with_epilogue(product, own.map, x)):
+            fused = own.map
+            if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
+                formula = fused.formula._replace(results=(*fused.formula.results, (number, None)))
+                fused = fused._replace(formula=formula, outputs=[*fused.outputs, x])
+            if cheap and (epilogue := _epilogue(product, fused, x)):
                 del work[self.group[product]]
-                work[group] = Work([product, *own.instructions], *fused)
+                work[group] = Work([product, *own.instructions], product, epilogue)
                 return
 
-    def _sole_source(self, x: View, group: _Group) -> Instruction | None:
-        """The product whose whole result is x, if nothing but `group` needs that."""
+    def _first_read_by(self, group: _Group, x: View) -> Instruction | None:
+        """The product whose whole result is x, if nothing needs that before `group` does, or in another way."""
         product = self.writer.get(x.buffer)
-        if not (product and product.op == "product" and product.origin.engine != REFERENCE):
+        if not (product and product.is_product and product.origin.engine != REFERENCE and x.is_whole):
             return None
-        alone = all(self.group[reader] is group and view == x for reader, view in self.readers[x.buffer])
-        return product if alone and x.is_whole and x.buffer not in self.results else None
+        readers = ((self.group[reader], view) for reader, view in self.readers[x.buffer])
+        return (
+            product
+            if all(view == x if each is group else each.position > group.position for each, view in readers)
+            else None
+        )
+
+
+def _epilogue(product: Instruction, work: Map, result: View) -> Map | None:
+    """The map over the product's (batch, rows, columns), if all its operands can be walked that way."""
+    views = {view for view in [*work.inputs, *work.outputs] if isinstance(view, View)}
+    flat = {view: each for view in views if (each := view.transpose(result.order).reshape(product.result_shape))}
+    return work.with_views(product.result_shape, flat.__getitem__) if len(flat) == len(views) else None
 
 
 def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map:

@@ -52,7 +52,7 @@ class GpuPlan(Plan):
         self._thunks: list[Thunk] = []
         self._runs_at_these_addresses = 0
 
-    def run(self, arena: Storage, inputs: Sequence[Storage]) -> list[Storage]:
+    def run(self, arena: Storage, prepared: Storage, inputs: Sequence[Storage]) -> list[Storage]:
         results = [
             self._fetched[i].device if fetched else DeviceArray.empty(self._stream, shape, dtype)
             for i, (shape, dtype, fetched) in enumerate(self.results)
@@ -60,7 +60,7 @@ class GpuPlan(Plan):
         try:
             self._status.upload(0)
             for thunk in self._thunks_at(
-                [x.address for x in (arena, *map(self._on_device, range(len(inputs)), inputs), *results)]
+                [x.address for x in (arena, prepared, *map(self._on_device, range(len(inputs)), inputs), *results)]
             ):
                 thunk()
             for mirror in self._fetched.values():

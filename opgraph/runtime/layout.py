@@ -11,7 +11,7 @@ import numpy as np
 
 from opgraph.kernels.lazy import Tensor, ancestors
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
-from opgraph.kernels.storage import COUNTER, Buffer, View
+from opgraph.kernels.storage import COUNTER, Buffer, View, dense_strides
 from opgraph.kernels.work import Argument, Instruction
 from opgraph.runtime import contraction
 from opgraph.runtime.simplify import compact
@@ -25,7 +25,7 @@ class Layout:
         self._inputs = inputs
         self._views: dict[Tensor, View] = {}
         self._outputs: dict[Tensor, list[View]] = {}
-        self._spoken_for = set(inputs)
+        self._spoken_for = {*inputs, COUNTER}
         self._origin: Any = None
 
     def place(self, results: Sequence[Tensor], checks: Sequence[Tensor]) -> list[Buffer]:
@@ -52,9 +52,15 @@ class Layout:
     def emit(
         self, op: str, inputs: Sequence[View], outputs: Sequence[View], *attrs: Any, updates: bool = False
     ) -> None:
-        if op == "call" or all(view.size for view in outputs or inputs):
-            arguments = [_argument(x) if op in ELEMENTWISE else x for x in inputs]
-            self.instructions.append(Instruction(op, arguments, list(outputs), attrs, self._origin, updates))
+        if op != "call" and not all(view.size for view in outputs or inputs):
+            return
+        if op in ELEMENTWISE or op in REDUCTIONS:
+            # With the axes in the order of memory, maps fuse whatever transposes stand between them.
+            order = (_order_of(inputs) or range(inputs[0].ndim)) if op in REDUCTIONS else outputs[0].order
+            inputs, outputs = ([view.transpose(order) for view in views] for views in (inputs, outputs))
+            attrs = (tuple(sorted(map(order.index, attrs[0]))),) if op in REDUCTIONS else ()
+        arguments = [_argument(x) if op in ELEMENTWISE else x for x in inputs]
+        self.instructions.append(Instruction(op, arguments, list(outputs), attrs, self._origin, updates))
 
     def copy(self, view: View) -> View:
         copy = View.allocate(view.shape, view.dtype)
@@ -62,7 +68,7 @@ class Layout:
         return copy
 
     def contiguous(self, view: View) -> View:
-        return view if view.is_contiguous else self.copy(view)
+        return view if view.is_contiguous and view.buffer is not COUNTER else self.copy(view)
 
     def _place(self, node: Tensor) -> View:
         inputs = [self._views[x] for x in node.inputs]
@@ -70,18 +76,16 @@ class Layout:
             inputs = [x.broadcast_to(node.shape) for x in inputs]
             return self._computed(node, inputs, _order_of(inputs))
         if node.op in REDUCTIONS:
-            return self._computed(node, inputs, inputs[0].order)
+            return self._computed(node, inputs, _order_of(inputs))
         match node.op, inputs:
             case "input", _:
                 return View.allocate(node.shape, node.dtype)._replace(buffer=self._inputs[node.attrs[0]])
             case "constant", _:
                 return View.of_constant(compact(node.attrs[0])).broadcast_to(node.shape)
             case "iota", _:
-                return self.copy(View(COUNTER, node.shape, node.attrs[0]))
+                return View(COUNTER, node.shape, node.attrs[0])
             case "reshape", [x]:
-                return x.reshape(node.shape) or View.allocate(node.shape, node.dtype)._replace(
-                    buffer=self.copy(x).buffer
-                )
+                return x.reshape(node.shape) or View(self.copy(x).buffer, node.shape, dense_strides(node.shape))
             case "transpose", [x]:
                 return x.transpose(node.attrs[0])
             case "broadcast", [x]:
@@ -129,7 +133,9 @@ class Layout:
 
 def _order_of(views: Sequence[View]) -> list[int] | None:
     """The order in memory of the first view that has one."""
-    return next((view.order for view in views if not view.is_broadcast and view.size > 1), None)
+    return next(
+        (view.order for view in views if not view.is_broadcast and view.size > 1 and view.buffer is not COUNTER), None
+    )
 
 
 def _argument(view: View) -> Argument:

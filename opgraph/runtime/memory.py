@@ -10,7 +10,7 @@ from opgraph.kernels.cpu.host import CACHE_LINE
 from opgraph.kernels.storage import COUNTER, STATUS, Buffer, View
 from opgraph.kernels.work import Address, DeviceLaunch, Launch, PythonLaunch, Work
 
-ARENA_SLOT = 0
+ARENA_SLOT, PREPARED_SLOT, FIRST_INPUT_SLOT = range(3)
 
 
 class Task(NamedTuple):
@@ -104,6 +104,13 @@ class Lifetimes:
                 break
             chain.pop()
         return chain
+
+
+def keep(buffers: Sequence[Buffer], placed: dict[Buffer, Place]) -> int:
+    """Places prepared weights, which last from run to run, and returns their size."""
+    arena = _Arena()
+    placed.update((buffer, Place(PREPARED_SLOT, arena.take(buffer.nbytes))) for buffer in buffers)
+    return arena.size
 
 
 def allocate(tasks: Sequence[Task], placed: dict[Buffer, Place]) -> int:

@@ -13,7 +13,7 @@ Storage: TypeAlias = Any
 """An array on a device."""
 
 Slots: TypeAlias = tuple[Storage, ...]
-"""The arena, the inputs, then the fresh results."""
+"""The arena, the prepared weights, the inputs, then the fresh results."""
 
 
 class Fresh(NamedTuple):
@@ -30,12 +30,22 @@ class Blueprint(NamedTuple):
     results: Sequence[Fresh]
 
 
+class Preparation(NamedTuple):
+    """Work on weights, which is done again only when one of the `watched` inputs has changed."""
+
+    plan: "Plan"
+    nbytes: int
+    watched: list[int]
+
+
 class Plan(abc.ABC):
+    preparation: Preparation | None = None
+
     def __init__(self, blueprint: Blueprint) -> None:
         self.tasks, self.places, self.arena_bytes, self.results = blueprint
 
     @abc.abstractmethod
-    def run(self, arena: Storage, inputs: Sequence[Storage]) -> list[Storage]:
+    def run(self, arena: Storage, prepared: Storage, inputs: Sequence[Storage]) -> list[Storage]:
         """Returns the fresh results."""
 
     @abc.abstractmethod

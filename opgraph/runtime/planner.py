@@ -1,17 +1,18 @@
 """Runs the passes, from lazy tensors to a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.storage import Buffer, View
 from opgraph.kernels.work import Instruction, Work
-from opgraph.runtime import fusion, memory
+from opgraph.runtime import fusion, memory, steady
 from opgraph.runtime.devices import Device
 from opgraph.runtime.engines import Origin
 from opgraph.runtime.layout import Layout
-from opgraph.runtime.memory import Lifetimes, Place, Task
-from opgraph.runtime.plan import Blueprint, Fresh, Plan
+from opgraph.runtime.memory import FIRST_INPUT_SLOT, Lifetimes, Place, Task
+from opgraph.runtime.plan import Blueprint, Fresh, Plan, Preparation
+from opgraph.runtime.rewrites import Rewrites
 from opgraph.runtime.simplify import simplify
 
 
@@ -22,9 +23,16 @@ class Result(NamedTuple):
     fetched: bool = False
 
 
-def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Sequence[Tensor], device: Device) -> Plan:
-    """A plan whose arrays are the arena, then the inputs, then the fresh results."""
-    roots = simplify([*(result.tensor for result in results), *checks])
+def make_plan(
+    inputs: Sequence[Tensor],
+    steady_slots: Collection[int],
+    results: Sequence[Result],
+    checks: Sequence[Tensor],
+    device: Device,
+) -> Plan:
+    """`steady_slots` are the inputs that seldom change."""
+    roots = simplify([*(result.tensor for result in results), *checks], device.expand)
+    roots = simplify(roots, Rewrites(roots))
     changed = [
         (root, result.destination)
         for root, result in zip(roots, results, strict=False)
@@ -33,11 +41,19 @@ def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Seque
     sources = [Buffer(x.size, x.dtype) for x in inputs]
     layout = Layout(sources)
     targets = layout.place([root for root, _ in changed], roots[len(results) :])
-    tasks = [_task(work, device) for work in fusion.fuse(layout.instructions, targets, device.fuses_epilogues)]
+
+    unchanging = {sources[slot] for slot in steady_slots}
+    instructions = device.refine(layout.instructions, steady.steady_buffers(layout.instructions, unchanging))
+    early = steady.preparation(instructions, unchanging, set(targets))
+    preparing, main = ([each for each in instructions if (each in early) == first] for first in (True, False))
+    read_later = {view.buffer for each in main for view in [*each.reads, *each.outputs]}
+    prepared = list(dict.fromkeys(y.buffer for each in preparing for y in each.outputs if y.buffer in read_later))
+    preparation, tasks = _tasks(preparing, prepared, device), _tasks(main, targets, device)
 
     fresh = [target for target, (_, destination) in zip(targets, changed, strict=True) if destination is None]
-    placed = {buffer: Place(1 + slot) for slot, buffer in enumerate(sources + fresh)}
-    lives, reserved, commits = Lifetimes(tasks), {*sources, *targets}, []
+    placed = {buffer: Place(FIRST_INPUT_SLOT + slot) for slot, buffer in enumerate(sources + fresh)}
+    prepared_bytes = memory.keep(prepared, placed)
+    lives, reserved, commits = Lifetimes(tasks), {*sources, *targets, *prepared}, []
     for new, (root, destination) in zip(targets, changed, strict=True):
         if destination is not None and new.size:
             old = sources[destination]
@@ -46,12 +62,26 @@ def make_plan(inputs: Sequence[Tensor], results: Sequence[Result], checks: Seque
             if not chain:
                 commits.append(_task(_copy(new, old, root.origin), device))
     tasks += commits
-    arena_bytes = memory.allocate(tasks, placed)
-    needed = [task for task in tasks if not (task.copied and placed.get(task.copied[0]) == placed[task.copied[1]])]
+    arena_bytes = memory.allocate(preparation + tasks, placed)
+
+    def needed(tasks: list[Task]) -> list[Task]:
+        return [task for task in tasks if not (task.copied and placed.get(task.copied[0]) == placed[task.copied[1]])]
+
     made = [
         Fresh(tensor.shape, tensor.dtype, fetched) for tensor, destination, fetched in results if destination is None
     ]
-    return device.plan(Blueprint(needed, placed, arena_bytes, made))
+    plan = device.plan(Blueprint(needed(tasks), placed, arena_bytes, made))
+    if preparation:
+        used = {buffer for task in preparation for buffer in task.buffers}
+        watched = [slot for slot in steady_slots if sources[slot] in used]
+        plan.preparation = Preparation(
+            device.plan(Blueprint(needed(preparation), placed, arena_bytes, [])), prepared_bytes, watched
+        )
+    return plan
+
+
+def _tasks(instructions: Sequence[Instruction], results: Collection[Buffer], device: Device) -> list[Task]:
+    return [_task(work, device) for work in fusion.fuse(instructions, results, device.fuses_epilogues)]
 
 
 def _task(work: Work, device: Device) -> Task:

@@ -14,7 +14,7 @@ import numpy as np
 
 from opgraph.errors import DefinitionError
 from opgraph.kernels.storage import View
-from opgraph.kernels.work import Product, Work
+from opgraph.kernels.work import Work
 from opgraph.runtime.devices import Device
 from opgraph.runtime.explain import engine_of, kernel_of, operators_of, table
 from opgraph.runtime.plan import Storage
@@ -84,8 +84,11 @@ def measure(program: Program | None, inputs: Sequence[Storage], device: Device, 
         variant = program.variant(arrays)
         plan = variant.plan
         results = [device.empty(shape, dtype) for shape, dtype, _ in plan.results]
-        slots = (device.empty((plan.arena_bytes,), np.dtype(np.uint8)), *arrays, *results)
-        steps = plan.stepwise(slots)
+        sizes = plan.arena_bytes, plan.preparation.nbytes if plan.preparation else 0
+        arena, prepared = (device.empty((size,), np.dtype(np.uint8)) for size in sizes)
+        if plan.preparation:
+            plan.preparation.plan.run(arena, prepared, arrays)
+        steps = plan.stepwise((arena, prepared, *arrays, *results))
         times: list[list[float]] = [[] for _ in steps]
         for _ in range(1 + repeats):  # the first run touches the memory
             for step, samples in zip(steps, times, strict=True):
@@ -119,7 +122,6 @@ def _bytes(work: Work) -> int:
 
 def _flops(work: Work) -> int:
     flops = sum(math.prod(each.shape) for each in work.instructions if each.is_map and each.op != "cast")
-    if work.primitive and work.primitive.op == "product":
-        _, _, columns = Product(*work.primitive.attrs).result_shape(work.primitive.outputs[0])
-        flops += 2 * work.primitive.reads[0].size * columns
+    if work.primitive and work.primitive.is_product:
+        flops += 2 * work.primitive.outputs[0].size * work.primitive.depth
     return flops

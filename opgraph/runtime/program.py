@@ -7,7 +7,7 @@ and the next stage is planned for each value that the data takes.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -15,10 +15,10 @@ import numpy as np
 
 from opgraph.kernels.lazy import Tensor
 from opgraph.runtime import blocked
-from opgraph.runtime.devices import Device
+from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.engines import Options, Origin
 from opgraph.runtime.lowering import Lowering, Scheduled, Stored, claim
-from opgraph.runtime.plan import Plan, Storage
+from opgraph.runtime.plan import Plan
 from opgraph.runtime.planner import Result, make_plan
 from opgraph.schema import PLAIN, REFERENCE, Array, OperatorDef, TensorSpec, incoming_blobs
 
@@ -26,7 +26,6 @@ Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 KEPT_PLANS = 32
-_BYTE = np.dtype(np.uint8)
 
 
 def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT_PLANS) -> Item:
@@ -35,18 +34,6 @@ def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT_PLA
         cache.pop(oldest, None)
     cache[key] = item
     return item
-
-
-class Arena:
-    """The memory for the temporaries of any plan that runs. It only grows."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.memory: Storage = device.empty((0,), _BYTE)
-
-    def grow(self, nbytes: int) -> None:
-        self.memory = self._device.empty((0,), _BYTE)  # so that the old and the new are never both held
-        self.memory = self._device.empty((nbytes,), _BYTE)
 
 
 class Wanted(NamedTuple):
@@ -76,8 +63,13 @@ class Program:
         slots: Mapping[str, int],
         wanted: Sequence[Wanted],
         options: Options,
+        steady: Collection[int] = (),
     ) -> None:
-        """`specs` describes the input arrays, and `slots` says which of them holds each blob."""
+        """`specs` describes the input arrays, and `slots` says which of them holds each blob.
+
+        The `steady` ones seldom change.
+        """
+        self._steady = steady
         self._ops, self._specs, self._slots, self._wanted, self._options = ops, specs, slots, wanted, options
         self._peeked: list[int] = []
         self._variants: dict[tuple[bytes, ...], Variant] = {}
@@ -98,13 +90,17 @@ class Program:
             remember(self._variants, tuple(np.asarray(arrays[slot]).tobytes() for slot in self._peeked), found)
         return found
 
-    def run(self, arena: Arena, arrays: Sequence[Array]) -> tuple[Variant, list[Array]]:
+    def run(
+        self, arena: Arena, prepared: Prepared, arrays: Sequence[Array], stage: int = 0
+    ) -> tuple[Variant, list[Array]]:
         """The last stage, and its fresh arrays."""
         variant = self.variant(arrays)
-        if variant.plan.arena_bytes > arena.memory.size:
-            arena.grow(variant.plan.arena_bytes)
-        results = variant.plan.run(arena.memory, arrays)
-        return variant.following.run(arena, [*arrays, *results]) if variant.following else (variant, results)
+        plan, following = variant.plan, variant.following
+        if plan.arena_bytes > arena.memory.size:
+            arena.grow(plan.arena_bytes)
+        weights = prepared.fresh(stage, plan.preparation, arena, arrays) if plan.preparation else arena.memory
+        results = plan.run(arena.memory, weights, arrays)
+        return following.run(arena, prepared, [*arrays, *results], stage + 1) if following else (variant, results)
 
     def _plan(self, peek: Callable[[int], Array]) -> Variant:
         inputs = [
@@ -131,7 +127,7 @@ class Program:
         if lowering.origins and all(origin.engine == REFERENCE for origin in lowering.origins):
             fetching.engine = REFERENCE
         claim([*inputs, *(result.tensor for result in results)], fetching)
-        plan = make_plan(inputs, results, lowering.checks, self._options.device)
+        plan = make_plan(inputs, self._steady, results, lowering.checks, self._options.device)
         return Variant(plan, lowering.origins, following, specs)
 
     def _result(self, wanted: Wanted, value: Stored) -> tuple[Result, TensorSpec | None]:
@@ -150,7 +146,7 @@ class Program:
         carried = [blob for blob in dict.fromkeys(needed) if blob in written]
         specs = [*self._specs, *(blobs[blob].spec for blob in carried)]
         slots = {**self._slots, **{blob: len(self._specs) + i for i, blob in enumerate(carried)}}
-        following = Program(self._ops[done:], specs, slots, self._wanted, self._options)
+        following = Program(self._ops[done:], specs, slots, self._wanted, self._options, self._steady)
         return [Result(blobs[blob].tensor, None) for blob in carried], following
 
 

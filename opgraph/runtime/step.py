@@ -7,6 +7,7 @@ import numpy as np
 
 from opgraph.errors import DefinitionError
 from opgraph.runtime import arrays
+from opgraph.runtime.arenas import Prepared
 from opgraph.runtime.binding import Binder, Binding
 from opgraph.runtime.engines import Options
 from opgraph.runtime.explain import explain
@@ -30,6 +31,7 @@ class Step:
         self._store, self._options = store, options
         self._binder = Binder(net, outputs, keep_all)
         self._dtypes = {blob: spec.dtype for blob, spec in net.declared.items()}
+        self._prepared = Prepared()
         self._output_count = len(outputs)
         self._programs: dict[Hashable, Program] = {}
         self._bindings: dict[Hashable, tuple[Binding, Program]] = {}
@@ -40,7 +42,10 @@ class Step:
         store = self._store
         with store.lock:
             binding, program, inputs = self._prepare(feeds)
-            variant, results = program.run(store.arena, inputs)
+            self._prepared.sources = binding.steady
+            for blob in binding.overwritten:
+                blob.touch()
+            variant, results = program.run(store.arena, self._prepared, inputs)
             if RANDOM_KEY in binding.slots:
                 store.advance_random_key()
             if binding.unkept or len(results) > self._output_count:
@@ -92,7 +97,9 @@ class Step:
         binding = self._binder.bind(self._store, feeds)
         program = self._programs.get(binding.signature)
         if program is None:
-            program = Program(binding.ops, binding.specs, binding.slots, binding.wanted, self._options)
+            program = Program(
+                binding.ops, binding.specs, binding.slots, binding.wanted, self._options, tuple(binding.steady)
+            )
             remember(self._programs, binding.signature, program)
         return remember(self._bindings, key, (binding, program))
 

@@ -1,17 +1,19 @@
 """The named tensors of a workspace, as steps see them."""
 
+import itertools
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from opgraph.errors import UnknownNameError, suggest
+from opgraph.runtime.arenas import Arena
 from opgraph.runtime.devices import Device
 from opgraph.runtime.plan import Storage
-from opgraph.runtime.program import Arena
 from opgraph.schema import Array, TensorSpec
 
 _KEY_STEP = 0xD1B54A32D192ED03  # odd, so that keys repeat only after 2**64 runs
+_stamps = itertools.count()
 
 
 @dataclass
@@ -20,6 +22,13 @@ class Blob:
     spec: TensorSpec
     assigned: bool
     """Whether the user or `init` set it, rather than a net that ran."""
+    stamp: int = field(default_factory=_stamps.__next__)
+    """Changes whenever the array is written."""
+    lent: bool = False
+    """Whether its storage was handed out, so that it may change unseen."""
+
+    def touch(self) -> None:
+        self.stamp = next(_stamps)
 
 
 class Store:

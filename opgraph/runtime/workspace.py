@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -91,8 +92,9 @@ class Workspace(MutableMapping[str, Array]):
 
     def storage(self, name: str) -> Storage:
         """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""
-        self._store.lent = True
-        return self._store.get(name).array.view()
+        blob = self._store.get(name)
+        self._store.lent = blob.lent = True
+        return blob.array.view()
 
     def spec(self, name: str) -> TensorSpec:
         """A blob's shape, dtype and layout, without a copy of it."""
@@ -138,9 +140,10 @@ class Workspace(MutableMapping[str, Array]):
             array = self._device.accept(name, value, old.spec.dtype if old and keeps_dtype else None)
             spec = TensorSpec(array.shape, array.dtype)
             if old and old.spec == spec:
+                old.touch()
                 old.array[...] = array
                 if not old.assigned:
-                    self._store.put(str(name), Blob(old.array, spec, assigned=True))
+                    self._store.put(str(name), dataclasses.replace(old, assigned=True))
             else:
                 self._store.put(str(name), Blob(self._device.copy(array), spec, assigned=True))
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from opgraph.kernels.cpu import checks, indexing, maps, products, ranking, user_kernels, windows
+from opgraph.kernels.cpu import checks, indexing, maps, packing, products, ranking, user_kernels, windows, winograd
 from opgraph.kernels.work import Instruction, Launch, Work
 
 _FAMILIES: dict[str, Callable[[Instruction, int], Sequence[Launch]]] = {
     "check": checks.launches,
+    "pack": packing.launches,
+    "winograd_sums": winograd.sums_launches,
     "take": indexing.take_launches,
     "scatter": indexing.scatter_launches,
     "segments": indexing.segments_launches,
@@ -20,6 +22,7 @@ def launches(work: Work, threads: int) -> Sequence[Launch]:
     if work.primitive is None:
         assert work.map is not None
         return maps.launches(work.map, threads)
-    if work.primitive.op == "product":
-        return products.launches(work.primitive, work.map, threads)
+    if work.primitive.is_product:
+        family = winograd.convolution_launches if work.primitive.op == "winograd" else products.launches
+        return family(work.primitive, work.map, threads)
     return _FAMILIES[work.primitive.op](work.primitive, threads)

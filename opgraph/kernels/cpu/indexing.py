@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import Pointer, at, prefetch
+from opgraph.kernels.cpu.intrinsics import Pointer, at, prefetch, stack_words
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
+_LISTED = 1024
 _CYCLES_A_ROW = 12
 
 
@@ -45,13 +46,15 @@ def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
 
 def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (indices, slices, table), (add,) = instruction.reads, instruction.attrs
-    parallel = _is_large(slices)
+    (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
+    parallel = _is_large(slices._replace(shape=(table.shape[0], indices.size, table.shape[2])))
     shares = ceil_divide(threads, table.shape[0]) if parallel else 1
-    kernel = scatter_add if add else scatter_set
+    kernel, others = (
+        (scatter_add, [_indexed(slices, *sources or [indices]), bool(sources)]) if add else (scatter_set, [slices])
+    )
     return [
         calling.launch(
-            kernel, _indexed(table, indices), slices, shares, tasks=table.shape[0] * shares, parallel=parallel
+            kernel, _indexed(table, indices), *others, shares, tasks=table.shape[0] * shares, parallel=parallel
         )
     ]
 
@@ -83,48 +86,56 @@ def take(task: int, worker: int, table: Indexed, y: Pointer, total: int, per_tas
 
 
 @native
-def _claim(task: int, table: Indexed, slices: Pointer, shares: int) -> tuple[Pointer, Pointer, int, int]:
+def _claim(task: int, table: Indexed, shares: int) -> tuple[int, int, int]:
     """A task owns a range of one block's rows, so repeated indices meet in one thread, in their order."""
     number, share = divmod(task, shares)
-    block, sources = (
-        at(table.data, number * table.rows * table.width),
-        at(slices, number * table.index_count * table.width),
-    )
-    return block, sources, table.rows * share // shares, table.rows * (share + 1) // shares
+    return number, table.rows * share // shares, table.rows * (share + 1) // shares
 
 
 @native
 def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
-    block, sources, low, high = _claim(task, table, slices, shares)
+    number, low, high = _claim(task, table, shares)
     for position in range(table.index_count):
         if low <= table.indices[position] < high:
-            source, target = at(sources, position * table.width), at(block, table.indices[position] * table.width)
+            source = at(slices, (number * table.index_count + position) * table.width)
+            target = at(table.data, (number * table.rows + table.indices[position]) * table.width)
             for j in range(table.width):
                 target[j] = source[j]
 
 
 @native
-def scatter_add(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
-    block, sources, low, high = _claim(task, table, slices, shares)
-    lanes, start = simd.lanes(slices), 0
-    while start < table.index_count:
-        row, stop = table.indices[start], start + 1
-        while stop < table.index_count and table.indices[stop] == row:
-            stop += 1
-        if low <= table.indices[min(start + 2 * _AHEAD, table.index_count - 1)] < high:
-            _fetch_row(table, block, start + 2 * _AHEAD)
-        # A run of one index, such as a segment, is summed in batches, which keeps a long sum accurate.
-        batch = 64 if stop - start <= 4096 else int(math.sqrt(stop - start))
-        while low <= row < high and start < stop:
-            for vector in range((table.width + lanes - 1) // lanes):
-                column, left = vector * lanes, table.width - vector * lanes
-                total = simd.load(sources, start * table.width + column, left)
-                for position in range(start + 1, min(start + batch, stop)):
-                    total = simd.add(total, simd.load(sources, position * table.width + column, left))
-                cell = row * table.width + column
-                simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
-            start += batch
-        start = stop
+def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_up: bool, shares: int) -> None:
+    """The slices are in the order of the indices, unless they are `looked_up` by indices of their own."""
+    number, low, high = _claim(task, table, shares)
+    width, lanes, mine = table.width, simd.lanes(table.data), stack_words(_LISTED)
+    block, sources = at(table.data, number * table.rows * width), at(slices.data, number * slices.rows * width)
+    position = 0
+    while position < table.index_count:
+        count = 0
+        while count < _LISTED and position < table.index_count:  # without a branch, which could not be predicted
+            mine[count] = position
+            count += (low <= table.indices[position]) & (table.indices[position] < high)
+            position += 1
+        start = 0
+        while start < count:
+            # A run of one index, such as a segment, is summed before it is added, which keeps a long sum accurate.
+            row, stop = table.indices[mine[start]], start
+            while stop < count and table.indices[mine[stop]] == row:
+                ahead = mine[min(stop + _AHEAD, count - 1)]
+                _fetch_row(table, block, ahead)
+                if looked_up:
+                    _fetch_row(slices, sources, ahead)
+                    mine[stop] = slices.indices[mine[stop]]
+                stop += 1
+            for vector in range((width + lanes - 1) // lanes):
+                column, left = vector * lanes, width - vector * lanes
+                total = simd.load(sources, mine[start] * width + column, left)
+                for i in range(start + 1, stop):
+                    total = simd.add(total, simd.load(sources, mine[i] * width + column, left))
+                simd.store(
+                    block, row * width + column, left, simd.add(simd.load(block, row * width + column, left), total)
+                )
+            start = stop
 
 
 @native

@@ -13,6 +13,7 @@ DEPTH_BLOCK = 192 if WIDEST == 3 else 128  # so a panel of B stays in the first-
 
 # Rough costs in cycles, beside half a cycle for each vector multiply-add.
 _PACKING_A_VECTOR = 4.0
+_FETCHING_A_PACKED_VECTOR = 2.0
 _FETCHING_FROM_A = 0.4
 _LISTING_AN_OFFSET = 1.5
 _FINISHING_A_VECTOR = 2.0
@@ -26,20 +27,30 @@ class Blocks(NamedTuple):
     """Less than the whole depth only if there are too few results to keep the threads busy."""
 
 
+def panel_width(vectors: int) -> int:
+    """The vectors in each panel of an operand that is packed whole. Only the last panel may be narrower."""
+    return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors
+
+
 def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
     return batch * _task_cycles(rows, vectors, depth)
 
 
-def _task_cycles(rows: int, vectors: int, depth: int) -> float:
+def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> float:
     panels = ceil_divide(vectors, WIDEST)
     height = TILE_ROWS[ceil_divide(vectors, panels) - 1]
     multiplying = ceil_divide(rows, height) * height * max(vectors, 1.3) / 2
-    each_level = multiplying + vectors * _PACKING_A_VECTOR + rows * _FETCHING_FROM_A + _LISTING_AN_OFFSET
+    each_level = (
+        multiplying
+        + vectors * (_FETCHING_A_PACKED_VECTOR if packed else _PACKING_A_VECTOR)
+        + rows * _FETCHING_FROM_A
+        + _LISTING_AN_OFFSET
+    )
     return depth * each_level + rows * vectors * _FINISHING_A_VECTOR + _STARTING_A_TASK
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(batch: int, rows: int, vectors: int, depth: int, threads: int) -> Blocks:
+def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, packed_width: int) -> Blocks:
     """The blocks that the cost model expects to finish first."""
 
     def sizes(total: int, largest: int, unit: int) -> set[int]:
@@ -53,10 +64,10 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int) -> Blo
         # Threads never run level, so the last task is partly waited for.
         rounds = ceil_divide(tasks, threads) + 0.1 * (threads > 1)
         adding_up = (chunks > 1) * (batch * rows * vectors * chunks * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
-        return rounds * _task_cycles(*blocks) + adding_up
+        return rounds * _task_cycles(*blocks, packed=packed_width > 0) + adding_up
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
-    widths = sizes(vectors, MOST_VECTORS, 1) | sizes(vectors, MOST_VECTORS, WIDEST)
+    widths = sizes(vectors, MOST_VECTORS, packed_width or 1) | sizes(vectors, MOST_VECTORS, packed_width or WIDEST)
     candidates = itertools.product(
         sorted(heights), sorted(widths), sorted(sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK))
     )

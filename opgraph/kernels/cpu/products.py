@@ -7,26 +7,17 @@ still in the cache. B is packed into panels. A is read where it lies, through li
 from typing import NamedTuple
 
 from opgraph.kernels.cpu import calling, host, product_blocks, simd
-from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
+from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, stack_words
-from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS, MOST_VECTORS
-from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, multiply_panel, transpose_square
-from opgraph.kernels.cpu.tiles import Tiles, cut, run_tile
+from opgraph.kernels.cpu.packing import Matrices, matrices_of, pack_panel
+from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS
+from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, multiply_panel, next_width
+from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, run_tile
 from opgraph.kernels.storage import View, ceil_divide
-from opgraph.kernels.work import Formula, Instruction, Map, NativeLaunch, Product
+from opgraph.kernels.work import Instruction, Map, NativeLaunch, Product
 
-_MOST_LANES = host.VECTOR_BYTES // 4
 _WHOLE, _PARTS, _ADD_PARTS = range(3)
-
-
-class Matrices(NamedTuple):
-    """A batch of matrices, whose lines are the rows of A or the columns of B."""
-
-    data: Pointer
-    batch: Axes
-    lines: Axes
-    depth: Axes
 
 
 class Scratch(NamedTuple):
@@ -44,34 +35,24 @@ class Depth(NamedTuple):
 
 def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
     (a, b), (c,) = product.reads, product.outputs
-    counts = Product(*product.attrs)
-    batch, rows, columns = shape = counts.result_shape(c)
-    depth, lanes = a.size // (batch * rows), host.lanes(c.dtype)
-    vectors = ceil_divide(columns, lanes)
+    batch, rows, columns = product.result_shape
+    depth, lanes = product.depth, host.lanes(c.dtype)
+    vectors, packed = ceil_divide(columns, lanes), b.shape[-1] if product.op == "packed_product" else 0
     parallel = host.worth_sharing(product_blocks.cycles(batch, rows, vectors, depth))
-    blocks = product_blocks.choose(batch, rows, vectors, depth, threads if parallel else 1)
+    workers = threads if parallel else 1
+    blocks = product_blocks.choose(batch, rows, vectors, depth, workers, packed // lanes)
 
     stride = (blocks.vectors | 1) * lanes  # odd, so that rows do not compete for a few cache sets
     block_size = (blocks.rows + TALLEST) * stride
     chunks = ceil_divide(depth, blocks.depth)
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
-    workers = threads if parallel else 1
     memory = View.allocate((workers if chunks == 1 else results * chunks, block_size), c.dtype)
     scratch = Scratch(View.allocate((workers, DEPTH_BLOCK, WIDEST * lanes), c.dtype), memory, block_size, stride)
+    tiles, operand, finishers = cut_epilogue(product, epilogue, memory, stride, blocks.rows, blocks.vectors * lanes)
 
-    whole = View(c.buffer, shape, (rows * columns, columns, 1))
-    copy = Map(Formula((c.dtype.name,), (), ((0, None),)), shape, [whole], [whole])
-    cut(copy, rows, columns)  # another batch size may need this epilogue, and must compile nothing
-    epilogue = epilogue or copy
-    (operand,) = (i for i, x in enumerate(epilogue.inputs) if isinstance(x, View) and x.buffer is c.buffer)
-    inputs = [*epilogue.inputs[:operand], View(memory.buffer, shape, (0, stride, 1)), *epilogue.inputs[operand + 1 :]]
-    tiles, finishers = cut(epilogue._replace(inputs=inputs), blocks.rows, blocks.vectors * lanes)
-
-    left, right = (
-        Matrices(x, *(axes_of(x.shape[each], x.strides[each]) for each in axes))
-        for x, axes in zip((a, b), counts.operand_axes(b.ndim), strict=True)
-    )
-    arguments = left, right, Depth(depth, blocks.depth, chunks), scratch, tiles, operand
+    left_axes, right_axes = Product(*product.attrs).operand_axes(b.ndim)
+    right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if packed else right_axes)
+    arguments = matrices_of(a, left_axes), right, packed, Depth(depth, blocks.depth, chunks), scratch, tiles, operand
     phases = [(_WHOLE, results)] if chunks == 1 else [(_PARTS, results * chunks), (_ADD_PARTS, results)]
     return [
         calling.launch(matrix_product, phase, *arguments, tasks=tasks, parallel=parallel) for phase, tasks in phases
@@ -85,110 +66,67 @@ def matrix_product(
     phase: int,
     a: Matrices,
     b: Matrices,
+    packed: int,
     depth: Depth,
     scratch: Scratch,
     tiles: Tiles,
     operand: int,
 ) -> None:
-    lanes = simd.lanes(a.data)
-    words = stack_words(3 * tiles.operand_count)
+    """`packed` is the width of B's panels, or 0 if it is not packed yet."""
+    lanes, words = simd.lanes(a.data), stack_words(3 * tiles.operand_count)
+    a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
+    tile, chunk = divmod(task, depth.chunks if phase == _PARTS else 1)
+    rest, column_block = divmod(tile, tiles.grid[2])
+    matrix, row_block = divmod(rest, tiles.grid[1])
+    first_row, first_column = row_block * tiles.row_block, column_block * tiles.column_block
+    rows, columns = min(tiles.row_block, tiles.rows - first_row), min(tiles.column_block, tiles.columns - first_column)
+    vectors = (columns + lanes - 1) // lanes
+    c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.chunks + chunk) * scratch.block_size)
+
     if phase == _ADD_PARTS:
-        c = at(scratch.blocks, task * depth.chunks * scratch.block_size)
-        rows = min(tiles.row_block, tiles.rows - task // tiles.grid[2] % tiles.grid[1] * tiles.row_block)
-        vectors = (
-            min(tiles.column_block, tiles.columns - task % tiles.grid[2] * tiles.column_block) + lanes - 1
-        ) // lanes
         for row in range(rows):
             for vector in range(vectors):
-                cell = row * scratch.block_stride + vector * lanes
-                total = simd.zeros(c)
-                for chunk in range(depth.chunks):
-                    total = simd.add(total, simd.load(c, chunk * scratch.block_size + cell, lanes))
+                cell, total = row * scratch.block_stride + vector * lanes, simd.zeros(c)
+                for part in range(depth.chunks):
+                    total = simd.add(total, simd.load(c, part * scratch.block_size + cell, lanes))
                 simd.store(c, cell, lanes, total)
     else:
-        c = at(scratch.blocks, (worker if phase == _WHOLE else task) * scratch.block_size)
-        panel = at(scratch.panels, worker * DEPTH_BLOCK * WIDEST * lanes)
-        tile, chunk = divmod(task, depth.chunks)
-        first = chunk * depth.chunk
-        _multiply_block(a, b, tiles, tile, first, min(first + depth.chunk, depth.total), panel, c, scratch.block_stride)
-    if phase != _PARTS:
-        run_tile(tiles, task, words, operand, as_word(c))
-
-
-@native
-def _multiply_block(
-    a: Matrices, b: Matrices, tiles: Tiles, tile: int, first: int, stop: int, panel: Pointer, c: Pointer, c_stride: int
-) -> None:
-    lanes = simd.lanes(c)
-    a_rows, b_columns = stack_words(MOST_ROWS + TALLEST), stack_words(MOST_VECTORS * _MOST_LANES)
-    a_depth, b_depth = stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
-    tile, column_block = divmod(tile, tiles.grid[2])
-    matrix, row_block = divmod(tile, tiles.grid[1])
-    first_row, first_column = row_block * tiles.row_block, column_block * tiles.column_block
-    rows, columns = (
-        min(tiles.row_block, tiles.rows - first_row),
-        min(tiles.column_block, tiles.columns - first_column),
-    )
-    vectors = (columns + lanes - 1) // lanes
-
-    # Tiles overhang the edges. They repeat the last line there, and the epilogue ignores the result.
-    list_offsets(a.lines, first_row, rows, a_rows)
-    for row in range(rows, rows + TALLEST):
-        a_rows[row] = a_rows[rows - 1]
-    list_offsets(b.lines, first_column, columns, b_columns)
-    for column in range(columns, vectors * lanes):
-        b_columns[column] = b_columns[columns - 1]
-    left, right = at(a.data, offset_of(a.batch, matrix)), at(b.data, offset_of(b.batch, matrix))
-
-    level = first
-    while level < stop:
-        blocks_left = (stop - level + DEPTH_BLOCK - 1) // DEPTH_BLOCK
-        count = min(stop - level, ((stop - level - 1) // (blocks_left * lanes) + 1) * lanes)
-        list_offsets(a.depth, level, count, a_depth)
-        list_offsets(b.depth, level, count, b_depth)
-        done = 0
-        while done < vectors:
-            panels_left = (vectors - done + WIDEST - 1) // WIDEST
-            width = (vectors - done + panels_left - 1) // panels_left
-            _pack(b, right, at(b_columns, done * lanes), columns - done * lanes, b_depth, count, panel, width)
-            multiply_panel(
-                left, a_rows, rows, a_depth, count, panel, width, at(c, done * lanes), c_stride, level > first
-            )
-            done += width
-        level += count
-
-
-@native
-def _pack(
-    b: Matrices,
-    matrix: Pointer,
-    column_offsets: Pointer,
-    columns: int,
-    depth_offsets: Pointer,
-    depth: int,
-    panel: Pointer,
-    width: int,
-) -> None:
-    lanes = simd.lanes(panel)
-    stride = width * lanes
-    packed = 0
-    if b.lines.ndim == 1 and b.lines.strides[0] == 1:
-        packed = depth
-        for k in range(depth):
-            source = at(matrix, column_offsets[0] + depth_offsets[k])
-            for j in range(width):
-                simd.store(panel, k * stride + j * lanes, lanes, simd.load(source, j * lanes, columns - j * lanes))
-    elif b.depth.ndim == 1 and b.depth.strides[0] == 1:
-        packed = depth - depth % lanes
-        for j in range(width):
-            for square in range(packed // lanes):
-                k = square * lanes
-                transpose_square(
-                    at(matrix, depth_offsets[k]),
-                    at(column_offsets, j * lanes),
-                    at(panel, k * stride + j * lanes),
+        list_offsets(a.lines, first_row, rows, a_rows)
+        for row in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
+            a_rows[row] = a_rows[rows - 1]
+        left, right = at(a.data, offset_of(a.batch, matrix)), at(b.data, offset_of(b.batch, matrix))
+        level, stop = chunk * depth.chunk, min((chunk + 1) * depth.chunk, depth.total)
+        while level < stop:
+            blocks_left = (stop - level + DEPTH_BLOCK - 1) // DEPTH_BLOCK
+            count = min(stop - level, ((stop - level - 1) // (blocks_left * lanes) + 1) * lanes)
+            list_offsets(a.depth, level, count, a_depth)
+            if not packed:
+                list_offsets(b.depth, level, count, b_depth)
+            done = 0
+            while done < vectors:
+                column = first_column + done * lanes
+                if packed:
+                    width, stride = min(packed // lanes, vectors - done), packed
+                    panel = at(right, column * depth.total + level * packed)
+                else:
+                    width = next_width(vectors - done)
+                    stride, panel = width * lanes, at(scratch.panels, worker * DEPTH_BLOCK * WIDEST * lanes)
+                    pack_panel(b, right, column, min(stride, tiles.columns - column), b_depth, count, panel, stride)
+                adding = level > chunk * depth.chunk
+                multiply_panel(
+                    left,
+                    a_rows,
+                    rows,
+                    a_depth,
+                    count,
+                    panel,
                     stride,
+                    width,
+                    at(c, done * lanes),
+                    scratch.block_stride,
+                    adding,
                 )
-    for k in range(packed, depth):
-        for j in range(stride):
-            panel[k * stride + j] = matrix[column_offsets[j] + depth_offsets[k]]
+                done += width
+            level += count
+    if phase != _PARTS:
+        run_tile(tiles, tile, words, operand, as_word(c))

@@ -6,7 +6,7 @@ from numba import types
 from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import WORDS, intrinsic
+from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
 from opgraph.kernels.cpu.simd import vector_type
 from opgraph.kernels.cpu.vector import INT64, Vector
 
@@ -14,6 +14,13 @@ from opgraph.kernels.cpu.vector import INT64, Vector
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
+
+
+@native
+def next_width(vectors: int) -> int:
+    """The width of the next panel, which leaves the others about as wide."""
+    panels = (vectors + WIDEST - 1) // WIDEST
+    return (vectors + panels - 1) // panels
 
 
 @intrinsic
@@ -25,6 +32,7 @@ def multiply_panel(
     depth_offsets: Any,
     depth: Any,
     panel: Any,
+    panel_stride: Any,
     width: Any,
     c: Any,
     c_stride: Any,
@@ -39,11 +47,11 @@ def multiply_panel(
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         for vectors in range(1, WIDEST + 1):
-            with builder.if_then(builder.icmp_signed("==", values[6], INT64(vectors))):
-                _emit_tiles(builder, vector_type(a), vectors, *values[:6], *values[7:])
+            with builder.if_then(builder.icmp_signed("==", values[7], INT64(vectors))):
+                _emit_tiles(builder, vector_type(a), vectors, *values[:7], *values[8:])
         return context.get_dummy_value()
 
-    return types.none(a, WORDS, word, WORDS, word, panel, word, c, word, types.boolean), generate
+    return types.none(a, WORDS, word, WORDS, word, panel, word, word, c, word, types.boolean), generate
 
 
 def _emit_tiles(
@@ -56,6 +64,7 @@ def _emit_tiles(
     depth_offsets: Any,
     depth: Any,
     panel: Any,
+    panel_stride: Any,
     c: Any,
     c_stride: Any,
     add: Any,
@@ -70,7 +79,7 @@ def _emit_tiles(
             builder.store(zero.value, total)
         with cgutils.for_range(builder, depth) as k:
             offset = builder.load(builder.gep(depth_offsets, [k.index]))
-            b_row = builder.gep(panel, [builder.mul(k.index, INT64(vectors * lanes))])
+            b_row = builder.gep(panel, [builder.mul(k.index, panel_stride)])
             b = [Vector.load(builder, builder.gep(b_row, [INT64(j * lanes)]), lanes, dtype) for j in range(vectors)]
             for a_row, row in zip(a_rows, totals, strict=True):
                 value = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)

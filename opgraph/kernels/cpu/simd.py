@@ -35,7 +35,7 @@ def lanes(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda *_: INT64(vector_type(pointer).width)
 
 
-def _whole_or_masked(
+def whole_or_masked(
     builder: Any, count: Any, width: int, emit: Callable[[Vector | None], Any]
 ) -> list[tuple[Any, Any]]:
     """Branches, since a masked access is slow on some processors even when every lane is on."""
@@ -55,7 +55,7 @@ def load(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source = builder.gep(values[0], [values[1]])
-        arms = _whole_or_masked(
+        arms = whole_or_masked(
             builder, values[2], kind.width, lambda mask: Vector.load(builder, source, kind.width, kind.element, mask)
         )
         merged = builder.phi(context.get_value_type(kind))
@@ -72,7 +72,7 @@ def store(typing: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> An
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         target, value = builder.gep(values[0], [values[1]]), Vector(builder, values[3], vector.element)
-        _whole_or_masked(builder, values[2], vector.width, lambda mask: value.store(target, mask))
+        whole_or_masked(builder, values[2], vector.width, lambda mask: value.store(target, mask))
         return context.get_dummy_value()
 
     return types.none(pointer, types.int64, types.int64, vector), generate

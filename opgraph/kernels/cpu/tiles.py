@@ -13,7 +13,18 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.formula_code import body_address
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
 from opgraph.kernels.storage import View, ceil_divide, dense_strides
-from opgraph.kernels.work import Access, Argument, Map, NativeLaunch, Word, access_of, address, bits_of
+from opgraph.kernels.work import (
+    Access,
+    Argument,
+    Formula,
+    Instruction,
+    Map,
+    NativeLaunch,
+    Word,
+    access_of,
+    address,
+    bits_of,
+)
 
 _SUM, _MAX, _MIN = range(3)
 _COMBINED_AT_ONCE = 512
@@ -61,6 +72,21 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
     body = body_address(work.formula, tuple(accesses))
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
+
+
+def cut_epilogue(
+    product: Instruction, epilogue: Map | None, scratch: View, stride: int, row_block: int, column_block: int
+) -> tuple[Tiles, int, list[NativeLaunch]]:
+    """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
+    (c,), shape = product.outputs, product.result_shape
+    whole = View(c.buffer, shape, dense_strides(shape))
+    copy = Map(Formula((c.dtype.name,), (), ((0, None),)), shape, [whole], [whole])
+    cut(copy, row_block, column_block)  # another batch size may need it, and must compile nothing
+    epilogue = epilogue or copy
+    (operand,) = (i for i, x in enumerate(epilogue.inputs) if isinstance(x, View) and x.buffer is c.buffer)
+    inputs = [*epilogue.inputs[:operand], View(scratch.buffer, shape, (0, stride, 1)), *epilogue.inputs[operand + 1 :]]
+    tiles, finishers = cut(epilogue._replace(inputs=inputs), row_block, column_block)
+    return tiles, operand, finishers
 
 
 def _words(x: Argument, blocks: Sequence[int], part_strides: Sequence[int]) -> list[Word]:

@@ -12,7 +12,7 @@ import numba
 
 from opgraph.errors import KernelError
 from opgraph.kernels.storage import View
-from opgraph.kernels.work import DeviceLaunch, Instruction, Product, address
+from opgraph.kernels.work import DeviceLaunch, Instruction, address
 
 _PLAIN, _TRANSPOSED = 0, 1
 _EXACT_MATH, _TF32_MATH = 0, 3
@@ -72,8 +72,8 @@ def _as_matrices(x: View, shape: tuple[int, int, int]) -> _Matrices | None:
 def launches(product: Instruction, copying: Callable[[View, View], list[DeviceLaunch]]) -> list[DeviceLaunch] | None:
     """None if the product is too large for cuBLAS, or its operands are to copy."""
     (a, b), (c,) = product.reads, product.outputs
-    batch, rows, columns = Product(*product.attrs).result_shape(c)
-    depth = a.size // (batch * rows)
+    batch, rows, columns = product.result_shape
+    depth = product.depth
     if max(batch, rows, columns, depth) > _LARGEST_SIZE:
         return None
     copies, operands = [], []

@@ -19,18 +19,19 @@ def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
 
 
 def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
-    (indices, slices, table), (add,) = instruction.reads, instruction.attrs
+    (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
     sizes = (indices.size, *table.shape[1:])
     if not add:  # the last of repeated indices wins, so each row first learns which that is
         winners = View.allocate(table.shape[1:2], indices.dtype)
         elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
         return [*elections, Kernel(_setting, (raw(table),)).over(slices.size, table, indices, slices, *sizes, winners)]
+    count, looking_up = table.shape[0] * indices.size * table.shape[2], (sources[0] if sources else 0, slices.shape[1])
     if table.dtype.itemsize >= 4:
-        return [Kernel(_adding, (table.dtype,)).over(slices.size, table, indices, slices, *sizes)]
+        return [Kernel(_adding, (table.dtype,)).over(count, table, indices, slices, *sizes, *looking_up)]
     wide_table, wide_slices = (
         View.allocate(x.shape, np.dtype(np.int32)) for x in (table, slices)
     )  # no narrower atomics
-    adding = Kernel(_adding, (wide_table.dtype,)).over(slices.size, wide_table, indices, wide_slices, *sizes)
+    adding = Kernel(_adding, (wide_table.dtype,)).over(count, wide_table, indices, wide_slices, *sizes, *looking_up)
     return [
         *maps.copying(table, wide_table),
         *maps.copying(slices, wide_slices),
@@ -73,17 +74,29 @@ def _adding(dtype: np.dtype[Any]) -> Function:
     number = dtype.type
 
     def scatter_add(
-        status: int, count: int, table: int, indices: int, slices: int, positions: int, rows: int, width: int
+        status: int,
+        count: int,
+        table: int,
+        indices: int,
+        slices: int,
+        positions: int,
+        rows: int,
+        width: int,
+        sources: int,
+        source_rows: int,
     ) -> None:
+        """Without `sources`, the slices are in the order of the indices."""
         if refused(status):
             return
         for index in range(cuda.grid(1), count, cuda.gridsize(1)):
             position, row, cell = _locate(index, indices, positions, rows, width)
             if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
-                total, last = load(number, slices, index), position + 1
-                while last < positions and last % _RUN and load(np.int64, indices, last) == row:
-                    total = number(total + load(number, slices, index + (last - position) * width))
-                    last += 1
+                first_cell = index // (positions * width) * source_rows * width + index % width
+                total, stop = number(0), min(positions, position + _RUN - position % _RUN)
+                while position < stop and load(np.int64, indices, position) == row:
+                    source = load(np.int64, sources, position) if sources else position
+                    total = number(total + load(number, slices, first_cell + source * width))
+                    position += 1
                 atomic_add(number, table, cell, total)
 
     return scatter_add

@@ -19,8 +19,8 @@ _LEAST_DEPTH, _MOST_DEPTH = 16 * TILE_SIDE, 4096
 
 def launches(product: Instruction) -> list[DeviceLaunch]:
     (a, b), (c,), counts = product.reads, product.outputs, Product(*product.attrs)
-    batch, rows, columns = counts.result_shape(c)
-    depth = a.size // (batch * rows)
+    batch, rows, columns = product.result_shape
+    depth = product.depth
     tiles = batch * ceil_divide(rows, _TILE) * ceil_divide(columns, _TILE)
     # Depth is cut where there are few tiles, as in a weight's gradient. That keeps a long sum accurate too.
     chunk = min(

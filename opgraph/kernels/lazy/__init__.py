@@ -4,6 +4,7 @@ Its primitives are the kernel families. An engine that implements them runs ever
 """
 
 from opgraph.kernels.lazy.assembly import concatenate, pad, spread
+from opgraph.kernels.lazy.convolution import Convolution, convolve, convolve_back
 from opgraph.kernels.lazy.derivative import gradients, stop_gradient, with_gradient
 from opgraph.kernels.lazy.indexing import (
     checked,
@@ -21,6 +22,7 @@ from opgraph.kernels.lazy.tensor import Operand, Tensor, ancestors, as_tensor, c
 from opgraph.kernels.lazy.windows import Window, fold, pool_pick, pool_sum, windows
 
 __all__ = [
+    "Convolution",
     "Operand",
     "Tensor",
     "Window",
@@ -30,6 +32,8 @@ __all__ = [
     "concatenate",
     "constant",
     "contract",
+    "convolve",
+    "convolve_back",
     "first_position",
     "fold",
     "full",

@@ -13,6 +13,7 @@ import numpy as np
 
 from opgraph.kernels.lazy import math as m
 from opgraph.kernels.lazy.assembly import spread
+from opgraph.kernels.lazy.convolution import convolve, convolve_back, correlate
 from opgraph.kernels.lazy.indexing import first_position, iota, last_occurrence, scatter, take
 from opgraph.kernels.lazy.products import contract
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, Tensor, ancestors, full
@@ -185,6 +186,9 @@ RULES: dict[str, Rule] = {
     "slice": lambda dy, y, x: [spread(dy, y.attrs[0], x.shape)],
     "mosaic": lambda dy, y, *_: [dy[tuple(slice(span.start, span.stop) for span in region)] for region in y.attrs[0]],
     "contract": _contract,
+    "convolve": lambda dy, y, x, w: [convolve_back(dy, w, y.attrs[0], x.shape), correlate(x, dy, y.attrs[0], w.shape)],
+    "convolve_back": lambda dx, x, y, w: [convolve(dx, w, *x.attrs), correlate(dx, y, x.attrs[0], w.shape)],
+    "correlate": lambda dw, w, x, y: [convolve_back(y, dw, w.attrs[0], x.shape), convolve(x, dw, *w.attrs)],
     "windows": lambda dy, y, x: [fold(dy, y.attrs[0], x.shape)],
     "fold": lambda dy, y, patches: [windows(dy, *y.attrs)],
     "pool_sum": _pool_sum,

@@ -61,6 +61,10 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def renumber(self) -> None:
+        """Moves this node to the end of the order."""
+        self.serial = next(_serials)
+
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)

@@ -1,0 +1,136 @@
+"""Convolution and its two transposes, on images (batch, *space, C) and filters (M, *kernel, C / groups).
+
+They are composite: unless a device has a faster way, `expand` writes each in the primitives.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from opgraph.kernels.lazy.assembly import pad
+from opgraph.kernels.lazy.products import contract
+from opgraph.kernels.lazy.tensor import Shape, Tensor, full
+from opgraph.kernels.lazy.windows import Window, fold, windows
+
+_MOST_UNROLLED_TAPS = 49
+_MOST_WASTE = 1.4  # of multiplications by padding, beyond which adding up patches is quicker
+
+
+class Convolution(NamedTuple):
+    window: Window
+    pads: tuple[tuple[int, int], ...]
+    groups: int
+
+    def padded(self, x: Tensor) -> Tensor:
+        return pad(x, [(0, 0), *self.pads, (0, 0)])
+
+
+def convolve(x: Tensor, w: Tensor, how: Convolution) -> Tensor:
+    space = [size + sum(pads) for size, pads in zip(x.shape[1:-1], how.pads, strict=True)]
+    return _composite("convolve", x, w, (x.shape[0], *how.window.positions(space), w.shape[0]), how)
+
+
+def convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Sequence[int]) -> Tensor:
+    """The transpose in the images: images of `shape`."""
+    return _composite("convolve_back", y, w, shape, how)
+
+
+def correlate(x: Tensor, y: Tensor, how: Convolution, shape: Sequence[int]) -> Tensor:
+    """The transpose in the filters: filters of `shape`."""
+    return _composite("correlate", x, y, shape, how)
+
+
+def _composite(op: str, a: Tensor, b: Tensor, shape: Sequence[int], how: Convolution) -> Tensor:
+    return Tensor(op, [a, b], shape, a.dtype, how) if a.size and b.size else full(shape, 0, a.dtype)
+
+
+def expand(node: Tensor) -> Tensor | None:
+    expansion = _EXPANSIONS.get(node.op)
+    return expansion(*node.inputs, *node.attrs, node.shape) if expansion else None
+
+
+def _convolve(x: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
+    patches = windows(how.padded(x), how.window)
+    if _is_depthwise(how, w.shape):  # a product would use one lane, where a map runs along the channels
+        by_tap, everywhere = _channels_last(w), (slice(None),) * (x.ndim - 1)
+        taps = (tuple(slice(i, i + 1) for i in tap) for tap in np.ndindex(how.window.kernel))
+        terms = (patches[(*everywhere, *tap)].reshape(*shape) * by_tap[tap].reshape(shape[-1]) for tap in taps)
+        total: Tensor = functools.reduce(operator.add, terms)
+        return total
+    patch_axes, filter_axes, image_axes = _labels(how)
+    return contract(_grouped(patches, -1, how), patch_axes, _grouped(w, 0, how), filter_axes, image_axes).reshape(
+        *shape
+    )
+
+
+def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
+    window, rank = how.window, y.ndim - 2
+    reaches = [dilation * (k - 1) + 1 for k, _, dilation in zip(*window, strict=True)]
+    if set(window.strides) == {1} and math.prod(shape[1:-1]) <= _MOST_WASTE * math.prod(y.shape[1:-1]):
+        flipped = _grouped(w, 0, how)[(slice(None), slice(None), *[slice(None, None, -1)] * rank)]
+        swapped = flipped.transpose(0, rank + 2, *range(2, rank + 2), 1)
+        pads = tuple(
+            (reach - 1 - start, reach - 1 - end) for reach, (start, end) in zip(reaches, how.pads, strict=True)
+        )
+        return convolve(y, swapped.reshape(shape[-1], *swapped.shape[2:]), how._replace(pads=pads))
+    if _is_depthwise(how, w.shape):
+        patches = _over_taps(y) * _channels_last(w)
+    else:
+        patch_axes, filter_axes, image_axes = _labels(how)
+        patches = contract(_grouped(y, -1, how), image_axes, _grouped(w, 0, how), filter_axes, patch_axes)
+    # The windows may stop short of the padded image's end, or with a large `adj` leave room for one more.
+    covered = [
+        (count - 1) * stride + reach
+        for count, stride, reach in zip(y.shape[1:-1], window.strides, reaches, strict=True)
+    ]
+    space = [
+        min(size + sum(pads), end + stride - 1)
+        for size, pads, end, stride in zip(shape[1:-1], how.pads, covered, window.strides, strict=True)
+    ]
+    images = fold(patches.reshape(*y.shape[:-1], *window.kernel, shape[-1]), window, (shape[0], *space, shape[-1]))
+    margins = [
+        (-start, size + start - have) for size, (start, _), have in zip(shape[1:-1], how.pads, space, strict=True)
+    ]
+    return pad(images, [(0, 0), *margins, (0, 0)])
+
+
+def _correlate(x: Tensor, y: Tensor, how: Convolution, shape: Shape) -> Tensor:
+    patches = windows(how.padded(x), how.window)
+    if _is_depthwise(how, shape):
+        return (patches * _over_taps(y)).sum(range(y.ndim - 1)).moveaxis(-1, 0).reshape(*shape)
+    patch_axes, filter_axes, image_axes = _labels(how)
+    return contract(_grouped(y, -1, how), image_axes, _grouped(patches, -1, how), patch_axes, filter_axes).reshape(
+        *shape
+    )
+
+
+_EXPANSIONS = {"convolve": _convolve, "convolve_back": _convolve_back, "correlate": _correlate}
+
+
+def _is_depthwise(how: Convolution, filters: Shape) -> bool:
+    return 1 < how.groups == filters[0] and filters[-1] == 1 and math.prod(how.window.kernel) <= _MOST_UNROLLED_TAPS
+
+
+def _channels_last(w: Tensor) -> Tensor:
+    """Depthwise filters as (*kernel, channels). Flattening makes the planner copy them into that order."""
+    return w.moveaxis(0, -1).reshape(w.size).reshape(*w.shape[1:-1], w.shape[0])
+
+
+def _over_taps(y: Tensor) -> Tensor:
+    return y.reshape(*y.shape[:-1], *[1] * (y.ndim - 2), y.shape[-1])
+
+
+def _labels(how: Convolution) -> tuple[list[str], list[str], list[str]]:
+    """The axes of the grouped patches, filters and filtered images."""
+    rank = len(how.pads)
+    pixels, taps = ["batch", *(f"pixel{i}" for i in range(rank))], [f"tap{i}" for i in range(rank)]
+    return [*pixels, *taps, "group", "channel"], ["group", "filter", *taps, "channel"], [*pixels, "group", "filter"]
+
+
+def _grouped(x: Tensor, axis: int, how: Convolution) -> Tensor:
+    axis %= x.ndim
+    return x.reshape(*x.shape[:axis], how.groups, x.shape[axis] // how.groups, *x.shape[axis + 1 :])
