@@ -19,6 +19,6 @@ def race(contenders, rounds=3, seconds=0.15):
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, function in contenders.items():
-            time.sleep(0.03)  # the last contender's threads stop spinning
+            time.sleep(0.1)  # the last contender's threads stop spinning
             best[name] = min(best[name], median_seconds(function, seconds))
     return best

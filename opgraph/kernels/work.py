@@ -48,6 +48,12 @@ class Instruction:
         return math.prod(shape[:batch]), math.prod(shape[batch : batch + rows]), math.prod(shape[batch + rows :])
 
     @property
+    def result_matrices(self) -> View:
+        matrices = self.outputs[0].reshape(self.result_shape)
+        assert matrices
+        return matrices
+
+    @property
     def depth(self) -> int:
         """How many terms each element of a product has, by its definition."""
         (batch, rows, _), a = self.result_shape, self.reads[0]
@@ -102,7 +108,7 @@ class Map(NamedTuple):
 class Product(NamedTuple):
     """The attributes of a matrix product: how many axes make up the batch, the rows and the columns.
 
-    It takes (*batch, *rows, *depth) and (*batch, *depth, *columns), and gives (*batch, *rows, *columns), dense.
+    It takes (*batch, *rows, *depth) and (*batch, *depth, *columns), and gives (*batch, *rows, *columns).
     """
 
     batch: int

@@ -108,7 +108,13 @@ def gelu(x: Tensor, *, fast_gelu: bool = False) -> Tensor:
     if fast_gelu:
         bounded = m.clip(x, -30, 30)  # the gate is 0 or 1 long before, and the cube must not overflow
         return gated(x, m.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3)))
-    return gated(x, 0.5 + 0.5 * m.erf(x * math.sqrt(0.5)))
+    gate = 0.5 + 0.5 * m.erf(x * math.sqrt(0.5))
+
+    def gradient(dy: Tensor) -> list[Tensor]:  # from x and the gate, so the forward pass keeps nothing else
+        bounded = m.clip(x, -50, 50)
+        return [dy * (gate + bounded * m.exp(-0.5 * bounded * bounded) * (2 * math.pi) ** -0.5)]
+
+    return with_gradient(gated(x, gate), [x], gradient)
 
 
 declare("Gelu", "x times the normal distribution function at x. `fast_gelu` picks the tanh approximation.", gelu)

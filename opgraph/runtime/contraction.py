@@ -29,7 +29,10 @@ def place(layout: Layout, node: Tensor, a: View, b: View) -> View:
     left = a.transpose([a_axes.index(axis) for axis in batch + rows + depth])
     right = b.transpose([b_axes.index(axis) for axis in batch + depth + columns])
     order = batch + rows + columns
-    result = View.allocate([node.shape[result_axes.index(axis)] for axis in order], node.dtype)
+    # A grouped convolution's batch axis lies between its pixels and its filters.
+    interleaved = layout.epilogues and list(result_axes) == rows + batch + columns
+    in_memory = [order.index(axis) for axis in result_axes] if interleaved else None
+    result = View.allocate([node.shape[result_axes.index(axis)] for axis in order], node.dtype, in_memory)
     layout.emit("product", [left, right], [result], *Product(len(batch), len(rows), len(columns)))
     return result.transpose([order.index(axis) for axis in result_axes])
 

@@ -146,7 +146,10 @@ class _Fusion:
 def _epilogue(product: Instruction, work: Map, result: View) -> Map | None:
     """The map over the product's (batch, rows, columns), if all its operands can be walked that way."""
     views = {view for view in [*work.inputs, *work.outputs] if isinstance(view, View)}
-    flat = {view: each for view in views if (each := view.transpose(result.order).reshape(product.result_shape))}
+    matrices = product.result_matrices
+    order = matrices.order
+    shape, back = [matrices.shape[axis] for axis in order], [order.index(axis) for axis in range(3)]
+    flat = {view: each.transpose(back) for view in views if (each := view.transpose(result.order).reshape(shape))}
     return work.with_views(product.result_shape, flat.__getitem__) if len(flat) == len(views) else None
 
 

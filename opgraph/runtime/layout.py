@@ -4,6 +4,8 @@ Reshapes, transposes, slices, broadcasts and windows become strides. A result li
 so the channels-last order that a convolution produces carries through a whole net, forward and backward.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from opgraph.kernels.lazy import Tensor, ancestors
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
-from opgraph.kernels.storage import COUNTER, Buffer, View, dense_strides
+from opgraph.kernels.storage import COUNTER, Buffer, View
 from opgraph.kernels.work import Argument, Instruction
 from opgraph.runtime import contraction
 from opgraph.runtime.simplify import compact
@@ -20,7 +22,9 @@ _CHECKS = ("check", "call")
 
 
 class Layout:
-    def __init__(self, inputs: Sequence[Buffer]) -> None:
+    def __init__(self, inputs: Sequence[Buffer], epilogues: bool) -> None:
+        self.epilogues = epilogues
+        """Whether products end in a map, which can store at any strides."""
         self.instructions: list[Instruction] = []
         self._inputs = inputs
         self._views: dict[Tensor, View] = {}
@@ -56,7 +60,8 @@ class Layout:
             return
         if op in ELEMENTWISE or op in REDUCTIONS:
             # With the axes in the order of memory, maps fuse whatever transposes stand between them.
-            order = (_order_of(inputs) or range(inputs[0].ndim)) if op in REDUCTIONS else outputs[0].order
+            lead = inputs[0] if op in REDUCTIONS else outputs[0]
+            order = sorted(lead.order, key=lambda axis: axis if lead.shape[axis] == 1 else lead.ndim)
             inputs, outputs = ([view.transpose(order) for view in views] for views in (inputs, outputs))
             attrs = (tuple(sorted(map(order.index, attrs[0]))),) if op in REDUCTIONS else ()
         arguments = [_argument(x) if op in ELEMENTWISE else x for x in inputs]
@@ -85,7 +90,7 @@ class Layout:
             case "iota", _:
                 return View(COUNTER, node.shape, node.attrs[0])
             case "reshape", [x]:
-                return x.reshape(node.shape) or View(self.copy(x).buffer, node.shape, dense_strides(node.shape))
+                return x.reshape(node.shape) or self._reshaped_copy(x, node.shape)
             case "transpose", [x]:
                 return x.transpose(node.attrs[0])
             case "broadcast", [x]:
@@ -124,6 +129,20 @@ class Layout:
                 return self._computed(node, [x], None)
             case _:
                 return self._computed(node, [self.contiguous(x) for x in inputs], None)
+
+    def _reshaped_copy(self, x: View, shape: Sequence[int]) -> View:
+        """Runs of axes that do not mix keep their order in memory, so shuffled channels stay last."""
+        boundaries = set(itertools.accumulate(shape, operator.mul))
+        runs: list[list[int]] = [[]]
+        for axis, size in enumerate(itertools.accumulate(x.shape, operator.mul)):
+            runs[-1].append(axis)
+            runs += [[]] * (size in boundaries and axis + 1 < x.ndim)
+        runs.sort(key=lambda run: -min(abs(x.strides[axis]) for axis in run))
+        copy = View.allocate(x.shape, x.dtype, None if x.is_broadcast else itertools.chain(*runs))
+        self.emit("cast", [x], [copy])
+        reshaped = copy.reshape(shape)
+        assert reshaped
+        return reshaped
 
     def _computed(self, node: Tensor, inputs: Sequence[View], order: Sequence[int] | None) -> View:
         y = View.allocate(node.shape, node.dtype, order)

@@ -39,7 +39,7 @@ def make_plan(
         if result.destination is None or root is not inputs[result.destination]
     ]
     sources = [Buffer(x.size, x.dtype) for x in inputs]
-    layout = Layout(sources)
+    layout = Layout(sources, device.fuses_epilogues)
     targets = layout.place([root for root, _ in changed], roots[len(results) :])
 
     unchanging = {sources[slot] for slot in steady_slots}

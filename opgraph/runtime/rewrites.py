@@ -50,27 +50,24 @@ class Rewrites:
     def _scatter_in_place_of_take(self, node: Tensor) -> Tensor | None:
         """Rows that are looked up only to be added elsewhere, perhaps scaled, are read where they lie."""
         x, indices, rows, *sources = node.inputs
-        factor = None
-        if rows.op == "mul" and rows in self._private and not rows.inputs[1].shape:
-            rows, factor = rows.inputs
-        views = [rows]
-        while views[-1].op == "reshape":
-            views.append(views[-1].inputs[0])
-        taken = views[-1]
-        if (
-            sources
-            or not node.attrs[0]
-            or taken.op != "take"
-            or taken.shape != node.inputs[2].shape
-            or not self._private.issuperset(views)
-        ):
+        if sources or not node.attrs[0]:
             return None
-        table, sources = taken.inputs[0], list(taken.inputs[1:])
+        taken, factor = self._behind_reshapes(rows), None
+        if taken.op == "mul" and taken in self._private and not taken.inputs[1].shape:
+            taken, factor = self._behind_reshapes(taken.inputs[0]), taken.inputs[1]
+        if taken.op != "take" or taken not in self._private or taken.shape != rows.shape:
+            return None
+        table, *sources = taken.inputs
         if factor is not None and table.size > taken.size:
             return None
         return Tensor(
             "scatter", [x, indices, table if factor is None else table * factor, *sources], node.shape, node.dtype, True
         )
+
+    def _behind_reshapes(self, node: Tensor) -> Tensor:
+        while node.op == "reshape" and node in self._private:
+            node = node.inputs[0]
+        return node
 
 
 def _joined(products: list[Tensor]) -> Tensor:

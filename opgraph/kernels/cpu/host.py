@@ -18,6 +18,7 @@ IS_X86: bool = llvm.get_process_triple().startswith("x86")
 _has = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
 VECTOR_BYTES = 64 if "avx512f" in _has else 32 if "avx" in _has else 16
 VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
+HAS_MASK_REGISTERS = "avx512f" in _has
 
 CACHE_LINE = 64
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import Pointer, at, prefetch, stack_words
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
@@ -20,14 +20,14 @@ class Indexed(NamedTuple):
     data: Pointer
     rows: int
     width: int
-    line: int
-    """Elements in a cache line."""
+    prefetched: int
+    """Bytes of a row. The hardware follows a longer one by itself."""
     indices: Pointer
     index_count: int
 
 
 def _indexed(table: View, indices: View) -> Indexed:
-    return Indexed(table, *table.shape[1:], host.CACHE_LINE // table.dtype.itemsize, indices, indices.size)  # type: ignore[call-arg]
+    return Indexed(table, *table.shape[1:], min(table.shape[2] * table.dtype.itemsize, 512), indices, indices.size)  # type: ignore[call-arg]
 
 
 def _is_large(slices: View) -> bool:
@@ -67,10 +67,7 @@ def segments_launches(instruction: Instruction, threads: int) -> list[NativeLaun
 @native
 def _fetch_row(table: Indexed, block: Pointer, position: int) -> None:
     row = at(block, table.indices[min(position, table.index_count - 1)] * table.width)
-    fetched = 0
-    while fetched < min(table.width, 8 * table.line):  # the hardware follows a longer row by itself
-        prefetch(row, fetched)
-        fetched += table.line
+    prefetch_bytes(as_word(row), table.prefetched)
 
 
 @native

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import WORDS, intrinsic
+from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
 from opgraph.kernels.cpu.vector import call
 
 Pointer: TypeAlias = Any
@@ -96,13 +96,21 @@ def pause(typing: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, pointer: Any, offset: Any) -> Any:
-    """Starts to fetch the cache line at `pointer + offset`. Any address is harmless."""
+def prefetch(typing: Any, address: Any) -> Any:
+    """Starts to fetch a cache line into the second level. Any address is harmless."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = builder.bitcast(builder.gep(values[0], [values[1]]), ir.IntType(8).as_pointer())
-        for_reading, into_all_levels, as_data = map(ir.IntType(32), (0, 3, 1))
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_all_levels, as_data)
+        for_reading, second_level, as_data = map(ir.IntType(32), (0, 2, 1))
+        pointer = builder.inttoptr(values[0], ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, second_level, as_data)
         return context.get_dummy_value()
 
-    return types.none(pointer, types.int64), generate
+    return types.none(types.int64), generate
+
+
+@native
+def prefetch_bytes(address: int, count: int) -> None:
+    line = address & -host.CACHE_LINE
+    while line < address + count:
+        prefetch(line)
+        line += host.CACHE_LINE

@@ -10,6 +10,7 @@ from opgraph.kernels.work import Map, NativeLaunch
 _TILE = 8192
 _LONGEST_SUM = 256  # terms in one float32 accumulator
 _TRANSPOSED_COLUMNS = 32  # cache lines that a strided operand touches in one row
+_FEWEST_STRIDED_COLUMNS = 8
 _TASKS_PER_THREAD = 8
 
 
@@ -45,6 +46,13 @@ def _arranged(work: Map) -> Map:
     work = work.with_views(sizes, lambda view: view._replace(shape=tuple(sizes), strides=merged[view]))
     *order, columns = range(len(sizes))
     order.sort(key=lambda axis: _merit_as_rows(work, axis))
+    if sizes[columns] < _FEWEST_STRIDED_COLUMNS <= sizes[order[-1]] and any(
+        abs(view.strides[-1]) > 1 for view in work.stored
+    ):
+        order[-1], columns = (
+            columns,
+            order[-1],
+        )  # a transpose gathers or scatters either way, so it takes the longer rows
     return work.with_views([sizes[axis] for axis in [*order, columns]], lambda view: view.transpose([*order, columns]))
 
 

@@ -15,11 +15,11 @@ from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, panel_width
-from opgraph.kernels.cpu.register_tile import WIDEST, transpose_square
+from opgraph.kernels.cpu.register_tile import transpose_square
 from opgraph.kernels.storage import Buffer, View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch, Product
 
-_WIDEST_PANEL = WIDEST * host.VECTOR_BYTES // 4
+_MOST_LANES = host.VECTOR_BYTES // 4
 
 
 class Matrices(NamedTuple):
@@ -88,48 +88,44 @@ def pack_whole(
         first, levels = block * DEPTH_BLOCK, min(DEPTH_BLOCK, depth - block * DEPTH_BLOCK)
         list_offsets(b.depth, first, levels, depth_offsets)
         target = at(panels, (task * depth + first) * width)
-        pack_panel(
-            b,
-            at(b.data, offset_of(b.batch, matrix)),
-            panel * width,
-            min(width, columns - panel * width),
-            depth_offsets,
-            levels,
-            target,
-            width,
-        )
+        source, lines = at(b.data, offset_of(b.batch, matrix)), min(width, columns - panel * width)
+        pack_panels(b, source, panel * width, lines, depth_offsets, levels, target, width, depth * width)
 
 
 @native
-def pack_panel(
-    b: Matrices,
+def pack_panels(
+    x: Matrices,
     matrix: Pointer,
     first: int,
-    columns: int,
+    lines: int,
     depth_offsets: Pointer,
     depth: int,
-    panel: Pointer,
+    panels: Pointer,
     width: int,
+    panel_size: int,
 ) -> None:
-    """Past the last of its `columns`, a panel holds zeros or repeats, whose products are ignored."""
-    lanes, column_offsets = simd.lanes(panel), stack_words(_WIDEST_PANEL)
-    vectors = (columns + lanes - 1) // lanes
-    if b.lines.ndim == 1 and b.lines.strides[0] == 1:
-        for k in range(depth):
-            source = at(matrix, first + depth_offsets[k])
-            for j in range(vectors):
-                simd.store(panel, k * width + j * lanes, lanes, simd.load(source, j * lanes, columns - j * lanes))
-        return
-    list_offsets(b.lines, first, columns, column_offsets)
-    for column in range(columns, vectors * lanes):
-        column_offsets[column] = column_offsets[columns - 1]
-    squares = depth // lanes if b.depth.ndim == 1 and b.depth.strides[0] == 1 else 0
+    """Packs `lines` lines into panels of that width. The zeros or repeats after the last do no harm."""
+    lanes, line_offsets = simd.lanes(panels), stack_words(_MOST_LANES)
+    vectors = (lines + lanes - 1) // lanes
+    cells = stack_words(vectors)
     for j in range(vectors):
+        cells[j] = j * lanes // width * panel_size + j * lanes % width
+    if x.lines.ndim == 1 and x.lines.strides[0] == 1:
+        for k in range(depth):
+            source, target = at(matrix, first + depth_offsets[k]), at(panels, k * width)
+            for j in range(vectors):
+                simd.store(target, cells[j], lanes, simd.load(source, j * lanes, lines - j * lanes))
+        return
+    squares = depth // lanes if x.depth.ndim == 1 and x.depth.strides[0] == 1 else 0
+    for j in range(vectors):
+        count, target = min(lanes, lines - j * lanes), at(panels, cells[j])
+        list_offsets(x.lines, first + j * lanes, count, line_offsets)
+        for lane in range(count, lanes):
+            line_offsets[lane] = line_offsets[count - 1]
         for square in range(squares):
-            k = square * lanes
             transpose_square(
-                at(matrix, depth_offsets[k]), at(column_offsets, j * lanes), at(panel, k * width + j * lanes), width
+                at(matrix, depth_offsets[square * lanes]), line_offsets, at(target, square * lanes * width), width
             )
-    for k in range(squares * lanes, depth):
-        for j in range(vectors * lanes):
-            panel[k * width + j] = matrix[column_offsets[j] + depth_offsets[k]]
+        for k in range(squares * lanes, depth):
+            for lane in range(lanes):
+                target[k * width + lane] = matrix[line_offsets[lane] + depth_offsets[k]]

@@ -9,7 +9,7 @@ from opgraph.kernels.storage import ceil_divide
 
 MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
 MOST_VECTORS = 8 * WIDEST
-DEPTH_BLOCK = 192 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
+DEPTH_BLOCK = 256 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
 
 # Rough costs in cycles, beside half a cycle for each vector multiply-add.
 _PACKING_A_VECTOR = 4.0
@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
 
 
 def panel_width(vectors: int) -> int:
-    """The vectors in each panel of an operand that is packed whole. Only the last panel may be narrower."""
+    """The vectors in each panel of B. Only the last panel may be narrower."""
     return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors
 
 

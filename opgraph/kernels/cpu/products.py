@@ -9,11 +9,11 @@ from typing import NamedTuple
 from opgraph.kernels.cpu import calling, host, product_blocks, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, stack_words
-from opgraph.kernels.cpu.packing import Matrices, matrices_of, pack_panel
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, stack_words
+from opgraph.kernels.cpu.packing import Matrices, matrices_of, pack_panels
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS
-from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, multiply_panel, next_width
-from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, run_tile
+from opgraph.kernels.cpu.register_tile import TALLEST, multiply_panel
+from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, Map, NativeLaunch, Product
 
@@ -21,7 +21,8 @@ _WHOLE, _PARTS, _ADD_PARTS = range(3)
 
 
 class Scratch(NamedTuple):
-    panels: Pointer
+    b_blocks: Pointer
+    b_size: int
     blocks: Pointer
     block_size: int
     block_stride: int
@@ -47,12 +48,23 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     chunks = ceil_divide(depth, blocks.depth)
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
     memory = View.allocate((workers if chunks == 1 else results * chunks, block_size), c.dtype)
-    scratch = Scratch(View.allocate((workers, DEPTH_BLOCK, WIDEST * lanes), c.dtype), memory, block_size, stride)
+    b_width = packed or product_blocks.panel_width(blocks.vectors) * lanes
+    left_axes, right_axes = Product(*product.attrs).operand_axes(b.ndim)
+    b_size = 0 if packed else DEPTH_BLOCK * (stride + b_width)
+    scratch = Scratch(View.allocate((workers, b_size), c.dtype), b_size, memory, block_size, stride)
     tiles, operand, finishers = cut_epilogue(product, epilogue, memory, stride, blocks.rows, blocks.vectors * lanes)
 
-    left_axes, right_axes = Product(*product.attrs).operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if packed else right_axes)
-    arguments = matrices_of(a, left_axes), right, packed, Depth(depth, blocks.depth, chunks), scratch, tiles, operand
+    arguments = (
+        matrices_of(a, left_axes),
+        right,
+        bool(packed),
+        b_width,
+        Depth(depth, blocks.depth, chunks),
+        scratch,
+        tiles,
+        operand,
+    )
     phases = [(_WHOLE, results)] if chunks == 1 else [(_PARTS, results * chunks), (_ADD_PARTS, results)]
     return [
         calling.launch(matrix_product, phase, *arguments, tasks=tasks, parallel=parallel) for phase, tasks in phases
@@ -66,20 +78,21 @@ def matrix_product(
     phase: int,
     a: Matrices,
     b: Matrices,
-    packed: int,
+    packed: bool,
+    b_width: int,
     depth: Depth,
     scratch: Scratch,
     tiles: Tiles,
     operand: int,
 ) -> None:
-    """`packed` is the width of B's panels, or 0 if it is not packed yet."""
+    """`b_width` is that of B's panels, into which it may be `packed` already."""
     lanes, words = simd.lanes(a.data), stack_words(3 * tiles.operand_count)
     a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
     tile, chunk = divmod(task, depth.chunks if phase == _PARTS else 1)
     rest, column_block = divmod(tile, tiles.grid[2])
     matrix, row_block = divmod(rest, tiles.grid[1])
     first_row, first_column = row_block * tiles.row_block, column_block * tiles.column_block
-    rows, columns = min(tiles.row_block, tiles.rows - first_row), min(tiles.column_block, tiles.columns - first_column)
+    rows, columns = locate_tile(tiles, tile, words)
     vectors = (columns + lanes - 1) // lanes
     c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.chunks + chunk) * scratch.block_size)
 
@@ -100,33 +113,28 @@ def matrix_product(
             blocks_left = (stop - level + DEPTH_BLOCK - 1) // DEPTH_BLOCK
             count = min(stop - level, ((stop - level - 1) // (blocks_left * lanes) + 1) * lanes)
             list_offsets(a.depth, level, count, a_depth)
+            panels, length = at(right, first_column * depth.total + level * b_width), depth.total
             if not packed:
+                panels, length = at(scratch.b_blocks, worker * scratch.b_size), count
                 list_offsets(b.depth, level, count, b_depth)
-            done = 0
-            while done < vectors:
-                column = first_column + done * lanes
-                if packed:
-                    width, stride = min(packed // lanes, vectors - done), packed
-                    panel = at(right, column * depth.total + level * packed)
-                else:
-                    width = next_width(vectors - done)
-                    stride, panel = width * lanes, at(scratch.panels, worker * DEPTH_BLOCK * WIDEST * lanes)
-                    pack_panel(b, right, column, min(stride, tiles.columns - column), b_depth, count, panel, stride)
-                adding = level > chunk * depth.chunk
+                pack_panels(b, right, first_column, columns, b_depth, count, panels, b_width, count * b_width)
+            for panel in range((columns + b_width - 1) // b_width):
+                column, adding = panel * b_width, level > chunk * depth.chunk
+                width = min(b_width // lanes, vectors - column // lanes)
                 multiply_panel(
                     left,
                     a_rows,
                     rows,
                     a_depth,
                     count,
-                    panel,
-                    stride,
+                    at(panels, column * length),
+                    b_width,
                     width,
-                    at(c, done * lanes),
+                    at(c, column),
                     scratch.block_stride,
                     adding,
                 )
-                done += width
             level += count
     if phase != _PARTS:
-        run_tile(tiles, tile, words, operand, as_word(c))
+        words[3 * operand] = as_word(c)
+        call_kernel(tiles.body, words, rows, columns)

@@ -14,6 +14,7 @@ from opgraph.kernels.cpu.vector import INT64, Vector
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
+_UNROLL = 4
 
 
 @native
@@ -77,14 +78,24 @@ def _emit_tiles(
         a_rows = [builder.gep(a, [builder.load(builder.gep(row_offsets, [i]))]) for i in indices]
         for total in (total for row in totals for total in row):
             builder.store(zero.value, total)
-        with cgutils.for_range(builder, depth) as k:
-            offset = builder.load(builder.gep(depth_offsets, [k.index]))
-            b_row = builder.gep(panel, [builder.mul(k.index, panel_stride)])
+
+        def level(k: Any, a_rows: list[Any] = a_rows) -> None:
+            offset, b_row = (
+                builder.load(builder.gep(depth_offsets, [k])),
+                builder.gep(panel, [builder.mul(k, panel_stride)]),
+            )
             b = [Vector.load(builder, builder.gep(b_row, [INT64(j * lanes)]), lanes, dtype) for j in range(vectors)]
             for a_row, row in zip(a_rows, totals, strict=True):
                 value = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)
                 for factor, total in zip(b, row, strict=True):
                     builder.store(value.intrinsic("fmuladd", factor, zero.of(builder.load(total))).value, total)
+
+        unrolled = builder.and_(depth, INT64(-_UNROLL))
+        with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
+            for i in range(_UNROLL):
+                level(builder.add(k, INT64(i)))
+        with cgutils.for_range(builder, depth, start=unrolled) as rest:
+            level(rest.index)
         # Adding c last sums each block of depth apart, which keeps long sums accurate.
         c_rows = [builder.gep(c, [builder.mul(i, c_stride)]) for i in indices]
         cells = [

@@ -79,7 +79,7 @@ def cut_epilogue(
 ) -> tuple[Tiles, int, list[NativeLaunch]]:
     """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
     (c,), shape = product.outputs, product.result_shape
-    whole = View(c.buffer, shape, dense_strides(shape))
+    whole = product.result_matrices
     copy = Map(Formula((c.dtype.name,), (), ((0, None),)), shape, [whole], [whole])
     cut(copy, row_block, column_block)  # another batch size may need it, and must compile nothing
     epilogue = epilogue or copy
@@ -97,12 +97,12 @@ def _words(x: Argument, blocks: Sequence[int], part_strides: Sequence[int]) -> l
 
 
 @native
-def run_tile(tiles: Tiles, tile: int, scratch: Pointer, replaced: int, address: int) -> int:
-    """Runs one tile, in which operand `replaced` is at `address`. `scratch` has three words an operand."""
+def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
+    """Writes the body's three words for each operand, and returns the tile's rows and columns."""
     entry_words = 3 + tiles.grid_ndim
     for k in range(tiles.operand_count):
         entry = at(tiles.operands, k * entry_words)
-        scratch[3 * k], scratch[3 * k + 1], scratch[3 * k + 2] = entry[0], entry[1], entry[2]
+        words[3 * k], words[3 * k + 1], words[3 * k + 2] = entry[0], entry[1], entry[2]
     rows, columns = tiles.rows, tiles.columns
     axis = tiles.grid_ndim
     while tile:
@@ -113,11 +113,8 @@ def run_tile(tiles: Tiles, tile: int, scratch: Pointer, replaced: int, address: 
         elif axis == tiles.grid_ndim - 2:
             rows -= index * tiles.row_block
         for k in range(tiles.operand_count):
-            scratch[3 * k] += index * tiles.operands[k * entry_words + 3 + axis]
-    if replaced >= 0:
-        scratch[3 * replaced] = address
-    status: int = call_kernel(tiles.body, scratch, min(rows, tiles.row_block), min(columns, tiles.column_block))
-    return status
+            words[3 * k] += index * tiles.operands[k * entry_words + 3 + axis]
+    return min(rows, tiles.row_block), min(columns, tiles.column_block)
 
 
 def _combining(reduction: str, partial: View, y: View) -> NativeLaunch:
@@ -151,6 +148,7 @@ def combine_parts(
 
 @native
 def run_tiles(task: int, worker: int, tiles: Tiles, count: int, per_task: int) -> None:
-    scratch = stack_words(3 * tiles.operand_count)
+    words = stack_words(3 * tiles.operand_count)
     for tile in range(task * per_task, min(count, (task + 1) * per_task)):
-        run_tile(tiles, tile, scratch, -1, 0)
+        rows, columns = locate_tile(tiles, tile, words)
+        call_kernel(tiles.body, words, rows, columns)

@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import DTypeLike
 
+from opgraph.kernels.cpu import host
+
 Operand: TypeAlias = "Vector | float"
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
@@ -54,6 +56,9 @@ def _comparison(symbol: str) -> Callable[[Vector, Operand], Vector]:
 class Vector:
     """A vector of any width: LLVM splits one that is wider than the registers. No fast-math flag is ever set."""
 
+    count: Any = None
+    """For a mask of the first lanes, how many."""
+
     def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
         self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
         self.width: int = value.type.count
@@ -71,10 +76,12 @@ class Vector:
 
     @classmethod
     def first_lanes(cls, builder: Any, count: Any, width: int) -> Vector:
-        """A mask of the first `count` lanes, where `count` is a word of at most `width`."""
-        return cls.constant(builder, range(width), np.int32) < cls.splat(
+        """A mask of the first `count` lanes, where `count` is a word below `width`."""
+        mask = cls.constant(builder, range(width), np.int32) < cls.splat(
             builder, builder.trunc(count, INT32), width, np.int32
         )
+        mask.count = count
+        return mask
 
     @classmethod
     def load(cls, builder: Any, pointer: Any, width: int, dtype: np.dtype[Any], mask: Vector | None = None) -> Vector:
@@ -91,8 +98,22 @@ class Vector:
             self.cast(np.uint8).store(pointer, mask)
         elif mask is None and not isinstance(pointer.type, ir.VectorType):
             self.builder.store(self.value, self.builder.bitcast(pointer, self.value.type.as_pointer()), align=1)
+        elif mask is not None and not isinstance(pointer.type, ir.VectorType) and not host.HAS_MASK_REGISTERS:
+            self._store_first(pointer, mask.count)
         else:
             _masked(self.builder, self.value.type, pointer, mask, self.value)
+
+    def _store_first(self, pointer: Any, count: Any) -> None:
+        """By halves, quarters and so on. Without mask registers, a masked store takes some 20 cycles."""
+        builder, half = self.builder, self.width // 2
+        low, high = self.shuffle(range(half)), self.shuffle(range(half, self.width))
+        step = builder.and_(count, INT64(half))
+        takes_low = cgutils.is_not_null(builder, step)
+        with builder.if_then(takes_low):
+            low.store(pointer)
+        if half > 1:
+            following = builder.gep(builder.bitcast(pointer, self.value.type.element.as_pointer()), [step])
+            self.of(builder.select(takes_low, high.value, low.value))._store_first(following, count)
 
     def of(self, value: Any, dtype: DTypeLike | None = None) -> Vector:
         return Vector(self.builder, value, self.dtype if dtype is None else dtype)

@@ -1,7 +1,7 @@
 """The window family: pooling and its transposes, on images whose channels lie together."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,14 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
     share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
-    sources = [_patches(inputs[0], window)] if instruction.op == "fold" else inputs
+    sources: Sequence[View | Patches] = inputs
+    if instruction.op == "fold":
+        source = inputs[0]
+        if share.channel_blocks == 1 and source.strides[-2] == view.strides[-2] == channels:
+            # A row of a window is one run of memory on both sides.
+            taps, channels = taps // window.kernel[-1], channels * window.kernel[-1]
+            source, view = (each._replace(shape=(*each.shape[:-2], 1, channels)) for each in (source, view))
+        sources, patches = [_patches(source, window)], _patches(view, window)
     sizes = Sizes(pixels // images, taps, channels)
     return [
         calling.launch(kernel, *sources, patches, sizes, share, tasks=images * share.channel_blocks, parallel=parallel)
@@ -69,7 +76,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
 def _patches(view: View, window: Window) -> Patches:
     outer = 1 + len(window.kernel)
-    taps = np.tensordot(view.strides[outer:-1], np.indices(window.kernel), 1).astype(np.int64)
+    taps = np.tensordot(view.strides[outer:-1], np.indices(view.shape[outer:-1]), 1).astype(np.int64)
     return Patches(view, axes_of(view.shape[:outer], view.strides[:outer]), View.of_constant(taps))
 
 
@@ -123,6 +130,7 @@ def _claim(task: int, images: Pointer, share: Share) -> tuple[int, int, int]:
 def fold(task: int, worker: int, x: Patches, y: Patches, sizes: Sizes, share: Share) -> None:
     lanes, sources, targets = simd.lanes(y.data), stack_words(_PIXEL_BLOCK), stack_words(_PIXEL_BLOCK)
     image, channel, channels = _claim(task, y.data, share)
+    channels = sizes.channels if share.channel_blocks == 1 else channels
     for block in range((sizes.pixels + _PIXEL_BLOCK - 1) // _PIXEL_BLOCK):
         count = min(_PIXEL_BLOCK, sizes.pixels - block * _PIXEL_BLOCK)
         list_offsets(x.pixels, image * sizes.pixels + block * _PIXEL_BLOCK, count, sources)

@@ -12,10 +12,10 @@ import numpy as np
 from opgraph.kernels import lazy
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, stack_words
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, stack_words
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, panel_width
 from opgraph.kernels.cpu.register_tile import TALLEST, multiply_panel, next_width
-from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, run_tile
+from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.cpu.winograd_transforms import (
     PATCH,
     POINTS,
@@ -242,7 +242,9 @@ def winograd(
             for vector in range(vectors):
                 cell = (done * strips.tiles + tile) * block + vector * lanes
                 points_to_tile(at(m, cell), sources, lanes, at(pixels, vector * lanes), targets)
-        run_tile(tiles, (first + done) * tiles.grid[2] + share, words, operand, as_word(pixels))
+        strip_rows, strip_columns = locate_tile(tiles, (first + done) * tiles.grid[2] + share, words)
+        words[3 * operand] = as_word(pixels)
+        call_kernel(tiles.body, words, strip_rows, strip_columns)
 
 
 @native
