@@ -44,9 +44,10 @@ def main():
     parser.add_argument("--target", type=float, help="one ratio for every workload, in place of the table's")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0)
+    parser.add_argument("--json", type=Path, help="also write the times there, for chart.py")
     args = parser.parse_args()
     sizes = json.loads(args.sizes.read_text()) if args.sizes else workloads.SIZES
-    ratios, short = [], []
+    ratios, short, times = [], [], {}
     for name in args.workloads:
         systems = [
             s
@@ -62,6 +63,7 @@ def main():
                     measure(args.caffe2_python if s == "caffe2" else sys.executable, s, name, sizes[name], args.seconds)
                 )
         ms = {s: min(run["ms"] for run in runs[s]) for s in systems}
+        times[name] = ms
         ours, torch = runs["opgraph"][-1], runs["torch"][-1]
         right = all(math.isclose(a, b, rel_tol=5e-4) for a, b in zip(ours["losses"], torch["losses"]))
         ratio, target = min(t for s, t in ms.items() if s != "opgraph") / ms["opgraph"], args.target or TARGETS[name]
@@ -79,6 +81,8 @@ def main():
         f"geometric mean {math.prod(ratios) ** (1 / len(ratios)):.2f}x the best peer;",
         f"short: {', '.join(short) or 'none'}",
     )
+    if args.json:
+        args.json.write_text(json.dumps(times))
     return bool(short)
 
 

@@ -185,7 +185,7 @@ def caffe2_step(g):
     return step
 
 
-def opgraph_step(g):
+def opgraph_step(g, **options):
     import opgraph as og
 
     net = og.Net("step")
@@ -196,7 +196,7 @@ def opgraph_step(g):
         outputs += net.add_gradient_ops("loss", wrt=g.wrt).values()
     else:
         og.optim.SGD(lr=LR).minimize(net, "loss", params=list(g.params))
-    ws = og.Workspace()
+    ws = og.Workspace(**options)
     ws.update({**g.params, **g.state})
     ws.run(net.init)
     run = ws.compile(net, outputs=outputs)

@@ -90,7 +90,7 @@ def spatial_bn_lowering(
 ) -> list[Tensor]:
     if args.is_test:
         factor = scale.reshape(*var.shape) / m.sqrt(var + args.epsilon)
-        return [_affine(args, x - args.per_channel(mean, x.ndim), factor, bias)]
+        return [_affine(args, x, factor, bias.reshape(*var.shape) - mean.reshape(*var.shape) * factor)]
     axes = [axis for axis in range(x.ndim) if axis != args.channel_axis % x.ndim]
     batch, count = standardize(x, axes, args.epsilon), math.prod(x.shape[axis] for axis in axes)
     kept = args.momentum if count else 1.0

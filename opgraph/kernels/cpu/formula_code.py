@@ -56,7 +56,27 @@ class _Operand:
     def load(self, column: Any, width: int, mask: Vector | None) -> Vector:
         if self.access == "counter":
             return self._addresses(column, width) >> 3
+        if self._is_piecemeal(mask):
+            lanes = [Vector.load(self.builder, pointer, 1, self.dtype) for pointer in self._each_pointer(column, width)]
+            return Vector.joined(lanes)
         return Vector.load(self.builder, self.pointer(column, width), width, self.dtype, mask)
+
+    def store(self, value: Vector, column: Any, mask: Vector | None) -> None:
+        if self._is_piecemeal(mask):
+            for lane, pointer in enumerate(self._each_pointer(column, value.width)):
+                value.shuffle([lane]).store(pointer)
+        else:
+            value.store(self.pointer(column, value.width), mask)
+
+    def _is_piecemeal(self, mask: Vector | None) -> bool:
+        """Scalar addresses beat a vector of them, unless the processor can scatter."""
+        return self.access == "strided" and mask is None and not host.HAS_MASK_REGISTERS
+
+    def _each_pointer(self, column: Any, width: int) -> list[Any]:
+        pointers = [self.builder.gep(self.row_pointer, [self.builder.mul(column, self.column_stride)])]
+        while len(pointers) < width:
+            pointers.append(self.builder.gep(pointers[-1], [self.column_stride]))
+        return pointers
 
     def pointer(self, column: Any, width: int) -> Any:
         if self.access == "strided":
@@ -128,7 +148,7 @@ class _Body:
         for y, (index, reduction) in zip(self.outputs, self.formula.results, strict=True):
             value = values[index]
             if reduction is None:
-                value.store(y.pointer(column, width), mask)
+                y.store(value, column, mask)
             elif y in self.totals:
                 value = value if mask is None else mask.select(value, self._identity(reduction, y, width))
                 total = COMBINERS[reduction](self._total(y), value.folded(COMBINERS[reduction], self.lanes))
@@ -148,9 +168,9 @@ class _Body:
         with builder.if_else(revisited) as (again, first_time):
             with again:
                 earlier = y.load(column, value.width, mask)
-                COMBINERS[reduction](earlier, value).store(y.pointer(column, value.width), mask)
+                y.store(COMBINERS[reduction](earlier, value), column, mask)
             with first_time:
-                value.store(y.pointer(column, value.width), mask)
+                y.store(value, column, mask)
 
     def _total(self, y: _Operand) -> Vector:
         return Vector(self.builder, self.builder.load(self.totals[y]), y.dtype)

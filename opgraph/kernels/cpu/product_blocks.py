@@ -19,6 +19,8 @@ _LISTING_AN_OFFSET = 1.5
 _FINISHING_A_VECTOR = 2.0
 _STARTING_A_TASK = 400.0
 
+_IMBALANCE = 0.1  # threads never run level, so this share of the last task is waited for
+
 
 class Blocks(NamedTuple):
     rows: int
@@ -61,8 +63,7 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, packed
     def time(blocks: Blocks) -> float:
         chunks = ceil_divide(depth, blocks.depth)
         tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * chunks
-        # Threads never run level, so the last task is partly waited for.
-        rounds = ceil_divide(tasks, threads) + 0.1 * (threads > 1)
+        rounds = ceil_divide(tasks, threads) + _IMBALANCE * (threads > 1)
         adding_up = (chunks > 1) * (batch * rows * vectors * chunks * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
         return rounds * _task_cycles(*blocks, packed=packed_width > 0) + adding_up
 

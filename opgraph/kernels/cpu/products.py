@@ -32,6 +32,7 @@ class Depth(NamedTuple):
     total: int
     chunk: int
     chunks: int
+    block: int
 
 
 def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
@@ -54,13 +55,15 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     scratch = Scratch(View.allocate((workers, b_size), c.dtype), b_size, memory, block_size, stride)
     tiles, operand, finishers = cut_epilogue(product, epilogue, memory, stride, blocks.rows, blocks.vectors * lanes)
 
+    # Where each level of A takes a cache line of its own, fewer fit beside the panel.
+    depth_block = DEPTH_BLOCK if a.strides[-1] == 1 else DEPTH_BLOCK // 2
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if packed else right_axes)
     arguments = (
         matrices_of(a, left_axes),
         right,
         bool(packed),
         b_width,
-        Depth(depth, blocks.depth, chunks),
+        Depth(depth, blocks.depth, chunks, depth_block),
         scratch,
         tiles,
         operand,
@@ -110,7 +113,7 @@ def matrix_product(
         left, right = at(a.data, offset_of(a.batch, matrix)), at(b.data, offset_of(b.batch, matrix))
         level, stop = chunk * depth.chunk, min((chunk + 1) * depth.chunk, depth.total)
         while level < stop:
-            blocks_left = (stop - level + DEPTH_BLOCK - 1) // DEPTH_BLOCK
+            blocks_left = (stop - level + depth.block - 1) // depth.block
             count = min(stop - level, ((stop - level - 1) // (blocks_left * lanes) + 1) * lanes)
             list_offsets(a.depth, level, count, a_depth)
             panels, length = at(right, first_column * depth.total + level * b_width), depth.total

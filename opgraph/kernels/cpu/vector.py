@@ -74,6 +74,13 @@ class Vector:
         one = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, INT32(0))
         return cls(builder, one, dtype).shuffle([0] * width)
 
+    @staticmethod
+    def joined(parts: Sequence[Vector]) -> Vector:
+        if len(parts) == 1:
+            return parts[0]
+        low, high = Vector.joined(parts[: len(parts) // 2]), Vector.joined(parts[len(parts) // 2 :])
+        return low.shuffle(range(2 * low.width), high)
+
     @classmethod
     def first_lanes(cls, builder: Any, count: Any, width: int) -> Vector:
         """A mask of the first `count` lanes, where `count` is a word below `width`."""

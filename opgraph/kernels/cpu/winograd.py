@@ -114,6 +114,7 @@ def _points(threads: int, strips: Strips, channels: int, dtype: np.dtype[np.floa
 def convolution_launches(instruction: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
     (x, filters), (y,), (corner,) = instruction.reads, instruction.outputs, instruction.attrs
     strips, (_, panels, _, columns) = _strips(y, _TILES_AT_ONCE), filters.shape
+    strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
     # Tasks that share strips transform them again, so the filters are cut only to fit the cache or feed the threads.
     shares = max(
