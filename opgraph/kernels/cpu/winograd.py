@@ -5,7 +5,7 @@ A strip is one row of 4 x 4 tiles. A task transforms a few strips into scratch m
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from opgraph.kernels import lazy
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, stack_words
-from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, panel_width
+from opgraph.kernels.cpu.product_blocks import panel_width
 from opgraph.kernels.cpu.register_tile import TALLEST, multiply_panel, next_width
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.cpu.winograd_transforms import (
@@ -36,6 +36,7 @@ _WIDEST_IMAGE = 2048
 _CACHED_FILTERS = 128 * 128  # more must come from memory, for which an image must have enough tiles
 _FEWEST_TILES = 16
 _TILES_AT_ONCE = 24
+_DEPTH_BLOCK = 64  # short, as the transform back magnifies the rounding of each sum
 
 
 def expand(node: Tensor, threads: int) -> Tensor | None:
@@ -148,13 +149,13 @@ def sums_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
 
 @native
-def _ramp(words: Pointer, count: int, step: int) -> None:
+def _ramp(words: Pointer, count: int, step: Any) -> None:
     for i in range(count):
         words[i] = i * step
 
 
 @native
-def _to_points(x: Images, side: int, strips: Strips, first: int, count: int, points: Points, target: Pointer) -> None:
+def _to_points(x: Images, side: Any, strips: Strips, first: int, count: int, points: Points, target: Pointer) -> None:
     """Transforms the squares of `count` strips: patches if their side is 6, and tiles if it is 4."""
     lanes, sources, targets = simd.lanes(target), stack_words(POINTS), stack_words(POINTS)
     zeros = (as_word(x.zeros) - as_word(x.data)) // 4
@@ -197,7 +198,7 @@ def winograd(
     first = group * strips.at_once
     count = min(strips.at_once, strips.total - first)
     rows, vectors = count * strips.tiles, (min(block, tiles.columns - share * block) + lanes - 1) // lanes
-    row_offsets, depth_offsets = stack_words(rows + TALLEST), stack_words(DEPTH_BLOCK)
+    row_offsets, depth_offsets = stack_words(rows + TALLEST), stack_words(_DEPTH_BLOCK)
     sources, targets, words = stack_words(POINTS), stack_words(TILE * TILE), stack_words(3 * tiles.operand_count)
     v, m = (
         at(inputs.data, worker * POINTS * inputs.point_stride),
@@ -207,7 +208,7 @@ def winograd(
 
     for row in range(rows + TALLEST):
         row_offsets[row] = min(row, rows - 1) * inputs.tile_stride
-    _ramp(depth_offsets, min(DEPTH_BLOCK, x.channels), np.int64(1))
+    _ramp(depth_offsets, min(_DEPTH_BLOCK, x.channels), np.int64(1))
     for point in range(POINTS):
         for panel in range((vectors * lanes + columns - 1) // columns):
             b = at(filters, (point * panels + share * block // columns + panel) * x.channels * columns)
@@ -215,7 +216,7 @@ def winograd(
             wide = min(columns // lanes, vectors - panel * columns // lanes)
             level = 0
             while level < x.channels:
-                a, depth = at(v, point * inputs.point_stride + level), min(DEPTH_BLOCK, x.channels - level)
+                a, depth = at(v, point * inputs.point_stride + level), min(_DEPTH_BLOCK, x.channels - level)
                 multiply_panel(
                     a,
                     row_offsets,

@@ -73,7 +73,9 @@ def _in_two_dimensions(transform: Callable[[list[Vector]], list[Vector]], side: 
                 columns = [
                     transform(
                         [
-                            Vector.load(builder, cell(*values[:2], i * side + j), kind.width, kind.element, mask)
+                            Vector.load(
+                                builder, cell(values[0], values[1], i * side + j), kind.width, kind.element, mask
+                            )
                             for i in range(side)
                         ]
                     )
@@ -82,7 +84,7 @@ def _in_two_dimensions(transform: Callable[[list[Vector]], list[Vector]], side: 
                 for i, row in enumerate(zip(*columns, strict=True)):
                     results = transform(list(row))
                     for j, result in enumerate(results):
-                        result.store(cell(*values[3:], i * len(results) + j))
+                        result.store(cell(values[3], values[4], i * len(results) + j))
 
             whole_or_masked(builder, values[2], kind.width, emit)
             return context.get_dummy_value()

@@ -6,7 +6,7 @@ They are composite: unless a device has a faster way, `expand` writes each in th
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +108,11 @@ def _correlate(x: Tensor, y: Tensor, how: Convolution, shape: Shape) -> Tensor:
     )
 
 
-_EXPANSIONS = {"convolve": _convolve, "convolve_back": _convolve_back, "correlate": _correlate}
+_EXPANSIONS: dict[str, Callable[..., Tensor]] = {
+    "convolve": _convolve,
+    "convolve_back": _convolve_back,
+    "correlate": _correlate,
+}
 
 
 def _is_depthwise(how: Convolution, filters: Shape) -> bool:

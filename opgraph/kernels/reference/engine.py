@@ -48,7 +48,7 @@ def launch(instruction: Instruction) -> PythonLaunch:
 
 def _computed(argument: Argument) -> NDArray[Any]:
     if isinstance(argument, View):
-        return evaluate("iota", [], (argument.strides,), argument.shape, argument.dtype) + argument.offset
+        return np.asarray(evaluate("iota", [], (argument.strides,), argument.shape, argument.dtype) + argument.offset)
     return np.asarray(argument)
 
 
