@@ -1,11 +1,13 @@
 """opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
 
-from opgraph import layers, math, ops, optim, testing
+from opgraph import distributed, layers, math, ops, optim, testing
 from opgraph.blob import Blob
 from opgraph.eager import call
 from opgraph.errors import (
     DataError,
     DefinitionError,
+    DeviceError,
+    DistributedError,
     Error,
     FormatError,
     GradientError,
@@ -24,6 +26,8 @@ __all__ = [
     "Blob",
     "DataError",
     "DefinitionError",
+    "DeviceError",
+    "DistributedError",
     "Error",
     "FormatError",
     "GradientContext",
@@ -42,6 +46,7 @@ __all__ = [
     "Workspace",
     "call",
     "differentiate",
+    "distributed",
     "elementwise",
     "layers",
     "load",

@@ -18,6 +18,7 @@ FAMILIES = {
     "sparse": "Sparse and segments",
     "detection": "Detection",
     "optim": "Optimizers",
+    "distributed": "Collectives",
 }
 
 _PREFACE = """\

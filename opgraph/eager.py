@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opgraph.errors import DefinitionError
-from opgraph.kernels.cpu import host
 from opgraph.runtime import arrays
 from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.devices import Cpu
@@ -64,7 +63,7 @@ def as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
 
 @functools.cache
 def _cpu() -> Cpu:
-    return Cpu(host.available_threads())
+    return Cpu()
 
 
 def _plan(
@@ -90,6 +89,6 @@ def _plan(
     if schema.is_random:
         return run
     plan = program.variant(inputs).plan
-    if plan.arena_bytes or plan.preparation or program.depends_on_data:
+    if plan.arena_bytes or plan.preparation or schema.is_collective or program.depends_on_data:
         return run
     return functools.partial(plan.run, *[Arena(_cpu()).memory] * 2)

@@ -36,6 +36,10 @@ class FormatError(Error):
     """A file cannot be read as a model, or a net cannot be written to one."""
 
 
+class DistributedError(Error):
+    """MPI is missing or failed, or the ranks disagree."""
+
+
 class CheckError(Error, AssertionError):
     """`og.testing` found an operator wrong."""
 

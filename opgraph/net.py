@@ -199,8 +199,12 @@ class Net:
         name: str | None = None,
         engine: str | None = None,
         role: Role = "forward",
+        early: bool = False,
     ) -> Any:
-        """`add` for code that builds nets: the arguments are a dict, and the operator's role can be set."""
+        """`add` for code that builds nets: the arguments are a dict, and the operator's role can be set.
+
+        An `early` operator goes right after the last one that it must follow.
+        """
         if not all(isinstance(text, str) for text in (type, name or "", engine or "")):
             raise DefinitionError(f"an operator's type, name and engine are strings, but {type, name, engine} came")
         op = OperatorDef(type=type, args=dict(args), name=name, engine=engine, role=role, source=Source.of_caller())
@@ -217,7 +221,7 @@ class Net:
                 )
             )
             advance(op, self._specs)
-        self._ops.append(op)
+        self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
         self._names.taken.update(op.inputs + op.outputs)
         self._definition = None
         blobs = tuple(Blob(blob, self) for blob in results)
@@ -280,6 +284,15 @@ class Net:
         given = {blob: _as_spec(blob, value, declared.get(blob)) for blob, value in (shapes or {}).items()}
         check_declared(given, declared)
         return declared | given
+
+    def _earliest_place(self, op: OperatorDef) -> int:
+        used, written = {*op.inputs, *op.outputs}, set(op.outputs)
+        conflicts = (
+            i
+            for i, other in enumerate(self._ops)
+            if not (used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs))
+        )
+        return max(conflicts, default=-1) + 1
 
     def _replace_ops(self, ops: Sequence[OperatorDef]) -> None:
         declared = self._inputs | self._params | self._states

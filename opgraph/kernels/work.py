@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS, Shape
+from opgraph.kernels.lazy.tensor import COLLECTIVES, ELEMENTWISE, REDUCTIONS, Shape
 from opgraph.kernels.storage import COUNTER, Buffer, View
 
 Argument: TypeAlias = View | np.generic
@@ -35,6 +35,10 @@ class Instruction:
     def shape(self) -> Shape:
         """The elements that a map visits."""
         return self.inputs[0].shape if self.op in REDUCTIONS else self.outputs[0].shape
+
+    @property
+    def is_collective(self) -> bool:
+        return self.op in COLLECTIVES or self.op == "await"
 
     @property
     def is_product(self) -> bool:

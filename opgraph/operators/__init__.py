@@ -6,6 +6,7 @@ from opgraph.operators import (  # noqa: F401
     arithmetic,
     caffe2_updates,
     caffe_layers,
+    collectives,
     convolution,
     detection,
     distances,

@@ -55,7 +55,9 @@ class Operator(OpSchema):
         """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
         specs = super().infer(args, inputs, outputs)
         kernel = self.kernels.get(("cpu", REFERENCE))
-        computable = kernel and kernel.is_lowering and not self.is_random and all(x.peek for x in inputs)
+        computable = (
+            kernel and kernel.is_lowering and not (self.is_random or self.is_collective) and all(x.peek for x in inputs)
+        )
         if not (computable and inputs and all(map(_may_hold_sizes, [*inputs, specs[0]]))):
             return specs
 
@@ -128,6 +130,7 @@ def gradient_schema(forward: Operator, doc: str, **options: Any) -> Operator:
     schema = Operator(forward.name + GRADIENT, doc=doc, **options)
     schema.family, schema.gradient_of, schema.keeps_layout = forward.family, forward, forward.keeps_layout
     schema.has_products = forward.has_products
+    schema.is_collective = forward.is_collective
     return schema
 
 

@@ -60,17 +60,13 @@ class Optimizer:
 
     def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
         """Appends the backward pass and the updates of `params`, by default all. Returns their gradients."""
-        trained = as_names(net.params if params is None else params)
-        if params is None and any(op.role == "update" for op in net.ops):
-            raise DefinitionError(f"net {net.name!r} has updates already, so say which `params` this optimizer trains")
-        self._check(net, trained)
-        grads = net.add_gradient_ops(loss, trained, sparse=self.takes_sparse)
+        grads = net.add_gradient_ops(loss, self.trained(net, params), sparse=self.takes_sparse)
         self.apply(net, grads)
         return grads
 
     def apply(self, net: Net, grads: Mapping[str, Any]) -> None:
         """Appends the update of each parameter by its gradient: a blob, or a pair of indices and rows."""
-        self._check(net, as_names(grads))
+        self.trained(net, list(grads))
         first = min(grads)
         # With its first value in the name, a rate that is edited in the code is never hidden by a stored one.
         self._lr = self._lr or f"{self.name}/{first}/lr_from_{self._initial_lr}"
@@ -90,7 +86,11 @@ class Optimizer:
             )
         _append(net, "Iter", [count])
 
-    def _check(self, net: Net, params: Sequence[str]) -> None:
+    def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
+        """The parameters to train, once it is known that this optimizer can."""
+        if params is None and any(op.role == "update" for op in net.ops):
+            raise DefinitionError(f"net {net.name!r} has updates already, so say which `params` this optimizer trains")
+        params = as_names(net.params if params is None else params)
         if not params:
             raise DefinitionError(
                 f"net {net.name!r} has no parameters: declare them with `net.param`, or give `params`"
@@ -100,6 +100,7 @@ class Optimizer:
             raise DefinitionError(
                 f"an optimizer called {self.name!r} updates {param!r} already; give this one another `name`"
             )
+        return params
 
     def _scheduled(self, net: Net, count: Blob) -> str:
         rate = self.lr

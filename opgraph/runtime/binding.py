@@ -107,8 +107,12 @@ class Binder:
         """The blobs that land in the workspace, and the operators that must run."""
         ops = list(enumerate(self.net.ops))
         if self.net.is_init:
-            lacking = [blob for blob in self._written if blob not in store.blobs]
-            return lacking, [(index, op) for index, op in ops if not all(blob in store.blobs for blob in op.outputs)]
+            shared = {blob for op in self.net.ops if registry[op.type].is_collective for blob in op.outputs}
+            lacking = [blob for blob in self._written if blob not in store.blobs or blob in shared]
+            present = store.blobs.keys()
+            return lacking, [
+                (i, op) for i, op in ops if registry[op.type].is_collective or not present >= set(op.outputs)
+            ]
         if self.keep_all:
             return list(self._written), ops
         state = [

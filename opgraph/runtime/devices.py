@@ -10,9 +10,10 @@ import numba
 import numpy as np
 
 from opgraph.errors import DefinitionError, DeviceError, suggest
-from opgraph.kernels import cpu, reference
-from opgraph.kernels.cpu import packing, winograd
+from opgraph.kernels import cpu, mpi, reference
+from opgraph.kernels.cpu import host, packing, winograd
 from opgraph.kernels.cpu.host import CACHE_LINE
+from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.lazy import Tensor, convolution
 from opgraph.kernels.storage import Buffer
 from opgraph.kernels.work import Instruction, Launch, Work
@@ -27,6 +28,10 @@ from opgraph.schema.tensor_spec import NATIVE_DTYPES
 class Device(abc.ABC):
     name: str
     fuses_epilogues: bool
+
+    @property
+    def threads(self) -> int:
+        return 1
 
     @abc.abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Storage: ...
@@ -61,8 +66,16 @@ class Device(abc.ABC):
 class Cpu(Device):
     name, fuses_epilogues = "cpu", True
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int | None = None) -> None:
+        self._chosen_threads = threads
+        self._cores, self._quota = host.available_cores(), host.cpu_quota()
+
+    @property
+    def threads(self) -> int:
+        """By default this rank's share of the host, which is known only once MPI has started."""
+        world = mpi.current_world()
+        share = min(self._cores // world.core_sharers, math.ceil(min(self._quota / world.neighbours, MAX_THREADS)))
+        return self._chosen_threads or max(share, 1)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Storage:
         """It starts on a cache line, so that no vector straddles two."""
@@ -103,7 +116,7 @@ class Cpu(Device):
         return f"cpu, {self.threads} threads"
 
 
-def open_device(name: str, threads: int, **gpu_options: bool) -> Device:
+def open_device(name: str, threads: int | None, **gpu_options: bool) -> Device:
     if name not in DEVICES:
         hint = suggest(name, DEVICES) + " CUDA_VISIBLE_DEVICES picks among GPUs." * str(name).startswith("cuda")
         raise DefinitionError(f"the device is one of {DEVICES}, but {name!r} came.{hint}")

@@ -130,7 +130,7 @@ class GpuPlan(Plan):
             DeviceArray(self._stream, self._address(address(view), addresses), view.shape, view.dtype, None)
             for view in launch.views
         ]
-        on_host = task.work.instructions[0].origin.device == "cpu"
+        on_host = task.work.instructions[0].origin.device == "cpu" or task.work.instructions[0].is_collective
         return functools.partial(self._on_host if on_host else self._users_kernel, task, launch, arrays)
 
     def _on_host(self, task: Task, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.kernels.lazy import Tensor, ancestors
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, INT64, REDUCTIONS
 from opgraph.kernels.storage import COUNTER, Buffer, View
 from opgraph.kernels.work import Argument, Instruction
 from opgraph.runtime import contraction
@@ -30,6 +30,7 @@ class Layout:
         self._views: dict[Tensor, View] = {}
         self._outputs: dict[Tensor, list[View]] = {}
         self._spoken_for = {*inputs, COUNTER}
+        self._in_flight: dict[Buffer, Instruction] = {}
         self._origin: Any = None
 
     def place(self, results: Sequence[Tensor], checks: Sequence[Tensor]) -> list[Buffer]:
@@ -50,6 +51,7 @@ class Layout:
             or not (view.is_whole and view.is_contiguous)
         ):
             view = self.copy(view)
+        self._await(view.buffer)
         self._spoken_for.add(view.buffer)
         return view.buffer
 
@@ -58,6 +60,8 @@ class Layout:
     ) -> None:
         if op != "call" and not all(view.size for view in outputs or inputs):
             return
+        for view in inputs:
+            self._await(view.buffer)
         if op in ELEMENTWISE or op in REDUCTIONS:
             # With the axes in the order of memory, maps fuse whatever transposes stand between them.
             lead = inputs[0] if op in REDUCTIONS else outputs[0]
@@ -66,6 +70,11 @@ class Layout:
             attrs = (tuple(sorted(map(order.index, attrs[0]))),) if op in REDUCTIONS else ()
         arguments = [_argument(x) if op in ELEMENTWISE else x for x in inputs]
         self.instructions.append(Instruction(op, arguments, list(outputs), attrs, self._origin, updates))
+
+    def _await(self, buffer: Buffer) -> None:
+        """An Allreduce runs beside what follows it, until its result is needed."""
+        if buffer in self._in_flight:
+            self.instructions.append(self._in_flight.pop(buffer))
 
     def copy(self, view: View) -> View:
         copy = View.allocate(view.shape, view.dtype)
@@ -117,6 +126,13 @@ class Layout:
                 return self._outputs[node][0]
             case "output", _:
                 return self._outputs[node.inputs[0]][int(node.attrs[0])]
+            case "allreduce" | "from_root", [x]:
+                y = self.copy(x)
+                requests = [View.allocate([1], INT64)] * (node.op == "allreduce")
+                self.emit(node.op, [], [y, *requests], *node.attrs, updates=True)
+                if requests and y.size:
+                    self._in_flight[y.buffer] = Instruction("await", [*requests], [y], (), node.origin, updates=True)
+                return y
             case "unset", _:
                 return View.allocate(node.shape, node.dtype)
             case "scatter", [x, *others]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgraph.errors import DefinitionError, ShapeError
-from opgraph.kernels import lazy
+from opgraph.kernels import lazy, mpi
 from opgraph.kernels.known import NotYetKnown, value_of
 from opgraph.kernels.lazy import Tensor, random
 from opgraph.kernels.work import Call
@@ -94,7 +94,11 @@ class Lowering:
         else:
             tensors = [x.logical for x in inputs]
         if kernel.is_lowering:
-            key = {"key": random.derive(self.blobs[RANDOM_KEY].tensor, stream)} if schema.is_random else {}
+            key = (
+                {"key": random.derive(self.blobs[RANDOM_KEY].tensor, stream + (mpi.current_world().rank << 32))}
+                if schema.is_random
+                else {}
+            )
             outputs = schema.apply(kernel.function, args, tensors, len(op.outputs), **key)
         else:
             outputs = _call(schema, kernel, args, tensors, results)

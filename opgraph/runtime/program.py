@@ -7,13 +7,16 @@ and the next stage is planned for each value that the data takes.
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from opgraph.kernels import mpi
 from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy.tensor import COLLECTIVES
 from opgraph.runtime import blocked
 from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.engines import Options, Origin
@@ -53,6 +56,8 @@ class Variant:
     following: Program | None
     specs: list[TensorSpec | None]
     """Of the wanted blobs. None for one that overwrote its destination."""
+    token: int | None
+    """If it has collectives, a hash of them and of the net, which must be the same on every rank."""
 
 
 class Program:
@@ -64,12 +69,13 @@ class Program:
         wanted: Sequence[Wanted],
         options: Options,
         steady: Collection[int] = (),
+        net: Sequence[OperatorDef] = (),
     ) -> None:
         """`specs` describes the input arrays, and `slots` says which of them holds each blob.
 
-        The `steady` ones seldom change.
+        The `steady` ones seldom change. `net` has the operators that need not run too.
         """
-        self._steady = steady
+        self._steady, self._net = steady, net
         self._ops, self._specs, self._slots, self._wanted, self._options = ops, specs, slots, wanted, options
         self._peeked: list[int] = []
         self._variants: dict[tuple[bytes, ...], Variant] = {}
@@ -96,6 +102,8 @@ class Program:
         """The last stage, and its fresh arrays."""
         variant = self.variant(arrays)
         plan, following = variant.plan, variant.following
+        if variant.token is not None:
+            mpi.world().agree(variant.token)
         if plan.arena_bytes > arena.memory.size:
             arena.grow(plan.arena_bytes)
         weights = prepared.fresh(stage, plan.preparation, arena, arrays) if plan.preparation else arena.memory
@@ -128,7 +136,19 @@ class Program:
             fetching.engine = REFERENCE
         claim([*inputs, *(result.tensor for result in results)], fetching)
         plan = make_plan(inputs, self._steady, results, lowering.checks, self._options.device)
-        return Variant(plan, lowering.origins, following, specs)
+        return Variant(plan, lowering.origins, following, specs, self._token(plan))
+
+    def _token(self, plan: Plan) -> int | None:
+        primitives = [task.work.instructions[0] for task in plan.tasks]
+        exchanges = [
+            (each.op, each.attrs, each.outputs[0].size, each.outputs[0].dtype)
+            for each in primitives
+            if each.op in COLLECTIVES
+        ]
+        if not exchanges:
+            return None
+        net = [each.model_dump_json() for each in self._net]
+        return int.from_bytes(hashlib.sha256(repr((exchanges, net)).encode()).digest()[:7])
 
     def _result(self, wanted: Wanted, value: Stored) -> tuple[Result, TensorSpec | None]:
         if not wanted.as_stored:
@@ -146,7 +166,7 @@ class Program:
         carried = [blob for blob in dict.fromkeys(needed) if blob in written]
         specs = [*self._specs, *(blobs[blob].spec for blob in carried)]
         slots = {**self._slots, **{blob: len(self._specs) + i for i, blob in enumerate(carried)}}
-        following = Program(self._ops[done:], specs, slots, self._wanted, self._options, self._steady)
+        following = Program(self._ops[done:], specs, slots, self._wanted, self._options, self._steady, self._net)
         return [Result(blobs[blob].tensor, None) for blob in carried], following
 
 

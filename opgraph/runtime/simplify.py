@@ -8,7 +8,7 @@ import numpy as np
 
 from opgraph.kernels import reference
 from opgraph.kernels.lazy import Tensor, ancestors
-from opgraph.kernels.lazy.tensor import ELEMENTWISE
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, IMPURE
 from opgraph.schema import REFERENCE, Array
 
 Rewrite: TypeAlias = Callable[[Tensor], Tensor | None]
@@ -64,7 +64,7 @@ def _fold(node: Tensor) -> None:
 
 
 def _identity(node: Tensor) -> Hashable:
-    if node.op in ("input", "call", "unset"):  # a user's kernel may give another answer each time
+    if node.op in IMPURE or node.op == "unset":
         return node.serial
     if node.op == "constant":
         array = compact(node.attrs[0])

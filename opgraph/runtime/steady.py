@@ -13,7 +13,7 @@ def steady_buffers(instructions: Sequence[Instruction], inputs: Collection[Buffe
     for each in instructions:
         steady.update(view.buffer for view in each.reads if view.buffer.contents is not None)
         outputs = [y.buffer for y in each.outputs]
-        if each.may_fail or not all(view.buffer in steady for view in each.reads):
+        if each.may_fail or each.is_collective or not all(view.buffer in steady for view in each.reads):
             varying.update(outputs)
         steady.update(outputs)
         steady.difference_update(varying.intersection(outputs))

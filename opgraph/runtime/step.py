@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.errors import DefinitionError
+from opgraph.kernels import mpi
 from opgraph.runtime import arrays
 from opgraph.runtime.arenas import Prepared
 from opgraph.runtime.binding import Binder, Binding
@@ -15,7 +16,7 @@ from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.profile import Profile, measure
 from opgraph.runtime.program import Program, Variant, remember
 from opgraph.runtime.store import Blob, Store
-from opgraph.schema import Array, NetDef, OpSchema
+from opgraph.schema import Array, NetDef, OpSchema, registry
 from opgraph.schema.dims import known
 
 
@@ -31,6 +32,7 @@ class Step:
         self._store, self._options = store, options
         self._binder = Binder(net, outputs, keep_all)
         self._dtypes = {blob: spec.dtype for blob, spec in net.declared.items()}
+        self._is_collective = any(registry[op.type].is_collective for op in net.ops)
         self._prepared = Prepared()
         self._output_count = len(outputs)
         self._programs: dict[Hashable, Program] = {}
@@ -39,17 +41,26 @@ class Step:
         self._last_shapes: Sequence[tuple[str, tuple[int, ...], Any]] | None = None
 
     def __call__(self, feeds: Mapping[str, Any] | None = None) -> tuple[Array, ...]:
+        try:
+            with self._store.lock:
+                return self._run(feeds)
+        except Exception as error:
+            # The other ranks are inside this step, or will be, so a caller who caught the error would hang them.
+            if self._is_collective and isinstance(world := mpi.current_world(), mpi.MpiWorld):
+                world.abort(error)
+            raise
+
+    def _run(self, feeds: Mapping[str, Any] | None) -> tuple[Array, ...]:
         store = self._store
-        with store.lock:
-            binding, program, inputs = self._prepare(feeds)
-            self._prepared.sources = binding.steady
-            for blob in binding.overwritten:
-                blob.touch()
-            variant, results = program.run(store.arena, self._prepared, inputs)
-            if RANDOM_KEY in binding.slots:
-                store.advance_random_key()
-            if binding.unkept or len(results) > self._output_count:
-                self._settle(binding, variant, results[self._output_count :])
+        binding, program, inputs = self._prepare(feeds)
+        self._prepared.sources = binding.steady
+        for blob in binding.overwritten:
+            blob.touch()
+        variant, results = program.run(store.arena, self._prepared, inputs)
+        if RANDOM_KEY in binding.slots:
+            store.advance_random_key()
+        if binding.unkept or len(results) > self._output_count:
+            self._settle(binding, variant, results[self._output_count :])
         return tuple(results[: self._output_count])
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> str:
@@ -98,7 +109,13 @@ class Step:
         program = self._programs.get(binding.signature)
         if program is None:
             program = Program(
-                binding.ops, binding.specs, binding.slots, binding.wanted, self._options, tuple(binding.steady)
+                binding.ops,
+                binding.specs,
+                binding.slots,
+                binding.wanted,
+                self._options,
+                tuple(binding.steady),
+                self._binder.net.ops,
             )
             remember(self._programs, binding.signature, program)
         return remember(self._bindings, key, (binding, program))

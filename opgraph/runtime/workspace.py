@@ -12,7 +12,6 @@ import numpy as np
 
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.kernels import lazy
-from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.known import value_of
 from opgraph.runtime import arrays, blocked
@@ -41,7 +40,8 @@ class Workspace(MutableMapping[str, Array]):
     Args:
         device: Where tensors live and kernels run: "cpu" or "cuda".
         seed: Fixes every random number. Left out, it comes from the operating system.
-        threads: At most this many work on a step. The default is the cores that the process may use.
+        threads: At most this many work on a step. The default is the cores that the process may use,
+            shared with the other MPI ranks on its host.
         engine: An engine, or a list of them, to try before `tuned` and `reference`.
         bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
         check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
@@ -65,11 +65,15 @@ class Workspace(MutableMapping[str, Array]):
             raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
         if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
             raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
-        self.device, self.threads = device, int(threads or min(host.available_threads(), MAX_THREADS))
-        self._device = open_device(device, self.threads, tf32=tf32, cuda_graph=cuda_graph)
+        self.device = device
+        self._device = open_device(device, threads and int(threads), tf32=tf32, cuda_graph=cuda_graph)
         self._options = Options(self._device, as_names(engine), as_names(bypass), check_finite)
         self._store = Store(self._device, seed)
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()
+
+    @property
+    def threads(self) -> int:
+        return self._device.threads
 
     def run(self, net: Runnable, feeds: Mapping[str, Any] | None = None) -> None:
         """Runs a net. Afterwards every blob that it writes can be read."""

@@ -67,6 +67,8 @@ class OpSchema:
         """Whether, with these arguments, it works element by element and so on storage in any layout."""
         self.first_output_alone: Callable[[OperatorDef], OperatorDef] | None = None
         """A simpler operator, which reads fewer inputs, for when no other output is wanted."""
+        self.is_collective = False
+        """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
         self.is_random = False
         """If so its lowering takes a `key`."""
         self.output_count: Callable[..., int] | None = None

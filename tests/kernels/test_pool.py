@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import opgraph as og
 from opgraph.kernels.cpu import host
 from tests.nets import assert_same_blobs, batch, trainer
 
@@ -59,4 +60,5 @@ def test_a_containers_quota_limits_the_threads(monkeypatch, tmp_path, files, thr
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert host.available_threads(tmp_path) == threads
+    monkeypatch.setattr(host, "CGROUP", tmp_path)
+    assert og.Workspace().threads == threads

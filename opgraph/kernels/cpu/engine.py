@@ -2,7 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
-from opgraph.kernels.cpu import checks, indexing, maps, packing, products, ranking, user_kernels, windows, winograd
+from opgraph.kernels.cpu import (
+    checks,
+    collectives,
+    indexing,
+    maps,
+    packing,
+    products,
+    ranking,
+    user_kernels,
+    windows,
+    winograd,
+)
 from opgraph.kernels.work import Instruction, Launch, Work
 
 _FAMILIES: dict[str, Callable[[Instruction, int], Sequence[Launch]]] = {
@@ -25,4 +36,6 @@ def launches(work: Work, threads: int) -> Sequence[Launch]:
     if work.primitive.is_product:
         family = winograd.convolution_launches if work.primitive.op == "winograd" else products.launches
         return family(work.primitive, work.map, threads)
+    if work.primitive.is_collective:
+        return collectives.launches(work.primitive, threads)
     return _FAMILIES[work.primitive.op](work.primitive, threads)

@@ -21,6 +21,7 @@ VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
 HAS_MASK_REGISTERS = "avx512f" in _has
 
 CACHE_LINE = 64
+CGROUP = Path("/sys/fs/cgroup")
 
 # Handing work to another thread costs a microsecond or two, and its share of the data changes caches.
 _LEAST_PARALLEL_CYCLES = 30_000
@@ -35,12 +36,15 @@ def worth_sharing(cycles: float) -> bool:
     return cycles >= _LEAST_PARALLEL_CYCLES
 
 
-def available_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use, within a container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_quota() -> float:
+    """How many cores' time a container allows."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
-        if (cgroup / files[0]).exists():
-            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
+        if (CGROUP / files[0]).exists():
+            quota, period = " ".join((CGROUP / file).read_text() for file in files).split()
             if quota not in ("max", "-1"):
-                return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+                return int(quota) / int(period)
+    return math.inf

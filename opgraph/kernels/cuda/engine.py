@@ -13,7 +13,6 @@ _FAMILIES: dict[str, Callable[[Instruction], Sequence[Launch]]] = {
     "scatter": indexing.scatter_launches,
     "segments": indexing.segments_launches,
     "top_k": indexing.top_k_launches,
-    "call": lambda instruction: [reference.launch(instruction)],
     **dict.fromkeys(["pool_sum", "pool_pick", "pool_route", "fold"], windows.launches),
 }
 
@@ -24,4 +23,6 @@ def launches(work: Work, with_cublas: bool) -> Sequence[Launch]:
         return maps.launches(work.map)
     if with_cublas and work.primitive.op == "product" and (found := cublas.launches(work.primitive, maps.copying)):
         return found
+    if work.primitive.op == "call" or work.primitive.is_collective:
+        return [reference.launch(work.primitive)]
     return _FAMILIES[work.primitive.op](work.primitive)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opgraph.kernels import mpi
 from opgraph.kernels.lazy import math as m
 from opgraph.kernels.lazy.assembly import spread
+from opgraph.kernels.lazy.collectives import allreduce
 from opgraph.kernels.lazy.convolution import convolve, convolve_back, correlate
 from opgraph.kernels.lazy.indexing import first_position, iota, last_occurrence, scatter, take
 from opgraph.kernels.lazy.products import contract
@@ -196,6 +198,9 @@ RULES: dict[str, Rule] = {
     "pool_route": lambda dy, y, pooled, keys: [pool_pick(dy, keys, *y.attrs)],
     "take": lambda dy, y, x, indices: [scatter(full(x.shape, 0, x.dtype), indices, dy, 1, add=True)],
     "scatter": _scatter,
+    "allreduce": lambda dy, y, x: [allreduce(dy)],
+    "from_root": lambda dy, y, x: [m.where(mpi.world().rank == y.attrs[0], allreduce(dy), 0)],
+    "allgather": lambda dy, y, x: [allreduce(dy)[mpi.world().rank * x.shape[0] :][: x.shape[0]]],
     "check": lambda dy, y, x: [dy],
     "marker": lambda dy, y, *_: [None, *y.attrs[0](dy)],
 }

@@ -31,6 +31,9 @@ ELEMENTWISE = frozenset(
 )
 REDUCTIONS = frozenset({"sum", "max", "min"})
 VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast", "windows"})
+COLLECTIVES = frozenset({"allreduce", "from_root", "allgather"})
+IMPURE = COLLECTIVES | {"input", "call"}
+"""What may give another answer each time, and so is never folded or merged."""
 
 _serials = itertools.count()
 
@@ -51,7 +54,7 @@ class Tensor:
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.serial = next(_serials)  # inputs come first, so this is a topological order
         self.origin: Any = None  # the planner's record of which operator this came from
-        self.is_constant: bool = op not in ("input", "call") and all(x.is_constant for x in self.inputs)
+        self.is_constant: bool = op not in IMPURE and all(x.is_constant for x in self.inputs)
 
     @property
     def ndim(self) -> int:

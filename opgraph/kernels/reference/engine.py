@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from opgraph.errors import Error, KernelError
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, Shape
-from opgraph.kernels.reference import elementwise
+from opgraph.kernels.reference import collectives, elementwise
 from opgraph.kernels.reference.primitives import PRIMITIVES
 from opgraph.kernels.storage import COUNTER, View
 from opgraph.kernels.work import Argument, Call, Instruction, Product, PythonLaunch
@@ -24,6 +24,8 @@ def evaluate(
 
 
 def launch(instruction: Instruction) -> PythonLaunch:
+    if instruction.is_collective:
+        return collectives.launch(instruction)
     op, attrs, outputs = instruction.op, instruction.attrs, instruction.outputs
     if op == "product":
         op, attrs = "contract", _labels(Product(*attrs), len(instruction.inputs[0].shape))

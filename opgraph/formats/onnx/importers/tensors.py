@@ -13,7 +13,9 @@ from opgraph.schema import DTYPES, TensorSpec
 from opgraph.schema.dims import known
 from opgraph.schema.tensor_spec import Array
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES}
+_DTYPES: dict[int, np.dtype[Any]] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES
+}
 _MOST_AXES = 32
 # What exporters call a dimension that they have no name for. Two of these need not be equal.
 _ANONYMOUS = ("", "?", "None", "-1")

@@ -1,0 +1,48 @@
+"""resnet20 with a fixed batch for each rank of one thread: 2 ranks against 1, in alternating rounds."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import opgraph as og
+
+sys.path.append(str(Path(__file__).with_name("steps")))
+import workloads
+
+SIZES, STEPS, ROUNDS = workloads.SIZES["resnet20"], 30, 5
+
+
+def one_rank():
+    graph, net, ws = workloads.build("resnet20", SIZES), og.Net(), og.Workspace(threads=1)
+    for type, inputs, outputs, args in graph.ops:
+        net.add(type, inputs, outputs, **args)
+    og.distributed.DataParallel(og.optim.SGD(lr=workloads.LR)).minimize(net, "loss", list(graph.params))
+    ws.update({**graph.params, **graph.state})
+    ws.run(net.init)
+    step, times = ws.compile(net, ["loss"]), []
+    for _ in range(STEPS):
+        start = time.perf_counter()
+        step(graph.feeds)
+        times.append(time.perf_counter() - start)
+    if og.distributed.rank() == 0:
+        print(statistics.median(times), sum(each.nbytes for each in graph.params.values()))
+
+
+def main():
+    seconds = {1: [], 2: []}
+    for _ in range(ROUNDS):
+        for ranks, times in seconds.items():
+            command = ["mpiexec.gforker", "-n", str(ranks), sys.executable, __file__, "rank"]
+            median, nbytes = subprocess.check_output(command, env=os.environ | {"UCX_TLS": "self,sm"}).split()
+            times.append(float(median))
+    rates = {ranks: ranks * SIZES["batch"] / min(times) for ranks, times in seconds.items()}
+    for ranks, rate in rates.items():
+        print(f"{ranks} rank(s): {min(seconds[ranks]) * 1e3:.1f} ms a step, {rate:.0f} samples a second")
+    print(f"{rates[2] / rates[1]:.2f}x, with {int(nbytes) / 1e6:.2f} MB of gradients")
+
+
+if __name__ == "__main__":
+    one_rank() if sys.argv[1:] == ["rank"] else main()

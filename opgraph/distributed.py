@@ -1,0 +1,105 @@
+"""Data-parallel training on MPI. Without a launcher, everything here works as one rank."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opgraph import formats
+from opgraph.errors import DefinitionError
+from opgraph.gradients import SparseGradient
+from opgraph.kernels import mpi
+from opgraph.net import BlobNames, Losses, Net, as_names
+from opgraph.optim import Optimizer
+from opgraph.schema import Array
+from opgraph.schema.dims import known
+
+_UNSIZED_PER_BUCKET = 8
+_SAVED = 1
+
+
+def rank() -> int:
+    return mpi.world().rank
+
+
+def size() -> int:
+    """The number of ranks."""
+    return mpi.world().size
+
+
+def shard(count: int, seed: int | None = None) -> Array:
+    """This rank's indices into a data set of `count` items. Every rank gets as many, and so takes as many steps.
+
+    A seed, such as the epoch, shuffles them alike on all ranks. The `count % size()` that are left over sit out.
+    """
+    if count < size():
+        raise DefinitionError(f"{count} items cannot be shared among {size()} ranks")
+    order = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
+    return order[rank() : count - count % size() : size()]
+
+
+def save(path: str | os.PathLike[str], net: Net, blobs: Mapping[str, Any]) -> None:
+    """`og.save` on rank 0. Every rank calls it, and can read the file when it returns."""
+    if rank() == 0:
+        formats.save(path, net, blobs)
+    mpi.world().agree(_SAVED)
+
+
+class DataParallel:
+    """An optimizer that averages gradients over the ranks, and makes `net.init` broadcast rank 0's blobs.
+
+    Gradients travel in buckets of about `bucket_bytes`. Each starts as soon as the backward pass has filled it.
+    """
+
+    def __init__(self, optimizer: Optimizer, bucket_bytes: int = 2**20) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise DefinitionError(f"DataParallel wraps an optimizer such as og.optim.SGD(), but {optimizer!r} came")
+        self.optimizer, self._bucket_bytes = optimizer, bucket_bytes
+        mpi.world()  # from now on, a rank that fails ends the job
+
+    @property
+    def lr(self) -> str:
+        return self.optimizer.lr
+
+    def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
+        """As the optimizer's own. Returns the averaged gradients."""
+        return self.apply(net, net.add_gradient_ops(loss, self.optimizer.trained(net, params), sparse=True))
+
+    def apply(self, net: Net, grads: Mapping[str, Any]) -> dict[str, Any]:
+        averaged = dict.fromkeys(self.optimizer.trained(net, list(grads)))
+        for bucket in self._buckets(net, {param: grad for param, grad in grads.items() if isinstance(grad, str)}):
+            results = net.append(
+                "Allreduce", [grads[param] for param in bucket], None, {"average": True}, role="update", early=True
+            )
+            averaged.update(zip(bucket, results if len(bucket) > 1 else [results], strict=True))
+        tables = {param: as_names(grad) for param, grad in grads.items() if not isinstance(grad, str)}
+        # All capacities come first, so the plan waits for data once.
+        capacities = [net.append("CommonCapacity", pair[:1], None, {}, role="update") for pair in tables.values()]
+        for (param, pair), capacity in zip(tables.items(), capacities, strict=True):
+            averaged[param] = SparseGradient(*net.append("AverageRows", [*pair, capacity], None, {}, role="update"))
+        self.optimizer.apply(net, averaged)
+
+        filled = [blob for op in net.init.ops for blob in op.outputs]
+        done = {op.outputs[0] for op in net.init.ops if op.type == "Broadcast"}
+        for blob in dict.fromkeys([*grads, *net.params, *net.states, *filled]):
+            if blob not in done:
+                net.init.Broadcast(blob, blob)
+        return averaged
+
+    def _buckets(self, net: Net, grads: Mapping[str, str]) -> list[list[str]]:
+        ready = {blob: index for index, op in enumerate(net.ops) for blob in op.outputs}
+        buckets: list[list[str]] = []
+        filled = float("inf")
+        for param in sorted(grads, key=lambda param: ready.get(grads[param], -1)):
+            if filled >= self._bucket_bytes:
+                buckets.append([])
+                filled = 0
+            buckets[-1].append(param)
+            spec = net.spec(param)
+            filled += (
+                spec.size * spec.dtype.itemsize
+                if spec and known(spec.size)
+                else self._bucket_bytes / _UNSIZED_PER_BUCKET
+            )
+        return buckets

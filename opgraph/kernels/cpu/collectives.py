@@ -1,0 +1,79 @@
+"""Exchanges among ranks, as calls from the native plan into the MPI library that mpi4py has loaded."""
+
+import ctypes
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from opgraph.errors import DistributedError
+from opgraph.kernels import mpi
+from opgraph.kernels.cpu import calling
+from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
+from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.cpu.vector import INT32, INT64
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Instruction, NativeLaunch, PythonLaunch, Word, address
+
+_ARGUMENTS = 7
+_LARGEST_COUNT = 2**31 - 1
+_STATUS_WORDS = 8
+
+
+def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+    job, y = mpi.job(), instruction.outputs[0]
+    if y.size > _LARGEST_COUNT:
+        raise DistributedError(f"MPI exchanges at most {_LARGEST_COUNT} elements at once, but {y.size} came")
+    kind, comm = job.mpi.Datatype.fromcode(y.dtype.char).handle, job.comm.handle
+    arguments: list[Word]
+    match instruction.op, instruction.reads:
+        case "allreduce", _:
+            reduction, request = getattr(job.mpi, instruction.attrs[0].upper()).handle, instruction.outputs[1]
+            name, arguments = (
+                "Iallreduce",
+                [
+                    int(job.mpi.IN_PLACE),
+                    address(y),
+                    y.size,
+                    kind,
+                    reduction,
+                    comm,
+                    address(request),
+                ],
+            )
+        case "await", [request, _]:  # it lists y too, whose memory MPI is using until then
+            name, arguments = (
+                "Wait",
+                [address(request), address(View.allocate([_STATUS_WORDS], request.dtype)), address(y)],
+            )
+        case "from_root", _:
+            name, arguments = "Bcast", [address(y), y.size, kind, instruction.attrs[0], comm]
+        case _, [x, *_]:
+            name, arguments = "Allgather", [address(x), x.size, kind, address(y), x.size, kind, comm]
+
+    def fail() -> None:
+        raise DistributedError(f"MPI_{name} failed")
+
+    function = ctypes.cast(getattr(ctypes.CDLL(job.mpi.__file__), f"MPI_{name}"), ctypes.c_void_p).value
+    words = [
+        ctypes.c_int64(each).value if isinstance(each, int) else each for each in arguments
+    ]  # handles are unsigned
+    launch = calling.launch(call_mpi, function, words + [0] * (_ARGUMENTS - len(arguments)))
+    return [launch._replace(diagnosis=PythonLaunch(fail, []))]
+
+
+@intrinsic
+def _call_with_words(typing: Any, function: Any, words: Any) -> Any:
+    """Handles are ints in one MPI and pointers in another. A 64-bit ABI passes either as a word, and ignores extras."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = builder.inttoptr(values[0], ir.FunctionType(INT32, [INT64] * _ARGUMENTS).as_pointer())
+        return builder.call(pointer, [builder.load(cgutils.gep(builder, values[1], i)) for i in range(_ARGUMENTS)])
+
+    return types.int32(types.int64, WORDS), generate
+
+
+@native
+def call_mpi(task: int, worker: int, function: int, arguments: Pointer) -> Any:
+    return _call_with_words(function, arguments) != 0

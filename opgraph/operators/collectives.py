@@ -1,0 +1,138 @@
+"""Operators that exchange tensors among MPI ranks. Every rank must run them, in one order, at one size."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from opgraph.kernels import lazy, mpi
+from opgraph.kernels.lazy import Tensor, collectives
+from opgraph.kernels.lazy import math as m
+from opgraph.operators import shapes
+from opgraph.operators.declare import Operator, builtin, require
+from opgraph.schema import DTYPES, FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema.dims import differ, known
+
+
+def declare(name: str, doc: str, **options: Any) -> Operator:
+    schema = builtin("distributed", name, doc, **options)
+    schema.is_collective = True
+    return schema
+
+
+class AllreduceArgs(Args):
+    average: bool = False
+    """Divide by the number of ranks."""
+
+
+allreduce = declare(
+    "Allreduce",
+    "The sum over all ranks of each input. The inputs travel as one message, while the net runs on.",
+    inputs={"x": Port("Tensors.", dtypes=NUMBERS, variadic=True)},
+    outputs={"y": Port("The sum of each.", variadic=True)},
+    args=AllreduceArgs,
+)
+allreduce.output_count = lambda args, inputs: inputs
+
+
+@allreduce.shape
+def allreduce_shape(args: AllreduceArgs, *inputs: TensorSpec, outputs: int) -> tuple[TensorSpec, ...]:
+    for x in inputs:
+        require(x.dtype.kind == "f" or not args.average, f"input {x} must be float32 or float64, to be averaged")
+    return inputs
+
+
+@allreduce.lowering
+def allreduce_lowering(args: AllreduceArgs, *inputs: Tensor, outputs: int) -> list[Tensor]:
+    results = []
+    for _, run in itertools.groupby(inputs, key=lambda x: x.dtype):
+        parts = list(run)
+        bucket = lazy.concatenate([(x / mpi.world().size if args.average else x).reshape(x.size) for x in parts], 0)
+        total, ends = collectives.allreduce(bucket), itertools.accumulate(x.size for x in parts)
+        results += [total[end - x.size : end].reshape(*x.shape) for x, end in zip(parts, ends, strict=True)]
+    return results
+
+
+class BroadcastArgs(Args):
+    root: pydantic.NonNegativeInt = 0
+
+
+broadcast = declare(
+    "Broadcast",
+    "The root's tensor, on every rank.",
+    inputs={"x": "A tensor."},
+    outputs={"y": "The root's."},
+    args=BroadcastArgs,
+    dtypes=DTYPES,
+    inplace=[(0, 0)],
+)
+broadcast.lowering(lambda args, x: collectives.from_root(x, args.root))
+
+
+@broadcast.shape
+def broadcast_shape(args: BroadcastArgs, x: TensorSpec) -> TensorSpec:
+    require(args.root < mpi.world().size, f"the root is {args.root}, but must be from 0 to {mpi.world().size - 1}")
+    return x
+
+
+allgather = declare(
+    "Allgather",
+    "Every rank's tensor, joined along axis 0.",
+    inputs={"x": "Rows."},
+    outputs={"y": "Rank 0's rows come first."},
+    dtypes=DTYPES,
+)
+allgather.lowering(lambda args, x: collectives.allgather(x))
+
+
+@allgather.shape
+def allgather_shape(args: Any, x: TensorSpec) -> TensorSpec:
+    shapes.require_rank(x, 1)
+    return x.with_shape((x.shape[0] * mpi.world().size, *x.shape[1:]))
+
+
+common_capacity = declare(
+    "CommonCapacity",
+    "The least power of two that no rank's number of elements exceeds. Rounding up keeps the number of plans small.",
+    inputs={"x": "A tensor, whose values are not read."},
+    outputs={"capacity": "One int64."},
+    differentiable=False,
+)
+common_capacity.shape(lambda args, x: TensorSpec([1], "int64"))
+common_capacity.lowering(
+    lambda args, x: collectives.allreduce(lazy.constant([x.size and 1 << (x.size - 1).bit_length()], np.int64), "max")
+)
+
+average_rows = declare(
+    "AverageRows",
+    "The mean over all ranks of a sparse gradient, whose length may differ among them. Zero rows pad it.",
+    inputs={
+        "indices": Port("A vector.", dtypes=INDICES),
+        "rows": "A row for each.",
+        "capacity": Port("CommonCapacity of the indices.", dtypes=INDICES),
+    },
+    outputs={"all_indices": Port("Those of all ranks.", dtypes=INDICES), "all_rows": "Divided by the number of ranks."},
+    dtypes=FLOATS,
+)
+
+
+@average_rows.shape
+def average_rows_shape(args: Any, indices: TensorSpec, rows: TensorSpec, capacity: TensorSpec) -> list[TensorSpec]:
+    shapes.require_rank(indices, 1, 1)
+    shapes.require_size(capacity, 1, "as it is a count")
+    require(
+        rows.ndim and not differ(rows.shape[0], indices.size), f"input {rows} must have a row for each of {indices}"
+    )
+    (count,) = shapes.listed(capacity)
+    require(not known(count, indices.size) or count >= indices.size, f"a capacity of {count} cannot hold {indices}")
+    return [x.with_shape((count * mpi.world().size, *x.shape[1:])) for x in (indices, rows)]
+
+
+@average_rows.lowering
+def average_rows_lowering(args: Any, indices: Tensor, rows: Tensor, capacity: Tensor) -> list[Tensor]:
+    spare = (0, shapes.contents(capacity)[0] - indices.size)
+    everyones = collectives.allgather(lazy.pad(indices, [spare], -1))
+    shares = collectives.allgather(lazy.pad(rows / mpi.world().size, [spare, *[(0, 0)] * (rows.ndim - 1)]))
+    # The padding names a row that is in use anyway, so that a lazy optimizer touches no other.
+    return [m.where(everyones == -1, everyones.max(), everyones), shares]

@@ -1,0 +1,156 @@
+"""What each rank does in `test_ranks.py`: `python -m tests.distributed.ranks FOLDER SCENE...`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import opgraph as og
+from opgraph.kernels import mpi
+from tests.nets import batch, mlp
+
+RANK, SIZE = og.distributed.rank(), og.distributed.size()
+
+
+def everyones(value):
+    return mpi.job().comm.allgather(value)
+
+
+def recommender():
+    net = og.Net()
+    bag = net.SparseLengthsSum(
+        [net.param("table", (30, 4)), net.input("ids", ("n",), "int64"), net.input("lengths", ("batch",), "int32")]
+    )
+    h = net.Tanh(og.layers.fc(net, net.Concat([bag, net.input("x", ("batch", 6))]), "hidden", 8))
+    net.SoftmaxWithLoss([og.layers.fc(net, h, "scores", 3), net.input("label", ("batch",), "int32")], ["prob", "loss"])
+    return net
+
+
+def shard_of(rank, step):
+    """Bags of uneven lengths, and once no look-ups at all."""
+    rng = np.random.default_rng([rank, step])
+    lengths = rng.integers(0, 4, 4) * ((rank, step) != (1, 2))
+    return {**batch(4, 10 * step + rank), "ids": rng.integers(1, 30, lengths.sum()), "lengths": lengths}
+
+
+def equals_one_process(folder, **options):
+    """Each rank has a seed of its own, so only the broadcast can make them agree."""
+    for optimizer in (
+        lambda: og.optim.SGD(lr=0.1),
+        lambda: og.optim.Adam(lr=0.01, eps=1e-3, clip_norm=0.5),
+        lambda: og.optim.RMSProp(eps=1e-3, weight_decay=0.1, lazy=True),
+    )[: 1 if options else None]:
+        (net, ws), (alone, expected) = (
+            (recommender(), og.Workspace(seed=RANK, **options)),
+            (recommender(), og.Workspace(seed=0)),
+        )
+        og.distributed.DataParallel(optimizer(), bucket_bytes=100).minimize(net, "loss")
+        optimizer().minimize(alone, "loss")
+        ws.run(net.init)
+        expected.run(alone.init)
+        if RANK == 0:
+            assert all(np.array_equal(ws[param], expected[param]) for param in net.params)
+        expected.update((param, ws[param]) for param in net.params)
+        step = ws.compile(net, ["loss"])
+        for number in range(3):
+            shards = [shard_of(rank, number) for rank in range(SIZE)]
+            step(shards[RANK])
+            expected.run(alone, {name: np.concatenate([each[name] for each in shards]) for name in shards[0]})
+        for param in net.params:
+            np.testing.assert_allclose(ws[param], expected[param], atol=2e-6)
+            assert len(set(everyones(ws[param].tobytes()))) == 1
+
+
+def on_the_reference_engine(folder):
+    equals_one_process(folder, bypass="all")
+
+
+def on_the_gpu(folder):
+    equals_one_process(folder, device="cuda")
+
+
+def buckets_start_early(folder):
+    net, ws = mlp(), og.Workspace()
+    og.distributed.DataParallel(og.optim.SGD(), bucket_bytes=100).minimize(net, "loss")
+    ws.run(net.init)
+    text = ws.compile(net, []).explain(batch())
+    kernels = [word for word in text.split() if word in ("allreduce", "await", "product")]
+    assert "product" in kernels[kernels.index("allreduce") : kernels.index("await")], text
+    assert "in Python" not in text
+
+
+def operators_and_gradients(folder):
+    x, weight, total = np.full((1, 2), RANK + 1.0), RANK + 1.0, SIZE * (SIZE + 1) / 2
+    for name, args, y, dx in [
+        ("Allreduce", {}, total, total),
+        ("Allreduce", {"average": True}, total / SIZE, total / SIZE),
+        ("Broadcast", {"root": 1}, 2, total * (RANK == 1)),
+        ("Allgather", {}, np.arange(1.0, SIZE + 1)[:, None], total),
+    ]:
+        net = og.Net()
+        result = net.add(name, "x", **args)
+        got = og.Workspace().compile(net, [result, net.add_gradient_ops(net.Mul([result, "weight"]), ["x"])["x"]])(
+            {"x": x, "weight": np.array(weight)}
+        )
+        assert (got[0] == y).all()
+        assert (got[1] == dx).all()
+    assert og.ops.Broadcast(np.array([RANK == 0])).all()
+
+
+def shards_and_threads(folder):
+    shards = everyones(og.distributed.shard(11, seed=3).tolist())
+    assert {len(each) for each in shards} == {11 // SIZE}
+    assert len({index for each in shards for index in each}) == 11 // SIZE * SIZE
+    assert og.Workspace().threads <= max(1, os.cpu_count() // SIZE)
+
+
+def dropout_trainer():
+    net, ws = og.Net(), og.Workspace(seed=0)
+    net.SumSqrElements(net.Dropout(net.param("w", (64,)), ["y", "mask"])[0], "loss")
+    og.distributed.DataParallel(og.optim.Adam()).minimize(net, "loss")
+    return net, ws, ws.compile(net, ["mask"])
+
+
+def resumes(folder):
+    net, ws, step = dropout_trainer()
+    ws.run(net.init)
+    step()
+    og.distributed.save(folder / "model.safetensors", net, ws)
+    (mask,) = step()
+    net, resumed, step = dropout_trainer()
+    resumed.update(og.load(folder / "model.safetensors")[1])
+    resumed.run(net.init)
+    assert np.array_equal(step()[0], mask)
+    assert np.array_equal(resumed["w"], ws["w"])
+    assert len(set(everyones(mask.tobytes()))) == SIZE
+
+
+def faulty(folder, fault):
+    net, ws = mlp(), og.Workspace()
+    if RANK == 1 and fault in ("adds", "widens"):
+        net.Sin("prob") if fault == "adds" else net.param("extra", (2,))
+    og.distributed.DataParallel(og.optim.SGD()).minimize(net, "loss")
+    ws.run(net.init)
+    step = ws.compile(net, [])
+    for number in range(5):
+        feeds = batch()
+        if RANK == 1 and number == 2:
+            feeds["label"][0] = 3 * (fault == "refuses")
+            {"raises": lambda: 1 / 0, "exits": sys.exit, "killed": lambda: os.kill(os.getpid(), signal.SIGKILL)}.get(
+                fault, int
+            )()
+        try:
+            step(feeds)
+        except og.DataError:
+            continue  # which must not leave the others waiting
+        print("stepped", flush=True)
+        og.distributed.save(folder / "model.safetensors", net, ws)
+
+
+if __name__ == "__main__":
+    for scene in sys.argv[2:]:
+        name, *arguments = scene.split(":")
+        globals()[name](Path(sys.argv[1]), *arguments)
+        print(f"{name} passed", flush=True)
