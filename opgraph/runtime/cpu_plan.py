@@ -44,6 +44,10 @@ class CpuPlan(Plan):
     def stepwise(self, slots: Slots) -> list[Callable[[], None]]:
         return [functools.partial(segment, slots) for task in self.tasks for segment in self._segments_of([task])]
 
+    def run_task(self, task: Task, slots: Slots) -> None:
+        for segment in self._segments_of([task]):
+            segment(slots)
+
     def _segments_of(self, tasks: Sequence[Task]) -> list[Segment]:
         """The calls that run these tasks: one for each run of native launches, and one for each Python kernel."""
         launches = [(task, launch) for task in tasks for launch in task.launches]

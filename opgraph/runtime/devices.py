@@ -17,7 +17,7 @@ from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.lazy import Tensor, convolution
 from opgraph.kernels.storage import Buffer
 from opgraph.kernels.work import Instruction, Launch, Work
-from opgraph.runtime import arrays
+from opgraph.runtime import arrays, memory
 from opgraph.runtime.cpu_plan import CpuPlan, out_of_memory
 from opgraph.runtime.plan import Blueprint, Plan, Storage
 from opgraph.schema import REFERENCE
@@ -56,6 +56,9 @@ class Device(abc.ABC):
     def refine(self, instructions: list[Instruction], steady: Container[Buffer]) -> list[Instruction]:
         """Adds what its kernels need. The `steady` buffers seldom change."""
         return instructions
+
+    def allocate(self, tasks: Sequence[memory.Task], placed: dict[Buffer, memory.Place]) -> int:
+        return memory.allocate(tasks, placed)
 
     def copy(self, array: Storage) -> Storage:
         copy = self.empty(array.shape, array.dtype)

@@ -62,7 +62,7 @@ def make_plan(
             if not chain:
                 commits.append(_task(_copy(new, old, root.origin), device))
     tasks += commits
-    arena_bytes = memory.allocate(preparation + tasks, placed)
+    arena_bytes = device.allocate(preparation + tasks, placed)
 
     def needed(tasks: list[Task]) -> list[Task]:
         return [task for task in tasks if not (task.copied and placed.get(task.copied[0]) == placed[task.copied[1]])]

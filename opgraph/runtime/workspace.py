@@ -17,6 +17,7 @@ from opgraph.kernels.known import value_of
 from opgraph.runtime import arrays, blocked
 from opgraph.runtime.devices import open_device
 from opgraph.runtime.engines import Options, as_names
+from opgraph.runtime.guards import GuardedCpu
 from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
 from opgraph.runtime.step import Step
@@ -45,6 +46,7 @@ class Workspace(MutableMapping[str, Array]):
         engine: An engine, or a list of them, to try before `tuned` and `reference`.
         bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
         check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
+        check_memory: Put guards around every buffer, and name a kernel that writes outside one. It is slow.
         tf32: Let cuBLAS round float32 factors to TF32.
         cuda_graph: Capture each step as a CUDA graph, and replay that.
     """
@@ -58,6 +60,7 @@ class Workspace(MutableMapping[str, Array]):
         engine: str | Iterable[str] | None = None,
         bypass: str | Iterable[str] | None = None,
         check_finite: bool = False,
+        check_memory: bool = False,
         tf32: bool = False,
         cuda_graph: bool = False,
     ) -> None:
@@ -65,8 +68,12 @@ class Workspace(MutableMapping[str, Array]):
             raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
         if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
             raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
-        self.device = device
-        self._device = open_device(device, threads and int(threads), tf32=tf32, cuda_graph=cuda_graph)
+        if check_memory and device != "cpu":
+            raise DefinitionError("check_memory is for the CPU. On a GPU, run the program under compute-sanitizer")
+        self.device, threads = device, threads and int(threads)
+        self._device = (
+            GuardedCpu(threads) if check_memory else open_device(device, threads, tf32=tf32, cuda_graph=cuda_graph)
+        )
         self._options = Options(self._device, as_names(engine), as_names(bypass), check_finite)
         self._store = Store(self._device, seed)
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()

@@ -65,8 +65,9 @@ def test_values_shapes_engines_and_gradient(name, sample, dtype):
     )
 
 
+@pytest.mark.parametrize("check_memory", [False, True], ids=["plain", "guarded"])
 @pytest.mark.parametrize(("name", "sample"), samples(bad=False))
-def test_fused_float32_gradients_match_the_reference_engine(name, sample):
+def test_fused_float32_gradients_match_the_reference_engine(name, sample, check_memory):
     """Between two elementwise operators, with which it may fuse."""
     inputs, net = in_precision(sample, "f4"), og.Net()
     feeds = {f"x{i}": x for i, x in enumerate(inputs)}
@@ -79,7 +80,8 @@ def test_fused_float32_gradients_match_the_reference_engine(name, sample):
     results += net.add_gradient_ops(floats, wrt).values() if floats and wrt else []
     unfused = og.Workspace(seed=0, bypass="all")
     unfused.run(net, feeds)
-    for blob, fused in zip(results, og.Workspace(seed=0).compile(net, results)(feeds), strict=True):
+    step = og.Workspace(seed=0, check_memory=check_memory).compile(net, results)
+    for blob, fused in zip(results, step(feeds), strict=True):
         want = unfused[blob].astype("f8")
         np.testing.assert_allclose(
             fused, want, rtol=2e-4, atol=2e-5 * max(1, np.abs(want).max(initial=0)), err_msg=blob

@@ -56,7 +56,7 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     tiles, operand, finishers = cut_epilogue(product, epilogue, memory, stride, blocks.rows, blocks.vectors * lanes)
 
     # Where each level of A takes a cache line of its own, fewer fit beside the panel.
-    depth_block = DEPTH_BLOCK if a.strides[-1] == 1 else DEPTH_BLOCK // 2
+    depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else DEPTH_BLOCK // 2
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if packed else right_axes)
     arguments = (
         matrices_of(a, left_axes),

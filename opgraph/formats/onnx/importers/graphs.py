@@ -52,7 +52,7 @@ class ModelImporter:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        declared = [value.name for value in (*model.graph.input, *model.graph.initializer)]
+        declared = [value.name for value in model.graph.input] + [value.name for value in model.graph.initializer]
         self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)])
         self._node_count = 0
 
