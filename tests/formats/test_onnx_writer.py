@@ -13,12 +13,13 @@ from tests.operators import records
 RECORDS = records.load_all()
 
 RANDOM = {"Dropout", "UniformFill", "GaussianFill", "XavierFill", "MSRAFill"}
+TRAINING_FAMILIES = {"optim", "distributed"}
 SIZE_PORTS = {"shape", "sizes", "size", "starts", "ends", "pads", "scales", "tiles", "axis", "axes", "steps", "target"}
 SAMPLES = [
     pytest.param(name, sample, id=f"{name}-{number}")
     for name, record in RECORDS.items()
     for number, sample in enumerate(record.samples)
-    if sample.message is None and name not in RANDOM and og.registry[name].family != "optim"
+    if sample.message is None and name not in RANDOM and og.registry[name].family not in TRAINING_FAMILIES
 ]
 
 
