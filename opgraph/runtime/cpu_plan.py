@@ -42,11 +42,11 @@ class CpuPlan(Plan):
         return results
 
     def stepwise(self, slots: Slots) -> list[Callable[[], None]]:
-        return [functools.partial(segment, slots) for task in self.tasks for segment in self._segments_of([task])]
+        def run(segments: list[Segment]) -> None:
+            for segment in segments:
+                segment(slots)
 
-    def run_task(self, task: Task, slots: Slots) -> None:
-        for segment in self._segments_of([task]):
-            segment(slots)
+        return [functools.partial(run, self._segments_of([task])) for task in self.tasks]
 
     def _segments_of(self, tasks: Sequence[Task]) -> list[Segment]:
         """The calls that run these tasks: one for each run of native launches, and one for each Python kernel."""

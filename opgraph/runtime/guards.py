@@ -53,8 +53,8 @@ class GuardedPlan(CpuPlan):
                 copy = blocks[-1][_GUARD_BYTES:-_GUARD_BYTES]
                 copy[...] = original
                 copies.append((original, copy))
-        for task in self.tasks:
-            self._apart.run_task(task, tuple(blocks))
+        for task, run_task in zip(self.tasks, self._apart.stepwise(tuple(blocks)), strict=True):
+            run_task()
             for buffer in task.buffers:
                 block = blocks[self._apart.places[buffer].slot]
                 if min(block[:_GUARD_BYTES].min(), block[-_GUARD_BYTES:].min()) != _POISON:
