@@ -10,6 +10,7 @@ from opgraph.schema import NetDef, OperatorDef, Source, registry
 from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
 from opgraph.schema.inference import infer_where_known
 from opgraph.schema.names import Names
+from opgraph.schema.ports import Ports
 
 
 class BackwardPass(NamedTuple):
@@ -61,6 +62,10 @@ def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
     ]
 
 
+def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:
+    return [value for position, value in enumerate(values) if ports.at(position).carries_gradient]
+
+
 class Generator:
     """The state of one walk. Makers see it through a `GradientContext`."""
 
@@ -79,9 +84,9 @@ class Generator:
     def propagate(self, of: Mapping[str, str | None], sources: Iterable[Value]) -> None:
         self._mark_active(sources)
         for blob, seed in of.items():
-            if self.values.last(blob) in self.active:
-                gradient = seed or self._emit_one("FillLike", [self.blob_of(self.values.last(blob))], value=1)
-                self.contributions[self.values.last(blob)] = [gradient]
+            value = self.values.last(blob)
+            if value in self.active:
+                self.contributions[value] = [seed or self._emit_one("FillLike", [self.blob_of(value)], value=1)]
         for index in reversed(range(len(self.forward))):
             if any(value in self.contributions for value in self.values.writes[index]):
                 with self.forward[index].blamed(index):
@@ -91,13 +96,8 @@ class Generator:
         self.active.update(sources)
         for op, reads, writes in zip(self.forward, self.values.reads, self.values.writes, strict=True):
             schema = registry[op.type]
-            if schema.differentiable and any(
-                value in self.active and schema.inputs.at(position).carries_gradient
-                for position, value in enumerate(reads)
-            ):
-                self.active.update(
-                    value for position, value in enumerate(writes) if schema.outputs.at(position).carries_gradient
-                )
+            if schema.differentiable and not self.active.isdisjoint(_carrying_gradient(reads, schema.inputs)):
+                self.active.update(_carrying_gradient(writes, schema.outputs))
 
     def _differentiate(self, index: int) -> None:
         g = GradientContext(self, index)
@@ -184,12 +184,13 @@ class Generator:
             renamed[blob] = self._names.fresh(source, tag)
             return renamed[blob]
 
-        grads: dict[str, Gradient] = {
-            blob: publish(total, blob, "grad")
-            if isinstance(total, str)
-            else SparseGradient(publish(total.indices, blob, "grad_indices"), publish(total.rows, blob, "grad_rows"))
-            for blob, total in totals.items()
-        }
+        grads: dict[str, Gradient] = {}
+        for blob, total in totals.items():
+            if isinstance(total, SparseGradient):
+                indices = publish(total.indices, blob, "grad_indices")
+                grads[blob] = SparseGradient(indices, publish(total.rows, blob, "grad_rows"))
+            else:
+                grads[blob] = publish(total, blob, "grad")
         backward = [_rename(op, renamed) for op in needed_ops(self._emitted, renamed).values()]
         return BackwardPass(self._forward_with_copies({blob for op in backward for blob in op.inputs}), backward, grads)
 

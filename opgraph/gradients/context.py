@@ -62,9 +62,8 @@ class GradientContext:
 
     def op(self, type: str, inputs: Sequence[str] | str, outputs: int = 1, **args: Any) -> Any:
         """Emits an operator, and returns its output, or a tuple of them."""
-        blobs = self._generator.emit(
-            type, [inputs] if isinstance(inputs, str) else inputs, outputs, args, self.definition
-        )
+        inputs = [inputs] if isinstance(inputs, str) else inputs
+        blobs = self._generator.emit(type, inputs, outputs, args, cause=self.definition)
         return blobs[0] if outputs == 1 else blobs
 
     def _checked(self, position: int) -> int:

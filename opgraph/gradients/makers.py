@@ -1,5 +1,7 @@
 """Gradient makers that serve many operators."""
 
+import itertools
+
 from opgraph.gradients.context import GradientContext
 from opgraph.schema import OpSchema
 from opgraph.schema.registry import GRADIENT
@@ -38,8 +40,6 @@ def differentiable_inputs(schema: OpSchema, count: int) -> list[int]:
 
 def selector_names(forward: OpSchema) -> tuple[str, str]:
     """The arguments by which a gradient operator picks outputs and inputs: `of`, `wrt`, then `of2`, `wrt2`."""
-    order = 1
-    while f"of{order if order > 1 else ''}" in forward.args.model_fields:
-        order += 1
-    suffix = order if order > 1 else ""
+    suffixes = itertools.chain([""], map(str, itertools.count(2)))
+    suffix = next(each for each in suffixes if f"of{each}" not in forward.args.model_fields)
     return f"of{suffix}", f"wrt{suffix}"

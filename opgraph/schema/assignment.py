@@ -45,7 +45,9 @@ def needed_ops(ops: Sequence[OperatorDef], blobs: Iterable[str]) -> dict[int, Op
         if live.isdisjoint(op.outputs):
             continue
         simpler = registry[op.type].first_output_alone
-        needed[index] = op = simpler(op) if simpler and live.isdisjoint(op.outputs[1:]) else op
+        if simpler and live.isdisjoint(op.outputs[1:]):
+            op = simpler(op)
+        needed[index] = op
         live.difference_update(op.outputs)
         live.update(op.inputs)
     return dict(reversed(needed.items()))

@@ -78,9 +78,13 @@ def _dim(names: tuple[str, ...], scale: int, offset: int) -> Dim:
     return FreeDim(*names, scale=scale, offset=offset) if names and scale else scale + offset
 
 
+def _operand(dim: Dim) -> str:
+    is_compound = isinstance(dim, FreeDim) and dim != dim.names[0]
+    return f"({dim})" if is_compound else str(dim)
+
+
 def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
-    a, b = (f"({dim})" if isinstance(dim, FreeDim) and len(dim.names[0]) < len(dim) else dim for dim in (left, right))
-    name = f"({a}{symbol}{b})"
+    name = f"({_operand(left)}{symbol}{_operand(right)})"
     if len(name) > _LONGEST_NAME:  # a deep net would double the text at each layer
         name = "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
     return FreeDim(name)

@@ -73,7 +73,11 @@ class OpSchema:
         """If so its lowering takes a `key`."""
         self.output_count: Callable[..., int] | None = None
         """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
-        if reserved := {"name", "engine", "inputs", "outputs", "type"} & args.model_fields.keys():
+        self._check_declaration()
+
+    def _check_declaration(self) -> None:
+        name = self.name
+        if reserved := {"name", "engine", "inputs", "outputs", "type"} & self.args.model_fields.keys():
             raise DefinitionError(f"{name}: an argument cannot be called {reserved.pop()!r}, as `net.add` takes that")
         if not self.outputs.fewest:
             raise DefinitionError(f"{name}: an operator needs at least one output")
@@ -147,7 +151,9 @@ class OpSchema:
         self, function: Callable[..., Any], args: Any, inputs: Sequence[Any], outputs: int, **extra: Any
     ) -> list[Any]:
         """Calls a shape rule or a lowering. One with variadic outputs is told how many are wanted."""
-        results = function(args, *inputs, **extra, **({"outputs": outputs} if self.outputs.variadic else {}))
+        if self.outputs.variadic:
+            extra["outputs"] = outputs
+        results = function(args, *inputs, **extra)
         return list(results) if isinstance(results, list | tuple) else [results]
 
     def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
@@ -187,8 +193,9 @@ def _common_layout(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) 
     image = next((spec for spec in inputs if spec.layout != PLAIN), None)
     if image is None or any(spec.shape != image.shape for spec in outputs):
         return None
-    fits = all(
-        spec.ndim <= image.ndim and all(a in (1, b) for a, b in zip(spec.shape[::-1], image.shape[::-1], strict=False))
-        for spec in inputs
-    )
-    return image.layout if fits else None
+    return image.layout if all(_broadcasts_to(spec, image) for spec in inputs) else None
+
+
+def _broadcasts_to(spec: TensorSpec, target: TensorSpec) -> bool:
+    trailing = zip(reversed(spec.shape), reversed(target.shape), strict=False)
+    return spec.ndim <= target.ndim and all(size in (1, wanted) for size, wanted in trailing)

@@ -46,7 +46,8 @@ class Ports(dict[str, Port]):
 
     def labels(self, count: int) -> list[str]:
         """Distinct names for `count` tensors at these ports."""
-        return [self.name_at(i) + str(i - len(self) + 1) * self.at(i).variadic for i in range(count)]
+        last = len(self) - 1
+        return [f"{self.name_at(i)}{i - last}" if self.at(i).variadic else self.name_at(i) for i in range(count)]
 
     def check_count(self, what: str, blobs: tuple[str, ...]) -> None:
         if self.fewest <= len(blobs) and (self.variadic or len(blobs) <= len(self)):
@@ -55,7 +56,8 @@ class Ports(dict[str, Port]):
         raise DefinitionError(f"wants {self.fewest}{more} {what} ({self}), but got {len(blobs)}: {list(blobs)}")
 
     def __str__(self) -> str:
-        names = (name + "..." * port.variadic for name, port in self.items())
-        return ", ".join(
-            f"[{name}]" if port.optional else name for name, port in zip(names, self.values(), strict=True)
-        )
+        def shown(name: str, port: Port) -> str:
+            text = f"{name}..." if port.variadic else name
+            return f"[{text}]" if port.optional else text
+
+        return ", ".join(shown(name, port) for name, port in self.items())
