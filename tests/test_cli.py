@@ -76,6 +76,14 @@ def test_run(given, opgraph):
         np.testing.assert_allclose(results["prob"], predictions(), atol=1e-6)
 
 
+def test_input_files_may_follow_options(opgraph, capsys):
+    assert opgraph("run mlp.safetensors -o out.npz x.npy") == "prob: float32[16, 3]\n"
+    for line in "run mlp.safetensors -o out.npz x.npy --fast", "inspect mlp.safetensors x.npy":
+        with pytest.raises(SystemExit, match="2"):
+            opgraph(line)
+        assert "unrecognized arguments" in capsys.readouterr().err
+
+
 def test_convert(opgraph):
     opgraph("convert mlp.safetensors mlp.onnx")
     opgraph("convert mlp.onnx again.safetensors")

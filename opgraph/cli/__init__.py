@@ -15,7 +15,7 @@ from opgraph.text import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parse(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding
     try:
@@ -33,6 +33,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Also takes the input files that follow an option, which argparse leaves over once it has read the model."""
+    parser = _parser()
+    options, left_over = parser.parse_known_args(arguments)
+    if left_over:
+        if "inputs" not in options or any(word.startswith("-") for word in left_over):
+            parser.error(f"unrecognized arguments: {' '.join(left_over)}")
+        options.inputs += left_over
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
