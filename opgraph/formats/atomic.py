@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from opgraph.errors import FormatError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write. Once the block ends without an error, it is on the disk and has replaced `path`."""
     target = Path(os.path.realpath(path))  # a link stays a link
+    if target.exists() and not target.is_file():  # the draft would take the place of a device or a pipe
+        raise FormatError("it is not a regular file")
     draft = target.with_name(f".opgraph-{secrets.token_hex(8)}.tmp")
     draft.touch(exist_ok=False)  # tempfile would make it private, whatever the umask says
     try:

@@ -28,8 +28,8 @@ def load(path: FileName, weights: FileName | None = None, phase: str = "test") -
     path, weights = _as_path(path), None if weights is None else _as_path(weights)
     files = [path] if weights is None else [path, weights]
     for file in files:
-        with naming(file):
-            if not _first_bytes(file):
+        with naming(file), file.open("rb") as opened:
+            if not opened.read(1):
                 raise FormatError("the file is empty")
     with naming(*files):
         return _read(path, weights, phase)
@@ -75,13 +75,14 @@ def suggested_shapes(path: Path, phase: str) -> Mapping[str, Shape]:
 
 @contextmanager
 def naming(path: Path, *others: Path) -> Iterator[None]:
-    """Makes any failure of the user's inside an `Error` that names `path`, unless it names one of the files."""
+    """Makes any failure of the user's inside an `Error` that names `path`, unless it begins with one of the files."""
     try:
         yield
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except Error as error:
-        if not any(str(file) in str(error) for file in (path, *others)):
+        openings = tuple(f"{file}{joint}" for file in (path, *others) for joint in (": ", " with "))
+        if not str(error).startswith(openings):
             error.args = (f"{path}: {error}",)
         raise
 
@@ -114,11 +115,6 @@ def _as_path(name: FileName) -> Path:
     if not isinstance(name, str | os.PathLike):
         raise DefinitionError(f"a file's name is wanted, but a {type(name).__name__} came")
     return Path(name)
-
-
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(16)
 
 
 def _require_onnx() -> None:

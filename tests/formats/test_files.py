@@ -1,6 +1,7 @@
 """How `og.load` and `og.save` choose a format, and refuse."""
 
 import importlib.util
+import os
 import re
 
 import pytest
@@ -20,6 +21,23 @@ def test_a_missing_empty_or_foreign_file_is_named_once(name, contents, tmp_path)
     with pytest.raises(og.Error, match={None: "No such file", b"": "empty"}.get(contents, re.escape(name))) as raised:
         og.load(path)
     assert str(raised.value).count(str(path)) == 1
+
+
+def test_a_file_is_named_even_if_its_name_is_a_word_of_the_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(og.FormatError, match=r"^file: the file is empty$"):
+        og.load("file")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="named pipes")
+@pytest.mark.parametrize("kind", ["mkdir", "mkfifo"])
+def test_only_a_regular_file_is_replaced(kind, tmp_path):
+    path = tmp_path / "model.safetensors"
+    getattr(os, kind)(path)
+    with pytest.raises(og.FormatError, match=r"model\.safetensors: it is not a regular file"):
+        og.save(path, nets.mlp(), {})
+    assert not path.is_file()
 
 
 @pytest.mark.parametrize("name", NAMES[:2])
