@@ -57,6 +57,7 @@ def reduce_log_sum(node: Node) -> str:
 
 @converts("ReduceLogSumExp")
 def reduce_log_sum_exp(node: Node) -> str:
+    require(node.dtype(node.x).kind == "f", f"input {node.spec(node.x)} must be float32 or float64")
     peak = node.op("StopGradient", _reduce(node, "max", node.x, keepdims=True))
     shift = node.op("Where", node.op("LT", node.op("Abs", peak), np.inf), peak, 0)
     total = _reduce(node, "sum", node.op("Exp", node.op("Sub", node.x, shift)), keepdims=True)
