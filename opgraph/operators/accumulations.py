@@ -4,18 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
-from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
+from opgraph.operators.tensors import pad_axis
 from opgraph.schema import INDICES, NUMBERS, Args, Port, TensorSpec
 from opgraph.schema.dims import known
 
 declare = functools.partial(builtin, "reduce", dtypes=NUMBERS)
-
-
-def _padded(x: Tensor, axis: int, before: int, after: int, value: int) -> Tensor:
-    return lazy.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
 
 
 def _product(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
@@ -23,9 +19,9 @@ def _product(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     for axis in axes:
         while (size := x.shape[axis]) != 1:
             half = max((size + 1) // 2, 1)
-            x = _padded(x, axis, 0, 2 * half - size, 1)
+            x = pad_axis(x, axis, 0, 2 * half - size, 1)
             x = x.cut(axis, 0, half) * x.cut(axis, half, None)
-    return x if keepdims else x.reshape(*(size for axis, size in enumerate(x.shape) if axis not in axes))
+    return x if keepdims else x.reshape(*shapes.reduced(x.shape, axes, keepdims=False))
 
 
 class ReduceAlongArgs(Args):
@@ -48,10 +44,7 @@ def reduce_along_shape(args: ReduceAlongArgs, x: TensorSpec, axes: TensorSpec) -
     if not known(*listed):
         ndim = x.ndim if args.keepdims else x.ndim - len(listed)
         return x.with_shape(f"{x.blob}.reduced({axes.blob})[{axis}]" for axis in range(ndim))
-    reduced = shapes.axes_of(x, listed)
-    return x.with_shape(
-        1 if axis in reduced else size for axis, size in enumerate(x.shape) if args.keepdims or axis not in reduced
-    )
+    return x.with_shape(shapes.reduced(x.shape, shapes.axes_of(x, listed), args.keepdims))
 
 
 @reduce_along.lowering
@@ -92,7 +85,7 @@ def cumulative_lowering(args: CumulativeArgs, x: Tensor, given: Tensor) -> Tenso
 
     def shifted(x: Tensor, cells: int) -> Tensor:
         before = -cells if args.reverse else cells
-        return _padded(x, axis, before, -before, int(args.kind == "prod"))
+        return pad_axis(x, axis, before, -before, int(args.kind == "prod"))
 
     y = shifted(x, 1) if args.exclusive else x
     for doubling in range((x.shape[axis] - 1).bit_length()):  # each pass doubles the run that a cell covers

@@ -9,7 +9,8 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import formulas, shapes
 from opgraph.operators.declare import Operator, builtin, require
-from opgraph.schema import DTYPES, FLOATS, NUMBERS, Args, Port, TensorSpec
+from opgraph.operators.tensors import add_up
+from opgraph.schema import DTYPES, FLOATS, INTEGERS, NUMBERS, Args, Port, TensorSpec
 from opgraph.schema.dims import Shape, differ
 
 declare = functools.partial(builtin, "elementwise", outputs={"y": "The result."})
@@ -28,10 +29,9 @@ class BroadcastArgs(Args):
         if all(size == 1 for size in b_shape):
             return ()
         first = a_ndim - len(b_shape) if self.axis == -1 else self.axis + a_ndim * (self.axis < 0)
-        require(
-            0 <= first <= a_ndim - len(b_shape), f"shape {b_shape} does not fit among {a_ndim} axes at axis {self.axis}"
-        )
-        return b_shape + (1,) * (a_ndim - first - len(b_shape))
+        after = a_ndim - first - len(b_shape)
+        require(first >= 0 and after >= 0, f"shape {b_shape} does not fit among {a_ndim} axes at axis {self.axis}")
+        return b_shape + (1,) * after
 
     def result_shape(self, a: TensorSpec, b: TensorSpec) -> Shape:
         shape = shapes.broadcast([a.shape, self.aligned(a.ndim, b.shape)], [a, b])
@@ -77,13 +77,8 @@ binary("And", "Whether both are true.", operator.and_, ("bool",), logical=True)
 binary("Or", "Whether either is true.", operator.or_, ("bool",), logical=True)
 binary("Xor", "Whether just one is true.", operator.xor, ("bool",), logical=True)
 
-formulas.builtin(
-    "Sum",
-    "The sum of the inputs, from the first to the last.",
-    lambda *x: functools.reduce(operator.add, x),
-    dtypes=NUMBERS,
-)
-formulas.builtin("Mean", "The mean of the inputs.", lambda *x: functools.reduce(operator.add, x) / len(x))
+formulas.builtin("Sum", "The sum of the inputs, from the first to the last.", lambda *x: add_up(x), dtypes=NUMBERS)
+formulas.builtin("Mean", "The mean of the inputs.", lambda *x: add_up(x) / len(x))
 formulas.builtin(
     "Max",
     "The greatest of the inputs, or NaN if any is. The first of tied ones gets the gradient.",
@@ -102,6 +97,24 @@ formulas.builtin(
     m.where,
     dtypes=DTYPES,
     ports={"condition": Port("Which to take.", dtypes=("bool",))},
+)
+formulas.builtin("BitwiseAnd", "`a & b`.", lambda a, b: a & b, dtypes=INTEGERS, differentiable=False)
+formulas.builtin("BitwiseOr", "`a | b`.", lambda a, b: a | b, dtypes=INTEGERS, differentiable=False)
+formulas.builtin("BitwiseXor", "`a ^ b`.", lambda a, b: a ^ b, dtypes=INTEGERS, differentiable=False)
+
+
+def remainder(a: Tensor, b: Tensor, *, sign_follow_divisor: bool = False) -> Tensor:
+    rest = m.fmod(a, b)
+    if not sign_follow_divisor or a.dtype.kind == "u":
+        return rest
+    return m.where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+formulas.builtin(
+    "Remainder",
+    "The remainder of `a / b`, with the sign of a, or with `sign_follow_divisor` that of b.",
+    remainder,
+    dtypes=NUMBERS,
 )
 
 
@@ -123,9 +136,7 @@ power.keeps_layout = lambda args: not args.broadcast
 
 @power.shape
 def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
-    require(
-        (b is None) != (args.exponent is None), "the exponent must be either a second input or the argument `exponent`"
-    )
+    shapes.require_one_source("exponent", b, args.exponent)
     return a if b is None else a.with_shape(args.result_shape(a, b))
 
 
@@ -161,6 +172,4 @@ def weighted_sum_shape(args: Any, *pairs: TensorSpec) -> TensorSpec:
 
 @weighted_sum.lowering
 def weighted_sum_lowering(args: Any, *pairs: Tensor) -> Tensor:
-    return functools.reduce(
-        operator.add, (x * weight.reshape() for x, weight in zip(pairs[::2], pairs[1::2], strict=True))
-    )
+    return add_up(x * weight.reshape() for x, weight in zip(pairs[::2], pairs[1::2], strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph.kernels.lazy.math import sqrt
 from opgraph.operators import shapes
 from opgraph.operators.lookups import ROW_INDICES
 from opgraph.operators.scatters import require_rows, update_rows
@@ -25,50 +25,63 @@ _PORTS: dict[str, str | Port] = {
 }
 _TABLES = ("param", "m", "v")
 
+_Step = Callable[..., dict[str, Tensor]]
 
-def update(
-    name: str, doc: str, inputs: str, outputs: str, args: type[Args], step: Callable[..., dict[str, Tensor]]
-) -> None:
-    """Declares an operator from its ports' names. `step` takes and gives tensors by those names."""
-    results = outputs.replace("[", "").replace("]", "").split()
-    ports = {
-        f"new_{each}" if each in _TABLES else each: Port(f"{each} after the step.", updates=each)
-        if each in _TABLES
-        else Port(f"The {each} of each element.", optional=f"[{each}]" in outputs)
-        for each in results
-    }
-    pairs = [(inputs.split().index(each), i) for i, each in enumerate(results) if each in _TABLES]
+
+def update(name: str, doc: str, inputs: str, outputs: str, args: type[Args], step: _Step) -> None:
+    """Declares an operator from its ports' names, with optional ones in brackets. `step` uses those names too."""
+    names, results = inputs.split(), [each.strip("[]") for each in outputs.split()]
+    tables = [each for each in _TABLES if each in names]
     schema = declare(
-        name, doc, inputs={each: _PORTS[each] for each in inputs.split()}, outputs=ports, args=args, inplace=pairs
+        name,
+        doc,
+        inputs={each: _PORTS[each] for each in names},
+        outputs=dict(map(_output_port, outputs.split())),
+        args=args,
+        inplace=[(names.index(each), results.index(each)) for each in tables],
     )
 
     @schema.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
-        given = dict(zip(schema.inputs, specs, strict=True))
-        tables = [given[each] for each in _TABLES if each in given]
+        given = dict(zip(names, specs, strict=True))
+        whole, grad = [given[each] for each in tables], given["grad"]
         require_scalars(*(given[each] for each in ("lr", "iter") if each in given))
-        shapes.require_same_shape(*tables, *[given["grad"]] * ("indices" not in given))
         if "indices" in given:
-            require_rows(tables[0], given["indices"], given["grad"])
-        return [given.get(each, given["grad"]) for each in results]
+            shapes.require_same_shape(*whole)
+            require_rows(whole[0], given["indices"], grad)
+        else:
+            shapes.require_same_shape(*whole, grad)
+        return [given.get(each, grad) for each in results]
 
     @schema.lowering
     def lowering(args: Any, *tensors: Tensor) -> list[Tensor]:
-        given = dict(zip(schema.inputs, tensors, strict=True))
+        given = dict(zip(names, tensors, strict=True))
         given["lr"] = given["lr"].reshape().astype(given["grad"].dtype)
-        if "indices" not in given:
-            return [step(args, **given)[each] for each in results]
-        indices, tables = given.pop("indices"), [each for each in _TABLES if each in given]
-        new: dict[str, Tensor] = {}
+        indices = given.pop("indices", None)
+        new = step(args, **given) if indices is None else _sparse_step(step, args, given, indices)
+        return [new[each] for each in results]
 
-        def on_rows(grad: Tensor, *rows: Tensor) -> list[Tensor]:
-            new.update(step(args, **(given | dict(zip(tables, rows, strict=True)) | {"grad": grad})))
-            return [new[each] for each in tables]
 
-        whole = dict(
-            zip(tables, update_rows([given[each] for each in tables], indices, given["grad"], on_rows), strict=True)
-        )
-        return [whole[each] if each in whole else new[each].reshape(*given["grad"].shape) for each in results]
+def _output_port(spelling: str) -> tuple[str, Port]:
+    name = spelling.strip("[]")
+    if name in _TABLES:
+        return f"new_{name}", Port(f"{name} after the step.", updates=name)
+    return name, Port(f"The {name} of each element.", optional=spelling != name)
+
+
+def _sparse_step(step: _Step, args: Any, given: dict[str, Tensor], indices: Tensor) -> dict[str, Tensor]:
+    """`step` on the indexed rows. The tables come back whole, and the other results in the gradient's shape."""
+    tables = [each for each in _TABLES if each in given]
+    new_rows: dict[str, Tensor] = {}
+
+    def on_rows(grad: Tensor, *rows: Tensor) -> list[Tensor]:
+        looked_up = dict(zip(tables, rows, strict=True), grad=grad)
+        new_rows.update(step(args, **(given | looked_up)))
+        return [new_rows[each] for each in tables]
+
+    updated = update_rows([given[each] for each in tables], indices, given["grad"], on_rows)
+    others = {name: rows.reshape(*given["grad"].shape) for name, rows in new_rows.items() if name not in tables}
+    return dict(zip(tables, updated, strict=True)) | others
 
 
 class MomentumArgs(Args):
@@ -89,13 +102,13 @@ class AdamArgs(Args):
 
 
 def _adam(
-    args: AdamArgs, param: Tensor, grad: Tensor, lr: Tensor, iter: Tensor, **moments: Tensor
+    args: AdamArgs, param: Tensor, grad: Tensor, lr: Tensor, iter: Tensor, m: Tensor, v: Tensor
 ) -> dict[str, Tensor]:
     count = wide_scalar(iter) + 1
-    mean = args.beta1 * moments["m"] + (1 - args.beta1) * grad
-    square = args.beta2 * moments["v"] + (1 - args.beta2) * grad * grad
-    unbias = m.sqrt(1 - args.beta2**count) / (1 - args.beta1**count)
-    step = unbias.astype(param.dtype) * mean / (m.sqrt(square) + args.epsilon)
+    mean = args.beta1 * m + (1 - args.beta1) * grad
+    square = args.beta2 * v + (1 - args.beta2) * grad * grad
+    unbias = sqrt(1 - args.beta2**count) / (1 - args.beta1**count)
+    step = unbias.astype(param.dtype) * mean / (sqrt(square) + args.epsilon)
     return {"param": param + lr * step, "m": mean, "v": square, "step": step}
 
 
@@ -108,7 +121,7 @@ class AdagradArgs(Args):
 def _adagrad(args: AdagradArgs, param: Tensor, v: Tensor, grad: Tensor, lr: Tensor) -> dict[str, Tensor]:
     grad = grad + args.weight_decay * param
     total = args.decay * v + grad * grad
-    rate = lr / (m.sqrt(total) + args.epsilon)
+    rate = lr / (sqrt(total) + args.epsilon)
     return {"param": param + rate * grad, "v": total, "rate": rate, "update": rate * grad}
 
 
@@ -118,9 +131,9 @@ class RmsPropArgs(Args):
     epsilon: float = 1e-5
 
 
-def _rms_prop(args: RmsPropArgs, grad: Tensor, lr: Tensor, **moments: Tensor) -> dict[str, Tensor]:
-    square = args.decay * moments["v"] + (1 - args.decay) * grad * grad
-    step = args.momentum * moments["m"] + lr * grad / m.sqrt(square + args.epsilon)
+def _rms_prop(args: RmsPropArgs, grad: Tensor, lr: Tensor, m: Tensor, v: Tensor) -> dict[str, Tensor]:
+    square = args.decay * v + (1 - args.decay) * grad * grad
+    step = args.momentum * m + lr * grad / sqrt(square + args.epsilon)
     return {"step": step, "v": square, "m": step}
 
 

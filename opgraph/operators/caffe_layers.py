@@ -8,8 +8,8 @@ from opgraph.kernels import lazy
 from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers
 from opgraph.schema import DTYPES, Args, Port, TensorSpec
 from opgraph.schema.dims import FreeDim, known
 

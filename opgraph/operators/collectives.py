@@ -11,6 +11,7 @@ from opgraph.kernels.lazy import Tensor, collectives
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, builtin, require
+from opgraph.operators.tensors import pad_axis
 from opgraph.schema import DTYPES, FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
 from opgraph.schema.dims import differ, known
 
@@ -100,9 +101,13 @@ common_capacity = declare(
     differentiable=False,
 )
 common_capacity.shape(lambda args, x: TensorSpec([1], "int64"))
-common_capacity.lowering(
-    lambda args, x: collectives.allreduce(lazy.constant([x.size and 1 << (x.size - 1).bit_length()], np.int64), "max")
-)
+
+
+@common_capacity.lowering
+def common_capacity_lowering(args: Any, x: Tensor) -> Tensor:
+    own = 1 << (x.size - 1).bit_length() if x.size else 0
+    return collectives.allreduce(lazy.constant([own], np.int64), "max")
+
 
 average_rows = declare(
     "AverageRows",
@@ -121,9 +126,8 @@ average_rows = declare(
 def average_rows_shape(args: Any, indices: TensorSpec, rows: TensorSpec, capacity: TensorSpec) -> list[TensorSpec]:
     shapes.require_rank(indices, 1, 1)
     shapes.require_size(capacity, 1, "as it is a count")
-    require(
-        rows.ndim and not differ(rows.shape[0], indices.size), f"input {rows} must have a row for each of {indices}"
-    )
+    pairs_up = rows.ndim > 0 and not differ(rows.shape[0], indices.size)
+    require(pairs_up, f"input {rows} must have a row for each of {indices}")
     (count,) = shapes.listed(capacity)
     require(not known(count, indices.size) or count >= indices.size, f"a capacity of {count} cannot hold {indices}")
     return [x.with_shape((count * mpi.world().size, *x.shape[1:])) for x in (indices, rows)]
@@ -131,8 +135,8 @@ def average_rows_shape(args: Any, indices: TensorSpec, rows: TensorSpec, capacit
 
 @average_rows.lowering
 def average_rows_lowering(args: Any, indices: Tensor, rows: Tensor, capacity: Tensor) -> list[Tensor]:
-    spare = (0, shapes.contents(capacity)[0] - indices.size)
-    everyones = collectives.allgather(lazy.pad(indices, [spare], -1))
-    shares = collectives.allgather(lazy.pad(rows / mpi.world().size, [spare, *[(0, 0)] * (rows.ndim - 1)]))
+    spare = shapes.contents(capacity)[0] - indices.size
+    everyones = collectives.allgather(pad_axis(indices, 0, 0, spare, -1))
+    shares = collectives.allgather(pad_axis(rows / mpi.world().size, 0, 0, spare))
     # The padding names a row that is in use anyway, so that a lazy optimizer touches no other.
     return [m.where(everyones == -1, everyones.max(), everyones), shares]

@@ -5,10 +5,10 @@ import functools
 import pydantic
 
 from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor, Window
+from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers
 from opgraph.operators.window_args import WindowArgs
 from opgraph.schema import FLOATS, Port, TensorSpec
 from opgraph.schema.dims import Dim, Shape, differ, known
@@ -36,10 +36,8 @@ conv = declare(
 def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
     _check_ranks(args, x, w)
     (_, space, channels), (filters, kernel, depth) = args.split(x.shape), args.split(w.shape)
-    require(
-        not differ(channels, depth * args.group),
-        f"input {x} has {channels} channels, but weight {w} needs {depth * args.group}",
-    )
+    needed = depth * args.group
+    require(not differ(channels, needed), f"input {x} has {channels} channels, but weight {w} needs {needed}")
     require(filters % args.group == 0, f"the {filters} filters of weight {w} do not form {args.group} groups")
     if b is not None:
         shapes.require_size(b, filters, f"one for each filter of {w}")
@@ -72,24 +70,20 @@ class ConvTransposeArgs(ConvArgs):
     adj_h: int | None = None
     adj_w: int | None = None
 
-    def spread(self, space: Shape, kernel: Shape) -> tuple[Window, list[Dim], list[tuple[int, int]]]:
-        """The window, the size that the windows cover, and the cells to add to that, or if negative to crop."""
-        window, extra = self.window(len(space), kernel), self.spelt("adj", len(space), [0] * len(space))
+    def spread(self, space: Shape, kernel: Shape) -> tuple[lazy.Convolution, list[Dim]]:
+        """The convolution that this one transposes, and the size of the images that it gives."""
+        rank = len(space)
+        window, extra = self.window(rank, kernel), self.spelt("adj", rank, [0] * rank)
         require(self.legacy_pad == 0, "`legacy_pad` has no meaning here; give `pads`")
         limits = map(max, window.strides, window.dilations)
-        require(
-            all(0 <= cells < limit for cells, limit in zip(extra, limits, strict=True)),
-            f"`adj` is {list(extra)}, but must be below the stride",
-        )
-        covered = [
-            (size - 1) * stride + dilation * (k - 1) + 1
-            for size, k, stride, dilation in zip(space, *window, strict=True)
+        fits = all(0 <= cells < limit for cells, limit in zip(extra, limits, strict=True))
+        require(fits, f"`adj` is {list(extra)}, but must be below the stride")
+        pads = tuple((start, end - cells) for (start, end), cells in zip(self.explicit_pads(rank), extra, strict=True))
+        sizes = [
+            (size - 1) * stride + dilation * (k - 1) + 1 - sum(pad)
+            for size, pad, k, stride, dilation in zip(space, pads, *window, strict=True)
         ]
-        return (
-            window,
-            covered,
-            [(-start, cells - end) for (start, end), cells in zip(self.explicit_pads(len(space)), extra, strict=True)],
-        )
+        return lazy.Convolution(window, pads, self.group), sizes
 
 
 conv_transpose = declare(
@@ -111,8 +105,7 @@ def conv_transpose_shape(
     require(needed % args.group == 0, f"the {needed} channels of weight {w} do not form {args.group} groups")
     if b is not None:
         shapes.require_size(b, depth * args.group, "one for each output channel")
-    _, covered, margins = args.spread(space, kernel)
-    sizes = [size + sum(margin) for size, margin in zip(covered, margins, strict=True)]
+    _, sizes = args.spread(space, kernel)
     require(all(size > 0 for size in filter(known, [*space, *sizes])), f"input {x} would give images of size {sizes}")
     return args.image(x, sizes, depth * args.group)
 
@@ -120,7 +113,5 @@ def conv_transpose_shape(
 @conv_transpose.lowering
 def conv_transpose_lowering(args: ConvTransposeArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
-    window, covered, margins = args.spread(x.shape[1:-1], w.shape[1:-1])
-    sizes = [size + sum(margin) for size, margin in zip(covered, margins, strict=True)]
-    how = lazy.Convolution(window, tuple((-start, -end) for start, end in margins), args.group)
+    how, sizes = args.spread(x.shape[1:-1], w.shape[1:-1])
     return _with_bias(args, lazy.convolve_back(x, w, how, (x.shape[0], *sizes, args.group * w.shape[-1])), b)

@@ -54,11 +54,9 @@ class Operator(OpSchema):
     def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
         """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
         specs = super().infer(args, inputs, outputs)
-        kernel = self.kernels.get(("cpu", REFERENCE))
-        computable = (
-            kernel and kernel.is_lowering and not (self.is_random or self.is_collective) and all(x.peek for x in inputs)
-        )
-        if not (computable and inputs and all(map(_may_hold_sizes, [*inputs, specs[0]]))):
+        if not (inputs and all(x.peek for x in inputs) and self._is_pure_lowering()):
+            return specs
+        if not all(map(_may_hold_sizes, [*inputs, specs[0]])):
             return specs
 
         @functools.cache
@@ -66,6 +64,10 @@ class Operator(OpSchema):
             return value_of(self.lower(args, [lazy.constant(x.value) for x in inputs], outputs)[0])
 
         return [replace(specs[0], peek=value), *specs[1:]]
+
+    def _is_pure_lowering(self) -> bool:
+        kernel = self.kernels.get(("cpu", REFERENCE))
+        return kernel is not None and kernel.is_lowering and not (self.is_random or self.is_collective)
 
 
 def _may_hold_sizes(spec: TensorSpec) -> bool:
@@ -139,6 +141,17 @@ def check_gradient_fits(dy: TensorSpec, y: TensorSpec) -> None:
     require(fits, f"the gradient {dy} must have the shape and dtype of the output, {y.with_shape(y.shape)}")
 
 
+def _gradient_inputs(forward: Operator) -> dict[str, Port]:
+    """The required inputs of `forward`, then a port for its outputs' gradients: `dy`, at the next order `ddy`."""
+    ports = {name: replace(port, variadic=False) for name, port in forward.inputs.items() if not port.optional}
+    earlier = sum(set(name) == {"d", "y"} for name in ports)
+    seeds = "d" * earlier + "dy"
+    has_fixed_inputs = len(ports) == len(forward.inputs) and not forward.inputs.variadic
+    if has_fixed_inputs and len(forward.outputs) == 1 and not forward.outputs.variadic:
+        return {**ports, seeds: Port("The output's gradient.")}
+    return {**ports, seeds: Port("Any other inputs, then the outputs' gradients.", variadic=True)}
+
+
 def _derive(forward: Operator) -> Operator:
     """The gradient operator whose lowering is the derivative of the forward one's."""
     of_name, wrt_name = makers.selector_names(forward)
@@ -146,21 +159,10 @@ def _derive(forward: Operator) -> Operator:
         of_name: (list[int], pydantic.Field([0], min_length=1, description="The outputs whose gradients are given.")),
         wrt_name: (list[int] | None, pydantic.Field(None, description="The inputs whose gradients are wanted.")),
     }
-    ports = {name: replace(port, variadic=False) for name, port in forward.inputs.items() if not port.optional}
-    simple = (
-        len(ports) == len(forward.inputs)
-        and len(forward.outputs) == 1
-        and not (forward.inputs.variadic or forward.outputs.variadic)
-    )
-    seeds = (
-        Port("The output's gradient.")
-        if simple
-        else Port("Any other inputs, then the outputs' gradients.", variadic=True)
-    )
     schema = gradient_schema(
         forward,
         f"The gradient of {forward.name}, by its inputs.",
-        inputs={**ports, "d" * (1 + sum(set(name) == {"d", "y"} for name in ports)) + "y": seeds},
+        inputs=_gradient_inputs(forward),
         outputs={"dx": Port("The gradient of each input that is wanted.", variadic=True)},
         args=pydantic.create_model(f"{forward.name}GradientArgs", __base__=forward.args, **selectors),
     )

@@ -69,9 +69,6 @@ elementwise_linear = declare(
     outputs={"y": "In the shape of x."},
     args=ElementwiseLinearArgs,
 )
-elementwise_linear.lowering(
-    lambda args, x, w, b: x * w.reshape(*x.shape[args.axis :]) + b.reshape(*x.shape[args.axis :])
-)
 
 
 @elementwise_linear.shape
@@ -79,3 +76,9 @@ def elementwise_linear_shape(args: ElementwiseLinearArgs, x: TensorSpec, *factor
     for each in factors:
         shapes.require_size(each, shapes.as_matrix(x, args.axis)[1], f"one for each feature of {x}")
     return x
+
+
+@elementwise_linear.lowering
+def elementwise_linear_lowering(args: ElementwiseLinearArgs, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    features = x.shape[args.axis :]
+    return x * w.reshape(*features) + b.reshape(*features)

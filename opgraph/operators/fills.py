@@ -12,8 +12,8 @@ from opgraph.kernels import lazy
 from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor, random
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import DTypeName, Integers
 from opgraph.operators.declare import Operator, builtin, require
-from opgraph.operators.shapes import DTypeName, Integers
 from opgraph.schema import FLOATS, NUMBERS, Args, Port, TensorSpec
 from opgraph.schema.dims import FreeDim, differ, known
 
@@ -66,10 +66,8 @@ def fill(
 
 def _check_fits(value: float, dtype: np.dtype[Any]) -> None:
     if dtype.kind in "iu":
-        whole = math.isfinite(value) and value == int(value)
-        require(
-            whole and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max, f"the value {value} does not fit {dtype}"
-        )
+        whole, limits = math.isfinite(value) and value == int(value), np.iinfo(dtype)
+        require(whole and limits.min <= value <= limits.max, f"the value {value} does not fit {dtype}")
 
 
 class ConstantFillArgs(FillArgs):
@@ -193,15 +191,14 @@ class RangeArgs(Args):
 
     def bounds(self, given: list[Any]) -> tuple[Any, Any, Any]:
         """The start, the step and the count."""
-        start, stop, step = (
-            [*given, self.step][:3] if len(given) > 1 else [self.start, *(given or [self.stop]), self.step]
-        )
+        if len(given) < 2:
+            given = [self.start, given[0] if given else self.stop]
+        start, stop, step = [*given, self.step][:3]
         if not known(start, stop, step):
             return start, step, FreeDim(f"range({start},{stop},{step})")
-        require(
-            step != 0 and math.isfinite((stop - start) / step), f"there is no range from {start} to {stop} by {step}"
-        )
-        return start, step, max(math.ceil((stop - start) / step), 0)
+        count = (stop - start) / step if step else math.inf
+        require(math.isfinite(count), f"there is no range from {start} to {stop} by {step}")
+        return start, step, max(math.ceil(count), 0)
 
 
 range_ = declare(
@@ -215,14 +212,12 @@ range_ = declare(
 
 @range_.shape
 def range_shape(args: RangeArgs, *bounds: TensorSpec) -> TensorSpec:
-    require(
-        len(bounds) <= 3 and bool(bounds) == (args.stop is None), "it takes either 1 to 3 inputs or the argument `stop`"
-    )
+    one_source = bool(bounds) == (args.stop is None)
+    require(one_source and len(bounds) <= 3, "it takes either 1 to 3 inputs or the argument `stop`")
     for bound in bounds:
         shapes.require_size(bound, 1, "as it is a bound")
-    return TensorSpec(
-        [args.bounds([shapes.listed(bound)[0] for bound in bounds])[2]], bounds[0].dtype if bounds else args.dtype
-    )
+    _, _, count = args.bounds([shapes.listed(bound)[0] for bound in bounds])
+    return TensorSpec([count], bounds[0].dtype if bounds else args.dtype)
 
 
 @range_.lowering

@@ -79,13 +79,7 @@ def declare(
     args = args or _args_model(name, [each for each in parameters if each.kind == each.KEYWORD_ONLY])
     allowed = list(dtypes)
     samples = [lazy.constant(1, (port.dtypes or allowed)[0]) for port in inputs.values()]
-    sample_args = {key: 1 if field.is_required() else field.get_default() for key, field in args.model_fields.items()}
-    try:  # now, so that a mistake is reported at the formula
-        count = len(_trace(formula, samples, sample_args))
-        if gradient:
-            _trace(gradient, samples * 2, sample_args)
-    except Error as error:
-        raise DefinitionError(f"{name}: {error}") from error.__cause__
+    count = _count_results(name, formula, gradient, samples, args)
 
     outputs = {"y": "The result."} if count == 1 else {f"y{i}": f"Result {i}." for i in range(count)}
     schema = Operator(
@@ -110,6 +104,20 @@ def declare(
         _use_stated_gradient(schema, formula, gradient, output_tells or (lambda **_: True))
     registry.add(schema)
     return schema
+
+
+def _count_results(
+    name: str, formula: Formula, gradient: Formula | None, samples: list[Tensor], args: type[pydantic.BaseModel]
+) -> int:
+    """By a trial run, which also reports a mistake in either formula where it is declared."""
+    values = {key: 1 if field.is_required() else field.get_default() for key, field in args.model_fields.items()}
+    try:
+        results = _trace(formula, samples, values)
+        if gradient:
+            _trace(gradient, samples * 2, values)
+    except Error as error:
+        raise DefinitionError(f"{name}: {error}") from error.__cause__
+    return len(results)
 
 
 def _use_stated_gradient(
@@ -162,7 +170,7 @@ def _trace(formula: Formula, inputs: Sequence[Tensor], args: Mapping[str, Any]) 
     except Error:
         raise
     except Exception as error:
-        hint = " Use the functions of og.math, not NumPy's." * ("ufunc" in str(error))
+        hint = " Use the functions of og.math, not NumPy's." if "ufunc" in str(error) else ""
         raise DefinitionError(f"its formula raised {type(error).__name__}: {error}.{hint}") from error
     shape = np.broadcast_shapes(*(x.shape for x in inputs))
     results = returned if isinstance(returned, tuple | list) else [returned]

@@ -9,10 +9,9 @@ import numpy as np
 from opgraph.gradients import GradientContext
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy.math import where
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers, OrderArgs
 from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
 from opgraph.schema.dims import Dim, FreeDim, differ, known, shapes_differ
 
@@ -48,11 +47,11 @@ def concat_shape(args: JoinArgs, first: TensorSpec, *others: TensorSpec) -> list
         return [first.with_shape((*first.shape[:axis], sizes.size, *first.shape[axis:])), sizes]
     axis = shapes.axis_of(first, args.along)
     for other in others:
-        fits = other.ndim == first.ndim and not shapes_differ(
-            *(shapes.with_size(x.shape, axis) for x in (first, other))
-        )
+        rest, others_rest = (shapes.with_size(x.shape, axis) for x in (first, other))
+        fits = other.ndim == first.ndim and not shapes_differ(rest, others_rest)
         require(fits, f"inputs {first} and {other} may differ only along axis {axis}")
-    return [first.with_shape(shapes.with_size(first.shape, axis, sum(x.shape[axis] for x in (first, *others)))), sizes]
+    total = sum(x.shape[axis] for x in (first, *others))
+    return [first.with_shape(shapes.with_size(first.shape, axis, total)), sizes]
 
 
 @concat.lowering
@@ -96,11 +95,10 @@ def split_shape(args: SplitArgs, x: TensorSpec, given: TensorSpec | None = None,
     sizes = (args.split if given is None else shapes.listed(given)) or [x.shape[axis] // outputs] * outputs
     fits = not differ(sum(sizes), x.shape[axis]) and all(size >= 0 for size in filter(known, sizes))
     require(fits, f"the {x.shape[axis]} along axis {axis} of {x} do not split into {len(sizes)} pieces of {sizes}")
-    require(
-        not (args.add_axis and any(differ(size, 1) for size in sizes)),
-        f"with `add_axis` each piece has size 1, not {sizes}",
-    )
-    return [x.with_shape(shapes.with_size(x.shape, axis, *[size] * (not args.add_axis))) for size in sizes]
+    if not args.add_axis:
+        return [x.with_shape(shapes.with_size(x.shape, axis, size)) for size in sizes]
+    require(not any(differ(size, 1) for size in sizes), f"with `add_axis` each piece has size 1, not {sizes}")
+    return [x.with_shape(shapes.with_size(x.shape, axis))] * len(sizes)
 
 
 @split.lowering
@@ -158,30 +156,3 @@ def slice_shape(args: SliceArgs, x: TensorSpec, *given: TensorSpec) -> TensorSpe
 def slice_lowering(args: Any, x: Tensor, *given: Tensor) -> Tensor:
     bounds = _bounds(x.shape, *(map(shapes.contents, given) if given else (args.starts, args.ends)))
     return x[tuple(slice(start, end) for start, end in bounds)]
-
-
-class TriangleArgs(Args):
-    upper: bool = False
-    k: int = 0
-    """The diagonal that bounds it: 0 is the main one, and 1 the one above."""
-
-
-triangle = declare(
-    "Triangle",
-    "Zeroes what is outside the lower, or upper, triangle of the last two axes.",
-    inputs={"x": "Matrices."},
-    outputs={"y": "In the shape of x."},
-    args=TriangleArgs,
-)
-
-
-@triangle.shape
-def triangle_shape(args: TriangleArgs, x: TensorSpec) -> TensorSpec:
-    shapes.require_rank(x, 2)
-    return x
-
-
-@triangle.lowering
-def triangle_lowering(args: TriangleArgs, x: Tensor) -> Tensor:
-    diagonal = lazy.iota(x.shape, -1) - lazy.iota(x.shape, -2)
-    return where(diagonal >= args.k if args.upper else diagonal <= args.k, x, lazy.constant(0, x.dtype))

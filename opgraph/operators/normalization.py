@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,8 +11,9 @@ from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin
-from opgraph.operators.shapes import OrderArgs
+from opgraph.operators.tensors import add_up, pad_axis
 from opgraph.schema import FLOATS, Args, Port, TensorSpec
 from opgraph.schema.dims import Dim
 
@@ -237,11 +237,7 @@ lrn.shape(lambda args, x: [per_channel_shape(args, x)] * 2)
 @lrn.lowering
 def lrn_lowering(args: LRNArgs, x: Tensor) -> list[Tensor]:
     axis = args.channel_axis % x.ndim
-    squares = lazy.pad(
-        x * x, [((args.size - 1) // 2, args.size // 2) if each == axis else (0, 0) for each in range(x.ndim)]
-    )
-    total = functools.reduce(
-        operator.add, (squares.cut(axis, first, first + x.shape[axis]) for first in range(args.size))
-    )
+    squares = pad_axis(x * x, axis, (args.size - 1) // 2, args.size // 2)
+    total = add_up(squares.cut(axis, first, first + x.shape[axis]) for first in range(args.size))
     scale = args.bias + args.alpha / args.size * total
     return [x * m.exp(-args.beta * m.log(scale)), scale]

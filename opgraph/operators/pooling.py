@@ -71,10 +71,8 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
 
 
 def _cells_inside(space: tuple[int, ...], geometry: Geometry, like: Tensor) -> Tensor:
-    counts = []
-    for size, (start, _), count, kernel, stride, dilation in zip(
-        space, geometry.pads, geometry.positions, *geometry.window, strict=True
-    ):
+    counts, axes = [], zip(space, geometry.pads, geometry.positions, *geometry.window, strict=True)
+    for size, (start, _), count, kernel, stride, dilation in axes:
         cells = np.add.outer(np.arange(count) * stride, np.arange(kernel) * dilation) - start
         counts.append(((cells >= 0) & (cells < size)).sum(1))
     return lazy.constant(np.maximum(functools.reduce(np.multiply.outer, counts), 1)[..., None], like.dtype)

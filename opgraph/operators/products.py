@@ -7,7 +7,7 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.schema import FLOATS, Args, Port, TensorSpec
-from opgraph.schema.dims import differ
+from opgraph.schema.dims import Shape, differ
 
 declare = functools.partial(builtin, "linalg", dtypes=FLOATS, has_products=True)
 
@@ -57,6 +57,13 @@ class TransposeArgs(Args):
         return "km" if self.trans_a else "mk", "nk" if self.trans_b else "kn"
 
 
+def _kept_sizes(a: TensorSpec, b: TensorSpec, labels: tuple[str, str], matrices: tuple[Shape, Shape]) -> Shape:
+    """The product's (m, n), less the one that a vector lacks. Its operands must agree on k."""
+    left, right = (dict(zip(*pair, strict=True)) for pair in zip(labels, matrices, strict=True))
+    require(not differ(left["k"], right["k"]), f"input {a} gives {left['k']} columns, but {b} gives {right['k']} rows")
+    return tuple(size for label, size in (left | right).items() if label != "k")
+
+
 class MatMulArgs(TransposeArgs):
     axis_a: int = 1
     """a is a matrix of (the axes before this one, the rest), before any transposing."""
@@ -75,10 +82,8 @@ matmul = declare(
 
 @matmul.shape
 def matmul_shape(args: MatMulArgs, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-    left = dict(zip(args.labels[0], shapes.as_matrix(a, args.axis_a), strict=True))
-    right = dict(zip(args.labels[1], shapes.as_matrix(b, args.axis_b), strict=True))
-    require(not differ(left["k"], right["k"]), f"input {a} gives {left['k']} columns, but {b} gives {right['k']} rows")
-    return a.with_shape((left["m"], right["n"]))
+    matrices = shapes.as_matrix(a, args.axis_a), shapes.as_matrix(b, args.axis_b)
+    return a.with_shape(_kept_sizes(a, b, args.labels, matrices))
 
 
 @matmul.lowering
@@ -107,12 +112,7 @@ batch_matmul = declare(
 def batch_matmul_shape(args: BatchMatMulArgs, a: TensorSpec, b: TensorSpec) -> TensorSpec:
     for x in (a, b):
         shapes.require_rank(x, 1)
-    left, right = (
-        dict(zip(labels, x.shape[-2:], strict=True))
-        for labels, x in zip(args.labels_for(a.ndim, b.ndim), (a, b), strict=True)
-    )
-    require(not differ(left["k"], right["k"]), f"input {a} gives {left['k']} columns, but {b} gives {right['k']} rows")
-    kept = [size for label, size in (left | right).items() if label != "k"]
+    kept = _kept_sizes(a, b, args.labels_for(a.ndim, b.ndim), (a.shape[-2:], b.shape[-2:]))
     return a.with_shape((*shapes.broadcast([a.shape[:-2], b.shape[:-2]], [a, b]), *kept) or (1,))
 
 

@@ -1,9 +1,7 @@
-"""Reductions and rankings."""
+"""Sums, means, extrema and norms along axes that are given as arguments."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import pydantic
 
@@ -11,10 +9,10 @@ from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers
 from opgraph.schema import FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import product
+from opgraph.schema.dims import Shape, product
 
 declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
 
@@ -26,11 +24,9 @@ def norm(x: Tensor, axes: Iterable[int] | int | None, keepdims: bool) -> Tensor:
     return m.where(squares == 0, 0, m.sqrt(squares)).astype(x.dtype)
 
 
-def _reduced(x: TensorSpec, axes: list[int], keepdims: bool, needs_elements: bool) -> TensorSpec:
+def reduced_spec(x: TensorSpec, axes: list[int], keepdims: bool, needs_elements: bool) -> TensorSpec:
     require(not needs_elements or all(x.shape[axis] != 0 for axis in axes), f"input {x} is empty along a reduced axis")
-    return x.with_shape(
-        1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes
-    )
+    return x.with_shape(shapes.reduced(x.shape, axes, keepdims))
 
 
 class ReduceArgs(Args):
@@ -46,7 +42,7 @@ def reduction(
     name: str, doc: str, function: Callable[..., Tensor], dtypes: tuple[str, ...], needs_elements: bool = False
 ) -> None:
     schema = declare(name, doc, args=ReduceArgs, dtypes=dtypes)
-    schema.shape(lambda args, x: _reduced(x, shapes.axes_of(x, args.axes or None), args.keepdims, needs_elements))
+    schema.shape(lambda args, x: reduced_spec(x, shapes.axes_of(x, args.axes or None), args.keepdims, needs_elements))
     schema.lowering(lambda args, x: function(x, args.axes_of(x.ndim), args.keepdims))
 
 
@@ -67,7 +63,7 @@ def end_reduction(name: str, doc: str, *, front: bool, mean: bool) -> None:
     lengths = Port("For each result, how many leading entries count.", dtypes=INDICES, optional=True)
     schema = declare(name, doc, inputs={"x": "A tensor.", "lengths": lengths}, args=EndArgs, dtypes=FLOATS)
 
-    def kept(args: EndArgs, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    def kept(args: EndArgs, shape: Shape) -> Shape:
         return shape[args.num_reduce_dim :] if front else shape[: len(shape) - args.num_reduce_dim]
 
     @schema.shape
@@ -82,9 +78,8 @@ def end_reduction(name: str, doc: str, *, front: bool, mean: bool) -> None:
         rows = x.as_matrix(args.num_reduce_dim).transpose(1, 0) if front else x.as_matrix(x.ndim - args.num_reduce_dim)
         if lengths is None:
             return (rows.mean(1) if mean else rows.sum(1)).reshape(*kept(args, x.shape))
-        counts = (
-            lazy.checked(lengths, 0, rows.shape[1], "a length in {lengths}").astype("int64").reshape(lengths.size, 1)
-        )
+        valid = lazy.checked(lengths, 0, rows.shape[1], "a length in {lengths}")
+        counts = valid.astype("int64").reshape(lengths.size, 1)
         total = m.where(lazy.iota(rows.shape, 1) < counts, rows, 0).sum(1, keepdims=True)
         return (total / m.maximum(counts, 1).astype(x.dtype) if mean else total).reshape(*kept(args, x.shape))
 
@@ -100,69 +95,11 @@ class AverageArgs(Args):
     """Divide by the number of elements."""
 
 
-def total(name: str, doc: str, term: Callable[[Tensor], Tensor]) -> None:
+def full_reduction(name: str, doc: str, term: Callable[[Tensor], Tensor]) -> None:
     schema = declare(name, doc, args=AverageArgs, dtypes=FLOATS)
     schema.shape(lambda args, x: x.with_shape(()))
     schema.lowering(lambda args, x: term(x).mean() if args.average else term(x).sum())
 
 
-total("SumElements", "The sum of all elements, as a scalar.", lambda x: x)
-total("SumSqrElements", "The sum of all squares, as a scalar.", lambda x: x * x)
-
-
-class PositionArgs(Args):
-    axis: int = -1
-    keepdims: bool = True
-
-
-def position(name: str, doc: str, extremum: Callable[..., Tensor]) -> None:
-    schema = declare(name, doc, args=PositionArgs, dtypes=NUMBERS, differentiable=False)
-    schema.shape(
-        lambda args, x: TensorSpec(_reduced(x, [shapes.axis_of(x, args.axis)], args.keepdims, True).shape, "int64")
-    )
-
-    @schema.lowering
-    def lowering(args: PositionArgs, x: Tensor) -> Tensor:
-        axis = args.axis % x.ndim
-        first = lazy.first_position(x, extremum(x, axis, True), lazy.iota(x.shape, axis), axis)
-        return first if args.keepdims else first.reshape(*x.shape[:axis], *x.shape[axis + 1 :])
-
-
-position("ArgMax", "The index of the first maximum or NaN, as int64.", Tensor.max)
-position("ArgMin", "The index of the first minimum or NaN, as int64.", Tensor.min)
-
-
-class TopKArgs(Args):
-    k: pydantic.NonNegativeInt
-    axis: int = -1
-
-
-top_k = declare(
-    "TopK",
-    "The k greatest along an axis, descending. The lower index wins a tie. Past the end come 0s, with index -1.",
-    outputs={
-        "values": "The greatest.",
-        "indices": Port("Their indices along the axis.", dtypes=("int64",)),
-        "flat": Port("Their indices in the flattened x, as a vector.", dtypes=("int64",), optional=True),
-    },
-    args=TopKArgs,
-    dtypes=NUMBERS,
-)
-
-
-@top_k.shape
-def top_k_shape(args: TopKArgs, x: TensorSpec) -> list[TensorSpec]:
-    values = x.with_shape(shapes.with_size(x.shape, shapes.axis_of(x, args.axis), args.k))
-    return [values, TensorSpec(values.shape, "int64"), TensorSpec([values.size], "int64")]
-
-
-@top_k.lowering
-def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
-    axis = args.axis % x.ndim
-    last, found = x.moveaxis(axis, -1), min(args.k, x.shape[axis])
-    indices = lazy.top_k(last.as_matrix(-1), found).reshape(*last.shape[:-1], found).moveaxis(-1, axis)
-    row_starts = lazy.iota(x.shape[:axis] + (1,) * (x.ndim - axis)) * math.prod(x.shape[axis:])
-    flat = row_starts + indices * math.prod(x.shape[axis + 1 :]) + lazy.iota(x.shape[axis + 1 :])
-    widths = [(0, (args.k - found) * (each == axis)) for each in range(x.ndim)]
-    values = lazy.pad(lazy.take(x.reshape(x.size), flat), widths)
-    return [values, lazy.pad(indices, widths, -1), lazy.pad(flat, widths, -1).reshape(values.size)]
+full_reduction("SumElements", "The sum of all elements, as a scalar.", lambda x: x)
+full_reduction("SumSqrElements", "The sum of all squares, as a scalar.", lambda x: x * x)

@@ -8,20 +8,21 @@ import numpy as np
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers
+from opgraph.operators.tensors import add_up, along
 from opgraph.schema import DTYPES, FLOATS, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, known
+from opgraph.schema.dims import Dim, known
 from opgraph.schema.tensor_spec import Array
+
+_Coordinates = Literal["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 
 
 class ResampleArgs(Args):
     mode: Literal["nearest", "linear", "cubic"] = "nearest"
     axes: Integers = []
     """Those that the target is for. None listed means all."""
-    coordinates: Literal["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"] = (
-        "half_pixel"
-    )
+    coordinates: _Coordinates = "half_pixel"
     """How a cell of y maps to a place in x."""
     rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor"
     """Which cell is the nearest."""
@@ -85,14 +86,9 @@ resample = builtin(
 
 
 def _new_size(size: Dim, target: Any, is_scale: bool) -> Dim:
-    require(
-        not known(target) or 0 < target < 2**31, f"a size or scale must be positive and below 2**31, but {target} came"
-    )
-    if not is_scale:
-        return target
-    if known(size, target):
-        return int(np.float32(size) * np.float32(target))  # in float32, so that 10 * 0.7 is 7
-    return size * int(target) if known(target) and target == int(target) else FreeDim(f"({size}*{target})")
+    if known(target):
+        require(0 < target < 2**31, f"a size or scale must be positive and below 2**31, but {target} came")
+    return shapes.scaled(size, target) if is_scale else target
 
 
 @resample.shape
@@ -130,8 +126,5 @@ def _resampled(args: ResampleArgs, x: Tensor, axis: int, new_size: int, scale: f
     places = args.places(size, new_size, scale)
     if args.mode == "nearest":
         return taken(args.nearest(places))
-    terms = [
-        taken(cells) * lazy.constant(weights, x.dtype).reshape(new_size, *[1] * (x.ndim - axis - 1))
-        for cells, weights in zip(*args.taps(places, size, scale), strict=True)
-    ]
-    return sum(terms[1:], terms[0])
+    taps = zip(*args.taps(places, size, scale), strict=True)
+    return add_up(taken(cells) * along(lazy.constant(weights, x.dtype), axis, x.ndim) for cells, weights in taps)

@@ -9,8 +9,8 @@ import numpy as np
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
+from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.shapes import Integers
 from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
 from opgraph.schema.dims import Dim, Shape, differ, known, product
 
@@ -56,7 +56,7 @@ reshape = declare(
 
 @reshape.shape
 def reshape_shape(args: Any, x: TensorSpec, shape: TensorSpec | None = None) -> list[TensorSpec]:
-    require((shape is None) != (args.shape is None), "the shape must be either a second input or the argument `shape`")
+    shapes.require_one_source("shape", shape, args.shape)
     return [x.with_shape(_reshaped(x, args.shape if shape is None else shapes.listed(shape))), _sizes_spec(x.shape)]
 
 
@@ -89,9 +89,8 @@ class ExpandDimsArgs(Args):
 
 
 def _squeezed(args: SqueezeArgs, x: TensorSpec) -> list[Dim]:
-    axes = (
-        [axis for axis, size in enumerate(x.shape) if size == 1] if args.dims is None else shapes.axes_of(x, args.dims)
-    )
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    axes = ones if args.dims is None else shapes.axes_of(x, args.dims)
     require(not any(differ(x.shape[axis], 1) for axis in axes), f"axes {axes} of {x} must have size 1")
     return [size for axis, size in enumerate(x.shape) if axis not in axes]
 
@@ -203,7 +202,6 @@ def tile_lowering(args: TileArgs, x: Tensor, *given: Tensor) -> Tensor:
     tiles, axis = [shapes.contents(each)[0] for each in given] + [args.tiles, args.axis][len(given) :]
     axis %= x.ndim
     size = x.shape[axis]
-    copies = x.reshape(*shapes.with_size(x.shape, axis, 1, size)).broadcast_to(
-        shapes.with_size(x.shape, axis, tiles, size)
-    )
+    single = x.reshape(*shapes.with_size(x.shape, axis, 1, size))
+    copies = single.broadcast_to(shapes.with_size(x.shape, axis, tiles, size))
     return copies.reshape(*shapes.with_size(x.shape, axis, tiles * size))

@@ -1,7 +1,6 @@
 """Operators that change rows by index. Written over their first input, they touch only those rows."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,8 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.lookups import ROW_INDICES, valid_indices
+from opgraph.operators.lookups import ROW_INDICES
+from opgraph.operators.tensors import add_up, valid_indices
 from opgraph.schema import DTYPES, FLOATS, NUMBERS, Port, TensorSpec
 from opgraph.schema.dims import shapes_differ
 
@@ -31,6 +31,10 @@ def require_rows(table: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> No
 def rows_shape(args: Any, x: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> TensorSpec:
     require_rows(x, indices, rows)
     return x
+
+
+def write_rows(table: Tensor, indices: Tensor, rows: Tensor, *, add: bool) -> Tensor:
+    return lazy.scatter(table, valid_indices(indices, table.shape[0]), rows, add=add)
 
 
 def merge_repeats(table: Tensor, indices: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,13 +58,11 @@ scatter_assign = declare(
     "ScatterAssign", "Replaces rows. The last of repeated indices wins.", inputs=ROWS, dtypes=DTYPES
 )
 scatter_assign.shape(rows_shape)
-scatter_assign.lowering(
-    lambda args, x, indices, rows: lazy.scatter(x, valid_indices(indices, x.shape[0]), rows, add=False)
-)
+scatter_assign.lowering(lambda args, *inputs: write_rows(*inputs, add=False))
 
 scatter_add = declare("ScatterAdd", "Adds to rows. Repeated indices add up.", inputs=ROWS, dtypes=NUMBERS)
 scatter_add.shape(rows_shape)
-scatter_add.lowering(lambda args, x, indices, rows: lazy.scatter(x, valid_indices(indices, x.shape[0]), rows, add=True))
+scatter_add.lowering(lambda args, *inputs: write_rows(*inputs, add=True))
 
 merge_rows = declare(
     "MergeRows",
@@ -110,6 +112,6 @@ def scatter_weighted_sum_lowering(args: Any, x: Tensor, w0: Tensor, indices: Ten
         rows.astype(x.dtype) * weight.reshape().astype(x.dtype)
         for rows, weight in zip(pairs[::2], pairs[1::2], strict=True)
     )
-    flat, last, totals = merge_repeats(x, indices, functools.reduce(operator.add, terms))
+    flat, last, totals = merge_repeats(x, indices, add_up(terms))
     repeats = lazy.sum_by_segment(lazy.full((flat.size, *[1] * (x.ndim - 1)), 1, x.dtype), last, flat.size)
     return lazy.scatter(x, flat, m.pow(w0.reshape().astype(x.dtype), repeats) * lazy.take(x, flat) + totals, add=False)

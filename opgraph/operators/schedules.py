@@ -55,6 +55,11 @@ class LearningRateArgs(Args):
         return self
 
 
+def _linear_warmup(args: LearningRateArgs, t: Tensor) -> Tensor:
+    rising = args.start_multiplier + (1 - args.start_multiplier) * t / args.num_iter
+    return m.where(t < args.num_iter, rising, 1)
+
+
 def _cosine(args: LearningRateArgs, t: Tensor) -> Tensor:
     if args.t_mult == 1:
         cycle = m.floor(t / args.period)
@@ -72,9 +77,7 @@ _FACTORS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "exp": lambda args, t: m.pow(args.gamma, t),
     "inv": lambda args, t: m.pow(1 + args.gamma * t, -args.power),
     "poly": lambda args, t: m.pow(m.maximum(1 - t / args.max_iter, 0), args.power),
-    "linearWarmup": lambda args, t: m.where(
-        t < args.num_iter, args.start_multiplier + (1 - args.start_multiplier) * t / args.num_iter, 1
-    ),
+    "linearWarmup": _linear_warmup,
     "cosine": _cosine,
 }
 
@@ -84,12 +87,15 @@ learning_rate = declare(
     outputs={"lr": "A scalar."},
     args=LearningRateArgs,
 )
-learning_rate.lowering(
-    lambda args, count: (args.base_lr * _FACTORS[args.policy](args, wide_scalar(count))).astype(args.dtype)
-)
 
 
 @learning_rate.shape
 def learning_rate_shape(args: LearningRateArgs, count: TensorSpec) -> TensorSpec:
     require_scalars(count)
     return TensorSpec((), args.dtype)
+
+
+@learning_rate.lowering
+def learning_rate_lowering(args: LearningRateArgs, count: Tensor) -> Tensor:
+    factor = _FACTORS[args.policy](args, wide_scalar(count))
+    return (args.base_lr * factor).astype(args.dtype)

@@ -1,4 +1,4 @@
-"""Operators that read or write single elements and strided boxes, by ONNX's rules."""
+"""Operators that read or write single elements, strided boxes and triangles, by ONNX's rules."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
+from opgraph.operators.tensors import add_up, valid_indices
 from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
 from opgraph.schema.dims import Dim, FreeDim, Shape, known, shapes_differ
 
@@ -59,11 +60,6 @@ def strided_slice_lowering(args: Args, x: Tensor, *given: Tensor) -> Tensor:
     return x[tuple(cuts)]
 
 
-def _from_start(indices: Tensor, size: int) -> Tensor:
-    valid = lazy.checked(indices, -size, size - 1, "an index in {indices}").astype("int64")
-    return m.where(valid < 0, valid + size, valid)
-
-
 class ElementArgs(Args):
     axis: int = 0
 
@@ -75,12 +71,12 @@ class ElementArgs(Args):
         require(fits, f"indices {indices} may be larger than {x} only along axis {axis}")
 
     def flat_positions(self, x: Tensor, indices: Tensor) -> Tensor:
-        terms = [
-            (_from_start(indices, size) if axis == self.axis % x.ndim else lazy.iota(indices.shape, axis))
-            * math.prod(x.shape[axis + 1 :])
-            for axis, size in enumerate(x.shape)
-        ]
-        return sum(terms[1:], terms[0])
+        def coordinate(axis: int) -> Tensor:
+            if axis == self.axis % x.ndim:
+                return valid_indices(indices, x.shape[axis], wrap=True)
+            return lazy.iota(indices.shape, axis)
+
+        return add_up(coordinate(axis) * math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
 
 
 class ScatterArgs(Args):
@@ -150,7 +146,7 @@ def _addressed_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor
     depth = batch_dims + indices.shape[-1]
     row = lazy.iota(indices.shape[:batch_dims] + (1,) * (indices.ndim - batch_dims))
     for position, size in enumerate(x.shape[batch_dims:depth]):
-        row = row * size + _from_start(indices.cut(-1, position, position + 1), size)
+        row = row * size + valid_indices(indices.cut(-1, position, position + 1), size, wrap=True)
     return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), row.reshape(*indices.shape[:-1])
 
 
@@ -185,3 +181,30 @@ def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, upda
 @scatter_nd.lowering
 def scatter_nd_lowering(args: ScatterArgs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return lazy.scatter(*_addressed_rows(x, indices, 0), updates, add=args.add).reshape(*x.shape)
+
+
+class TriangleArgs(Args):
+    upper: bool = False
+    k: int = 0
+    """The diagonal that bounds it: 0 is the main one, and 1 the one above."""
+
+
+triangle = declare(
+    "Triangle",
+    "Zeroes what is outside the lower, or upper, triangle of the last two axes.",
+    inputs={"x": "Matrices."},
+    outputs={"y": "In the shape of x."},
+    args=TriangleArgs,
+)
+
+
+@triangle.shape
+def triangle_shape(args: TriangleArgs, x: TensorSpec) -> TensorSpec:
+    shapes.require_rank(x, 2)
+    return x
+
+
+@triangle.lowering
+def triangle_lowering(args: TriangleArgs, x: Tensor) -> Tensor:
+    diagonal = lazy.iota(x.shape, -1) - lazy.iota(x.shape, -2)
+    return m.where(diagonal >= args.k if args.upper else diagonal <= args.k, x, lazy.constant(0, x.dtype))

@@ -1,75 +1,34 @@
 """Pieces of shape rules that many operators share."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any
 
-import pydantic
+import numpy as np
 
 from opgraph.errors import ShapeError
 from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
+from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import require
-from opgraph.schema import DTYPES, Args, TensorSpec
+from opgraph.schema import TensorSpec
 from opgraph.schema.dims import Dim, FreeDim, Shape, differ, known, product, shapes_differ
 
-Order: TypeAlias = Annotated[Literal["NCHW", "NHWC"], pydantic.Field(description="Channels second, or last.")]
-
 LONGEST_LIST = 2**16
-
-_CAFFE2_DTYPES = {
-    1: "float32",
-    2: "int32",
-    5: "bool",
-    6: "uint8",
-    7: "int8",
-    8: "uint16",
-    9: "int16",
-    10: "int64",
-    13: "float64",
-}
-_DTYPE_ALIASES = {"float": "float32", "double": "float64"}
-
-
-def _dtype_name(given: Any) -> str:
-    name = (
-        _CAFFE2_DTYPES.get(given)
-        if isinstance(given, int)
-        else _DTYPE_ALIASES.get(str(given).lower(), str(given).lower())
-    )
-    if name is None or name not in DTYPES:
-        raise ValueError(f"a dtype is one of {', '.join(DTYPES)}, or Caffe2's code for one")
-    return name
-
-
-DTypeName: TypeAlias = Annotated[str, pydantic.BeforeValidator(_dtype_name)]
-Integers: TypeAlias = Annotated[
-    list[int], pydantic.BeforeValidator(lambda given: [given] if isinstance(given, int) else given)
-]
-"""A list, for which one number may stand."""
-
-
-class OrderArgs(Args):
-    order: Order = "NCHW"
-
-    @property
-    def channel_axis(self) -> int:
-        return 1 if self.order == "NCHW" else -1
-
-    def per_channel(self, values: Tensor, ndim: int) -> Tensor:
-        """Shaped to broadcast along the channels of a tensor with `ndim` axes."""
-        return values.reshape(values.size, *[1] * (ndim - 2 if self.order == "NCHW" else 0))
 
 
 def like_first(args: Any, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
     return x
 
 
+def like_first_with_axis(args: Any, x: TensorSpec) -> TensorSpec:
+    axis_of(x, args.axis)
+    return x
+
+
 def axis_of(x: TensorSpec, axis: int, *, gaps: bool = False) -> int:
     """An axis counted from 0. With `gaps` it is a place to cut at, which may also be the end."""
-    require(
-        -x.ndim <= axis < x.ndim + gaps,
-        f"axis {axis} is out of range for {x}: it must be from {-x.ndim} to {x.ndim + gaps - 1}",
-    )
+    first, last = -x.ndim, x.ndim if gaps else x.ndim - 1
+    require(first <= axis <= last, f"axis {axis} is out of range for {x}: it must be from {first} to {last}")
     return axis + x.ndim if axis < 0 else axis
 
 
@@ -97,6 +56,23 @@ def require_same_shape(first: TensorSpec, *others: TensorSpec) -> None:
         require(not shapes_differ(first.shape, other.shape), f"inputs {first} and {other} must have one shape")
 
 
+def require_one_source(name: str, as_input: TensorSpec | None, as_argument: object) -> None:
+    given_once = (as_input is None) != (as_argument is None)
+    require(given_once, f"the {name} must be either a second input or the argument `{name}`")
+
+
+def require_channels(args: OrderArgs, x: TensorSpec, *others: TensorSpec) -> None:
+    require_rank(x, 2)
+    for other in others:
+        require_size(other, x.shape[args.channel_axis], f"one for each channel of {x}")
+
+
+def require_groups(args: OrderArgs, x: TensorSpec, groups: int) -> None:
+    require_rank(x, 2)
+    channels = x.shape[args.channel_axis]
+    require(not known(channels) or channels % groups == 0, f"the channels of {x} do not form {groups} groups")
+
+
 def broadcast(shapes: Sequence[Shape], inputs: Sequence[object]) -> Shape:
     """NumPy's broadcasting. `inputs` are named if it fails."""
     ndim = max(map(len, shapes))
@@ -118,28 +94,23 @@ def listed(x: TensorSpec) -> list[Dim]:
     return [FreeDim(f"{x.blob}[{i}]") for i in range(x.size)] if value is None else list(value.reshape(-1).tolist())
 
 
-def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
-    """With these sizes in place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
 def contents(x: Tensor) -> list[Any]:
     """In a lowering, what `listed` gave the shape rule."""
     return list(value_of(x).reshape(-1).tolist())
 
 
-def require_channels(args: OrderArgs, x: TensorSpec, *others: TensorSpec) -> None:
-    require_rank(x, 2)
-    for other in others:
-        require_size(other, x.shape[args.channel_axis], f"one for each channel of {x}")
+def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """With these sizes in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def require_groups(args: OrderArgs, x: TensorSpec, groups: int) -> None:
-    require_rank(x, 2)
-    channels = x.shape[args.channel_axis]
-    require(not known(channels) or channels % groups == 0, f"the channels of {x} do not form {groups} groups")
+def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    """What a reduction along these axes leaves."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
 
 
-def like_first_with_axis(args: Any, x: TensorSpec) -> TensorSpec:
-    axis_of(x, args.axis)
-    return x
+def scaled(size: Dim, scale: Any) -> Dim:
+    """`floor(size * scale)`, in float32 as Caffe2 rounds it, so that 10 * 0.7 is 7."""
+    if known(size, scale):
+        return int(np.float32(size) * np.float32(scale))
+    return size * int(scale) if known(scale) and scale == int(scale) else FreeDim(f"({size}*{scale})")

@@ -41,11 +41,11 @@ softmax.shape(shapes.like_first_with_axis)
 @softmax.lowering
 def softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
     _, exponentials, total = _exponentials(x, args.axes(x))
-    probabilities = exponentials / total
-    # In terms of the result alone, so the backward pass keeps nothing else.
-    y: Tensor = lazy.with_gradient(
-        probabilities, [x], lambda dy: [y * (dy - (dy * y).sum(args.axes(x), keepdims=True))]
-    )
+
+    def gradient(dy: Tensor) -> list[Tensor]:  # from the result alone, so the backward pass keeps nothing else
+        return [y * (dy - (dy * y).sum(args.axes(x), keepdims=True))]
+
+    y = lazy.with_gradient(exponentials / total, [x], gradient)
     return y
 
 

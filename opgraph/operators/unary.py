@@ -1,13 +1,14 @@
 """Mathematical functions of one tensor. One declaration gives the kernels and the gradients of every order."""
 
+import math
 from typing import Any
 
 from opgraph.errors import DataError
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
+from opgraph.operators.arg_types import DTypeName
 from opgraph.operators.formulas import builtin as declare
-from opgraph.operators.shapes import DTypeName
 from opgraph.schema import DTYPES, INTEGERS, NUMBERS, Args
 
 declare("Sin", "The sine, of radians.", m.sin)
@@ -21,6 +22,7 @@ declare("Cosh", "The hyperbolic cosine.", m.cosh)
 declare("Erf", "The error function.", m.erf)
 declare("Log", "The natural logarithm.", m.log)
 declare("Log1p", "`log(1 + x)`, accurate near 0.", m.log1p)
+declare("Expm1", "`exp(x) - 1`, accurate near 0.", m.expm1)
 declare("Abs", "The magnitude. The gradient at 0 is 0.", m.abs, dtypes=NUMBERS)
 declare("Sqr", "The square.", lambda x: x * x, dtypes=NUMBERS)
 declare("Cube", "The cube.", lambda x: x * x * x, dtypes=NUMBERS)
@@ -44,6 +46,7 @@ declare("Sign", "-1, 0 or 1. NaN stays NaN.", m.sign, dtypes=NUMBERS, differenti
 declare("Signbit", "Whether the sign bit is set, as it is for -0.0.", m.signbit, dtypes=NUMBERS, differentiable=False)
 declare("Floor", "Rounds down, keeping the dtype.", m.floor, dtypes=NUMBERS, differentiable=False)
 declare("Ceil", "Rounds up, keeping the dtype.", m.ceil, dtypes=NUMBERS, differentiable=False)
+declare("Round", "The nearest whole number. Halves go to the even one.", m.round, differentiable=False)
 declare("IsNaN", "Whether x is NaN, as bool.", m.isnan, dtypes=NUMBERS, differentiable=False)
 declare(
     "Not",
@@ -52,6 +55,26 @@ declare(
     dtypes=DTYPES,
     differentiable=False,
 )
+
+# Past this, x * x + 1 is x * x even in float64, and the square may overflow in float32.
+_LARGE = 2.0**28
+
+
+def asinh(x: Tensor) -> Tensor:
+    size = m.where(x < 0, -x, x)  # unlike abs, this has a slope at 0
+    moderate = m.log1p(size + size * size / (1 + m.sqrt(size * size + 1)))
+    y = m.where(size > _LARGE, m.log(size) + math.log(2), moderate)
+    return m.where(x < 0, -y, y)
+
+
+def acosh(x: Tensor) -> Tensor:
+    moderate = m.log1p(x - 1 + m.sqrt(x - 1) * m.sqrt(x + 1))
+    return m.where(x > _LARGE, m.log(x) + math.log(2), moderate)
+
+
+declare("Asinh", "The inverse hyperbolic sine.", asinh)
+declare("Acosh", "The inverse hyperbolic cosine.", acosh)
+declare("Atanh", "The inverse hyperbolic tangent.", lambda x: (m.log1p(x) - m.log1p(-x)) / 2)
 
 
 def logit(x: Tensor, *, eps: float = 1e-6) -> Tensor:

@@ -8,13 +8,12 @@ from typing import Annotated, Any, TypeAlias
 
 import pydantic
 
-from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.lookups import ROW_INDICES, valid_indices
-from opgraph.operators.scatters import require_rows, update_rows
+from opgraph.operators.lookups import ROW_INDICES
+from opgraph.operators.scatters import require_rows, update_rows, write_rows
 from opgraph.schema import FLOATS, Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "optim", dtypes=FLOATS, differentiable=False)
@@ -132,12 +131,17 @@ class RMSPropRule(Rule):
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
         grad = self.descending(param, grad)
-        new = [self.alpha * state[0] + (1 - self.alpha) * grad * grad]
-        new += [self.alpha * state[1] + (1 - self.alpha) * grad] if self.centered else []
-        variance = m.maximum(new[0] - new[1] * new[1], 0) if self.centered else new[0]
+        variance = square = self.alpha * state[0] + (1 - self.alpha) * grad * grad
+        new_state = [square]
+        if self.centered:
+            mean = self.alpha * state[1] + (1 - self.alpha) * grad
+            variance = m.maximum(square - mean * mean, 0)
+            new_state.append(mean)
         direction = grad / (m.sqrt(variance) + self.eps)
-        new += [self.momentum * state[-1] + direction] if self.momentum else []
-        return [param - lr.astype(param.dtype) * (new[-1] if self.momentum else direction), *new]
+        if self.momentum:
+            direction = self.momentum * state[-1] + direction
+            new_state.append(direction)
+        return [param - lr.astype(param.dtype) * direction, *new_state]
 
 
 def require_scalars(*specs: TensorSpec) -> None:
@@ -150,9 +154,8 @@ def wide_scalar(x: Tensor) -> Tensor:
 
 
 def _check(rule: Rule, param: TensorSpec, lr: TensorSpec, done: TensorSpec, *state: TensorSpec) -> list[TensorSpec]:
-    require(
-        len(state) == len(rule.state), f"with these arguments its state is {rule.state}, but {len(state)} inputs came"
-    )
+    wanted = rule.state
+    require(len(state) == len(wanted), f"with these arguments its state is {wanted}, but {len(state)} inputs came")
     shapes.require_same_shape(param, *state)
     require_scalars(lr, done)
     return [param, *state]
@@ -205,15 +208,13 @@ def update(name: str, rule: type[Rule]) -> None:
     ) -> list[Tensor]:
         if rule.leaves_other_rows and not state:  # plain SGD is linear, so repeats need no merging
             rate = lr.reshape().astype(param.dtype)
-            return [
-                lazy.scatter(
-                    param, valid_indices(indices, param.shape[0]), rows * (rate if rule.maximize else -rate), add=True
-                )
-            ]
+            return [write_rows(param, indices, rows * (rate if rule.maximize else -rate), add=True)]
         scalars = wide_scalar(lr), wide_scalar(done)
-        return update_rows(
-            [param, *state], indices, rows, lambda grad, param, *state: rule.step(param, grad, *scalars, *state)
-        )
+
+        def on_rows(grad: Tensor, param: Tensor, *state: Tensor) -> list[Tensor]:
+            return rule.step(param, grad, *scalars, *state)
+
+        return update_rows([param, *state], indices, rows, on_rows)
 
 
 update("SGD", SGDRule)

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor, Window
+from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import require
-from opgraph.operators.shapes import Integers, OrderArgs
 from opgraph.schema import TensorSpec
 from opgraph.schema.dims import Dim, Shape, known
 
@@ -81,40 +81,40 @@ class WindowArgs(PadArgs):
 
     def window(self, rank: int, kernel: Sequence[int] | None = None) -> Window:
         """`kernel` is the size that the weights imply."""
-        window = Window(
-            self.spelt("kernel", rank, kernel or [0] * rank),
-            *(self.spelt(name, rank, [1] * rank) for name in ("stride", "dilation")),
-        )
+        ones = [1] * rank
+        sizes = self.spelt("kernel", rank, kernel or [0] * rank)
+        window = Window(sizes, self.spelt("stride", rank, ones), self.spelt("dilation", rank, ones))
         for name, values in zip(("kernel", "stride", "dilation"), window, strict=True):
             require(min(values) > 0, f"`{name}` must be given and positive along each axis, but is {list(values)}")
-        require(
-            kernel is None or tuple(kernel) == window.kernel,
-            f"the kernel is {list(window.kernel)}, but the weights' is {list(kernel or ())}",
-        )
+        if kernel is not None:
+            require(tuple(kernel) == sizes, f"the kernel is {list(sizes)}, but the weights' is {list(kernel)}")
         return window
 
     def geometry(self, space: Shape, kernel: Sequence[int] | None = None) -> Geometry:
         window = self.window(len(space), kernel)
         pads, positions = [], []
-        for size, (start, end), k, stride, dilation in zip(space, self.explicit_pads(len(space)), *window, strict=True):
-            reach = dilation * (k - 1) + 1
-            if self.legacy_pad == _VALID:
-                start = end = 0
-            count = (size + start + end - reach) // stride + 1
-            if self.legacy_pad == _SAME:
-                count = (size + stride - 1) // stride
-            elif self.legacy_pad == _CEIL:
-                count = (size + 2 * start - reach + stride - 1) // stride + 1
-                if known(size) and (count - 1) * stride >= size + start:  # that window would hold only padding
-                    count -= 1
-            if known(size):
-                require(
-                    count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}"
-                )
-                if self.legacy_pad in (_SAME, _CEIL):
-                    total = max((count - 1) * stride + reach - size, 0)
-                    start = total // 2 if self.legacy_pad == _SAME else start
-                    end = max(total - start, 0)
-            pads.append((start, end))
+        for size, explicit, k, stride, dilation in zip(space, self.explicit_pads(len(space)), *window, strict=True):
+            count, pad = self._slide(size, dilation * (k - 1) + 1, stride, explicit)
             positions.append(count)
+            pads.append(pad)
         return Geometry(window, pads, tuple(positions))
+
+    def _slide(self, size: Dim, reach: int, stride: int, explicit: tuple[int, int]) -> tuple[Dim, tuple[int, int]]:
+        """How many positions a window takes along one axis, and the pads that they need."""
+        start, end = (0, 0) if self.legacy_pad == _VALID else explicit
+        if self.legacy_pad == _SAME:
+            count = (size + stride - 1) // stride
+        elif self.legacy_pad == _CEIL:
+            count = (size + 2 * start - reach + stride - 1) // stride + 1
+            if known(size) and (count - 1) * stride >= size + start:  # that window would hold only padding
+                count -= 1
+        else:
+            count = (size + start + end - reach) // stride + 1
+        if not known(size):
+            return count, (start, end)
+        require(count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}")
+        if self.legacy_pad in (_SAME, _CEIL):
+            total = max((count - 1) * stride + reach - size, 0)
+            start = total // 2 if self.legacy_pad == _SAME else start
+            end = max(total - start, 0)
+        return count, (start, end)

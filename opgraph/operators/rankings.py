@@ -1,0 +1,78 @@
+"""Operators that find where the greatest or least elements lie."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import pydantic
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.operators import shapes
+from opgraph.operators.declare import builtin
+from opgraph.operators.reductions import reduced_spec
+from opgraph.operators.tensors import pad_axis
+from opgraph.schema import NUMBERS, Args, Port, TensorSpec
+
+declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
+
+
+class PositionArgs(Args):
+    axis: int = -1
+    keepdims: bool = True
+
+
+def position(name: str, doc: str, extremum: Callable[..., Tensor]) -> None:
+    schema = declare(name, doc, args=PositionArgs, dtypes=NUMBERS, differentiable=False)
+
+    @schema.shape
+    def shape(args: PositionArgs, x: TensorSpec) -> TensorSpec:
+        extrema = reduced_spec(x, [shapes.axis_of(x, args.axis)], args.keepdims, needs_elements=True)
+        return TensorSpec(extrema.shape, "int64")
+
+    @schema.lowering
+    def lowering(args: PositionArgs, x: Tensor) -> Tensor:
+        axis = args.axis % x.ndim
+        first = lazy.first_position(x, extremum(x, axis, True), lazy.iota(x.shape, axis), axis)
+        return first if args.keepdims else first.reshape(*shapes.with_size(x.shape, axis))
+
+
+position("ArgMax", "The index of the first maximum or NaN, as int64.", Tensor.max)
+position("ArgMin", "The index of the first minimum or NaN, as int64.", Tensor.min)
+
+
+class TopKArgs(Args):
+    k: pydantic.NonNegativeInt
+    axis: int = -1
+
+
+top_k = declare(
+    "TopK",
+    "The k greatest along an axis, descending. The lower index wins a tie. Past the end come 0s, with index -1.",
+    outputs={
+        "values": "The greatest.",
+        "indices": Port("Their indices along the axis.", dtypes=("int64",)),
+        "flat": Port("Their indices in the flattened x, as a vector.", dtypes=("int64",), optional=True),
+    },
+    args=TopKArgs,
+    dtypes=NUMBERS,
+)
+
+
+@top_k.shape
+def top_k_shape(args: TopKArgs, x: TensorSpec) -> list[TensorSpec]:
+    values = x.with_shape(shapes.with_size(x.shape, shapes.axis_of(x, args.axis), args.k))
+    return [values, TensorSpec(values.shape, "int64"), TensorSpec([values.size], "int64")]
+
+
+@top_k.lowering
+def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
+    axis = args.axis % x.ndim
+    last, found = x.moveaxis(axis, -1), min(args.k, x.shape[axis])
+    indices = lazy.top_k(last.as_matrix(-1), found).reshape(*last.shape[:-1], found).moveaxis(-1, axis)
+    row_starts = lazy.iota(x.shape[:axis] + (1,) * (x.ndim - axis)) * math.prod(x.shape[axis:])
+    flat = row_starts + indices * math.prod(x.shape[axis + 1 :]) + lazy.iota(x.shape[axis + 1 :])
+    missing = args.k - found
+    values = pad_axis(lazy.take(x.reshape(x.size), flat), axis, 0, missing)
+    indices, flat = (pad_axis(each, axis, 0, missing, -1) for each in (indices, flat))
+    return [values, indices, flat.reshape(values.size)]

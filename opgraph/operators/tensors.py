@@ -1,0 +1,34 @@
+"""Pieces of lowerings that many operators share."""
+
+import functools
+import operator
+from collections.abc import Iterable
+
+from opgraph.kernels import lazy
+from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
+
+
+def add_up(terms: Iterable[Tensor]) -> Tensor:
+    """From the first to the last. `sum` would begin with a 0, which costs an addition."""
+    return functools.reduce(operator.add, terms)
+
+
+def along(values: Tensor, axis: int, ndim: int) -> Tensor:
+    """Shaped to broadcast along one axis of a tensor with `ndim` axes."""
+    return values.reshape(values.size, *[1] * (ndim - axis - 1))
+
+
+def equal_parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
+    size = x.shape[axis] // count
+    return [x.cut(axis, i * size, (i + 1) * size) for i in range(count)]
+
+
+def pad_axis(x: Tensor, axis: int, before: int, after: int, value: int = 0) -> Tensor:
+    return lazy.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
+
+
+def valid_indices(indices: Tensor, count: int, *, wrap: bool = False) -> Tensor:
+    """As int64. One out of range refuses the step. With `wrap`, a negative one counts from the end."""
+    valid = lazy.checked(indices, -count if wrap else 0, count - 1, "an index in {indices}").astype("int64")
+    return m.where(valid < 0, valid + count, valid) if wrap else valid
