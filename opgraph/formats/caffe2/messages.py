@@ -1,0 +1,72 @@
+"""The fields of Caffe2's files, and its operators as ours."""
+
+import re
+from typing import Any
+
+from opgraph.formats import protos
+from opgraph.formats.protos import Message
+from opgraph.schema import OperatorDef, registry
+
+_MESSAGES = {
+    "Ignored": "",
+    "Net": """1 name string, 2 op Operator[], 3 type string, 4 num_workers int32, 5 device_option Ignored,
+        6 arg Ignored[], 7 external_input string[], 8 external_output string[], 9 partition_info Ignored[]""",
+    "Operator": """1 input string[], 2 output string[], 3 name string, 4 type string, 5 arg Argument[],
+        6 device_option Ignored, 7 engine string, 8 control_input string[], 9 is_gradient_op bool,
+        10 debug_info string, 11 domain string, 12 op_version int64""",
+    "Argument": "1 name string, 2 f float, 3 i int64, 4 s bytes, 5 floats float[], 6 ints int64[], 7 strings bytes[]",
+}
+NetMessage = protos.message_classes("Caffe2", _MESSAGES, {})["Net"]
+
+_ALIASES = {
+    **{f"{name}{rank}D": name for name in ("Conv", "MaxPool", "AveragePool") for rank in (1, 2, 3)},
+    **dict.fromkeys(("Alias", "CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput"), "Copy"),
+    "DepthConcat": "Concat",
+    "DepthSplit": "Split",
+}
+_ENGINE_ONLY = re.compile(
+    r"(cudnn_)?exhaustive_search|use_cudnn|cudnn_state|ws_nbytes_limit|deterministic|(force_)?algo(_\w+)?"
+    r"|enable_tensor_core|float16_compute|shared_buffer|convolution_transform_strategy|init_params|training_mode"
+)
+_SCOPE_WIDE = ("order", "is_test")  # Caffe2's helpers give these to every operator, whether it reads them or not
+_PER_SIDE = [
+    {"pad_t", "pad_l", "pad_b", "pad_r"},
+    *({f"{name}_h", f"{name}_w"} for name in ("kernel", "stride", "dilation", "adj")),
+]
+
+
+def is_supported(type: str) -> bool:
+    return _ALIASES.get(type, type) in registry
+
+
+def value_of(argument: Message) -> Any:
+    for field in ("f", "i"):
+        if argument.HasField(field):
+            return getattr(argument, field)
+    if argument.HasField("s"):
+        return argument.s.decode(errors="replace")
+    return list(argument.floats or argument.ints) or [text.decode(errors="replace") for text in argument.strings]
+
+
+def as_operator(message: Message, index: int) -> OperatorDef:
+    schema = registry[_ALIASES.get(message.type, message.type)]
+    args = {
+        arg.name: value_of(arg)
+        for arg in message.arg
+        if arg.name in schema.args.model_fields or not (_ENGINE_ONLY.fullmatch(arg.name) or arg.name in _SCOPE_WIDE)
+    }
+    for sides in _PER_SIDE:
+        if not sides <= args.keys():  # Caffe2 reads these only when all are there
+            args = {name: value for name, value in args.items() if name not in sides}
+    op = OperatorDef(
+        type=schema.name,
+        inputs=tuple(message.input),
+        outputs=tuple(message.output),
+        args=args,
+        name=message.name or None,
+    )
+    with op.blamed(index):
+        op = schema.validate(op)
+        if schema.family == "fill":
+            protos.check_size("its output", op.args.get("shape", []))
+    return op

@@ -1,0 +1,84 @@
+"""From a predict net and its init net to a net."""
+
+import re
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from opgraph.errors import FormatError
+from opgraph.formats import protos
+from opgraph.formats.caffe2 import init_net, roles
+from opgraph.formats.caffe2.messages import NetMessage, as_operator, is_supported
+from opgraph.formats.protos import Message, blaming
+from opgraph.net import Net
+from opgraph.schema import Array, NetDef, incoming_blobs
+
+
+def recognises(data: bytes) -> bool:
+    """Whether these are the contents of a Caffe2 net's file."""
+    if (text := protos.as_text(data)) is not None:
+        return bool(re.search(r"\bop\s*:?\s*[{<]", re.sub(r'"[^"\n]*"|#.*', "", text)))
+    try:
+        ops = NetMessage.FromString(data).op
+    except DecodeError:
+        return False
+    # Caffe's older layers have the same field number, but hold fields that an operator does not.
+    return bool(ops) and all(op.type for op in ops) and not protos.undeclared(ops[0], None, skip=["arg"])
+
+
+def load(path: Path, weights: Path | None = None) -> tuple[Net, dict[str, Array]]:
+    """A predict net, and the tensors that its init net gives. Random fills become `net.init`."""
+    predict, init = _read(Path(path)), _read(Path(weights)) if weights else NetMessage()
+    source = f"{path} with {weights}" if weights else path
+    with blaming(source):
+        _check_supported(predict, init)
+    with blaming(path):
+        ops = [as_operator(op, index) for index, op in enumerate(predict.op)]
+    with blaming(weights):
+        arrays, fills, filled = init_net.evaluate(init)
+    with blaming(source):
+        incoming, readers = incoming_blobs(ops), roles.first_readers(ops)
+        placeholders = {
+            blob
+            for blob in filled
+            if roles.is_placeholder(arrays.get(blob), readers[blob], comes_first=blob in incoming[:1])
+        }
+        held = {blob: filled[blob] for blob in incoming if blob in filled and blob not in placeholders}
+        if weights:
+            roles.check_covered(readers, filled)
+        fed = {blob: roles.input_spec(readers[blob], held) for blob in incoming if blob not in held}
+        written = {blob for op in ops for blob in op.outputs}
+        only_read = {blob: spec for blob, spec in held.items() if blob not in written}
+        params = {blob: spec for blob, spec in only_read.items() if roles.is_trained(spec, readers[blob])}
+        unread = [blob for blob in predict.external_input if blob not in incoming and blob not in written]
+        fills = [op for op in fills if placeholders.isdisjoint(op.outputs)]
+        definition = NetDef(
+            name=predict.name or Path(path).stem,
+            ops=tuple(ops),
+            inputs={blob: spec for blob, spec in fed.items() if spec},
+            outputs=tuple(dict.fromkeys(predict.external_output or ops[-1].outputs[:1])),
+            params=params,
+            states={blob: spec for blob, spec in held.items() if blob not in params},
+            pruned_inputs=tuple(unread),
+            init=NetDef(name=init.name or "init", ops=tuple(fills), is_init=True) if fills else None,
+        )
+        needed = {*held, *incoming_blobs(fills)}
+        return Net.from_definition(definition), {blob: array for blob, array in arrays.items() if blob in needed}
+
+
+def _read(path: Path) -> Message:
+    with blaming(path):
+        file = protos.read(path, NetMessage)
+        if not file.message.op or not all(op.type for op in file.message.op):
+            raise FormatError("it holds no Caffe2 operators")
+        protos.check_strings(file.message)
+        known_types = all(is_supported(op.type) for op in file.message.op)
+        if known_types and (unknown := protos.undeclared(*file)):
+            raise FormatError(f"these fields are unknown, and might change the result: {unknown}")
+        return file.message
+
+
+def _check_supported(predict: Message, init: Message) -> None:
+    types = {op.type for op in predict.op} | {op.type for op in init.op if op.type not in init_net.GIVEN_DTYPES}
+    if lacking := sorted(repr(name) for name in types if not is_supported(name)):
+        raise FormatError(f"these operators are not supported: {', '.join(lacking)}")

@@ -1,0 +1,85 @@
+"""Caffe2's files do not say which blobs are inputs, parameters or state, so the operators that read them tell."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from opgraph.errors import FormatError
+from opgraph.schema import Array, OperatorDef, TensorSpec, registry
+from opgraph.schema.dims import Dim
+
+_WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
+_SMALLEST_IMAGE = 8
+
+
+class Use(NamedTuple):
+    op: OperatorDef
+    port: str
+
+
+def first_readers(ops: list[OperatorDef]) -> dict[str, list[Use]]:
+    """For each blob, the operators that read the value that came in, and the ports at which they do."""
+    readers = defaultdict(list)
+    written: set[str] = set()
+    for op in ops:
+        ports = list(registry[op.type].inputs)
+        for position, blob in enumerate(op.inputs):
+            if blob not in written:
+                readers[blob].append(Use(op, ports[min(position, len(ports) - 1)]))
+        written.update(op.outputs)
+    return readers
+
+
+def _is_weight(op: OperatorDef, port: str) -> bool:
+    is_bias = port == "b" and ("w" in registry[op.type].inputs or bool(op.args.get("broadcast")))
+    return is_bias or port in _WEIGHT_PORTS
+
+
+def is_placeholder(array: Array | None, readers: list[Use], *, comes_first: bool) -> bool:
+    """Caffe2 wants inputs to exist beforehand, so exporters fill each with one zero, or the first with a sample."""
+    if any(_is_weight(op, port) or op.type == "Iter" for op, port in readers):
+        return False
+    if array is not None and not array.any() and (comes_first or array.size <= 1):
+        return True
+    return comes_first and any(op.type in ("Conv", "FC") for op, _ in readers)
+
+
+def is_trained(spec: TensorSpec, readers: list[Use]) -> bool:
+    return spec.dtype.kind == "f" and not any(port in ("mean", "var") for _, port in readers)
+
+
+def check_covered(readers: dict[str, list[Use]], filled: dict[str, TensorSpec]) -> None:
+    lacking = [
+        blob for blob, uses in readers.items() if blob not in filled and any(port in _WEIGHT_PORTS for _, port in uses)
+    ]
+    if lacking:
+        raise FormatError(f"the weights do not fit: they lack {lacking[:5]}" + " and more" * (len(lacking) > 5))
+
+
+def input_spec(readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec | None:
+    """The files give inputs no shapes, so their readers tell. An input whose rank they leave open is not declared."""
+    for op in (op for op, port in readers if port == "x"):
+        w = held.get(op.inputs[1]) if len(op.inputs) > 1 else None
+        dtype = w.dtype if w else "float32"
+        if op.type == "FC" and w and w.ndim == 2 and op.args.get("axis", 1) == 1 and not _may_be_image(w.shape[1]):
+            return TensorSpec(["batch", w.shape[1]], dtype)
+        if {"pads", "order"} <= registry[op.type].args.model_fields.keys():
+            return TensorSpec(_image_shape(op, w), dtype)
+    return None
+
+
+def _image_shape(op: OperatorDef, w: TensorSpec | None) -> list[Dim]:
+    """Of what a convolution or a pool reads. All is free but the channels that a convolution's weight fixes."""
+    blob, channels_last = op.inputs[0], op.args.get("order") == "NHWC"
+    rank = w.ndim - 2 if w else len(op.args.get("kernels", "hw"))
+    channels = f"{blob}_channels"
+    if w and op.type == "Conv" and rank > 0:
+        channels = w.shape[-1 if channels_last else 1] * op.args.get("group", 1)
+    space = [f"{blob}_{axis}" for axis in (("height", "width") if rank == 2 else range(rank))]
+    return ["batch", *space, channels] if channels_last else ["batch", channels, *space]
+
+
+def _may_be_image(features: int) -> bool:
+    """FC flattens its input, so these could come as square images, grey or in colour."""
+    sides = (math.sqrt(features / channels) for channels in (1, 3))
+    return any(side.is_integer() and side >= _SMALLEST_IMAGE for side in sides)
