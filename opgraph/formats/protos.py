@@ -125,23 +125,30 @@ def undeclared(message: Message, outline: Outline | None, skip: Sequence[str] = 
     return list(dict.fromkeys(paths))
 
 
-def check_strings(message: Message) -> None:
-    """A binary parse hands on a string that is not UTF-8 as bytes."""
-    for field, value in message.ListFields():
-        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
-            for item in [value] if isinstance(value, str | bytes) or hasattr(value, "ListFields") else value:
-                if isinstance(item, bytes):
-                    raise FormatError(f"the file is damaged: the {field.name} {item[:80]!r} is not UTF-8")
+def check_strings(message: Message, skip: Sequence[str] = ()) -> None:
+    """A binary parse hands on a string that is not UTF-8 as bytes, which nothing downstream expects."""
+    for field in message.DESCRIPTOR.fields:  # `ListFields` would copy each tensor's bytes
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE) and field.name not in skip:
+            for value in _values(message, field.name):
+                if isinstance(value, bytes):
+                    raise FormatError(f"the file is damaged: the {field.name} {value[:80]!r} is not UTF-8")
                 if field.message_type:
-                    check_strings(item)
+                    check_strings(value, skip)
 
 
 def children(parent: Parsed, field: str) -> list[Parsed]:
     """The messages in a field that is set or repeated, each with its own outline."""
-    value = getattr(parent.message, field)
-    messages = [value] if hasattr(value, "ListFields") else value
+    messages = _values(parent.message, field)
     outlines = [None] * len(messages) if parent.outline is None else parent.outline.get(field, [])
     return [Parsed(*pair) for pair in zip(messages, outlines, strict=True)]
+
+
+def _values(message: Message, field: str) -> Sequence[Any]:
+    """The strings or messages in a field, whether it is repeated, set or unset."""
+    value = getattr(message, field)
+    if isinstance(value, str | bytes) or hasattr(value, "ListFields"):
+        return [value] if message.HasField(field) else []
+    return list(value)
 
 
 def _outline(tokens: Any, closing: str = "") -> Outline:

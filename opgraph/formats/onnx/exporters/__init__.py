@@ -20,11 +20,9 @@ from opgraph.formats.onnx.exporters import (
     shapes,
     traced,
 )
-from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
+from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import EXPORTERS
 from opgraph.schema import OpSchema
-
-__all__ = ["Builder", "Inexpressible", "Value", "export"]
 
 # Importing a family registers its exporters.
 _FAMILIES = activations, detection, fills, images, indexing, normalization, products, reductions, shapes

@@ -18,6 +18,9 @@ from opgraph.schema.names import Names
 LAST = np.iinfo(np.int64).max
 """As the end of a slice, the end of its axis."""
 
+LONGEST_SHAPE = 64
+"""A constant of up to this many elements may hold sizes."""
+
 
 class Inexpressible(Exception):
     """ONNX cannot express an operator, for the reason given."""

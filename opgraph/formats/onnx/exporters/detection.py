@@ -65,9 +65,8 @@ def _decoded(g: Builder, args: Any, locations: Value, priors: Value) -> str:
         reach = g.Mul(g.Exp(stretch), g.Mul(size, half))
         boxes = g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=-1)
     else:
-        boxes = g.Add(
-            anchors, g.Mul(moves, g.Concat(size, size, axis=-1)) if args.code_type == "CORNER_SIZE" else moves
-        )
+        shift = g.Mul(moves, g.Concat(size, size, axis=-1)) if args.code_type == "CORNER_SIZE" else moves
+        boxes = g.Add(anchors, shift)
     return g.Clip(boxes, np.array(0, np.float32), np.array(1, np.float32)) if args.clip else boxes
 
 

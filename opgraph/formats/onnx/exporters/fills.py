@@ -40,4 +40,8 @@ def range_(g: Builder, args: Any, *bounds: Value) -> str | None:
     wide = np.float64 if dtype.kind == "f" else np.int64
     given = [g.cast(g.reshape(each, []), wide) for each in bounds]
     start, step = (g.constant(np.array(each, wide)) for each in (args.start, args.step))
-    return g.cast(g.Range(*([*given, step][:3] if len(given) > 1 else [start, *given, step])), dtype)
+    if len(given) == 1:  # a lone bound is the stop
+        given.insert(0, start)
+    if len(given) == 2:
+        given.append(step)
+    return g.cast(g.Range(*given), dtype)

@@ -12,7 +12,7 @@ from opgraph.schema.dims import known
 _SAME, _CEIL = 2, 3  # of `legacy_pad`
 
 
-def _window(window: Window) -> dict[str, Any]:
+def window_attributes(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
 
 
@@ -24,14 +24,13 @@ def _placement(args: Any, x: Value, kernel: Any = None) -> dict[str, Any]:
     """The attributes that place the windows. Padding that depends on a free size is left to the runtime."""
     space = args.split(x.shape)[1]
     geometry = args.geometry(space, kernel)
+    window = window_attributes(geometry.window)
     if known(*space) or args.legacy_pad not in (_SAME, _CEIL):
-        return _window(geometry.window) | {"pads": _starts_then_ends(geometry.pads)}
+        return window | {"pads": _starts_then_ends(geometry.pads)}
     if args.legacy_pad == _SAME:
-        return _window(geometry.window) | {"auto_pad": "SAME_UPPER"}
-    return _window(geometry.window) | {
-        "pads": [start for start, _ in args.explicit_pads(len(space))] * 2,
-        "ceil_mode": 1,
-    }
+        return window | {"auto_pad": "SAME_UPPER"}
+    starts = [start for start, _ in args.explicit_pads(len(space))]
+    return window | {"pads": starts * 2, "ceil_mode": 1}
 
 
 @exports("Conv")
@@ -45,14 +44,14 @@ def conv(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> s
 
 @exports("ConvTranspose")
 def conv_transpose(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str:
-    window, _, margins = args.spread(args.split(x.shape)[1], args.split(w.shape)[1])
+    (window, pads, group), _ = args.spread(args.split(x.shape)[1], args.split(w.shape)[1])
     y = g.ConvTranspose(
         *(g.channels_first(each, args.order) for each in (x, w)),
         b and g.vector(b),
-        group=args.group,
-        pads=_starts_then_ends((-before, max(-after, 0)) for before, after in margins),
-        output_padding=[max(after, 0) for _, after in margins],
-        **_window(window),
+        group=group,
+        pads=_starts_then_ends((start, max(end, 0)) for start, end in pads),
+        output_padding=[max(-end, 0) for _, end in pads],
+        **window_attributes(window),
     )
     return g.in_order(y, x.ndim, args.order)
 
@@ -69,10 +68,14 @@ def _pool(kind: str, g: Builder, args: Any, x: Value, **attributes: int) -> str 
     return g.in_order(g.add(kind, images, **placement, **attributes), x.ndim, args.order)
 
 
-exports("MaxPool")(lambda g, args, x: _pool("MaxPool", g, args, x))
-exports("AveragePool")(
-    lambda g, args, x: _pool("AveragePool", g, args, x, count_include_pad=int(args.count_include_pad))
-)
+@exports("MaxPool")
+def max_pool(g: Builder, args: Any, x: Value) -> str | None:
+    return _pool("MaxPool", g, args, x)
+
+
+@exports("AveragePool")
+def average_pool(g: Builder, args: Any, x: Value) -> str | None:
+    return _pool("AveragePool", g, args, x, count_include_pad=int(args.count_include_pad))
 
 
 def _padded(g: Builder, args: Any, x: Value, pads: list[int] | str) -> str | None:

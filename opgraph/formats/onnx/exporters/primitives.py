@@ -10,6 +10,7 @@ import numpy as np
 
 from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
+from opgraph.formats.onnx.exporters.images import window_attributes
 from opgraph.kernels.lazy import Window
 from opgraph.kernels.lazy.tensor import ELEMENTWISE
 from opgraph.schema import Array, TensorSpec
@@ -91,12 +92,12 @@ def _windows(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
 
 
 def _pool(kind: str, g: Builder, x: Value, window: Window) -> str:
-    attributes = dict(zip(("kernel_shape", "strides", "dilations"), window, strict=True))
-    return g.in_order(g.add(kind, g.channels_first(x, "NHWC"), **attributes), x.ndim, "NHWC")
+    pooled = g.add(kind, g.channels_first(x, "NHWC"), **window_attributes(window))
+    return g.in_order(pooled, x.ndim, "NHWC")
 
 
 def _pool_sum(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
-    return g.Mul(_pool("AveragePool", g, x, window), x.number(math.prod(window[0])))
+    return g.Mul(_pool("AveragePool", g, x, window), x.number(math.prod(window.kernel)))
 
 
 def _pool_pick(g: Builder, y: TensorSpec, values: Value, keys: Value, window: Window) -> str:

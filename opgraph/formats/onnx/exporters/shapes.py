@@ -35,7 +35,8 @@ def concat(g: Builder, args: Any, *pieces: Value) -> str:
 
 @exports("Split")
 def split(g: Builder, args: Any, x: Value, sizes: Value | None = None, *, outputs: int) -> list[str]:
-    axis, given = axis_of(x.spec, args.along), g.integers(sizes) if sizes and sizes.spec.size else args.split
+    axis = axis_of(x.spec, args.along)
+    given = g.integers(sizes) if sizes and sizes.spec.size else args.split
     pieces = g.add_many(outputs, "Split", x, given or None, axis=axis, **({} if given else {"num_outputs": outputs}))
     return [g.Squeeze(piece, [axis]) if args.add_axis else piece for piece in pieces]
 
@@ -52,12 +53,13 @@ def crop(g: Builder, args: Any, x: Value, like: Value) -> str:
 @exports("Slice")
 def slice_(g: Builder, args: Any, x: Value, *given: Value) -> str:
     """Our negative bounds count from one past the end, and ONNX's from the end."""
+
+    def shifted(bounds: str) -> str:
+        from_end = g.Where(g.Less(bounds, np.array(0)), g.Add(bounds, np.array(1)), bounds)
+        return g.Where(g.Equal(bounds, np.array(-1)), np.array(LAST), from_end)
+
     if given:
-        bounds = [g.integers(each) for each in given]
-        shifted = (g.Where(g.Less(each, np.array(0)), g.Add(each, np.array(1)), each) for each in bounds)
-        return g.Slice(
-            x, *(g.Where(g.Equal(a, np.array(-1)), np.array(LAST), b) for a, b in zip(bounds, shifted, strict=True))
-        )
+        return g.Slice(x, *(shifted(g.integers(side)) for side in given))
     if not args.starts:
         return x
     return g.Slice(x, *([LAST if at == -1 else at + (at < 0) for at in side] for side in (args.starts, args.ends)))

@@ -9,14 +9,14 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opgraph import tracing
 from opgraph.errors import Error
 from opgraph.formats.onnx.exporters import primitives
-from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
+from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Value
 from opgraph.kernels.known import NotYetKnown
 from opgraph.kernels.lazy import Tensor, ancestors
 from opgraph.schema import OpSchema, TensorSpec
@@ -25,11 +25,10 @@ from opgraph.schema.dims import Dim, FreeDim, Shape, known
 _LEAST_SIZES = 2, 13, 101, 1009
 _FEWEST_TRACES = 3
 _MOST_FACTORS = 4
-_LONGEST_SHAPE = 64
 _PASSING_ON = frozenset({"marker", "check"})  # a gradient's rule and a check on data, neither of which ONNX keeps
 _TOO_FREE = "it needs a fixed size where there is a free one; give the inputs' sizes in `shapes`"
 
-Sizes = Mapping[str, int]
+Sizes: TypeAlias = Mapping[str, int]
 
 
 def export(
@@ -74,6 +73,7 @@ def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list
 def _traces(
     schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int, free: Sequence[str]
 ) -> Iterator[tuple[Sizes, tracing.Trace]]:
+    """A trace for each choice of sizes for the `free` names that the operator takes."""
     for turn, least in enumerate(_LEAST_SIZES if free else _LEAST_SIZES[:1]):
         # Primes tell products apart, and taking turns to be the greater exposes a minimum of two dimensions.
         sizes = dict(zip(free[:: (-1) ** turn], _primes_from(least), strict=False))
@@ -97,6 +97,7 @@ def _evaluated(dim: Dim, sizes: Sizes) -> int:
 
 
 def _structure(graph: Sequence[Tensor]) -> tuple[object, ...]:
+    """The graph without its sizes. Traces must agree in this."""
     places = {node: place for place, node in enumerate(graph)}
     return tuple((node.op, node.dtype, node.ndim, tuple(places[x] for x in node.inputs)) for node in graph)
 
@@ -126,7 +127,7 @@ class _Fitter:
         first = seen[0]
         if all(np.array_equal(each, first, equal_nan=True) for each in seen[1:]):
             return first
-        if first.size > _LONGEST_SHAPE or any(each.shape != first.shape for each in seen):
+        if first.size > LONGEST_SHAPE or any(each.shape != first.shape for each in seen):
             raise Inexpressible(_TOO_FREE)
         return tuple(map(self._fit_number, zip(*(each.flat for each in seen), strict=True)))
 

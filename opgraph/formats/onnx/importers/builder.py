@@ -82,11 +82,12 @@ class Builder:
         if blob in self.values:
             self.values[name] = self.values[blob]
             return
+
+        def renamed(blobs: Sequence[str]) -> tuple[str, ...]:
+            return tuple(name if each == blob else each for each in blobs)
+
         for index, op in enumerate(self.ops[first_op:], first_op):
-            ports = {"inputs": op.inputs, "outputs": op.outputs}
-            self.ops[index] = op.model_copy(
-                update={key: tuple(name if each == blob else each for each in old) for key, old in ports.items()}
-            )
+            self.ops[index] = op.model_copy(update={"inputs": renamed(op.inputs), "outputs": renamed(op.outputs)})
 
     def finish(self, name: str, outputs: Sequence[str]) -> tuple[Net, dict[str, Array]]:
         read = dict.fromkeys([*(blob for op in self.ops for blob in op.inputs), *outputs])

@@ -68,9 +68,8 @@ def standard_body(
         raise FormatError(f"ONNX does not define it for these inputs and attributes: {error}") from None
     require(body, "ONNX does not define it for these inputs and attributes")
     function = onnx.FunctionProto.FromString(body)
-    function.attribute_proto.extend(
-        each.default_value for each in schema.attributes.values() if each.default_value.type
-    )
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.type)
     return function
 
 

@@ -42,9 +42,8 @@ def identity(node: Node) -> str:
 @converts("Cast", "CastLike")
 def cast(node: Node) -> str:
     node.ignore("saturate", "round_mode")  # these concern 8-bit floats
-    return node.cast(
-        node.x, node.dtype(node.inputs[1]) if node.input(1) else tensors.dtype_of(node["to"], "its result")
-    )
+    dtype = node.dtype(node.inputs[1]) if node.input(1) else tensors.dtype_of(node["to"], "its result")
+    return node.cast(node.x, dtype)
 
 
 @converts("Gelu")
@@ -70,10 +69,9 @@ def power(node: Node) -> str:
     wide = node.op("Pow", node.cast(base, "float64"), node.cast(exponent, "float64"))
     # A whole result that is computed a hair too low must not be truncated to the number below.
     nearest = node.op("Round", wide)
-    is_whole = node.op(
-        "LE", node.op("Abs", node.op("Sub", wide, nearest)), node.op("Scale", node.op("Abs", wide), scale=1e-13)
-    )
-    return node.cast(node.op("Where", is_whole, nearest, wide), dtype)
+    error = node.op("Abs", node.op("Sub", wide, nearest))
+    tolerance = node.op("Scale", node.op("Abs", wide), scale=1e-13)
+    return node.cast(node.op("Where", node.op("LE", error, tolerance), nearest, wide), dtype)
 
 
 @converts("Mod")
@@ -81,17 +79,20 @@ def mod(node: Node) -> str:
     return node.op("Remainder", *node.inputs, sign_follow_divisor=not node["fmod"])
 
 
+def flipped_bits(node: Node, x: str) -> str:
+    return node.op("BitwiseXor", x, np.asarray(~np.zeros((), node.dtype(x))))
+
+
 @converts("BitwiseNot")
 def bitwise_not(node: Node) -> str:
-    return node.op("BitwiseXor", node.x, np.asarray(~np.zeros((), node.dtype(node.x))))
+    return flipped_bits(node, node.x)
 
 
 @converts("IsInf")
 def is_infinite(node: Node) -> str:
     # Nothing equals NaN, so it stands for a side that is not wanted.
-    high, low = (
-        sign * np.inf if node[side] else np.nan for sign, side in ((1, "detect_positive"), (-1, "detect_negative"))
-    )
+    high = np.inf if node["detect_positive"] else np.nan
+    low = -np.inf if node["detect_negative"] else np.nan
     return node.op("Or", node.op("EQ", node.x, high), node.op("EQ", node.x, low))
 
 
@@ -105,11 +106,9 @@ def clip(node: Node) -> str:
         for name, blob in given.items()
         if (value := node.builder.fixed(blob)) is not None and value.size == 1
     }
-    if (
-        node.dtype(node.x).kind == "f"
-        and given.keys() == bounds.keys()
-        and bounds.get("min", -np.inf) <= bounds.get("max", np.inf)
-    ):
+    are_fixed = given.keys() == bounds.keys()
+    are_ordered = bounds.get("min", -np.inf) <= bounds.get("max", np.inf)
+    if node.dtype(node.x).kind == "f" and are_fixed and are_ordered:
         return node.op("Clip", node.x, **bounds)
     y = node.op("Max", node.x, node.scalar(given["min"])) if "min" in given else node.x
     return node.op("Min", y, node.scalar(given["max"])) if "max" in given else y

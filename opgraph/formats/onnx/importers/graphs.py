@@ -1,5 +1,6 @@
 """Walks a model's nodes, and inlines functions and constant branches on the way."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -91,6 +92,7 @@ class ModelImporter:
                 raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
 
     def _bind(self, names: Sequence[str], results: Sequence[str], scope: Scope, first_op: int) -> None:
+        """Gives a node's results their names. Only those of the main graph become the names of blobs."""
         renamed: dict[str, str] = {}
         for position, name in enumerate(names):
             if not name:
@@ -125,9 +127,7 @@ class ModelImporter:
 
     def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope, is_standard: bool) -> list[str]:
         require(len(node.input) <= len(function.input), f"it takes at most {len(function.input)} inputs")
-        blobs = dict.fromkeys(function.input, "") | dict(
-            zip(function.input, map(caller.blob, node.input), strict=False)
-        )
+        blobs = dict(itertools.zip_longest(function.input, map(caller.blob, node.input), fillvalue=""))
         attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
         opsets = {**caller.opsets, **definitions.opsets_of(function)}
         if is_standard:

@@ -11,9 +11,8 @@ def softmax(node: Node) -> str:
     if node.version < 13 or axis == last:  # ours, like the old one, takes the axis and all later ones together
         return node.op(node.schema.name, node.x, axis=axis)
     swap = [{axis: last, last: axis}.get(each, each) for each in range(last + 1)]
-    return node.op(
-        "Transpose", node.op(node.schema.name, node.op("Transpose", node.x, axes=swap), axis=last), axes=swap
-    )
+    swapped = node.op(node.schema.name, node.op("Transpose", node.x, axes=swap), axis=last)
+    return node.op("Transpose", swapped, axes=swap)
 
 
 @converts("BatchNormalization")
@@ -60,7 +59,8 @@ def layer_normalization(node: Node) -> list[str]:
     (x, *affine), axis = node.inputs, node.axis(node.x, node["axis"])
     whole = all(node.shape(each) == node.shape(x)[axis:] for each in affine)
     count = 3 if node.output_count > 1 else 1
-    y, *statistics = node.ops("LayerNorm", count, x, *affine * whole, axis=axis, epsilon=node["epsilon"])
+    operands = [x, *affine] if whole else [x]
+    y, *statistics = node.ops("LayerNorm", count, *operands, axis=axis, epsilon=node["epsilon"])
     if not whole:
         for type, term in zip(("Mul", "Add"), affine, strict=False):
             y = node.op(type, y, term)

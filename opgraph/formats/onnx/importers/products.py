@@ -1,6 +1,11 @@
 """Converters of matrix products."""
 
+from typing import TypeAlias
+
 from opgraph.formats.onnx.importers.node import Node, converts, require
+
+Labelled: TypeAlias = tuple[str, list[str]]
+"""A blob, and Einsum's label for each of its axes."""
 
 
 def matrix_product(node: Node, a: str, b: str) -> str:
@@ -42,19 +47,16 @@ def _arranged(node: Node, x: str, labels: list[str], order: list[str]) -> str:
     return x if axes == sorted(axes) else node.op("Transpose", x, axes=axes)
 
 
-def _summed(node: Node, x: str, labels: list[str], kept: set[str]) -> tuple[str, list[str]]:
+def _summed(node: Node, x: str, labels: list[str], kept: set[str]) -> Labelled:
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    return node.op("ReduceSum", x, axes=axes, keepdims=False) if axes else x, [each for each in labels if each in kept]
+    total = node.op("ReduceSum", x, axes=axes, keepdims=False) if axes else x
+    return total, [label for label in labels if label in kept]
 
 
-def _contracted(
-    node: Node, left: tuple[str, list[str]], right: tuple[str, list[str]], kept: set[str]
-) -> tuple[str, list[str]]:
+def _contracted(node: Node, left: Labelled, right: Labelled, kept: set[str]) -> Labelled:
     """One batched product, in which the axes that only one operand has broadcast along the other."""
-    (a, a_labels), (b, b_labels) = (
-        _summed(node, *left, kept.union(right[1])),
-        _summed(node, *right, kept.union(left[1])),
-    )
+    a, a_labels = _summed(node, *left, kept.union(right[1]))
+    b, b_labels = _summed(node, *right, kept.union(left[1]))
     inner = [label for label in a_labels if label not in kept]
     batch = [label for label in a_labels if label in kept and label in b_labels]
     rows, columns = ([label for label in own if label not in batch + inner] for own in (a_labels, b_labels))

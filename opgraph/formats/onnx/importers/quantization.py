@@ -1,6 +1,6 @@
 """Converters of quantised operators. They compute in floats, so they are exact but save no time."""
 
-import numpy as np
+import onnx
 
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.node import Node, converts, require
@@ -30,7 +30,7 @@ def _centred(node: Node, x: str, zero_point: str, axis: int | None) -> str:
 def quantize(node: Node) -> str:
     node.ignore("saturate")  # it concerns 8-bit floats
     zero_point, code = node.input(2), node["output_dtype"]
-    dtype = node.dtype(zero_point) if zero_point else tensors.dtype_of(code, "its result") if code else np.uint8
+    dtype = node.dtype(zero_point) if zero_point else tensors.dtype_of(code or onnx.TensorProto.UINT8, "its result")
     scale = _scale(node)
     steps = node.op("Round", node.op("Div", node.cast(node.x, node.dtype(scale)), scale))
     if zero_point:

@@ -9,6 +9,7 @@ from opgraph.schema.dims import known
 
 _MOST_STEPS = 2048
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")
+_W, _R, _BIAS, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(1, 8)  # the inputs that follow x
 
 
 @dataclass
@@ -20,16 +21,14 @@ class Direction:
     activations: list[str]
 
     def share(self, position: int, axis: int = 0) -> str:
-        blob = self.node.input(position)
-        return blob and self.node.op(
-            "Gather", blob, self.node.constant(self.index, "int64"), axis=axis, dense_gradient=True
-        )
+        """Of the input at this position. Empty if that is left out."""
+        node, blob = self.node, self.node.input(position)
+        return blob and node.op("Gather", blob, node.constant(self.index, "int64"), axis=axis, dense_gradient=True)
 
     def activate(self, which: int, x: str) -> str:
         limit = self.node["clip"]
-        return self.node.op(
-            self.activations[which], x if limit is None else self.node.op("Clip", x, min=-limit, max=limit)
-        )
+        clipped = x if limit is None else self.node.op("Clip", x, min=-limit, max=limit)
+        return self.node.op(self.activations[which], clipped)
 
     def gates(self, x: str, count: int) -> list[str]:
         return self.node.ops("Split", count, x, axis=-1)
@@ -65,7 +64,7 @@ def _gru(direction: Direction, recurrence: list[str]) -> Step:
 
 def _lstm(direction: Direction, recurrence: list[str]) -> Step:
     node = direction.node
-    peepholes = direction.gates(direction.share(7), 3) if node.input(7) else []
+    peepholes = direction.gates(direction.share(_PEEPHOLES), 3) if node.input(_PEEPHOLES) else []
 
     def gate(sums: list[str], which: int, c: str) -> str:
         total = node.op("Add", sums[which], node.op("Mul", peepholes[which], c)) if peepholes else sums[which]
@@ -84,15 +83,15 @@ def _lstm(direction: Direction, recurrence: list[str]) -> Step:
 def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) -> list[str]:
     """The hidden states of all steps, joined, and then each last state."""
     node, time_axis = direction.node, direction.node["layout"] or 0
-    steps, units = node.shape(node.x)[time_axis], node.shape(node.inputs[2])[-1]
+    steps, units = node.shape(node.x)[time_axis], node.shape(node.inputs[_R])[-1]
     node.choice("hidden_size", None, units)
-    biases = direction.gates(direction.share(3), 2) if node.input(3) else []
-    projected = node.op("FC", node.x, direction.share(1), *biases[:1], axis=2)
+    biases = direction.gates(direction.share(_BIAS), 2) if node.input(_BIAS) else []
+    projected = node.op("FC", node.x, direction.share(_W), *biases[:1], axis=2)
     inputs = node.ops("Split", steps, projected, axis=time_axis, add_axis=True)
     blank = node.op("FillLike", node.cut(inputs[0], 1, 0, units))
-    states = [direction.share(5 + which, time_axis) or blank for which in range(state_count)]
-    lengths = node.input(4) and node.op("ExpandDims", node.input(4), dims=[1])
-    step, outputs = cell(direction, [direction.share(2), *biases[1:]]), {}
+    states = [direction.share(position, time_axis) or blank for position in (_INITIAL_H, _INITIAL_C)[:state_count]]
+    lengths = node.input(_LENGTHS) and node.op("ExpandDims", node.input(_LENGTHS), dims=[1])
+    step, outputs = cell(direction, [direction.share(_R), *biases[1:]]), {}
     for time in reversed(range(steps)) if backwards else range(steps):
         previous, states = states, step(inputs[time], states)
         outputs[time] = states[0]
@@ -116,9 +115,8 @@ def recurrent(node: Node) -> list[str]:
     require(all(node.ndim(blob) == 3 for blob in node.inputs[:3]), "its input and weights must have 3 axes")
     time_axis = node.choice("layout", None, 0, 1) or 0
     steps = node.shape(node.x)[time_axis]
-    require(
-        known(steps) and 0 < steps <= _MOST_STEPS, f"it needs a fixed length of 1 to {_MOST_STEPS} steps, not {steps}"
-    )
+    can_unroll = known(steps) and 0 < steps <= _MOST_STEPS
+    require(can_unroll, f"it needs a fixed length of 1 to {_MOST_STEPS} steps, not {steps}")
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     backwards = ways[node.choice("direction", *ways)]
     activations, each = node["activations"] or defaults * len(backwards), len(defaults)

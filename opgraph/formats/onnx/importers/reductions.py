@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opgraph.formats.onnx.importers.elementwise import flipped_bits
 from opgraph.formats.onnx.importers.indexing import positions_along
 from opgraph.formats.onnx.importers.node import TO_THE_END, Node, converts, require
 from opgraph.schema.dims import known
@@ -67,9 +68,8 @@ def reduce_log_sum_exp(node: Node) -> str:
 @converts("CumSum", "CumProd")
 def cumulative(node: Node) -> str:
     kind = node.schema.name.removeprefix("Cum").lower()
-    return node.op(
-        "Cumulative", *node.inputs, kind=kind, exclusive=bool(node["exclusive"]), reverse=bool(node["reverse"])
-    )
+    exclusive, reverse = bool(node["exclusive"]), bool(node["reverse"])
+    return node.op("Cumulative", *node.inputs, kind=kind, exclusive=exclusive, reverse=reverse)
 
 
 @converts("ArgMax", "ArgMin")
@@ -99,9 +99,7 @@ def top_k(node: Node) -> list[str]:
     require(node.length(k) == 1, "k must have one element")
     keys = x
     if node["largest"] == 0:  # unlike negation, flipping the bits reverses the order of all integers
-        keys = (
-            node.op("Negative", x) if dtype.kind == "f" else node.op("BitwiseXor", x, np.asarray(~np.zeros((), dtype)))
-        )
+        keys = node.op("Negative", x) if dtype.kind == "f" else flipped_bits(node, x)
     if listed is None:
         require(known(size), f"k must be constant, as axis {axis} of {node.spec(x)} is free")
         ranking = node.ops("TopK", 2, keys, k=size, axis=axis)[1]

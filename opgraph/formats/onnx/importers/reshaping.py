@@ -104,9 +104,8 @@ def _pads_of_all_axes(node: Node) -> str:
         return pads
     places = node.op("Tile", node.op("ExpandDims", axes, dims=[0]), tiles=2)
     zeros = np.zeros((2, node.ndim(node.x)), np.int64)
-    return node.op(
-        "FlattenToVec", node.op("ScatterElements", zeros, places, node.op("Reshape", pads, shape=[2, -1]), axis=1)
-    )
+    by_side = node.op("ScatterElements", zeros, places, node.op("Reshape", pads, shape=[2, -1]), axis=1)
+    return node.op("FlattenToVec", by_side)
 
 
 @converts("Pad")
@@ -115,7 +114,8 @@ def pad(node: Node) -> str:
     listed, value = node.integers(pads), node.builder.fixed(filler)
 
     def padded(x: str, value: float | None) -> str:
-        return node.op("Pad", x, *[pads] * (listed is None), pads=listed, mode=mode, value=value)
+        operands = [x, pads] if listed is None else [x]
+        return node.op("Pad", *operands, pads=listed, mode=mode, value=value)
 
     if not filler or mode != "constant":
         return padded(node.x, node["value"])

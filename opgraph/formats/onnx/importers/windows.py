@@ -56,9 +56,8 @@ def _pads(node: Node, axes: Sequence[Axis]) -> list[int] | None:
         require(mode == "SAME_UPPER", "SAME_LOWER with a stride needs images of a fixed size")
         return None
     last_steps = [1 if stride == 1 else (size - 1) % stride + 1 for size, _, stride in axes]
-    return _halves(
-        [max(axis.reach - last, 0) for axis, last in zip(axes, last_steps, strict=True)], mode == "SAME_UPPER"
-    )
+    totals = [max(axis.reach - last, 0) for axis, last in zip(axes, last_steps, strict=True)]
+    return _halves(totals, mode == "SAME_UPPER")
 
 
 def convolve(node: Node, x: str, w: str, *bias: str) -> str:

@@ -1,0 +1,116 @@
+"""Walks a net's operators, exports each, and names the tensors as the net names its blobs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+from onnx import helper
+
+from opgraph import tracing
+from opgraph.errors import FormatError
+from opgraph.formats.onnx import exporters
+from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Node, Value, element_type
+from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, registry
+from opgraph.schema.assignment import SingleAssignment
+from opgraph.schema.dims import known
+
+OPSET, IR_VERSION = 19, 9
+
+
+class Graph:
+    """The nodes of a net. A blob's name goes to its incoming value if it has one, and else to its last."""
+
+    def __init__(self, net: NetDef, inputs: Mapping[str, TensorSpec], weights: Mapping[str, Array]) -> None:
+        self._net = net
+        self._g = Builder([*inputs, *weights, *(blob for op in net.ops for blob in op.outputs)])
+        self._g.constants.update(weights)
+        written = {blob for op in net.ops for blob in op.outputs}
+        carried = [blob for blob in weights if blob in written and blob not in net.params]
+        # ONNX keeps nothing between runs, so such state is an input with a default, and an output.
+        self._inputs = {**inputs, **{blob: TensorSpec(weights[blob].shape, weights[blob].dtype) for blob in carried}}
+        specs = {blob: TensorSpec.of(array) for blob, array in weights.items()} | self._inputs
+        self._values = {blob: Value(blob, replace(spec, blob=blob)) for blob, spec in specs.items()}
+        self._labels = {blob: blob for blob in specs}  # what each tensor is called in the file
+
+        results = list(dict.fromkeys([*net.outputs, *carried]))
+        self._add_operators(results)
+        self._outputs = dict(map(self._as_output, results))
+        self._nodes = _needed(self._g.nodes, self._outputs)
+
+    def _add_operators(self, results: Sequence[str]) -> None:
+        versions = SingleAssignment(self._net.ops)
+        live = {*(value for reads in versions.reads for value in reads), *map(versions.last, results)}
+        incoming, refused = set(self._values), []
+        for op, writes in zip(self._net.ops, versions.writes, strict=True):
+            schema, inputs = registry[op.type], [self._values[blob] for blob in op.inputs]
+            wanted = [position for position, value in enumerate(writes) if value in live]
+            with op.blamed():
+                args = schema.parse_args(op.args)
+                specs = _with_contents(op, inputs, schema.infer(args, [x.spec for x in inputs], len(writes)))
+                try:
+                    names = exporters.export(self._g, schema, args, inputs, len(writes), wanted)
+                except Inexpressible as reason:
+                    refused.append(f"{op.describe()}, which writes {op.outputs[0]!r}: {reason}")
+                    names = {position: op.outputs[position] for position in wanted}
+            for position in wanted:
+                blob = op.outputs[position]
+                keeps_name = writes[position] == versions.last(blob) and blob not in incoming
+                label = blob if keeps_name else self._g.names.fresh(blob)
+                self._labels.setdefault(names[position], label)
+                self._values[blob] = Value(names[position], replace(specs[position], blob=label))
+        if refused:
+            raise FormatError("\n  ".join(["ONNX cannot express these operators:", *refused]))
+
+    def _as_output(self, blob: str) -> tuple[str, TensorSpec]:
+        value = self._values[blob]
+        name, label = str(value), str(value.spec.blob)
+        if self._labels[name] != label:  # it is also an input, or another blob
+            self._g.nodes.append(Node("Identity", (name,), (label,), {}))
+            name = label
+        return name, value.spec
+
+    def constants(self) -> dict[str, Array]:
+        used = {*self._inputs, *self._outputs, *(name for node in self._nodes for name in node.inputs)}
+        return {self._label(name): array for name, array in self._g.constants.items() if name in used}
+
+    def model(self) -> onnx.ModelProto:
+        """The model without its constants."""
+        free = {size for spec in self._inputs.values() for size in spec.shape}
+
+        def described(name: str, spec: TensorSpec) -> onnx.ValueInfoProto:
+            shape = [size if known(size) else str(size) if size in free else None for size in spec.shape]
+            return helper.make_tensor_value_info(self._label(name), element_type(spec.dtype), shape)
+
+        nodes = [
+            helper.make_node(kind, list(map(self._label, inputs)), list(map(self._label, outputs)), **attributes)
+            for kind, inputs, outputs, attributes in self._nodes
+        ]
+        inputs, outputs = ([described(*each) for each in side.items()] for side in (self._inputs, self._outputs))
+        return helper.make_model(
+            helper.make_graph(nodes, self._net.name or "net", inputs, outputs),
+            producer_name="opgraph",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+        )
+
+    def _label(self, name: str) -> str:
+        return self._labels.get(name, name)
+
+
+def _with_contents(op: OperatorDef, inputs: Sequence[Value], specs: list[TensorSpec]) -> list[TensorSpec]:
+    """Computes small results of constants, so that shapes which the net works out from other shapes are known."""
+    schema = registry[op.type]
+    small = all(known(spec.size) and spec.size <= LONGEST_SHAPE for spec in specs)
+    if not small or schema.is_random or not tracing.has_lowering(schema) or any(x.spec.value is None for x in inputs):
+        return specs
+    results = tracing.evaluate(schema, schema.parse_args(op.args), [x.spec for x in inputs], len(op.outputs))
+    return [TensorSpec.of(array) for array in results]
+
+
+def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
+    live, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.outputs):
+            kept.append(node)
+            live.update(node.inputs)
+    return kept[::-1]
