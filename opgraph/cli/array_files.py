@@ -17,9 +17,8 @@ def read_feeds(arguments: Iterable[str], inputs: Sequence[str]) -> dict[str, Arr
     """Each argument is `FILE.npz`, `NAME=FILE.npy`, or `FILE.npy` if the net has one input."""
     feeds: dict[str, Array] = {}
     for argument in arguments:
-        name, _, file = (
-            ("", "", argument) if "=" not in argument or Path(argument).exists() else argument.partition("=")
-        )
+        is_named = "=" in argument and not Path(argument).exists()
+        name, file = argument.split("=", 1) if is_named else ("", argument)
         with naming(Path(file)):
             contents = _read(Path(file))
             if isinstance(contents, dict):

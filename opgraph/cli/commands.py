@@ -114,8 +114,9 @@ def _load(options: Namespace) -> Model:
 
 
 def _specs(model: Model, options: Namespace) -> dict[str, TensorSpec]:
+    """Of the blobs that come into the net, as far as --shape, the file and the weights tell."""
+    readable = [*model.net.inputs, *model.net.definition.pruned_inputs, *incoming_blobs(model.net.ops)]
     for name, _ in options.shape:
-        readable = [*model.net.inputs, *model.net.definition.pruned_inputs, *incoming_blobs(model.net.ops)]
         if name not in readable:
             raise UnknownNameError(f"--shape: the net has no input {name!r}.{suggest(name, readable)}")
     held = {blob: TensorSpec.of(array) for blob, array in model.blobs.items()}

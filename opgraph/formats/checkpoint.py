@@ -82,11 +82,10 @@ def _persistent(net: NetDef) -> list[str]:
 
 
 def _check_complete(net: NetDef, tensors: Mapping[str, Array]) -> None:
+    """A file holds all that the net needs, or none of it if `net.init` can fill it all."""
     filled = {name for op in (net.init.ops if net.init else ()) for name in op.outputs}
-    declared = net.declared  # any other blob may be a feed
-    needed = [
-        name for name in incoming_blobs(net.ops) if name not in net.inputs and (name in declared or name in filled)
-    ]
+    held = (net.declared.keys() | filled) - net.inputs.keys()  # any other blob may be a feed
+    needed = [name for name in incoming_blobs(net.ops) if name in held]
     missing = [name for name in needed if name not in tensors]
     fillable = filled.issuperset(missing)
     is_untrained = missing == needed and fillable

@@ -52,9 +52,8 @@ class Draft:
     def finish(self) -> Net:
         weights, init = self.params | self.states, self.net.definition.init
         filled = {blob for op in self.net.init.ops for blob in op.outputs}
-        init = init and init.model_copy(
-            update={"states": {blob: spec for blob, spec in weights.items() if blob in filled}}
-        )
+        init_states = {blob: spec for blob, spec in weights.items() if blob in filled}
+        init = init and init.model_copy(update={"states": init_states})
         declarations = {"inputs": self._freed_inputs(), "params": self.params, "states": self.states, "init": init}
         return Net.from_definition(self.net.definition.model_copy(update=declarations))
 

@@ -96,19 +96,14 @@ def eltwise(layer: Layer) -> None:
         layer.emit("Sum", [x if by == 1 else net.Scale(x, scale=by) for x, by in zip(terms, factors, strict=True)])
 
 
-def swapping_with_last(axis: int, ndim: int) -> list[int]:
-    order = list(range(ndim))
-    order[axis], order[-1] = order[-1], order[axis]
-    return order
-
-
 def softmax_into(layer: Layer, top: str, axis: int) -> None:
     """Caffe's Softmax runs along one axis, but the operator along all from `axis` on."""
     net, axis, last = layer.net, layer.axis(axis), len(layer.shape) - 1
     if axis == last:
         net.Softmax(layer.bottom, top, name=layer.name or None, axis=last)
     else:
-        order = swapping_with_last(axis, last + 1)
+        order = list(range(last + 1))
+        order[axis], order[last] = last, axis
         swapped = net.Softmax(net.Transpose(layer.bottom, axes=order), name=layer.name or None, axis=last)
         net.Transpose(swapped, top, axes=order)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers, weights
 from opgraph.formats.caffe.draft import Draft
-from opgraph.formats.caffe.messages import Filler
+from opgraph.formats.caffe.messages import Filler, ParamSpec
 from opgraph.formats.protos import Message, Outline
 from opgraph.net import Net
 from opgraph.operators import shapes
@@ -90,7 +90,7 @@ class Layer:
     def param(self, suffix: str, shape: Sequence[Dim], filler: Message | float = 0, *, trainable: bool = True) -> str:
         """Declares the layer's next blob as `<layer>_<suffix>`, from the weights file or else from the filler."""
         index, draft = len(self.weights), self.draft
-        options = self.message.param[index] if index < len(self.message.param) else type(self.message)().param.add()
+        options = self.message.param[index] if index < len(self.message.param) else ParamSpec()
         array = self._stored(index, shape)
         shape = shape if array is None else array.shape
         if options.name in draft.shared:
@@ -102,9 +102,8 @@ class Layer:
         blob = draft.unused(f"{self.name or self.tops[0]}_{suffix}")
         draft.add_weight(blob, shape, trainable=trainable and options.lr_mult != 0)
         if known(*shape):
-            fillers.fill(
-                self.net.init, blob, shape, Filler(value=filler) if isinstance(filler, int | float) else filler
-            )
+            settings = Filler(value=filler) if isinstance(filler, int | float) else filler
+            fillers.fill(self.net.init, blob, shape, settings)
         if array is not None:
             draft.arrays[blob] = array
         if options.name:
@@ -157,10 +156,10 @@ def builtin(
     *types: str, bottoms: tuple[int, int] = (1, 1), tops: tuple[int, int] = (1, 1), checks_fields: bool = True
 ) -> Callable[[Convert], Convert]:
     """`bottoms` and `tops` are the fewest and the most that the layer may have."""
+    bottom_counts, top_counts = (range(fewest, most + 1) for fewest, most in (bottoms, tops))
 
     def register(function: Convert) -> Convert:
-        counts = (range(fewest, most + 1) for fewest, most in (bottoms, tops))
-        CONVERTERS.update(dict.fromkeys(types, Converter(function, next(counts), next(counts), checks_fields)))
+        CONVERTERS.update(dict.fromkeys(types, Converter(function, bottom_counts, top_counts, checks_fields)))
         return function
 
     return register

@@ -40,7 +40,9 @@ def _normalization(layer: Layer, default: str = "VALID") -> str:
     p = layer.message.loss_param
     if p.HasField("normalization"):
         return enum_name(p, "normalization")
-    return ("VALID" if p.normalize else "BATCH_SIZE") if p.HasField("normalize") else default
+    if p.HasField("normalize"):  # the older field
+        return "VALID" if p.normalize else "BATCH_SIZE"
+    return default
 
 
 def _at_least_one(net: Net, count: str) -> str:
@@ -48,6 +50,7 @@ def _at_least_one(net: Net, count: str) -> str:
 
 
 def _emit_normalized(layer: Layer, total: str, counted: str, mode: str, batch_axes: int = 1) -> None:
+    """Divides the total by the number of labels that count, of all labels, or of items in the batch."""
     net = layer.net
     if mode == "NONE":
         layer.emit("Copy", total)
@@ -76,11 +79,11 @@ def _paired(layer: Layer) -> list[str]:
 def softmax_with_loss(layer: Layer) -> None:
     p, net, axis = layer.message.loss_param, layer.net, layer.message.softmax_param.axis
     labels, counted = _classes(layer, p)
-    inputs, mode = [_rows(layer, axis), labels, *[counted] * p.HasField("ignore_label")], _normalization(layer)
+    rows, mode = _rows(layer, axis), _normalization(layer)
+    inputs = [rows, labels, counted] if p.HasField("ignore_label") else [rows, labels]
     if mode == "VALID":
-        net.SoftmaxWithLoss(
-            inputs, [layer.draft.unused(f"{layer.tops[0]}_prob"), layer.tops[0]], name=layer.name or None
-        )
+        prob = layer.draft.unused(f"{layer.tops[0]}_prob")
+        net.SoftmaxWithLoss(inputs, [prob, layer.tops[0]], name=layer.name or None)
     else:
         total = net.Mul([net.SoftmaxWithLoss(inputs)[1], net.SumElements(counted)])
         _emit_normalized(layer, total, counted, mode, layer.axis(axis))

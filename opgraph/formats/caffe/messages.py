@@ -136,4 +136,5 @@ _MESSAGES = {
 }
 
 _CLASSES = protos.message_classes("Caffe", _MESSAGES, _ENUMS)
-NetMessage, LayerMessage, BlobMessage, Filler = (_CLASSES[name] for name in ("Net", "Layer", "Blob", "Filler"))
+NetMessage, LayerMessage, BlobMessage = _CLASSES["Net"], _CLASSES["Layer"], _CLASSES["Blob"]
+Filler, ParamSpec = _CLASSES["Filler"], _CLASSES["ParamSpec"]

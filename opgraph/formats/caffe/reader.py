@@ -6,10 +6,10 @@ from pathlib import Path
 
 from opgraph.errors import DefinitionError, FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe import upgrade
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import CONVERTERS, Layer
 from opgraph.formats.caffe.messages import NetMessage
+from opgraph.formats.caffe.upgrade import Upgraded, layers_of
 from opgraph.formats.caffe.weights import as_array
 from opgraph.formats.protos import Message, Parsed, blaming
 from opgraph.net import Net
@@ -46,7 +46,7 @@ def _draft(path: Path, weights: Path | None, phase: str, shapes: Mapping[str, Se
     stored = _stored_blobs(weights, _read(Path(weights))[1]) if weights else _stored_blobs(path, layers)
     with blaming(path):
         if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
-            layers = [each for each in layers if _is_included(each[0], phase, file.message.state)]
+            layers = [each for each in layers if _is_included(each.message, phase, file.message.state)]
         protos.check_strings(file.message)
         _check_supported(file, layers)
         blobs = [*file.message.input, *(top for message, _ in layers for top in message.top)]
@@ -63,22 +63,22 @@ def _draft(path: Path, weights: Path | None, phase: str, shapes: Mapping[str, Se
             converted.append(layer)
         if weights:
             _check_covered(converted, weights)
-        draft.net.outputs = _unread_tops(converted)
+        draft.net.outputs = _unread_tops(draft, converted)
         _add_total_loss(draft, converted)
     return draft
 
 
-def _read(path: Path) -> tuple[Parsed, list[tuple[Message, Parsed]]]:
+def _read(path: Path) -> tuple[Parsed, list[Upgraded]]:
     with blaming(path):
         file = protos.read(path, NetMessage)
-        layers = upgrade.layers_of(file)
+        layers = layers_of(file)
         if not layers:
             is_solver = {"net", "train_net", "base_lr"} & set(file.outline or ())
             raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
         return file, layers
 
 
-def _stored_blobs(path: Path, layers: list[tuple[Message, Parsed]]) -> dict[str, list[Array]]:
+def _stored_blobs(path: Path, layers: list[Upgraded]) -> dict[str, list[Array]]:
     stored = {}
     for message, _ in layers:
         if message.blobs:
@@ -100,12 +100,12 @@ def _is_included(layer: Message, phase: str, state: Message) -> bool:
     return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
 
 
-def _check_supported(file: Parsed, layers: list[tuple[Message, Parsed]]) -> None:
+def _check_supported(file: Parsed, layers: list[Upgraded]) -> None:
     if types := sorted({repr(message.type) for message, _ in layers if message.type not in CONVERTERS}):
         raise FormatError(
             f"these layer types are not supported: {', '.join(types)}. `opgraph.formats.caffe.converter` adds one"
         )
-    unknown = [f"{path!r}" for path in protos.undeclared(*file, skip=("layer", "layers"))]
+    unknown = [repr(path) for path in protos.undeclared(*file, skip=("layer", "layers"))]
     unknown += [
         f"{path!r} of layer {message.name!r}"
         for message, written in layers
@@ -137,7 +137,7 @@ def _convert(layer: Layer) -> None:
             bound = f"at least {allowed.start}" if len(blobs) < allowed.start else f"at most {allowed[-1]}"
             raise FormatError(f"it has {len(blobs)} {kind}, but takes {bound}")
     for index, bottom in enumerate(layer.bottoms):
-        layer.spec(bottom)
+        layer.spec(bottom)  # raises if nothing gives it
         if message.propagate_down[index : index + 1] == [False]:
             layer.bottoms[index] = layer.net.StopGradient(bottom)
     converter.convert(layer)
@@ -156,11 +156,13 @@ def _check_covered(layers: list[Layer], weights: Path) -> None:
         warnings.warn(f"{weights} has no weights for the layers {lacking}; `net.init` fills them", stacklevel=6)
 
 
-def _unread_tops(layers: list[Layer]) -> list[str]:
+def _unread_tops(draft: Draft, layers: list[Layer]) -> list[str]:
+    """The net's outputs: the tops that no later layer reads, other than inputs that nothing uses."""
     unread: list[str] = []
     for layer in layers:
         unread = [blob for blob in unread if blob not in layer.message.bottom and blob not in layer.tops] + layer.tops
-    return [blob for blob in unread if blob not in layers[0].draft.inputs or any(blob in x.bottoms for x in layers)]
+    idle_inputs = draft.inputs.keys() - {blob for layer in layers for blob in layer.bottoms}
+    return [blob for blob in unread if blob not in idle_inputs]
 
 
 def _is_loss(layer: Layer) -> bool:
@@ -177,6 +179,5 @@ def _add_total_loss(draft: Draft, layers: list[Layer]) -> None:
     ]
     if len(terms) > 1 or any(weight != 1 for _, weight in terms):
         net = draft.net
-        net.Sum(
-            [net.Scale(net.SumElements(top), scale=float(weight)) for top, weight in terms], draft.unused("total_loss")
-        )
+        scaled = [net.Scale(net.SumElements(top), scale=float(weight)) for top, weight in terms]
+        net.Sum(scaled, draft.unused("total_loss"))

@@ -1,5 +1,7 @@
 """Brings the two older layer formats, V1 (`layers`) and V0 (`layers { layer }`), to today's."""
 
+from typing import NamedTuple
+
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.layer import CONVERTERS
@@ -22,12 +24,18 @@ _V0_SETTINGS = {
 _V0_FIELDS = {"biasterm": "bias_term", "kernelsize": "kernel_size", "cropsize": "crop_size"}
 
 
-def layers_of(net: Parsed) -> list[tuple[Message, Parsed]]:
-    """Each layer in today's format, with the layer as it is written."""
+class Upgraded(NamedTuple):
+    """A layer in today's format, and as it is written."""
+
+    message: Message
+    written: Parsed
+
+
+def layers_of(net: Parsed) -> list[Upgraded]:
     if net.message.layer and net.message.layers:
         raise FormatError("it mixes `layer` with the older `layers`")
     if net.message.layer:
-        return [(written.message, written) for written in protos.children(net, "layer")]
+        return [Upgraded(written.message, written) for written in protos.children(net, "layer")]
     layers = []
     padded: dict[str, Message] = {}  # V0 pads in a layer of its own, which later became a field of the next one
     for written in protos.children(net, "layers"):
@@ -38,7 +46,7 @@ def layers_of(net: Parsed) -> list[tuple[Message, Parsed]]:
         if old.bottom and (padding := padded.get(old.bottom[0])):
             old.layer.pad, old.bottom[:1] = padding.layer.pad, padding.bottom[:1]
         padded = {top: padding for top, padding in padded.items() if top not in old.top}
-        layers.append((_from_v0(old) if old.HasField("layer") else _from_v1(old), written))
+        layers.append(Upgraded(_from_v0(old) if old.HasField("layer") else _from_v1(old), written))
     return layers
 
 

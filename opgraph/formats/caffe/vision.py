@@ -25,23 +25,26 @@ def _per_axis(settings: Message, field: str, rank: int, default: int) -> list[in
     return values * (rank // len(values))
 
 
-def _window(layer: Layer) -> dict[str, Any]:
+def _window(settings: Message, rank: int) -> dict[str, Any]:
+    return {
+        "kernels": _per_axis(settings, "kernel_size", rank, 0),
+        "strides": _per_axis(settings, "stride", rank, 1),
+        "pads": _per_axis(settings, "pad", rank, 0) * 2,
+    }
+
+
+def _convolution_window(layer: Layer) -> dict[str, Any]:
     p = layer.message.convolution_param
     shapes.require_rank(layer.spec(layer.bottom), 3)
     if layer.axis(p.axis) != 1:
         raise FormatError(f"its channels are on axis {p.axis}, and only axis 1 is supported")
     rank = len(layer.shape) - 2
-    return {
-        "kernels": _per_axis(p, "kernel_size", rank, 0),
-        "strides": _per_axis(p, "stride", rank, 1),
-        "pads": _per_axis(p, "pad", rank, 0) * 2,
-        "dilations": _per_axis(p, "dilation", rank, 1),
-    }
+    return _window(p, rank) | {"dilations": _per_axis(p, "dilation", rank, 1)}
 
 
 @builtin("Convolution", "Deconvolution", bottoms=(1, MANY), tops=(1, MANY))
 def convolution(layer: Layer) -> None:
-    p, window, channels = layer.message.convolution_param, _window(layer), layer.shape[1]
+    p, window, channels = layer.message.convolution_param, _convolution_window(layer), layer.shape[1]
     if not p.num_output or not p.group or p.num_output % p.group or (known(channels) and channels % p.group):
         raise FormatError(f"{channels} channels and {p.num_output} outputs do not form {p.group} groups")
     if len(layer.bottoms) != len(layer.tops):
@@ -58,7 +61,7 @@ def convolution(layer: Layer) -> None:
 @builtin("Im2col")
 def im2col(layer: Layer) -> None:
     """A convolution in which each filter picks one cell of one channel."""
-    net, window, channels = layer.net, _window(layer), layer.shape[1]
+    net, window, channels = layer.net, _convolution_window(layer), layer.shape[1]
     cells = math.prod(window["kernels"])
     check_size("its window", [channels, cells, cells])
     picks = net.Reshape(net.OneHot(net.Range([], stop=cells), size=cells), shape=[cells, 1, *window["kernels"]])
@@ -92,11 +95,7 @@ def pooling(layer: Layer) -> None:
     p, rank = layer.message.pooling_param, max(len(layer.shape) - 2, 1)
     window: dict[str, Any] = {"global_pooling": True}
     if not p.global_pooling:
-        window = {
-            "kernels": _per_axis(p, "kernel_size", rank, 0),
-            "strides": _per_axis(p, "stride", rank, 1),
-            "pads": _per_axis(p, "pad", rank, 0) * 2,
-        }
+        window = _window(p, rank)
         if p.ceil_mode and enum_name(p, "round_mode") == "CEIL" and max(window["strides"]) > 1:
             window["legacy_pad"] = _ROUND_UP
     _pool(layer, enum_name(p, "pool"), layer.tops[0], **window)
@@ -126,9 +125,8 @@ def lrn(layer: Layer) -> None:
     if enum_name(p, "norm_region") == "ACROSS_CHANNELS":
         layer.emit("LRN", size=p.local_size, alpha=p.alpha, beta=p.beta, bias=p.k)
     else:  # within a channel, Caffe ignores k
-        mean = net.AveragePool(
-            net.Sqr(layer.bottom), kernel=p.local_size, pad=p.local_size // 2, count_include_pad=True
-        )
+        squares = net.Sqr(layer.bottom)
+        mean = net.AveragePool(squares, kernel=p.local_size, pad=p.local_size // 2, count_include_pad=True)
         layer.emit("Mul", [layer.bottom, net.Pow(net.Linear(mean, alpha=p.alpha, beta=1.0), exponent=-p.beta)])
 
 
