@@ -170,6 +170,7 @@ def _derive(forward: Operator) -> Operator:
     def split(args: Any, inputs: Any) -> tuple[Any, dict[int, Any], list[int], int]:
         """The forward inputs, the output gradients by position, the wanted inputs, and the outputs to trace."""
         of, wrt = getattr(args, of_name), getattr(args, wrt_name)
+        require(min(of) >= 0 and len(set(of)) == len(of), f"{of_name}={of} must list distinct outputs, counted from 0")
         count = len(inputs) - len(of)
         forward.inputs.check_count("inputs before the gradients", tuple(map(str, inputs[: max(count, 0)])))
         wrt = makers.differentiable_inputs(forward, count) if wrt is None else wrt

@@ -60,7 +60,7 @@ def resize(name: str, doc: str, along_axis: Callable[[Tensor, int, int, float], 
         require(len(factors) == 2, f"input {scales} must hold 2 scales")
         sizes = list(x.shape)
         for axis, scale in zip(args.axes, factors, strict=True):
-            require(not known(sizes[axis], scale) or 0 < scale < 2**31, f"a scale must be positive, but {scale} came")
+            require(not known(scale) or 0 < scale < 2**31, f"a scale must be positive, but {scale} came")
             sizes[axis] = shapes.scaled(sizes[axis], scale)
         return x.with_shape(sizes)
 

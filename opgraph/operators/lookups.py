@@ -10,7 +10,7 @@ from opgraph.gradients import GradientContext, SparseGradient, makers
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
-from opgraph.operators.declare import Operator, builtin, check_gradient_fits
+from opgraph.operators.declare import Operator, builtin, check_gradient_fits, require
 from opgraph.operators.tensors import valid_indices
 from opgraph.schema import DTYPES, INDICES, INTEGERS, Args, Port, TensorSpec
 
@@ -37,6 +37,7 @@ def with_sparse_gradient(
 
     @rows_gradient.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
+        require(is_sparse(args), f"with these arguments the gradient of {forward.name} is not by rows")
         *inputs, dy = specs
         check_gradient_fits(dy, forward.infer(args, inputs, 1)[0])
         table, count = inputs[0], inputs[position].size
