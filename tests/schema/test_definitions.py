@@ -22,10 +22,8 @@ def test_json_loses_nothing():
 
 def test_a_loaded_definition_trains_the_same():
     net, _, step = trainer()
-    again, ws = (
-        og.Net.from_definition(og.NetDef.model_validate_json(net.definition.model_dump_json())),
-        og.Workspace(seed=0),
-    )
+    loaded = og.NetDef.model_validate_json(net.definition.model_dump_json())
+    again, ws = og.Net.from_definition(loaded), og.Workspace(seed=0)
     ws.run(again.init)
     assert ws.compile(again, ["loss"])(batch()) == step(batch())
 

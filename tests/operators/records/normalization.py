@@ -10,9 +10,8 @@ def by_channel(function):
 
     def answer(x, *others, order="NCHW", **args):
         axis = 1 if order == "NCHW" else -1
-        y, *rest = (
-            results if isinstance(results := function(np.moveaxis(x, axis, -1), *others, **args), tuple) else [results]
-        )
+        results = function(np.moveaxis(x, axis, -1), *others, **args)
+        y, *rest = results if isinstance(results, tuple) else [results]
         return (np.moveaxis(y, -1, axis), *rest)
 
     return answer
@@ -70,9 +69,8 @@ record("AffineChannel", by_channel(lambda x, scale, bias: x * scale + bias), sam
 
 
 def lrn(x, size, alpha, beta, bias=1):
-    sums = np.stack(
-        [(x[..., max(c - (size - 1) // 2, 0) : c + size // 2 + 1] ** 2).sum(-1) for c in range(x.shape[-1])], -1
-    )
+    windows = [x[..., max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(x.shape[-1])]
+    sums = np.stack([(window**2).sum(-1) for window in windows], -1)
     return x * (bias + alpha / size * sums) ** -beta
 
 

@@ -77,9 +77,9 @@ record(
 
 def split(x, sizes=None, split=None, axis=1, add_axis=False):
     sizes = split if sizes is None else sizes
-    return tuple(
-        np.moveaxis(x, axis, 0) if add_axis else np.split(x, 3 if sizes is None else np.cumsum(sizes)[:-1], axis)
-    )
+    if add_axis:
+        return tuple(np.moveaxis(x, axis, 0))
+    return tuple(np.split(x, 3 if sizes is None else np.cumsum(sizes)[:-1], axis))
 
 
 record(
@@ -95,12 +95,8 @@ record(
 
 
 def slice_(x, starts, ends):
-    return x[
-        tuple(
-            slice(*(v + (size + 1) * (v < 0) for v in bounds))
-            for size, *bounds in zip(x.shape, starts, ends, strict=False)
-        )
-    ]
+    cuts = zip(x.shape, starts, ends, strict=False)
+    return x[*(slice(*(size + 1 + bound if bound < 0 else bound for bound in bounds)) for size, *bounds in cuts)]
 
 
 record(

@@ -77,11 +77,16 @@ update(
 )
 update("Adagrad", adagrad, (3, [POSITIVE], {"lr_decay": 0.1}))
 update("RMSProp", rms_prop, (0, [POSITIVE], {}), (0, [POSITIVE, ANY, ANY], {"centered": True, "momentum": 0.5}))
+
+
+def clip_by_global_norm(*grads, max_norm):
+    norm = np.sqrt(sum((g * g).sum() for g in grads))
+    return tuple(g * min(1, max_norm / (norm + 1e-6)) for g in grads)
+
+
 record(
     "ClipByGlobalNorm",
-    lambda *grads, max_norm: tuple(
-        g * min(1, max_norm / (np.sqrt(sum((g * g).sum() for g in grads)) + 1e-6)) for g in grads
-    ),
+    clip_by_global_norm,
     *(sample(normal(3, 4), normal(9), max_norm=limit) for limit in (1, 99)),
 )
 

@@ -121,12 +121,15 @@ def resizing(along):
     return in_any_order(answer)
 
 
-for name, along in {
-    "ResizeNearest": lambda line, size, scale: line[(np.arange(size) / scale).astype(int)],
-    "UpsampleBilinear": lambda line, size, scale: np.interp(
-        np.linspace(0, len(line) - 1, size), range(len(line)), line
-    ),
-}.items():
+def nearest(line, size, scale):
+    return line[(np.arange(size) / scale).astype(int)]
+
+
+def linear(line, size, scale):
+    return np.interp(np.linspace(0, len(line) - 1, size), range(len(line)), line)
+
+
+for name, along in {"ResizeNearest": nearest, "UpsampleBilinear": linear}.items():
     record(
         name,
         resizing(along),
