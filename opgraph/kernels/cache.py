@@ -26,7 +26,7 @@ def folder() -> Path:
 @functools.cache
 def _toolchain(package: Path, target: Hashable) -> bytes:
     """The compilers, the target and all of a back end's source, so that no edit to a callee is missed."""
-    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
     return hashlib.sha256(
         b"\0".join([repr((numba.__version__, llvmlite.__version__, target)).encode(), *sources])
     ).digest()

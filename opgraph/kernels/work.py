@@ -60,8 +60,8 @@ class Instruction:
     @property
     def depth(self) -> int:
         """How many terms each element of a product has, by its definition."""
-        (batch, rows, _), a = self.result_shape, self.reads[0]
-        return 9 * a.shape[-1] if self.op == "winograd" else a.size // (batch * rows)
+        batch, rows, _ = self.result_shape
+        return int(self.attrs[-1]) if self.op == "winograd" else self.reads[0].size // (batch * rows)
 
     @property
     def reads(self) -> list[View]:

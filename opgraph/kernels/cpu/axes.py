@@ -43,3 +43,10 @@ def list_offsets(axes: Axes, first: int, count: int, offsets: Pointer) -> None:
         for i in range(run):
             offsets[done + i] = offset + i * stride
         done += run
+
+
+@native
+def list_multiples(stride: int, count: int, repeats: int, offsets: Pointer) -> None:
+    """The offsets of `count` elements along one axis, and then the last of them again `repeats` times."""
+    for i in range(count + repeats):
+        offsets[i] = min(i, count - 1) * stride

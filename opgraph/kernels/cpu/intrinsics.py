@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
@@ -48,6 +49,19 @@ def call_kernel(typing: Any, address: Any, words: Any, first: Any, second: Any) 
         return builder.call(builder.inttoptr(address, _KERNEL.as_pointer()), arguments)
 
     return _on_words(types.int64, types.int64, WORDS, types.int64, types.int64, emit=emit)
+
+
+@intrinsic
+def call_function(typing: Any, address: Any, arguments: Any) -> Any:
+    """Calls a function that returns nothing, with a tuple of words and pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        items = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.VoidType(), [item.type for item in items])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), items)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, arguments), generate
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, stack_words
 from opgraph.kernels.cpu.packing import Matrices, matrices_of, pack_panels
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS
-from opgraph.kernels.cpu.register_tile import TALLEST, multiply_panel
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multiply_panel
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, Map, NativeLaunch, Product
@@ -124,19 +124,11 @@ def matrix_product(
             for panel in range((columns + b_width - 1) // b_width):
                 column, adding = panel * b_width, level > chunk * depth.chunk
                 width = min(b_width // lanes, vectors - column // lanes)
-                multiply_panel(
-                    left,
-                    a_rows,
-                    rows,
-                    a_depth,
-                    count,
-                    at(panels, column * length),
-                    b_width,
-                    width,
-                    at(c, column),
-                    scratch.block_stride,
-                    adding,
+                b_panel, c_panel = (
+                    Matrix(at(panels, column * length), b_width),
+                    Matrix(at(c, column), scratch.block_stride),
                 )
+                multiply_panel(Left(left, a_rows, rows, a_depth, count), b_panel, width, c_panel, adding)
             level += count
     if phase != _PARTS:
         words[3 * operand] = as_word(c)

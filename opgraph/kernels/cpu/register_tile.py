@@ -1,13 +1,14 @@
 """The innermost loops of the matrix product, as LLVM vector code."""
 
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 from numba import types
 from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
-from opgraph.kernels.cpu.simd import vector_type
+from opgraph.kernels.cpu.simd import VectorType, vector_type
 from opgraph.kernels.cpu.vector import INT64, Vector
 
 # The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
@@ -15,6 +16,21 @@ TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
 _UNROLL = 4
+
+
+class Left(NamedTuple):
+    """A matrix whose element (i, k) is `data[row_offsets[i] + depth_offsets[k]]`."""
+
+    data: Any
+    row_offsets: Any
+    rows: Any
+    depth_offsets: Any
+    depth: Any
+
+
+class Matrix(NamedTuple):
+    data: Any
+    row_stride: Any
 
 
 @native
@@ -25,89 +41,74 @@ def next_width(vectors: int) -> int:
 
 
 @intrinsic
-def multiply_panel(
-    typing: Any,
-    a: Any,
-    row_offsets: Any,
-    rows: Any,
-    depth_offsets: Any,
-    depth: Any,
-    panel: Any,
-    panel_stride: Any,
-    width: Any,
-    c: Any,
-    c_stride: Any,
-    add: Any,
-) -> Any:
-    """c[i] = (c[i] if add else 0) + the sum over k of a[row_offsets[i] + depth_offsets[k]] * panel[k].
+def multiply_panel(typing: Any, a: Any, b: Any, width: Any, c: Any, add: Any) -> Any:
+    """c = a b, or with `add` c += a b, where the rows of b and c are `width` vectors long.
 
-    The panel's rows are `width` vectors long. Whole tiles are computed, so `row_offsets` and `c` need
-    TALLEST spare rows.
+    Whole tiles are computed, so `a.row_offsets` and `c` need TALLEST spare rows.
     """
-    word = types.int64
+    kind = vector_type(b[0])
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        a, b, c = (cgutils.unpack_tuple(builder, values[i]) for i in (0, 1, 3))
         for vectors in range(1, WIDEST + 1):
-            with builder.if_then(builder.icmp_signed("==", values[7], INT64(vectors))):
-                _emit_tiles(builder, vector_type(a), vectors, *values[:7], *values[8:])
+            with builder.if_then(builder.icmp_signed("==", values[2], INT64(vectors))):
+                tile = _Tile(builder, kind, vectors)
+                tile.multiply(Left(*a), Matrix(*b), Matrix(*c), add=values[4])
         return context.get_dummy_value()
 
-    return types.none(a, WORDS, word, WORDS, word, panel, word, word, c, word, types.boolean), generate
+    return types.none(a, b, types.int64, c, types.boolean), generate
 
 
-def _emit_tiles(
-    builder: Any,
-    kind: Any,
-    vectors: int,
-    a: Any,
-    row_offsets: Any,
-    rows: Any,
-    depth_offsets: Any,
-    depth: Any,
-    panel: Any,
-    panel_stride: Any,
-    c: Any,
-    c_stride: Any,
-    add: Any,
-) -> None:
-    height, lanes, dtype = TILE_ROWS[vectors - 1], kind.width, kind.element
-    zero = Vector.constant(builder, [0] * lanes, dtype)
-    totals = [[cgutils.alloca_once(builder, zero.value.type) for _ in range(vectors)] for _ in range(height)]
-    with cgutils.for_range_slice(builder, INT64(0), rows, INT64(height)) as (first, _):
-        indices = [builder.add(first, INT64(i)) for i in range(height)]
-        a_rows = [builder.gep(a, [builder.load(builder.gep(row_offsets, [i]))]) for i in indices]
-        for total in (total for row in totals for total in row):
-            builder.store(zero.value, total)
+class _Tile:
+    """Sums that stay in registers."""
 
-        def level(k: Any, a_rows: list[Any] = a_rows) -> None:
-            offset, b_row = (
-                builder.load(builder.gep(depth_offsets, [k])),
-                builder.gep(panel, [builder.mul(k, panel_stride)]),
-            )
-            b = [Vector.load(builder, builder.gep(b_row, [INT64(j * lanes)]), lanes, dtype) for j in range(vectors)]
-            for a_row, row in zip(a_rows, totals, strict=True):
-                value = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)
-                for factor, total in zip(b, row, strict=True):
-                    builder.store(value.intrinsic("fmuladd", factor, zero.of(builder.load(total))).value, total)
-
-        unrolled = builder.and_(depth, INT64(-_UNROLL))
-        with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
-            for i in range(_UNROLL):
-                level(builder.add(k, INT64(i)))
-        with cgutils.for_range(builder, depth, start=unrolled) as rest:
-            level(rest.index)
-        # Adding c last sums each block of depth apart, which keeps long sums accurate.
-        c_rows = [builder.gep(c, [builder.mul(i, c_stride)]) for i in indices]
-        cells = [
-            (builder.gep(c_row, [INT64(j * lanes)]), row[j])
-            for c_row, row in zip(c_rows, totals, strict=True)
-            for j in range(vectors)
+    def __init__(self, builder: Any, kind: VectorType, vectors: int) -> None:
+        self.builder, self.kind, self.vectors, self.height = builder, kind, vectors, TILE_ROWS[vectors - 1]
+        self.zero = Vector.constant(builder, [0] * kind.width, kind.element)
+        self.sums = [
+            [cgutils.alloca_once(builder, self.zero.value.type) for _ in range(vectors)] for _ in range(self.height)
         ]
-        with builder.if_then(add):
-            for cell, total in cells:
-                builder.store((Vector.load(builder, cell, lanes, dtype) + zero.of(builder.load(total))).value, total)
-        for cell, total in cells:
-            zero.of(builder.load(total)).store(cell)
+
+    def multiply(self, a: Left, b: Matrix, c: Matrix, add: Any) -> None:
+        builder = self.builder
+        with cgutils.for_range_slice(builder, INT64(0), a.rows, INT64(self.height)) as (first, _):
+            indices = [builder.add(first, INT64(i)) for i in range(self.height)]
+            a_rows = [builder.gep(a.data, [builder.load(builder.gep(a.row_offsets, [i]))]) for i in indices]
+            for total in itertools.chain(*self.sums):
+                builder.store(self.zero.value, total)
+            unrolled = builder.and_(a.depth, INT64(-_UNROLL))
+            with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
+                for i in range(_UNROLL):
+                    self._add_level(a, a_rows, b, builder.add(k, INT64(i)))
+            with cgutils.for_range(builder, a.depth, start=unrolled) as rest:
+                self._add_level(a, a_rows, b, rest.index)
+            self._store([cell for i in indices for cell in self._row(c, i)], add)
+
+    def _add_level(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
+        builder, lanes, dtype = self.builder, self.kind.width, self.kind.element
+        offset = builder.load(builder.gep(a.depth_offsets, [k]))
+        factors = [Vector.load(builder, cell, lanes, dtype) for cell in self._row(b, k)]
+        for a_row, totals in zip(a_rows, self.sums, strict=True):
+            value = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)
+            for factor, total in zip(factors, totals, strict=True):
+                builder.store(value.intrinsic("fmuladd", factor, self._value(total)).value, total)
+
+    def _store(self, cells: list[Any], add: Any) -> None:
+        """Adding c last sums each block of depth apart, which keeps long sums accurate."""
+        pairs = list(zip(cells, itertools.chain(*self.sums), strict=True))
+        with self.builder.if_then(add):
+            for cell, total in pairs:
+                earlier = Vector.load(self.builder, cell, self.kind.width, self.kind.element)
+                self.builder.store((earlier + self._value(total)).value, total)
+        for cell, total in pairs:
+            self._value(total).store(cell)
+
+    def _row(self, matrix: Matrix, index: Any) -> list[Any]:
+        first = self.builder.gep(matrix.data, [self.builder.mul(index, matrix.row_stride)])
+        return [self.builder.gep(first, [INT64(j * self.kind.width)]) for j in range(self.vectors)]
+
+    def _value(self, total: Any) -> Vector:
+        return self.zero.of(self.builder.load(total))
 
 
 @intrinsic

@@ -1,0 +1,93 @@
+"""Images as strips of squares, and the scratch memory for their points."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
+from opgraph.kernels.cpu.register_tile import TALLEST
+from opgraph.kernels.cpu.winograd import strip_code
+from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Strip
+from opgraph.kernels.cpu.winograd.transforms import POINTS
+from opgraph.kernels.storage import View, ceil_divide
+
+
+class Squares(NamedTuple):
+    """How an image is cut: into tiles, or into patches, which overlap and may begin in the padding."""
+
+    side: int
+    step: int
+    top: int = 0
+    left: int = 0
+
+
+class Images(NamedTuple):
+    data: Pointer
+    zeros: Pointer
+    height: int
+    width: int
+    channels: int
+    squares: Squares
+    transform: int
+
+
+class Strips(NamedTuple):
+    total: int
+    per_image: int
+    tiles: int
+    at_once: int
+
+
+class Points(NamedTuple):
+    """Scratch memory of shape (workers, 36, tiles, channels)."""
+
+    data: Pointer
+    point_stride: int
+    tile_stride: int
+
+
+def images_of(x: View, squares: Squares) -> Images:
+    _, height, width, channels = x.shape
+    zeros, transform = View.of_constant(np.zeros(channels, DTYPE)), strip_code.address_of(squares.side, to_points=True)
+    return Images(x, zeros, height, width, channels, squares, transform)
+
+
+def strips_of(y: View, side: int, tiles_at_once: int) -> Strips:
+    per_image, tiles = ceil_divide(y.shape[1], side), ceil_divide(y.shape[2], side)
+    total = y.shape[0] * per_image
+    return Strips(total, per_image, tiles, min(ceil_divide(tiles_at_once, tiles), total))
+
+
+def scratch_points(threads: int, strips: Strips, channels: int) -> Points:
+    stride, line = ceil_divide(channels, LANES) * LANES, host.CACHE_LINE // DTYPE.itemsize
+    lines = ceil_divide((strips.at_once * strips.tiles + TALLEST) * stride, line) | 1  # odd, for the cache's sets
+    return Points(View.allocate((threads, POINTS, lines * line), DTYPE), lines * line, stride)
+
+
+@native
+def points_of(worker: int, points: Points) -> Pointer:
+    return at(points.data, worker * POINTS * points.point_stride)
+
+
+@native
+def transform_strips(x: Images, strips: Strips, first: int, count: int, points: Points, target: Pointer) -> None:
+    for done in range(count):
+        image, row = divmod(first + done, strips.per_image)
+        strip = Strip(
+            image=at(x.data, image * x.height * x.width * x.channels),
+            outside=x.zeros,
+            points=at(target, done * strips.tiles * points.tile_stride),
+            height=x.height,
+            width=x.width,
+            pixel_stride=x.channels,
+            channels=x.channels,
+            top=x.squares.top + row * x.squares.step,
+            left=x.squares.left,
+            step=x.squares.step,
+            squares=strips.tiles,
+            point_stride=points.point_stride,
+            square_stride=points.tile_stride,
+        )
+        call_function(x.transform, strip)
