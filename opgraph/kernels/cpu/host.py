@@ -14,10 +14,12 @@ from numba.core.codegen import get_host_cpu_features
 CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
 FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 IS_X86: bool = llvm.get_process_triple().startswith("x86")
+IS_ARM: bool = llvm.get_process_triple().startswith(("aarch64", "arm64"))
 
 _has = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
 VECTOR_BYTES = 64 if "avx512f" in _has else 32 if "avx" in _has else 16
 VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
+VECTOR_CONSTRAINT = "v" if IS_X86 else "w" if IS_ARM else "X"  # how inline assembly asks for a vector register
 HAS_MASK_REGISTERS = "avx512f" in _has
 
 CACHE_LINE = 64

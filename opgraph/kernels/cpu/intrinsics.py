@@ -99,7 +99,7 @@ def pause(typing: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         if host.IS_X86:
             name, arguments = "llvm.x86.sse2.pause", []
-        elif builder.module.triple.startswith(("aarch64", "arm64")):
+        elif host.IS_ARM:
             name, arguments = "llvm.aarch64.isb", [ir.IntType(32)(15)]  # `yield` does not wait at all
         else:
             return context.get_dummy_value()

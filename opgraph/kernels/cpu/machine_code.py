@@ -42,6 +42,7 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
 def target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=host.CPU, features=host.FEATURES, opt=2, reloc="static" if host.IS_X86 else "default", jit=True
     )

@@ -15,7 +15,6 @@ from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, panel_width
-from opgraph.kernels.cpu.register_tile import transpose_square
 from opgraph.kernels.storage import Buffer, View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch, Product
 
@@ -123,7 +122,7 @@ def pack_panels(
         for lane in range(count, lanes):
             line_offsets[lane] = line_offsets[count - 1]
         for square in range(squares):
-            transpose_square(
+            simd.transpose_square(
                 at(matrix, depth_offsets[square * lanes]), line_offsets, at(target, square * lanes * width), width
             )
         for k in range(squares * lanes, depth):

@@ -12,7 +12,7 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, stack_words
 from opgraph.kernels.cpu.packing import Matrices, matrices_of, pack_panels
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK, MOST_ROWS
-from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multiply_panel
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, Map, NativeLaunch, Product
@@ -67,6 +67,7 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
         scratch,
         tiles,
         operand,
+        multipliers(c.dtype),
     )
     phases = [(_WHOLE, results)] if chunks == 1 else [(_PARTS, results * chunks), (_ADD_PARTS, results)]
     return [
@@ -87,6 +88,7 @@ def matrix_product(
     scratch: Scratch,
     tiles: Tiles,
     operand: int,
+    code: Pointer,
 ) -> None:
     """`b_width` is that of B's panels, into which it may be `packed` already."""
     lanes, words = simd.lanes(a.data), stack_words(3 * tiles.operand_count)
@@ -128,7 +130,7 @@ def matrix_product(
                     Matrix(at(panels, column * length), b_width),
                     Matrix(at(c, column), scratch.block_stride),
                 )
-                multiply_panel(Left(left, a_rows, rows, a_depth, count), b_panel, width, c_panel, adding)
+                multiply_panel(code, Left(left, a_rows, rows, a_depth, count), b_panel, width, c_panel, adding)
             level += count
     if phase != _PARTS:
         words[3 * operand] = as_word(c)

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import intrinsic
+from opgraph.kernels.cpu.calling import WORDS, intrinsic
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type
 
 
@@ -104,3 +104,26 @@ def if_beats(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _lanewise(
         then, (a, b, then, otherwise), lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(then, otherwise)
     )
+
+
+@intrinsic
+def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, target_stride: Any) -> Any:
+    """Reads a vector at each of the first `lanes` offsets, and writes their transpose."""
+    kind = vector_type(source)
+    lanes = kind.width
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source, offsets, target, stride = values
+        pointers = (builder.gep(source, [builder.load(builder.gep(offsets, [INT64(i)]))]) for i in range(lanes))
+        rows = [Vector.load(builder, pointer, lanes, kind.element) for pointer in pointers]
+        step = lanes // 2
+        while step:  # swaps the off-diagonal blocks of each size
+            low = [i if not i & step else lanes + i - step for i in range(lanes)]
+            high = [lane + step for lane in low]
+            rows = [rows[i & ~step].shuffle(high if i & step else low, rows[i | step]) for i in range(lanes)]
+            step //= 2
+        for i, row in enumerate(rows):
+            row.store(builder.gep(target, [builder.mul(INT64(i), stride)]))
+        return context.get_dummy_value()
+
+    return types.none(source, WORDS, target, types.int64), generate

@@ -233,6 +233,17 @@ class Vector:
         return self.of(merged)
 
 
+def pin(vectors: Sequence[Vector]) -> None:
+    """Has these computed here, before any later load. It emits no instruction.
+
+    Left to itself, LLVM reorders a loop that needs every register until it spills or stalls.
+    """
+    builder = vectors[0].builder
+    lanes = [builder.extract_element(vector.value, INT32(0)) for vector in vectors]
+    constraints = ",".join([*[host.VECTOR_CONSTRAINT] * len(lanes), "~{memory}"])
+    builder.asm(ir.FunctionType(ir.VoidType(), [lane.type for lane in lanes]), "", constraints, lanes, side_effect=True)
+
+
 def _masked(builder: Any, kind: Any, pointer: Any, mask: Vector | None, stored: Any) -> Any:
     scattered = isinstance(pointer.type, ir.VectorType)
     lanes = (Vector.constant(builder, [1] * kind.count, bool) if mask is None else mask).value

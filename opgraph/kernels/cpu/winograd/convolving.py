@@ -7,7 +7,7 @@ from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
-from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multiply_panel
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.cpu.winograd import strip_code
 from opgraph.kernels.cpu.winograd.strip_code import LANES, Strip
@@ -36,6 +36,7 @@ class Filters(NamedTuple):
     data: Pointer
     panels: int
     columns: int
+    multipliers: Pointer
 
 
 class Result(NamedTuple):
@@ -51,7 +52,7 @@ class Result(NamedTuple):
 
 def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
     (x, w), (y,), (squares, side, _) = instruction.reads, instruction.outputs, instruction.attrs
-    filters, width = Filters(w, w.shape[1], w.shape[3]), y.shape[2]
+    filters, width = Filters(w, w.shape[1], w.shape[3], multipliers(w.dtype)), y.shape[2]
     strips = strips_of(y, side, _TILES_AT_ONCE)
     strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
@@ -93,7 +94,14 @@ def winograd(
             while level < x.channels:
                 depth = min(_DEPTH_BLOCK, x.channels - level)
                 a = Left(at(v, point * inputs.point_stride + level), row_offsets, rows, depth_offsets, depth)
-                multiply_panel(a, Matrix(at(b, level * filters.columns), filters.columns), vectors, c, level > 0)
+                multiply_panel(
+                    filters.multipliers,
+                    a,
+                    Matrix(at(b, level * filters.columns), filters.columns),
+                    vectors,
+                    c,
+                    level > 0,
+                )
                 level += depth
 
     pixels, words = at(y.data, worker * (y.side * y.width + 1) * block), stack_words(3 * y.epilogue.operand_count)

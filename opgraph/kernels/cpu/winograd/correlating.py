@@ -4,7 +4,7 @@ from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
-from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multiply_panel, next_width
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel, next_width
 from opgraph.kernels.cpu.winograd.strip_code import LANES
 from opgraph.kernels.cpu.winograd.strips import (
     Images,
@@ -28,12 +28,25 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     strips, parts = strips_of(y, patches.step, _TILES_AT_ONCE), sums.shape[0]
     images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
     scratch = (scratch_points(threads, strips, each.channels) for each in images)
-    return [calling.launch(winograd_sums, *images, strips, *scratch, sums, parts, tasks=parts, parallel=True)]
+    return [
+        calling.launch(
+            winograd_sums, *images, strips, *scratch, sums, parts, multipliers(y.dtype), tasks=parts, parallel=True
+        )
+    ]
 
 
 @native
 def winograd_sums(
-    task: int, worker: int, x: Images, y: Images, strips: Strips, of_x: Points, of_y: Points, sums: Pointer, parts: int
+    task: int,
+    worker: int,
+    x: Images,
+    y: Images,
+    strips: Strips,
+    of_x: Points,
+    of_y: Points,
+    sums: Pointer,
+    parts: int,
+    code: Pointer,
 ) -> None:
     """At each point, the sum over this task's tiles of (the patch's channels) times (the tile's filters)."""
     row_offsets, depth_offsets = stack_words(x.channels + TALLEST), stack_words(strips.at_once * strips.tiles)
@@ -52,6 +65,8 @@ def winograd_sums(
             column = 0
             while column < stride:
                 vectors = next_width((stride - column) // LANES)
-                multiply_panel(a, Matrix(at(b, column), stride), vectors, Matrix(at(c, column), stride), first > start)
+                multiply_panel(
+                    code, a, Matrix(at(b, column), stride), vectors, Matrix(at(c, column), stride), first > start
+                )
                 column += vectors * LANES
         first += count
