@@ -46,14 +46,20 @@ class Instruction:
         return self.op in ("product", "packed_product", "winograd")
 
     @property
+    def _axis_counts(self) -> Product:
+        return Product(1, 2, 1) if self.op == "winograd" else Product(*self.attrs)
+
+    @property
     def result_shape(self) -> tuple[int, int, int]:
         """A product's (batch, rows, columns)."""
-        shape, (batch, rows, _) = self.outputs[0].shape, (1, 2, 1) if self.op == "winograd" else self.attrs
+        shape, (batch, rows, _) = self.outputs[0].shape, self._axis_counts
         return math.prod(shape[:batch]), math.prod(shape[batch : batch + rows]), math.prod(shape[batch + rows :])
 
     @property
     def result_matrices(self) -> View:
-        matrices = self.outputs[0].reshape(self.result_shape)
+        """A product's result as (*batch, rows, columns). An epilogue may store the batch's axes in any order."""
+        y = self.outputs[0]
+        matrices = y.reshape(y.shape[: self._axis_counts.batch] + self.result_shape[1:])
         assert matrices
         return matrices
 
@@ -85,6 +91,10 @@ class Formula(NamedTuple):
     operations: tuple[Operation, ...]
     results: tuple[tuple[int, str | None], ...]
     """The value that goes to each output, and the reduction that it goes through, if any."""
+
+    @classmethod
+    def copy_of(cls, dtype: np.dtype[Any]) -> Formula:
+        return cls((dtype.name,), (), ((0, None),))
 
 
 class Map(NamedTuple):

@@ -110,11 +110,11 @@ def gelu(x: Tensor, *, fast_gelu: bool = False) -> Tensor:
         return gated(x, m.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3)))
     gate = 0.5 + 0.5 * m.erf(x * math.sqrt(0.5))
 
-    def gradient(dy: Tensor) -> list[Tensor]:  # from x and the gate, so the forward pass keeps nothing else
-        bounded = m.clip(x, -50, 50)
+    def gradient(dy: Tensor) -> list[Tensor]:  # dy comes in last, so the forward pass can keep the slope alone
+        bounded = m.minimum(m.maximum(x, -50), 50)
         return [dy * (gate + bounded * m.exp(-0.5 * bounded * bounded) * (2 * math.pi) ** -0.5)]
 
-    return with_gradient(gated(x, gate), [x], gradient)
+    return with_gradient(m.maximum(x, float(np.finfo(x.dtype).min)) * gate, [x], gradient)
 
 
 declare("Gelu", "x times the normal distribution function at x. `fast_gelu` picks the tanh approximation.", gelu)

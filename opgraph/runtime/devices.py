@@ -11,7 +11,7 @@ import numpy as np
 
 from opgraph.errors import DefinitionError, DeviceError, suggest
 from opgraph.kernels import cpu, mpi, reference
-from opgraph.kernels.cpu import host, packing, winograd
+from opgraph.kernels.cpu import host, operands, winograd
 from opgraph.kernels.cpu.host import CACHE_LINE
 from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.lazy import Tensor, convolution
@@ -105,7 +105,7 @@ class Cpu(Device):
         return super().expand(node) if quicker is None else quicker
 
     def refine(self, instructions: list[Instruction], steady: Container[Buffer]) -> list[Instruction]:
-        return packing.with_packing(instructions, steady, lambda each: each.origin.engine != REFERENCE)
+        return operands.with_prepared_operands(instructions, steady, lambda each: each.origin.engine != REFERENCE)
 
     def launches(self, work: Work) -> Sequence[Launch]:
         first = work.instructions[0]

@@ -1,7 +1,8 @@
 """The fourth pass: groups maps that visit the same elements, so that each group is one loop.
 
-Instructions are visited last first, and only ever move later. One joins its first reader's group; groups that
-read the same tensor merge; and a product takes the first group that reads it as its epilogue.
+Instructions are visited last first, and move later. One joins its first reader's group, and groups that read the
+same tensor merge. Then work moves back where that keeps less in memory, and a product takes the first group that
+reads it as its epilogue.
 """
 
 from __future__ import annotations
@@ -10,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from opgraph.kernels.lazy.tensor import REDUCTIONS
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
 from opgraph.kernels.storage import Buffer, View
-from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation, Work
+from opgraph.kernels.work import Instruction, Work
+from opgraph.runtime.loops import as_epilogue, as_map
 from opgraph.schema import REFERENCE
 
 _LARGEST_GROUP = 64  # beyond this, registers spill and compiling is slow
@@ -46,6 +48,12 @@ class _Fusion:
                 self._visit(instruction)
         for buffer in [buffer for buffer in self.readers if buffer not in self.writer]:
             self._merge_readers(buffer)
+        for group in self._groups():
+            for early, members in self._computable_sooner(group).items():
+                self._try_hoist(members, early)
+
+    def _groups(self) -> list[_Group]:
+        return sorted(set(self.group.values()), key=lambda group: group.position)
 
     def _visit(self, instruction: Instruction) -> None:
         self.group[instruction] = own = _Group([instruction], self.position[instruction])
@@ -91,26 +99,58 @@ class _Fusion:
         late.members += early.members
         self.group.update(dict.fromkeys(early.members, late))
 
+    def _computable_sooner(self, late: _Group) -> dict[_Group, list[Instruction]]:
+        """The members that need nothing but what one earlier group has in its registers."""
+        sooner: dict[_Group, list[Instruction]] = defaultdict(list)
+        homes: dict[Instruction, _Group] = {}
+
+        def home(x: View) -> _Group:
+            writer = self.writer.get(x.buffer)
+            if writer is None or writer.op not in ELEMENTWISE or writer.outputs != [x]:
+                return late
+            return homes.get(writer, self.group[writer])
+
+        for member in sorted(late.members, key=self.position.__getitem__) if late.is_fusable else ():
+            early, *others = {home(x) for x in member.reads} or {late}
+            if not others and early is not late and early.is_fusable:
+                homes[member] = early
+                sooner[early].append(member)
+        return sooner
+
+    def _try_hoist(self, members: list[Instruction], early: _Group) -> None:
+        """If that stores less, as a slope instead of all that it is made of, or spares a reduction its own pass."""
+        together = {*early.members, *members}
+        before, after = (
+            sum(member.outputs[0].buffer.nbytes for member in self._stored(group) if member.op in ELEMENTWISE)
+            for group in (set(early.members), together)
+        )
+        reduces = any(member.op in REDUCTIONS for member in members)
+        if (after <= before if reduces else after < before) and len(together) <= _LARGEST_GROUP:
+            late = self.group[members[0]]
+            late.members = [member for member in late.members if member not in together]
+            early.members += members
+            self.group.update(dict.fromkeys(members, early))
+
+    def _stored(self, members: Collection[Instruction]) -> list[Instruction]:
+        """Those whose results must reach memory if they make one loop."""
+        return [
+            member
+            for member in members
+            if member.outputs[0].buffer in self.results
+            or any(reader not in members for reader, _ in self._uses(member))
+        ]
+
     def work(self, epilogues: bool) -> list[Work]:
         work: dict[_Group, Work] = {}
-        for group in sorted(set(self.group.values()), key=lambda group: group.position):
+        for group in self._groups():
             members = sorted(group.members, key=self.position.__getitem__)
             if members[0].is_map:
-                work[group] = Work(members, None, self._map(members, group))
+                work[group] = Work(members, None, as_map(members, self._stored(members)))
                 if epilogues and group.is_fusable:
                     self._adopt_product(group, work)
             else:
                 work[group] = Work(members, members[0], None)
         return list(work.values())
-
-    def _map(self, members: list[Instruction], group: _Group) -> Map:
-        stored = [
-            member
-            for member in members
-            if member.outputs[0].buffer in self.results
-            or any(self.group[reader] is not group for reader, _ in self._uses(member))
-        ]
-        return as_map(members, stored)
 
     def _adopt_product(self, group: _Group, work: dict[_Group, Work]) -> None:
         own = work[group]
@@ -119,13 +159,14 @@ class _Fusion:
         for number, x in enumerate(own.map.inputs):
             if not isinstance(x, View) or (product := self._first_read_by(group, x)) is None:
                 continue
+            kept = sum(min(view.size, view.buffer.size) for view in product.reads if view.buffer in self.writer)
             # The product moves to the group's place, which keeps its operands alive instead of its result.
-            cheap = previous is self.group[product] or sum(view.buffer.size for view in product.reads) <= 4 * x.size
+            cheap = previous is self.group[product] or kept <= 4 * x.size
             fused = own.map
             if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
                 formula = fused.formula._replace(results=(*fused.formula.results, (number, None)))
                 fused = fused._replace(formula=formula, outputs=[*fused.outputs, x])
-            if cheap and (epilogue := _epilogue(product, fused, x)):
+            if cheap and (epilogue := as_epilogue(product, fused, x)):
                 del work[self.group[product]]
                 work[group] = Work([product, *own.instructions], product, epilogue)
                 return
@@ -141,49 +182,3 @@ class _Fusion:
             if all(view == x if each is group else each.position > group.position for each, view in readers)
             else None
         )
-
-
-def _epilogue(product: Instruction, work: Map, result: View) -> Map | None:
-    """The map over the product's (batch, rows, columns), if all its operands can be walked that way."""
-    views = {view for view in [*work.inputs, *work.outputs] if isinstance(view, View)}
-    matrices = product.result_matrices
-    order = matrices.order
-    shape, back = [matrices.shape[axis] for axis in order], [order.index(axis) for axis in range(3)]
-    flat = {view: each.transpose(back) for view in views if (each := view.transpose(result.order).reshape(shape))}
-    return work.with_views(product.result_shape, flat.__getitem__) if len(flat) == len(views) else None
-
-
-def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map:
-    """The formula that a group computes. Only the `stored` members' results reach memory."""
-    computed = {member.outputs[0] for member in members}
-    inputs: list[Argument] = []
-    numbers: dict[View, int] = {}
-    for x in (x for member in members for x in member.inputs):
-        if isinstance(x, View) and x not in computed and x not in numbers:
-            numbers[x] = len(inputs)
-            inputs.append(x)
-    # Each use of a scalar is an operand of its own, so the code does not depend on which are equal.
-    scalars = [x for member in members for x in member.inputs if not isinstance(x, View)]
-    scalar_numbers = iter(range(len(inputs), len(inputs) + len(scalars)))
-    inputs += scalars
-
-    operations: list[Operation] = []
-    for member in members:
-        operands = tuple(numbers[x] if isinstance(x, View) else next(scalar_numbers) for x in member.inputs)
-        y = member.outputs[0]
-        if member.op in REDUCTIONS or (member.op == "cast" and member.inputs[0].dtype == y.dtype):
-            numbers[y] = operands[0]
-        else:
-            numbers[y] = len(inputs) + len(operations)
-            operations.append(Operation(member.op, operands, y.dtype.name))
-    results = tuple((numbers[member.outputs[0]], member.op if member.op in REDUCTIONS else None) for member in stored)
-    formula, shape = (Formula(tuple(x.dtype.name for x in inputs), tuple(operations), results), members[0].shape)
-    return Map(formula, shape, inputs, [_spanning(member, shape) for member in stored])
-
-
-def _spanning(member: Instruction, shape: tuple[int, ...]) -> View:
-    y = member.outputs[0]
-    reduced = member.attrs[0] if member.op in REDUCTIONS else ()
-    return y._replace(
-        shape=shape, strides=tuple(0 if axis in reduced else stride for axis, stride in enumerate(y.strides))
-    )

@@ -110,8 +110,8 @@ class Layout:
                 return x.windows(node.attrs[0])
             case "mosaic", pieces:
                 whole = View.allocate(node.shape, node.dtype, _order_of(pieces))
-                for piece, region in zip(pieces, node.attrs[0], strict=True):
-                    self.emit("cast", [piece], [whole.slice(region)])
+                for piece, region in zip(node.inputs, node.attrs[0], strict=True):
+                    self._fill(whole.slice(region), piece)
                 return whole
             case "contract", [a, b]:
                 return contraction.place(self, node, a, b)
@@ -145,6 +145,16 @@ class Layout:
                 return self._computed(node, [x], None)
             case _:
                 return self._computed(node, [self.contiguous(x) for x in inputs], None)
+
+    def _fill(self, target: View, piece: Tensor) -> None:
+        """A piece that was copied only to be reshaped is read where it first lay."""
+        source = self._views[piece]
+        while piece.op == "reshape":
+            (piece,) = piece.inputs
+            original = self._views[piece]
+            if original.buffer is not source.buffer and (reshaped := target.reshape(piece.shape)):
+                source, target = original, reshaped
+        self.emit("cast", [source], [target])
 
     def _reshaped_copy(self, x: View, shape: Sequence[int]) -> View:
         """Runs of axes that do not mix keep their order in memory, so shuffled channels stay last."""

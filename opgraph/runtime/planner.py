@@ -10,6 +10,7 @@ from opgraph.runtime import fusion, memory, steady
 from opgraph.runtime.devices import Device
 from opgraph.runtime.engines import Origin
 from opgraph.runtime.layout import Layout
+from opgraph.runtime.loops import as_map
 from opgraph.runtime.memory import FIRST_INPUT_SLOT, Lifetimes, Place, Task
 from opgraph.runtime.plan import Blueprint, Fresh, Plan, Preparation
 from opgraph.runtime.rewrites import Rewrites
@@ -91,4 +92,4 @@ def _task(work: Work, device: Device) -> Task:
 
 def _copy(source: Buffer, target: Buffer, origin: Origin) -> Work:
     copy = Instruction("cast", [View(source, (source.size,), (1,))], [View(target, (target.size,), (1,))], (), origin)
-    return Work([copy], None, fusion.as_map([copy], [copy]))
+    return Work([copy], None, as_map([copy], [copy]))

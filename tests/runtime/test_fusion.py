@@ -63,3 +63,27 @@ def test_in_place_needs_no_memory():
     net.Tanh("x", "x")
     ws["x"] = np.ones(2**20, "f4")
     assert "1 steps, with 0.000 MiB" in ws.compile(net, []).explain()
+
+
+def test_the_forward_pass_keeps_a_slope_rather_than_its_parts(rng):
+    net = og.Net()
+    x = net.input("x", (60, 8))
+    y = net.Gelu(x @ net.input("w", (8, 16)) + 1) @ net.input("v", (16, 8))
+    assert any("Gelu + GeluGradient" in row for row in steps(net, [net.add_gradient_ops(net.Sqr(y))[x]], rng))
+
+
+def test_an_epilogue_stores_each_heads_product_in_its_place(rng):
+    net = og.Net()
+    heads = net.input("a", (2, 3, 50, 4)) @ net.input("b", (2, 3, 4, 16))
+    merged = net.Reshape(net.Transpose(heads, axes=[0, 2, 1, 3]), shape=[100, 48])
+    (row,) = steps(net, [net.Concat([merged, merged * 2], axis=1)], rng)[:1]
+    assert "product 6x50x4x16 with epilogue" in row
+
+
+def test_an_epilogue_may_overwrite_its_other_input(rng):
+    net, ws = og.Net(), og.Workspace()
+    net.Add(["total", net.MatMul(["a", "b"])], "total")
+    total, a, b = rng.standard_normal((3, 64, 64), "f4")
+    ws["total"] = total
+    ws.compile(net, [])({"a": a, "b": b})
+    np.testing.assert_allclose(ws["total"], total + a @ b, atol=1e-4)

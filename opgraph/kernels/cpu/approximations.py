@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opgraph.kernels.cpu.vector import Vector
+from opgraph.kernels.cpu.vector import Vector, pin
 
 # Adding this leaves the nearest whole number in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
@@ -35,6 +35,7 @@ def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
+        pin([total])  # so that the registers of a wide vector take turns, and hide one another's latency
     return total
 
 

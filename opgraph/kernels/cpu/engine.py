@@ -34,8 +34,8 @@ def launches(work: Work, threads: int) -> Sequence[Launch]:
         assert work.map is not None
         return maps.launches(work.map, threads)
     if work.primitive.is_product:
-        family = winograd.convolving if work.primitive.op == "winograd" else products
-        return family.launches(work.primitive, work.map, threads)
+        family = winograd.convolving.launches if work.primitive.op == "winograd" else products.launches
+        return family(work.primitive, work.map, threads)
     if work.primitive.is_collective:
         return collectives.launches(work.primitive, threads)
     return _FAMILIES[work.primitive.op](work.primitive, threads)

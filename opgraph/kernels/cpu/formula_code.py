@@ -13,24 +13,27 @@ from numba.core import cgutils
 
 from opgraph.kernels.cpu import host, machine_code, operations
 from opgraph.kernels.cpu.operations import COMBINERS
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type
+from opgraph.kernels.cpu.vector import INT64, Vector, element_type, prefetch_line
 from opgraph.kernels.lazy.tensor import identity_of
 from opgraph.kernels.work import Access, Formula
 
 _BYTES = ir.IntType(8).as_pointer()
+_ROWS_AHEAD = 2
 
 
-def body_address(formula: Formula, accesses: tuple[Access, ...]) -> int:
+def body_address(formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> int:
     title = f"a loop of {', '.join(dict.fromkeys(operation.op for operation in formula.operations)) or 'copies'}"
-    return machine_code.address_of(title, f"{formula}{accesses}", lambda: (assembly(formula, accesses), "body"))
+    return machine_code.address_of(
+        title, f"{formula}{accesses}{prefetches}", lambda: (assembly(formula, accesses, prefetches), "body")
+    )
 
 
-def assembly(formula: Formula, accesses: tuple[Access, ...]) -> str:
+def assembly(formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> str:
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(INT64, [INT64.as_pointer(), INT64, INT64]), "body")
     function.attributes.add("nounwind")
     builder = ir.IRBuilder(function.append_basic_block())
-    _Body(builder, formula, accesses).emit()
+    _Body(builder, formula, accesses, prefetches).emit()
     builder.ret(INT64(0))
     return str(module)
 
@@ -93,17 +96,19 @@ class _Operand:
 
 
 class _Body:
-    def __init__(self, builder: Any, formula: Formula, accesses: tuple[Access, ...]) -> None:
-        self.builder, self.formula = builder, formula
+    def __init__(self, builder: Any, formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> None:
+        self.builder, self.formula, self.prefetches = builder, formula, prefetches
         dtypes = [*formula.input_dtypes, *(operation.dtype for operation in formula.operations)]
         operand_dtypes = [*formula.input_dtypes, *(dtypes[value] for value, _ in formula.results)]
         operands = [_Operand(builder, i, *pair) for i, pair in enumerate(zip(accesses, operand_dtypes, strict=True))]
         self.inputs, self.outputs = (operands[: len(formula.input_dtypes)], operands[len(formula.input_dtypes) :])
         sizes = [np.dtype(dtype).itemsize for dtype in dtypes]
         self.lanes = host.VECTOR_BYTES // (8 if all(size in (1, 8) for size in sizes) and 8 in sizes else 4)
-        cycles = sum(operations.cycles(operation.op, operation.dtype) for operation in formula.operations)
+        slowest = max((operations.cycles(each.op, each.dtype) for each in formula.operations), default=0)
         # Several vectors at a time hide the latency of a polynomial, and fill the registers with small integers.
-        self.interleave = 1 if cycles >= 200 or "strided" in accesses else 4 if max(sizes) == 1 else 2
+        self.interleave = 4 if slowest == operations.POLYNOMIAL_CYCLES or max(sizes) == 1 else 2
+        if slowest == operations.LIBM_CYCLES or "strided" in accesses:
+            self.interleave = 1
         self.fixed: dict[_Operand, Vector] = {}
         self.totals: dict[_Operand, Any] = {}
 
@@ -118,6 +123,8 @@ class _Body:
             for width in dict.fromkeys([self.lanes * self.interleave, self.lanes]):
                 stop = builder.and_(columns, INT64(-width))
                 with cgutils.for_range_slice(builder, done, stop, INT64(width)) as (column, _):
+                    if self.prefetches:
+                        self._prefetch(column, width)
                     self._emit_vector(column, width, None)
                 done = stop
             with builder.if_then(builder.icmp_signed("<", done, columns)):
@@ -135,6 +142,15 @@ class _Body:
             if reduction and y.access == "uniform":
                 self.totals[y] = cgutils.alloca_once(self.builder, ir.VectorType(element_type(y.dtype), self.lanes))
                 self.builder.store(self._identity(reduction, y, self.lanes).value, self.totals[y])
+
+    def _prefetch(self, column: Any, width: int) -> None:
+        """A product's blocks have rows that are short and far apart, which the processor does not foresee."""
+        builder = self.builder
+        for x in self.inputs + self.outputs:
+            lines = width * x.dtype.itemsize // host.CACHE_LINE if x.access == "dense" else 0
+            for line in range(lines):
+                ahead = builder.add(builder.mul(x.row_stride, INT64(_ROWS_AHEAD)), INT64(line * host.CACHE_LINE))
+                prefetch_line(builder, builder.gep(x.pointer(column, width), [ahead]), for_writing=x in self.outputs)
 
     def _emit_vector(self, column: Any, width: int, mask: Vector | None) -> None:
         values = [

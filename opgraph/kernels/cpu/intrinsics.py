@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
-from opgraph.kernels.cpu.vector import call
+from opgraph.kernels.cpu.vector import call, prefetch_line
 
 Pointer: TypeAlias = Any
 
@@ -35,6 +35,11 @@ def as_word(typing: Any, pointer: Any) -> Any:
 @intrinsic
 def as_words(typing: Any, address: Any) -> Any:
     return _on_words(WORDS, types.int64, emit=lambda builder, a: builder.inttoptr(a, _WORD.as_pointer()))
+
+
+@intrinsic
+def pointer_like(typing: Any, model: Any, address: Any) -> Any:
+    return _on_words(model, model, types.int64, emit=lambda builder, p, a: builder.inttoptr(a, p.type))
 
 
 @intrinsic
@@ -111,12 +116,8 @@ def pause(typing: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
-    """Starts to fetch a cache line into the second level. Any address is harmless."""
-
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        for_reading, second_level, as_data = map(ir.IntType(32), (0, 2, 1))
-        pointer = builder.inttoptr(values[0], ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, second_level, as_data)
+        prefetch_line(builder, builder.inttoptr(values[0], _WORD.as_pointer()), level=2)
         return context.get_dummy_value()
 
     return types.none(types.int64), generate

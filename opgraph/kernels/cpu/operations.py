@@ -9,6 +9,8 @@ from opgraph.kernels.cpu import approximations
 from opgraph.kernels.cpu.vector import Vector
 from opgraph.kernels.lazy.tensor import TRANSCENDENTAL
 
+POLYNOMIAL_CYCLES, LIBM_CYCLES = 8, 200
+
 
 def apply(op: str, dtype: str, *operands: Vector) -> Vector:
     if op == "cast":
@@ -22,15 +24,23 @@ def cycles(op: str, dtype: str) -> float:
     """About how long a vector takes, to judge what is worth sharing among threads."""
     if op not in TRANSCENDENTAL:
         return 4 if op in ("div", "sqrt") else 0.5
-    return 8 if dtype == "float32" and op in (*approximations.FLOAT32, "sigmoid") else 200
+    return POLYNOMIAL_CYCLES if dtype == "float32" and op in (*approximations.FLOAT32, "sigmoid") else LIBM_CYCLES
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
-    return (b != b).select(b, a.at_least(b))
+    return _or_nan_of(b, a.at_least(b))
 
 
 def minimum(a: Vector, b: Vector) -> Vector:
-    return (b != b).select(b, a.at_most(b))
+    return _or_nan_of(b, a.at_most(b))
+
+
+def _or_nan_of(x: Vector, result: Vector) -> Vector:
+    """A float with every bit set is a NaN. Setting them is quicker than a selection."""
+    if not x.is_float:
+        return result
+    bits = f"i{x.dtype.itemsize}"
+    return (result.view(bits) | -(x != x).cast(bits)).view(x.dtype)
 
 
 def _divide(a: Vector, b: Vector) -> Vector:

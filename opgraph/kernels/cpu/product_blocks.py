@@ -4,6 +4,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
+from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
 from opgraph.kernels.storage import ceil_divide
 
@@ -13,12 +14,14 @@ DEPTH_BLOCK = 256 if WIDEST == 3 else 128  # so a panel of B stays in the first-
 
 # Rough costs in cycles, beside half a cycle for each vector multiply-add.
 _PACKING_A_VECTOR = 4.0
-_FETCHING_A_PACKED_VECTOR = 2.0
+_FETCHING_A_PACKED_VECTOR = 1.0
 _FETCHING_FROM_A = 0.4
 _LISTING_AN_OFFSET = 1.5
 _FINISHING_A_VECTOR = 2.0
+_STARTING_A_ROW = 40.0
 _STARTING_A_TASK = 400.0
 
+_CACHED_VECTORS = 2**18 // host.VECTOR_BYTES  # a packed B of this size stays in the second-level cache
 _IMBALANCE = 0.1  # threads never run level, so this share of the last task is waited for
 
 
@@ -29,30 +32,23 @@ class Blocks(NamedTuple):
     """Less than the whole depth only if there are too few results to keep the threads busy."""
 
 
-def panel_width(vectors: int) -> int:
-    """The vectors in each panel of B. Only the last panel may be narrower."""
-    return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors
-
-
 def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
     return batch * _task_cycles(rows, vectors, depth)
 
 
 def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> float:
-    panels = ceil_divide(vectors, WIDEST)
-    height = TILE_ROWS[ceil_divide(vectors, panels) - 1]
-    multiplying = ceil_divide(rows, height) * height * max(vectors, 1.3) / 2
+    multiplying = max(rows, TILE_ROWS[min(vectors, WIDEST) - 1] - 1) * max(vectors, 1.3) / 2
     each_level = (
         multiplying
         + vectors * (_FETCHING_A_PACKED_VECTOR if packed else _PACKING_A_VECTOR)
         + rows * _FETCHING_FROM_A
         + _LISTING_AN_OFFSET
     )
-    return depth * each_level + rows * vectors * _FINISHING_A_VECTOR + _STARTING_A_TASK
+    return depth * each_level + rows * (vectors * _FINISHING_A_VECTOR + _STARTING_A_ROW) + _STARTING_A_TASK
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, packed_width: int) -> Blocks:
+def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> Blocks:
     """The blocks that the cost model expects to finish first."""
 
     def sizes(total: int, largest: int, unit: int) -> set[int]:
@@ -65,11 +61,18 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, packed
         tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * chunks
         rounds = ceil_divide(tasks, threads) + _IMBALANCE * (threads > 1)
         adding_up = (chunks > 1) * (batch * rows * vectors * chunks * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
-        return rounds * _task_cycles(*blocks, packed=packed_width > 0) + adding_up
+        return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
-    widths = sizes(vectors, MOST_VECTORS, packed_width or 1) | sizes(vectors, MOST_VECTORS, packed_width or WIDEST)
-    candidates = itertools.product(
-        sorted(heights), sorted(widths), sorted(sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK))
-    )
-    return min((Blocks(*candidate) for candidate in candidates if candidate[0] <= MOST_ROWS), key=time)
+    widths = sizes(vectors, MOST_VECTORS, WIDEST)
+    if not is_packed:
+        widths |= sizes(vectors, MOST_VECTORS, 1)
+    elif vectors * depth <= _CACHED_VECTORS:
+        widths.add(vectors)
+    depths = sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK)
+    if is_packed:  # blocks end where panels do, and the last panel may have taken a vector from its neighbour
+        widths = {
+            next(w for w in itertools.count(width, WIDEST) if w >= vectors or vectors % w != 1) for width in widths
+        }
+    candidates = itertools.starmap(Blocks, itertools.product(sorted(heights), sorted(widths), sorted(depths)))
+    return min((each for each in candidates if each.rows <= MOST_ROWS), key=time)

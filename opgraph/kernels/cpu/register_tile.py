@@ -10,12 +10,13 @@ from numba.core import cgutils
 from opgraph.kernels.cpu import host, machine_code
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import call_function
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin
+from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin, prefetch_line
 
 # The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
+FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
 _UNROLL = 4
 
 
@@ -43,16 +44,16 @@ def multipliers(dtype: np.dtype[Any]) -> list[int]:
 def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool) -> None:
     """c = a b, or with `add` c += a b, where the rows of b and c are that many vectors long.
 
-    Whole tiles are computed, so `a.row_offsets` and `c` need TALLEST spare rows.
+    With fewer than FEWEST_EXACT_ROWS rows, `a.row_offsets` and `c` need TALLEST spare ones.
     """
     call_function(multipliers[vectors - 1], (a, b, c, np.int64(add)))
 
 
 @native
-def next_width(vectors: int) -> int:
-    """The width of the next panel, which leaves the others about as wide."""
-    panels = (vectors + WIDEST - 1) // WIDEST
-    return (vectors + panels - 1) // panels
+def panel_start(panel: int, vectors: int) -> int:
+    """The first vector of a panel. One vector alone is slow, so the last panel takes a second from its neighbour."""
+    start = panel * WIDEST
+    return start - 1 if 0 < start == vectors - 1 else min(start, vectors)
 
 
 def _address_of(dtype: np.dtype[Any], vectors: int) -> int:
@@ -65,7 +66,8 @@ def _assembly(dtype: np.dtype[Any], vectors: int) -> str:
     left, matrix = map(ir.LiteralStructType, [Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)])
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [left, matrix, matrix, INT64]), "multiply")
     builder = ir.IRBuilder(function.append_basic_block())
-    a, b, c = (kind(*cgutils.unpack_tuple(builder, x)) for kind, x in zip((Left, Matrix, Matrix), function.args))
+    a, b, c = (cgutils.unpack_tuple(builder, x) for x in function.args[:3])
+    a, b, c = Left(*a), Matrix(*b), Matrix(*c)
     add = cgutils.is_not_null(builder, function.args[-1])
 
     # The last few tiles are a row lower, so that together they end at the last row.
@@ -92,13 +94,17 @@ class _Tile:
         builder = self.builder
         rows = [builder.add(first_row, INT64(i)) for i in range(len(self.sums))]
         a_rows = [builder.gep(a.data, [builder.load(builder.gep(a.row_offsets, [i]))]) for i in rows]
+        cells = [self._row(c, i) for i in rows]
+        for row in cells:
+            for cell in row[:: host.CACHE_LINE // host.VECTOR_BYTES]:
+                prefetch_line(builder, cell, for_writing=True)
         unrolled = builder.and_(a.depth, INT64(-_UNROLL))
         with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
             for i in range(_UNROLL):
                 self._add_level(a, a_rows, b, builder.add(k, INT64(i)))
         with cgutils.for_range(builder, a.depth, start=unrolled) as rest:
             self._add_level(a, a_rows, b, rest.index)
-        self._store([cell for i in rows for cell in self._row(c, i)], add)
+        self._store([*itertools.chain(*cells)], add)
 
     def _add_level(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype = self.builder, self.lanes, self.dtype

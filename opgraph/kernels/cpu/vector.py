@@ -29,6 +29,13 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def prefetch_line(builder: Any, pointer: Any, *, for_writing: bool = False, level: int = 1) -> None:
+    """Starts to fetch a cache line into that level of the cache. Any address is harmless."""
+    as_data = 1
+    flags = map(INT32, (int(for_writing), 4 - level, as_data))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, ir.IntType(8).as_pointer()), *flags)
+
+
 def mangled(vector_type: Any) -> str:
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 
@@ -234,13 +241,17 @@ class Vector:
 
 
 def pin(vectors: Sequence[Vector]) -> None:
-    """Has these computed here, before any later load. It emits no instruction.
+    """Has these computed here, before whatever is pinned or loaded later. It emits no instruction.
 
     Left to itself, LLVM reorders a loop that needs every register until it spills or stalls.
     """
     builder = vectors[0].builder
-    lanes = [builder.extract_element(vector.value, INT32(0)) for vector in vectors]
-    constraints = ",".join([*[host.VECTOR_CONSTRAINT] * len(lanes), "~{memory}"])
+    lanes = [  # one from each register
+        builder.extract_element(vector.value, INT32(lane))
+        for vector in vectors
+        for lane in range(0, vector.width, host.lanes(vector.dtype))
+    ]
+    constraints = ",".join([host.VECTOR_CONSTRAINT] * len(lanes))
     builder.asm(ir.FunctionType(ir.VoidType(), [lane.type for lane in lanes]), "", constraints, lanes, side_effect=True)
 
 

@@ -4,7 +4,7 @@ from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
-from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel, next_width
+from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
 from opgraph.kernels.cpu.winograd.strip_code import LANES
 from opgraph.kernels.cpu.winograd.strips import (
     Images,
@@ -54,7 +54,7 @@ def winograd_sums(
     list_multiples(of_x.tile_stride, strips.at_once * strips.tiles, 0, depth_offsets)
     v, m, stride = points_of(worker, of_x), points_of(worker, of_y), of_y.tile_stride
     start, stop = strips.total * task // parts, strips.total * (task + 1) // parts
-    first = start
+    first, vectors = start, stride // LANES
     while first < stop:
         count = min(strips.at_once, stop - first)
         transform_strips(x, strips, first, count, of_x, v)
@@ -62,11 +62,8 @@ def winograd_sums(
         for point in range(POINTS):
             a = Left(at(v, point * of_x.point_stride), row_offsets, x.channels, depth_offsets, count * strips.tiles)
             b, c = at(m, point * of_y.point_stride), at(sums, (task * POINTS + point) * (x.channels + TALLEST) * stride)
-            column = 0
-            while column < stride:
-                vectors = next_width((stride - column) // LANES)
-                multiply_panel(
-                    code, a, Matrix(at(b, column), stride), vectors, Matrix(at(c, column), stride), first > start
-                )
-                column += vectors * LANES
+            for panel in range((vectors + WIDEST - 1) // WIDEST):
+                left, right = panel_start(panel, vectors), panel_start(panel + 1, vectors)
+                b_panel, c_panel = Matrix(at(b, left * LANES), stride), Matrix(at(c, left * LANES), stride)
+                multiply_panel(code, a, b_panel, right - left, c_panel, first > start)
         first += count

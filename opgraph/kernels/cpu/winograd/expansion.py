@@ -3,8 +3,7 @@
 import math
 
 from opgraph.kernels import lazy
-from opgraph.kernels.cpu.product_blocks import panel_width
-from opgraph.kernels.cpu.register_tile import TALLEST
+from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.strips import Squares
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
@@ -89,6 +88,11 @@ def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
 def _filter_points(w: Tensor) -> Tensor:
     """As panels, of shape (36, panels, channels, columns)."""
     filters, side, _, channels = w.shape
-    columns = panel_width(ceil_divide(filters, LANES)) * LANES
+    columns = _panel_width(ceil_divide(filters, LANES)) * LANES
     panels = lazy.pad(w, [(0, -filters % columns), *[(0, 0)] * 3]).reshape(-1, columns, side, side, channels)
     return lazy.contract(lazy.constant(filter_matrix(side), DTYPE), "xij", panels, "pmijc", "xpcm")
+
+
+def _panel_width(vectors: int) -> int:
+    """One that leaves no last panel of a single vector, which is slow."""
+    return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors

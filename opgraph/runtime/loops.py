@@ -1,0 +1,57 @@
+"""A group of instructions as one loop: a formula, and the views that it reads and writes."""
+
+from collections.abc import Sequence
+
+from opgraph.kernels.lazy.tensor import REDUCTIONS
+from opgraph.kernels.storage import View
+from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation
+
+
+def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map:
+    """The formula that a group computes. Only the `stored` members' results reach memory."""
+    computed = {member.outputs[0] for member in members}
+    inputs: list[Argument] = []
+    numbers: dict[View, int] = {}
+    for x in (x for member in members for x in member.inputs):
+        if isinstance(x, View) and x not in computed and x not in numbers:
+            numbers[x] = len(inputs)
+            inputs.append(x)
+    # Each use of a scalar is an operand of its own, so the code does not depend on which are equal.
+    scalars = [x for member in members for x in member.inputs if not isinstance(x, View)]
+    scalar_numbers = iter(range(len(inputs), len(inputs) + len(scalars)))
+    inputs += scalars
+
+    operations: list[Operation] = []
+    for member in members:
+        operands = tuple(numbers[x] if isinstance(x, View) else next(scalar_numbers) for x in member.inputs)
+        y = member.outputs[0]
+        if member.op in REDUCTIONS or (member.op == "cast" and member.inputs[0].dtype == y.dtype):
+            numbers[y] = operands[0]
+        else:
+            numbers[y] = len(inputs) + len(operations)
+            operations.append(Operation(member.op, operands, y.dtype.name))
+    results = tuple((numbers[member.outputs[0]], member.op if member.op in REDUCTIONS else None) for member in stored)
+    formula, shape = (Formula(tuple(x.dtype.name for x in inputs), tuple(operations), results), members[0].shape)
+    return Map(formula, shape, inputs, [_spanning(member, shape) for member in stored])
+
+
+def _spanning(member: Instruction, shape: tuple[int, ...]) -> View:
+    y = member.outputs[0]
+    reduced = member.attrs[0] if member.op in REDUCTIONS else ()
+    return y._replace(
+        shape=shape, strides=tuple(0 if axis in reduced else stride for axis, stride in enumerate(y.strides))
+    )
+
+
+def as_epilogue(product: Instruction, work: Map, result: View) -> Map | None:
+    """The map over the product's (*batch, rows, columns), if all its operands can be walked that way."""
+    matrices = product.result_matrices
+    in_memory = matrices.transpose(matrices.order).shape
+    back = [matrices.order.index(axis) for axis in range(matrices.ndim)]
+    walked = {}
+    for view in (x for x in [*work.inputs, *work.outputs] if isinstance(x, View)):
+        reshaped = view.transpose(result.order).reshape(in_memory)
+        if reshaped is None:
+            return None
+        walked[view] = reshaped.transpose(back)
+    return work.with_views(matrices.shape, walked.__getitem__)
