@@ -1,7 +1,7 @@
 """opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
 
 from opgraph import distributed, layers, math, ops, optim, testing
-from opgraph.blob import Blob
+from opgraph.differentiation import differentiate
 from opgraph.eager import call
 from opgraph.errors import (
     DataError,
@@ -17,10 +17,10 @@ from opgraph.errors import (
 )
 from opgraph.formats import load, save
 from opgraph.gradients import GradientContext
-from opgraph.net import Net, differentiate
+from opgraph.net import Net
 from opgraph.operators import elementwise, operator
 from opgraph.runtime import Profile, Step, Workspace
-from opgraph.schema import NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
+from opgraph.schema import Blob, NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
 
 __all__ = [
     "Blob",

@@ -8,11 +8,11 @@ import numpy as np
 
 from opgraph import formats
 from opgraph.errors import DefinitionError
-from opgraph.gradients import SparseGradient
+from opgraph.gradients import Losses, SparseGradient
 from opgraph.kernels import mpi
-from opgraph.net import BlobNames, Losses, Net, as_names
+from opgraph.net import Net
 from opgraph.optim import Optimizer
-from opgraph.schema import Array
+from opgraph.schema import Array, BlobNames, as_names
 from opgraph.schema.dims import known
 
 _UNSIZED_PER_BUCKET = 8

@@ -8,12 +8,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from opgraph.blob import Blob
-from opgraph.errors import ShapeError
-from opgraph.net import Net, as_names
+from opgraph.errors import DefinitionError, ShapeError
+from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.operators.declare import require
-from opgraph.schema import TensorSpec, registry
+from opgraph.schema import Blob, TensorSpec, as_names, registry
 from opgraph.schema.dims import Dim, known
 
 
@@ -148,13 +147,19 @@ def _spec(net: Net, x: str, layer: str) -> TensorSpec:
 
 
 def _result(net: Net, type: str, inputs: Sequence[str], layer: str, **args: Any) -> Blob:
+    if not isinstance(layer, str):
+        raise DefinitionError(f"a layer's third argument is its name, but {layer!r} came: give the others by keyword")
     name = net.scoped(layer)
     y: Blob = net.append(type, inputs, net.unused(name), args, name=name)
     return y
 
 
 def _param(net: Net, name: str, x: TensorSpec, shape: Sequence[Dim], fill: str, **args: Any) -> Blob:
-    require(known(*shape), f"parameter {name!r} cannot have shape {tuple(shape)}: input {x} has a free dimension there")
+    require(
+        known(*shape),
+        f"the size of parameter {name!r} depends on a free dimension of {x}. "
+        "To fix that, declare the net's input again by `net.input`, with sizes",
+    )
     return net.param(name, shape, fill, x.dtype, **args)
 
 

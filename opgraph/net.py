@@ -6,28 +6,21 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from opgraph import drawing, pruning
-from opgraph.blob import Blob
+from opgraph import drawing, given_shapes, pruning, text
 from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
-from opgraph.gradients import BackwardPass, SparseGradient, derive_backward
-from opgraph.runtime import arrays
+from opgraph.gradients import Losses, derive_backward
 from opgraph.runtime.engines import check_engine
-from opgraph.schema import NetDef, OperatorDef, OpSchema, Role, Source, TensorSpec, incoming_blobs, registry
-from opgraph.schema.dims import Dim
-from opgraph.schema.inference import advance, check_declared, infer_where_known
+from opgraph.schema import Blob, BlobNames, NetDef, OperatorDef, OpSchema, Role, Source, TensorSpec, as_names, registry
+from opgraph.schema.dims import Dim, known
+from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
-from opgraph.text import printable
 
 if TYPE_CHECKING:
     import graphviz
-
-BlobNames: TypeAlias = str | Iterable[str]
-Losses: TypeAlias = BlobNames | Mapping[str, str]
 
 
 class Net:
@@ -51,16 +44,9 @@ class Net:
     @classmethod
     def from_definition(cls, definition: NetDef) -> Net:
         net = cls(definition.name)
-        net._inputs, net._params, net._states = (
-            dict(definition.inputs),
-            dict(definition.params),
-            dict(definition.states),
-        )
-        net._outputs, net._pruned_inputs, net._is_init = (
-            definition.outputs,
-            definition.pruned_inputs,
-            definition.is_init,
-        )
+        net._inputs, net._params, net._states = map(dict, (definition.inputs, definition.params, definition.states))
+        net._outputs, net._pruned_inputs = definition.outputs, definition.pruned_inputs
+        net._is_init = definition.is_init
         net._init = cls.from_definition(definition.init) if definition.init else None
         ops = []
         for index, op in enumerate(definition.ops):
@@ -124,8 +110,14 @@ class Net:
         return self._init
 
     def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Blob:
-        """Declares a blob that is fed. A string in the shape is a free dimension."""
-        return self._declare(self._inputs, name, TensorSpec(shape, dtype))
+        """Declares a blob that is fed. A string in the shape is a free dimension.
+
+        Declaring it again can give sizes to its free dimensions.
+        """
+        spec, earlier = TensorSpec(shape, dtype), self._inputs.get(name) if isinstance(name, str) else None
+        if earlier is None or not _narrows(spec, earlier):
+            self._check_undeclared(*as_names([name]))
+        return self._declare(self._inputs, name, spec)
 
     def param(
         self, name: str, shape: Iterable[int], fill: str = "XavierFill", dtype: DTypeLike = "float32", **args: Any
@@ -154,9 +146,8 @@ class Net:
         With `reuse`, a parameter that is declared already is shared, where it would be an error.
         """
         outer = self._prefix, self._reuse
-        self._prefix, self._reuse = (
-            ("", False) if name is None else (self.scoped(name) + "/" * bool(name), self._reuse or reuse)
-        )
+        self._prefix = "" if name is None else self.scoped(name) + "/" * bool(name)
+        self._reuse = name is not None and (self._reuse or reuse)
         try:
             yield
         finally:
@@ -187,6 +178,11 @@ class Net:
 
         `outputs` is a name, a list of them, or a count. Left out, the main results get fresh names.
         """
+        if isinstance(inputs, str) and isinstance(outputs, Blob) and outputs != inputs and _takes_several(type):
+            raise DefinitionError(
+                f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
+                f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
+            )
         return self.append(type, inputs, outputs, args, name=name, engine=engine)
 
     def append(
@@ -205,7 +201,7 @@ class Net:
 
         An `early` operator goes right after the last one that it must follow.
         """
-        if not all(isinstance(text, str) for text in (type, name or "", engine or "")):
+        if not all(isinstance(each, str) for each in (type, name or "", engine or "")):
             raise DefinitionError(f"an operator's type, name and engine are strings, but {type, name, engine} came")
         op = OperatorDef(type=type, args=dict(args), name=name, engine=engine, role=role, source=Source.of_caller())
         with op.blamed(len(self._ops)):
@@ -215,11 +211,8 @@ class Net:
                 check_engine(engine)
             parsed = schema.parse_args(args)
             results = self._name_outputs(schema, parsed, sources, outputs)
-            op = schema.validate(
-                op.model_copy(
-                    update={"inputs": sources, "outputs": results + schema.implied_updates(parsed, sources, results)}
-                )
-            )
+            written = results + schema.implied_updates(parsed, sources, results)
+            op = schema.validate(op.model_copy(update={"inputs": sources, "outputs": written}))
             advance(op, self._specs)
         self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
         self._names.taken.update(op.inputs + op.outputs)
@@ -229,7 +222,7 @@ class Net:
 
     def __getattr__(self, type: str) -> Callable[..., Any]:
         if type not in registry:
-            raise UnknownAttributeError(f"there is no operator {type!r}.{suggest(type, dir(self))}")
+            raise UnknownAttributeError(f"there is no operator {type!r}.{registry.suggest(type, dir(self))}")
         adder = functools.partial(self.add, type)
         adder.__doc__ = registry[type].doc
         return adder
@@ -239,15 +232,7 @@ class Net:
 
     def infer(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
         """The spec of every blob, without running anything. `shapes` gives shapes, specs or arrays by name."""
-        specs = self.incoming_specs(shapes)
-        filled = infer_where_known(self._init._ops, specs) if self._init else {}
-        for blob in incoming_blobs(self._ops):
-            if blob not in specs and blob not in filled:
-                reader = next(op.describe(index) for index, op in enumerate(self._ops) if blob in op.inputs)
-                raise UnknownNameError(
-                    f"{reader}: the shape of {blob!r} is unknown: declare it, or give it in `shapes`"
-                )
-        return infer_where_known(self._ops, filled | specs)
+        return given_shapes.infer(self.definition, shapes or {})
 
     def add_gradient_ops(self, of: Losses, wrt: BlobNames | None = None, *, sparse: bool = False) -> dict[str, Any]:
         """Appends the backward pass, and returns the blob that holds the gradient of each blob in `wrt`.
@@ -257,9 +242,9 @@ class Net:
             wrt: By default, every float blob that the net reads before it writes it.
             sparse: Give a looked-up table's gradient as a pair of blobs, (indices, rows).
         """
-        derived = _backward_pass(self, of, wrt, sparse=sparse)
+        derived = derive_backward(self.definition, of, wrt, sparse=sparse)
         self._replace_ops(derived.forward + derived.backward)
-        return _as_blobs(derived, self)
+        return derived.grads_in(self)
 
     def prune(self, outputs: BlobNames) -> Net:
         """A new net with only what `outputs` need, and the writes to state that it reads. It trains nothing."""
@@ -276,14 +261,7 @@ class Net:
 
     def incoming_specs(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
         """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
-        declared, incoming = self.definition.declared, incoming_blobs(self._ops)
-        known = self._names.taken.union(self._pruned_inputs)
-        for blob in shapes or {}:
-            if blob not in known and (hint := suggest(blob, set(declared).union(incoming).difference(shapes or ()))):
-                raise UnknownNameError(f"net {self.name!r} has no input {blob!r}.{hint}")
-        given = {blob: _as_spec(blob, value, declared.get(blob)) for blob, value in (shapes or {}).items()}
-        check_declared(given, declared)
-        return declared | given
+        return given_shapes.incoming_specs(self.definition, shapes or {})
 
     def _earliest_place(self, op: OperatorDef) -> int:
         used, written = {*op.inputs, *op.outputs}, set(op.outputs)
@@ -312,14 +290,16 @@ class Net:
         )
 
     def _declare(self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec) -> Blob:
-        (name,) = as_names([name])
-        self._check_undeclared(name)
+        name, earlier = str(name), kind.get(name)
         kind[name] = spec
         if name in self._names.taken:  # operators that are there already can now be checked
             try:
                 self._replace_ops(self._ops)
             except Exception:
-                del kind[name]
+                if earlier:
+                    kind[name] = earlier
+                else:
+                    del kind[name]
                 raise
         else:
             self._names.taken.add(name)
@@ -344,11 +324,7 @@ class Net:
         return self._declare(kind, name, spec)
 
     def __str__(self) -> str:
-        kinds = {"input": self._inputs, "param": self._params, "state": self._states}
-        lines = [f"{kind} {name}: {spec}" for kind, specs in kinds.items() for name, spec in specs.items()]
-        lines += [f"{index:>3}  {op}" for index, op in enumerate(self._ops)]
-        lines += [f"output {name}" for name in self._outputs]
-        return "\n  ".join(map(printable, [f"net {self.name}", *lines]))
+        return text.of_net(self.definition)
 
     def __repr__(self) -> str:
         return f"<Net {self.name!r} of {len(self._ops)} operators>"
@@ -358,60 +334,15 @@ class Net:
         return drawing.for_notebook(self.definition, str(self))
 
 
-class Differentiated(NamedTuple):
-    forward: Net
-    backward: Net
-    grads: dict[str, Any]
+def _takes_several(type: str) -> bool:
+    ports = registry[type].inputs
+    return ports.variadic or len(ports) > 1
 
 
-def differentiate(net: Net, of: Losses, wrt: BlobNames | None = None) -> Differentiated:
-    """As `net.add_gradient_ops`, but leaves `net` alone. Run the two nets in turn, with the same feeds."""
-    whole, derived = net.definition, _backward_pass(net, of, wrt, apart=True)
-    infer_where_known(derived.forward + derived.backward, whole.declared)
-    read = set(incoming_blobs(derived.backward))
-    written = {blob for op in derived.forward for blob in op.outputs}
-    declared: dict[str, Any] = {
-        kind: {blob: spec for blob, spec in getattr(whole, kind).items() if blob in read - written}
-        for kind in ("inputs", "params", "states")
-    }
-    feeds = tuple(dict.fromkeys([*whole.pruned_inputs, *whole.inputs, *incoming_blobs(whole.ops), *(read - written)]))
-    forward = Net.from_definition(whole.model_copy(update={"ops": tuple(derived.forward), "pruned_inputs": feeds}))
-    backward = Net.from_definition(
-        NetDef(name=f"{net.name} backward", ops=tuple(derived.backward), pruned_inputs=feeds, **declared)
+def _narrows(spec: TensorSpec, earlier: TensorSpec) -> bool:
+    """Whether `spec` differs only in giving sizes to free dimensions."""
+    if spec == earlier or (spec.ndim, spec.dtype) != (earlier.ndim, earlier.dtype):
+        return False
+    return all(
+        new == old or (known(new) and not known(old)) for new, old in zip(spec.shape, earlier.shape, strict=True)
     )
-    return Differentiated(forward, backward, _as_blobs(derived, backward))
-
-
-def as_names(blobs: BlobNames) -> tuple[str, ...]:
-    listed = list(blobs) if isinstance(blobs, Iterable) and not isinstance(blobs, str | np.ndarray) else [blobs]
-    for blob in listed:
-        if not isinstance(blob, str) or not blob:
-            came = "an empty name" if isinstance(blob, str) else f"a {type(blob).__name__}"
-            raise DefinitionError(f"a blob's name is wanted, but {came} came. Arrays are fed, or put in the workspace")
-    return tuple(map(str, listed))
-
-
-def _backward_pass(net: Net, of: Losses, wrt: BlobNames | None, **options: bool) -> BackwardPass:
-    seeds = (
-        dict(zip(as_names(of), as_names(of.values()), strict=True))
-        if isinstance(of, Mapping)
-        else dict.fromkeys(as_names(of))
-    )
-    if not seeds:
-        raise DefinitionError("there is nothing to differentiate: `of` is empty")
-    return derive_backward(net.definition, seeds, None if wrt is None else as_names(wrt), **options)
-
-
-def _as_blobs(derived: BackwardPass, net: Net) -> dict[str, Any]:
-    return {
-        blob: Blob(grad, net) if isinstance(grad, str) else SparseGradient(*(Blob(part, net) for part in grad))
-        for blob, grad in derived.grads.items()
-    }
-
-
-def _as_spec(blob: str, given: Any, declared: TensorSpec | None) -> TensorSpec:
-    if isinstance(given, TensorSpec):
-        return given
-    if isinstance(given, tuple | list):
-        return TensorSpec(given, declared.dtype if declared else "float32")
-    return TensorSpec.of(arrays.clean(blob, given, declared.dtype if declared else None))

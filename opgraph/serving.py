@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from opgraph.errors import DefinitionError
 from opgraph.net import Net
 from opgraph.schema import OperatorDef, incoming_blobs, registry
-from opgraph.schema.assignment import SingleAssignment, Value
+from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
+from opgraph.text import listing
 
 
 def fed_blobs(net: Net, held: Collection[str]) -> list[str]:
@@ -18,6 +19,7 @@ def fed_blobs(net: Net, held: Collection[str]) -> list[str]:
 def default_outputs(net: Net, fed: Collection[str]) -> list[str]:
     """The declared outputs, or else the results that nothing reads. A net that trains has its losses cut off first."""
     if net.outputs:
+        _check_current(net)
         return [str(blob) for blob in net.outputs]
     ops = [op for op in net.ops if op.role == "forward"]
     trains = len(ops) < len(net.ops)
@@ -36,6 +38,22 @@ def default_outputs(net: Net, fed: Collection[str]) -> list[str]:
     if not outputs:
         raise DefinitionError(f"it is not clear what net {net.name!r} predicts: set `net.outputs`")
     return outputs
+
+
+def _check_current(net: Net) -> None:
+    """`prune` and `load` declare outputs, which are ambiguous once layers have been added after them."""
+    ops = [op for op in net.ops if op.role == "forward"]
+    values, trained = SingleAssignment(ops), set(net.params)
+    after = {values.last(blob) for blob in net.outputs}
+    used = {blob for op in needed_ops(ops, net.outputs).values() for blob in op.inputs}
+    for op, reads, writes in zip(ops, values.reads, values.writes, strict=True):
+        if not after.isdisjoint(reads):
+            after.update(writes)
+            if left_out := [blob for blob in op.inputs if blob in trained and blob not in used]:
+                raise DefinitionError(
+                    f"the outputs of net {net.name!r} are {listing(net.outputs)}, which leave out the layer after them "
+                    f"with {listing(left_out)}. Set `net.outputs`, or choose by `net.for_inference(outputs)`"
+                )
 
 
 def _is_bookkeeping(op: OperatorDef, position: int) -> bool:

@@ -1,6 +1,7 @@
 """Checkers for operators, ours and users' alike."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -41,11 +42,13 @@ def check_gradient(
     for order in range(1, orders + 1):
         values = dict(zip(results, _evaluate(net, results, feeds), strict=True))
         seeds = {blob: f"seed of {blob}" for blob, y in values.items() if y.dtype.kind == "f"}
+        rounded = precision == "float64" and any(y.dtype == np.float32 for y in values.values())
+        remark = " (its float64 inputs give a float32 output: see its shape rule)" * rounded
         weights = {blob: rng.standard_normal(values[blob].shape).astype(values[blob].dtype) for blob in seeds}
         feeds |= {seeds[blob]: weight for blob, weight in weights.items()}
         forward, grads = Net.from_definition(net.definition), net.add_gradient_ops(seeds, wrt)
         for blob in wrt:
-            title = f"{type}: the gradient{f' of order {order}' * (order > 1)} by {blob!r}"
+            title = f"{type}: the gradient{f' of order {order}' * (order > 1)} by {blob!r}{remark}"
             _compare_slopes(
                 title, blob, feeds, rng, _objective(forward, weights), functools.partial(_evaluate, net, [grads[blob]])
             )
@@ -58,11 +61,17 @@ def check_operator(
     """Checks that every engine gives the same outputs, of the inferred shapes, and then calls `check_gradient`.
 
     Each engine is tried by `run`, by `compile`, and in place where the schema allows. `expected` is the right
-    answer: an array, a tuple of them, or a function of the inputs. Left out, the reference engine gives it.
+    answer: an array, a tuple of them, or a function of the inputs and of any arguments that it names. Left
+    out, the reference engine gives it. `orders=0` skips the gradient.
     """
     schema, arrays = registry[type], _arrays(type, inputs)
     if callable(expected):
-        expected = expected(*arrays)
+        beyond_inputs = (
+            list(inspect.signature(expected).parameters)[len(arrays) :] if inspect.isfunction(expected) else []
+        )
+        expected = expected(
+            *arrays, **{name: value for name, value in schema.parse_args(args) if name in beyond_inputs}
+        )
     wanted = None if expected is None else list(expected) if isinstance(expected, tuple) else [expected]
     engines = sorted({engine for _, engine in schema.kernels}, key=lambda engine: (engine != REFERENCE, engine))
     for engine in engines or [None]:  # type: ignore[list-item]
@@ -72,9 +81,8 @@ def check_operator(
         ways = {"run": [ws[blob] for blob in results], "compile": list(_evaluate(net, results, feeds))}
         for source, target in schema.inplace:
             if source < len(feeds) and target < len(results):
-                ways[f"run with output {target} over input {source}"] = _in_place(net, feeds, source, target)[
-                    : len(results)
-                ]
+                overwritten = _in_place(net, feeds, source, target)
+                ways[f"run with output {target} over input {source}"] = overwritten[: len(results)]
         wanted = wanted or ways["run"]
         if len(wanted) != len(results):
             raise CheckError(f"{type}: {len(wanted)} outputs are expected, but it gives {len(results)}")
@@ -85,13 +93,7 @@ def check_operator(
                     raise CheckError(f"{title} is {got.dtype}{list(got.shape)}, but was inferred as {specs[blob]}")
                 _compare_values(title, got, np.asarray(want))
     floats = [position for position in differentiable_inputs(schema, len(arrays)) if arrays[position].dtype.kind == "f"]
-    if (
-        orders
-        and schema.differentiable
-        and schema.gradient_maker
-        and floats
-        and any(y.dtype.kind == "f" for y in ways["run"])
-    ):
+    if orders and schema.differentiable and floats and any(y.dtype.kind == "f" for y in ways["run"]):
         check_gradient(type, *arrays, outputs=outputs, orders=orders, **args)
 
 

@@ -1,6 +1,8 @@
-"""Showing names that came from a file."""
+"""Nets and names as text, which stays text even if it came from a file."""
 
 from collections.abc import Sequence
+
+from opgraph.schema import NetDef
 
 _MOST_LISTED = 8
 
@@ -14,3 +16,11 @@ def listing(names: Sequence[str]) -> str:
     """The first few names, in quotes, for a message."""
     hidden = len(names) - _MOST_LISTED
     return ", ".join(map(repr, names[:_MOST_LISTED])) + f" and {hidden} more" * (hidden > 0)
+
+
+def of_net(net: NetDef) -> str:
+    kinds = {"input": net.inputs, "param": net.params, "state": net.states}
+    lines = [f"{kind} {name}: {spec}" for kind, specs in kinds.items() for name, spec in specs.items()]
+    lines += [f"{index:>3}  {op}" for index, op in enumerate(net.ops)]
+    lines += [f"output {name}" for name in net.outputs]
+    return "\n  ".join(map(printable, [f"net {net.name}", *lines]))

@@ -44,8 +44,7 @@ def run(options: Namespace) -> None:
     model = Model(whole.net.for_inference(default_outputs(whole.net, whole.inputs)), whole.blobs)
     feeds = read_feeds(options.inputs, model.inputs)
     ws = _workspace(model, options)
-    if lacking := [blob for blob in model.net.params if blob not in model.blobs]:
-        print(f"opgraph: warning: {len(lacking)} parameters have no weights, and are filled anew", file=sys.stderr)
+    _warn_of_lacking_weights(model)
     results = dict(zip(map(str, model.net.outputs), ws.compile(model.net)(feeds), strict=True))
     write_arrays(options.output, results)
     for blob, array in results.items():
@@ -58,6 +57,7 @@ def convert(options: Namespace) -> None:
         raise DefinitionError("--shape is for ONNX only; a checkpoint keeps the net's own declarations")
     model = _load(options)
     formats.save(options.output, model.net, model.blobs, dict(options.shape))
+    _warn_of_lacking_weights(model)
 
 
 def profile(options: Namespace) -> None:
@@ -111,6 +111,11 @@ def ops(options: Namespace) -> None:
 def _load(options: Namespace) -> Model:
     net, blobs = formats.load(options.model, options.weights, options.phase)
     return Model(net.for_inference(options.blob) if options.blob else net, blobs)
+
+
+def _warn_of_lacking_weights(model: Model) -> None:
+    if lacking := [blob for blob in model.net.params if blob not in model.blobs]:
+        print(f"opgraph: warning: {len(lacking)} parameters have no weights, and are filled anew", file=sys.stderr)
 
 
 def _specs(model: Model, options: Namespace) -> dict[str, TensorSpec]:

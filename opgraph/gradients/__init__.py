@@ -1,6 +1,6 @@
 """The backward pass of a net, derived from its operators' gradient makers."""
 
-from opgraph.gradients.backward import BackwardPass, derive_backward
+from opgraph.gradients.backward import Losses, derive_backward
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 
-__all__ = ["BackwardPass", "Gradient", "GradientContext", "SparseGradient", "derive_backward"]
+__all__ = ["Gradient", "GradientContext", "Losses", "SparseGradient", "derive_backward"]

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from opgraph.errors import GradientError, UnknownNameError, suggest
+from opgraph.errors import DefinitionError, GradientError, UnknownNameError, suggest
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
-from opgraph.schema import NetDef, OperatorDef, Source, registry
+from opgraph.schema import Blob, BlobNames, NetDef, OperatorDef, Source, as_names, registry
 from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
+from opgraph.schema.blob import Builder
 from opgraph.schema.inference import infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.ports import Ports
+
+Losses: TypeAlias = BlobNames | Mapping[str, str]
 
 
 class BackwardPass(NamedTuple):
@@ -19,14 +22,18 @@ class BackwardPass(NamedTuple):
     backward: list[OperatorDef]
     grads: dict[str, Gradient]
 
+    def grads_in(self, net: Builder) -> dict[str, Any]:
+        return {
+            blob: Blob(grad, net) if isinstance(grad, str) else SparseGradient(*(Blob(part, net) for part in grad))
+            for blob, grad in self.grads.items()
+        }
+
 
 def derive_backward(
-    net: NetDef, of: Mapping[str, str | None], wrt: Sequence[str] | None, *, sparse: bool = False, apart: bool = False
+    net: NetDef, losses: Losses, wrt: BlobNames | None, *, sparse: bool = False, apart: bool = False
 ) -> BackwardPass:
-    """The gradients of `of`, a map from each blob to its seed (None for ones), by the blobs `wrt`.
-
-    With `apart` the two halves are to run as separate nets.
-    """
+    """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets."""
+    of, wrt = _seeds(losses), None if wrt is None else as_names(wrt)
     generator = Generator(net, apart, seeds=[seed for seed in of.values() if seed])
     values, declared = generator.values, net.declared
     blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
@@ -44,6 +51,16 @@ def derive_backward(
             raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
     generator.propagate(of, sources.values())
     return generator.finish(sources, sparse)
+
+
+def _seeds(losses: Losses) -> Mapping[str, str | None]:
+    """The blob that holds each loss's gradient, or None for ones."""
+    blobs = as_names(losses)
+    if not blobs:
+        raise DefinitionError("there is nothing to differentiate: `of` is empty")
+    if isinstance(losses, Mapping):
+        return dict(zip(blobs, as_names(losses.values()), strict=True))
+    return dict.fromkeys(blobs)
 
 
 def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from opgraph.errors import GradientError
-from opgraph.schema import registry
+from opgraph.schema import Blob, BlobNames, as_names, registry
 
 if TYPE_CHECKING:
     from opgraph.gradients.backward import Generator
@@ -33,38 +32,43 @@ class GradientContext:
         self.input_count = len(self.definition.inputs)
         self.output_count = len(self.definition.outputs)
 
-    def input(self, position: int) -> str:
-        return self._generator.blob_of(self._generator.values.reads[self._index][self._checked(position)])
+    def input(self, position: int) -> Blob:
+        return Blob(self._generator.blob_of(self._generator.values.reads[self._index][self._checked(position)]), self)
 
     def inputs(self) -> list[str]:
         return [self.input(position) for position in range(self.input_count)]
 
-    def output(self, position: int) -> str:
+    def output(self, position: int) -> Blob:
         """An output. A bookkeeping one that the user left out is added to the operator."""
         if not 0 <= position < max(self.output_count, len(self.schema.outputs)):
             raise GradientError(f"its gradient maker asks for output {position}, which it lacks")
-        return self._generator.output_blob(self._index, position)
+        return Blob(self._generator.output_blob(self._index, position), self)
 
     def has_output_grad(self, position: int) -> bool:
         writes = self._generator.values.writes[self._index]
         return position < len(writes) and writes[position] in self._generator.contributions
 
-    def output_grad(self, position: int) -> str:
+    def output_grad(self, position: int) -> Blob:
         """The gradient of an output: zeros, if no loss depends on it."""
         if self.has_output_grad(position):
-            return self._generator.dense_total(self._generator.values.writes[self._index][position])
-        return str(self.op("FillLike", [self.output(position)], value=0))
+            return Blob(self._generator.dense_total(self._generator.values.writes[self._index][position]), self)
+        return Blob(self.op("FillLike", [self.output(position)], value=0), self)
 
     def needs(self, position: int) -> bool:
         """Whether an input's gradient is wanted. A maker may return None for one that is not."""
         value = self._generator.values.reads[self._index][self._checked(position)]
         return value in self._generator.active and self.schema.inputs.at(position).carries_gradient
 
-    def op(self, type: str, inputs: Sequence[str] | str, outputs: int = 1, **args: Any) -> Any:
+    def op(self, type: str, inputs: BlobNames, outputs: int = 1, **args: Any) -> Any:
         """Emits an operator, and returns its output, or a tuple of them."""
-        inputs = [inputs] if isinstance(inputs, str) else inputs
-        blobs = self._generator.emit(type, inputs, outputs, args, cause=self.definition)
+        names = self._generator.emit(type, as_names(inputs), outputs, args, cause=self.definition)
+        blobs = tuple(Blob(name, self) for name in names)
         return blobs[0] if outputs == 1 else blobs
+
+    add = op  # what a blob's arithmetic calls
+
+    def spec(self, blob: str) -> None:
+        """A maker serves inputs of every shape."""
 
     def _checked(self, position: int) -> int:
         if not -self.input_count <= position < self.input_count:

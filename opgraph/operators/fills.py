@@ -196,7 +196,8 @@ class RangeArgs(Args):
         start, stop, step = [*given, self.step][:3]
         if not known(start, stop, step):
             return start, step, FreeDim(f"range({start},{stop},{step})")
-        count = (stop - start) / step if step else math.inf
+        whole = all(isinstance(bound, int) for bound in (start, stop, step))  # a float would round a long one
+        count = math.inf if not step else -((start - stop) // step) if whole else (stop - start) / step
         require(math.isfinite(count), f"there is no range from {start} to {stop} by {step}")
         return start, step, max(math.ceil(count), 0)
 

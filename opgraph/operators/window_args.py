@@ -10,7 +10,7 @@ from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec
 from opgraph.schema.dims import Dim, Shape, known
 
-_EXPLICIT, _VALID, _SAME, _CEIL = range(4)
+PAD_VALID, PAD_SAME, PAD_CEIL = 1, 2, 3  # the codes of `legacy_pad`
 
 
 class Geometry(NamedTuple):
@@ -101,10 +101,10 @@ class WindowArgs(PadArgs):
 
     def _slide(self, size: Dim, reach: int, stride: int, explicit: tuple[int, int]) -> tuple[Dim, tuple[int, int]]:
         """How many positions a window takes along one axis, and the pads that they need."""
-        start, end = (0, 0) if self.legacy_pad == _VALID else explicit
-        if self.legacy_pad == _SAME:
+        start, end = (0, 0) if self.legacy_pad == PAD_VALID else explicit
+        if self.legacy_pad == PAD_SAME:
             count = (size + stride - 1) // stride
-        elif self.legacy_pad == _CEIL:
+        elif self.legacy_pad == PAD_CEIL:
             count = (size + 2 * start - reach + stride - 1) // stride + 1
             if known(size) and (count - 1) * stride >= size + start:  # that window would hold only padding
                 count -= 1
@@ -113,8 +113,8 @@ class WindowArgs(PadArgs):
         if not known(size):
             return count, (start, end)
         require(count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}")
-        if self.legacy_pad in (_SAME, _CEIL):
+        if self.legacy_pad in (PAD_SAME, PAD_CEIL):
             total = max((count - 1) * stride + reach - size, 0)
-            start = total // 2 if self.legacy_pad == _SAME else start
+            start = total // 2 if self.legacy_pad == PAD_SAME else start
             end = max(total - start, 0)
         return count, (start, end)

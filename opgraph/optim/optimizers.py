@@ -6,28 +6,33 @@ from typing import Any, ClassVar, TypedDict, Unpack
 
 import numpy as np
 
-from opgraph.blob import Blob
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
-from opgraph.net import BlobNames, Losses, Net, as_names
+from opgraph.gradients import Losses
+from opgraph.net import Net
 from opgraph.operators.updates import Rule
-from opgraph.optim.schedules import Schedule
-from opgraph.schema import OperatorDef, registry
+from opgraph.optim.schedules import Schedule, as_schedules
+from opgraph.schema import BlobNames, OperatorDef, as_names, registry
 
 
 class Options(TypedDict, total=False):
-    """What every optimizer takes."""
-
     name: str
-    """Begins the names of its state. Two optimizers of one kind that share a parameter need names of their own."""
     schedule: Schedule | Sequence[Schedule]
     clip_norm: float
-    """Scale the gradients down so that their joint L2 norm is at most this."""
     lazy: bool
-    """Update only a table's looked-up rows, even where that differs from the dense step."""
     maximize: bool
 
 
 class Optimizer:
+    """Appends updates to a net. Beside its hyperparameters, every optimizer takes these options.
+
+    Args:
+        name: Begins the names of its state. Two of one kind that share a parameter need names of their own.
+        schedule: One such as `og.optim.cosine_decay(steps)`, or a list of them, whose factors multiply.
+        clip_norm: Scale the gradients down so that their joint L2 norm is at most this.
+        lazy: Update only a table's looked-up rows, even where that differs from the dense step.
+        maximize: Step up the gradient.
+    """
+
     update: ClassVar[str]
     """The operator that takes one step."""
 
@@ -44,8 +49,7 @@ class Optimizer:
             self._clipping = None if options.get("clip_norm") is None else {"max_norm": options["clip_norm"]}
             if self._clipping:
                 registry["ClipByGlobalNorm"].parse_args(self._clipping)
-        schedule = options.get("schedule") or []
-        self._schedules = [schedule] if isinstance(schedule, Schedule) else list(schedule)
+            self._schedules = as_schedules(options.get("schedule") or [])
         self.name = options.get("name", type(self).__name__.lower())
         self.takes_sparse = options.get("lazy", False) or self.rule.leaves_other_rows
         self._initial_lr, self._initial_state = float(lr), initial_state
@@ -73,8 +77,9 @@ class Optimizer:
         with net.scope(None):
             if self._lr not in net.states:
                 net.state(self._lr, (), dtype="float64", value=self._initial_lr)
-            count = net.state(f"{self.name}/{first}/iter", (), dtype="int64")
-        rate, args = self._scheduled(net, count), self.rule.model_dump(exclude_defaults=True)
+            # One for each parameter, as in PyTorch, so that others can be frozen or thawed on resuming.
+            counts = {param: net.state(f"{self.name}/{param}/iter", (), dtype="int64") for param in grads}
+        rate, args = self._scheduled(net, list(counts.values())), self.rule.model_dump(exclude_defaults=True)
         for param, parts in self._prepared(net, grads).items():
             state = [
                 net.init.FillLike([param], f"{self.name}/{param}/{kind}", value=self._initial_state)
@@ -82,9 +87,14 @@ class Optimizer:
             ]
             update = self.update if len(parts) == 1 else f"Sparse{self.update}"
             net.append(
-                update, [param, *parts, rate, count, *state], [param, *state], args, name=self.name, role="update"
+                update,
+                [param, *parts, rate, counts[param], *state],
+                [param, *state],
+                args,
+                name=self.name,
+                role="update",
             )
-        _append(net, "Iter", [count])
+            _append(net, "Iter", [counts[param]])
 
     def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
         """The parameters to train, once it is known that this optimizer can."""
@@ -102,8 +112,10 @@ class Optimizer:
             )
         return params
 
-    def _scheduled(self, net: Net, count: Blob) -> str:
-        rate = self.lr
+    def _scheduled(self, net: Net, counts: list[str]) -> str:
+        if not self._schedules:
+            return self.lr
+        rate, count = self.lr, _append(net, "Max", counts)
         for args, last_step in self._schedules:
             step = count if last_step is None else _append(net, "Clip", [count], max=last_step)
             rate = _append(net, "Mul", [rate, _append(net, "LearningRate", [step], **args)])
@@ -129,6 +141,8 @@ def _append(net: Net, type: str, inputs: list[str], **args: Any) -> Any:
 
 
 class SGD(Optimizer):
+    """Gradient descent, with momentum if asked. See `Optimizer` for the `options`."""
+
     update = "SGDUpdate"
 
     def __init__(
@@ -146,6 +160,8 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
+    """Steps by the running mean of the gradient over its root mean square. See `Optimizer` for the `options`."""
+
     update = "AdamUpdate"
     decouples_weight_decay = False
 
@@ -170,6 +186,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    """Adam, whose weight decay acts on the weights directly. See `Optimizer` for the `options`."""
+
     decouples_weight_decay = True
 
     def __init__(
@@ -185,6 +203,8 @@ class AdamW(Adam):
 
 
 class Adagrad(Optimizer):
+    """Divides the gradient by the root of its squares so far. See `Optimizer` for the `options`."""
+
     update = "AdagradUpdate"
 
     def __init__(
@@ -200,6 +220,8 @@ class Adagrad(Optimizer):
 
 
 class RMSProp(Optimizer):
+    """Divides the gradient by its running root mean square. See `Optimizer` for the `options`."""
+
     update = "RMSPropUpdate"
 
     def __init__(

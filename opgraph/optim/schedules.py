@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from opgraph.errors import DefinitionError
 from opgraph.schema import registry
 
 
@@ -12,6 +13,16 @@ class Schedule(NamedTuple):
     """Of the LearningRate operator."""
     last_step: int | None = None
     """After it, the factor stays as it is."""
+
+
+def as_schedules(given: Any) -> list[Schedule]:
+    listed = given if isinstance(given, list | tuple) and not isinstance(given, Schedule) else [given]
+    if not all(isinstance(each, Schedule) for each in listed):
+        raise DefinitionError(
+            f"a schedule such as `og.optim.cosine_decay(steps)` is wanted, but {given!r} came. "
+            "For a function of your own, set `ws[optimizer.lr]` before each step"
+        )
+    return list(listed)
 
 
 def _schedule(policy: str, last_step: int | None = None, **args: Any) -> Schedule:

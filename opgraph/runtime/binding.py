@@ -21,15 +21,17 @@ class Binding:
     ops: list[Scheduled]
     specs: list[TensorSpec]
     slots: dict[str, int]
-    wanted: list[Wanted]
+    wanted: list[Wanted] = field(default_factory=list)
     """The outputs, then the blobs that land in the workspace."""
-    arrays: list[Array]
-    converted: dict[int, str]
+    arrays: list[Array] = field(default_factory=list)
+    converted: dict[int, str] = field(default_factory=dict)
     """Arrays that the workspace holds in another dtype than the declared one, by position."""
-    unkept: list[str]
+    unkept: list[str] = field(default_factory=list)
     steady: dict[int, Blob] = field(default_factory=dict)
     """The blobs that are read and not written, by slot."""
     overwritten: list[Blob] = field(default_factory=list)
+    draws: bool = False
+    """Whether a run uses random numbers up. Evaluating must not change those that training gets."""
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -68,15 +70,10 @@ class Binder:
     def bind(self, store: Store, feeds: Mapping[str, Array]) -> Binding:
         landing, ops = self._choose(store, feeds)
         binding = Binding(
-            [Scheduled(index, op, self._streams[index]) for index, op in ops],
-            [TensorSpec(x.shape, x.dtype) for x in feeds.values()],
-            {},
-            [],
-            [],
-            {},
-            [],
+            ops=[Scheduled(index, op, self._streams[index]) for index, op in ops],
+            specs=[TensorSpec(x.shape, x.dtype) for x in feeds.values()],
+            slots={blob: slot for slot, blob in enumerate(feeds)},
         )
-        binding.slots.update((blob, slot) for slot, blob in enumerate(feeds))
         written = {blob for _, op in ops for blob in op.outputs}
         for blob in [*incoming_blobs(op for _, op in ops), *(blob for blob in self.outputs if blob not in written)]:
             if blob not in binding.slots:
@@ -85,6 +82,7 @@ class Binder:
         check_declared({blob: binding.specs[slot] for blob, slot in binding.slots.items()}, self.declared)
         if any(registry[op.type].is_random for _, op in ops):
             binding.slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
+            binding.draws = any(registry[op.type].is_random and not op.args.get("is_test") for _, op in ops)
 
         binding.wanted += map(Wanted, self.outputs)
         for blob in landing:

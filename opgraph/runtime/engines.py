@@ -3,22 +3,24 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from opgraph.errors import KernelError, UnknownNameError, suggest
 from opgraph.runtime.devices import Device
 from opgraph.schema import PLAIN, REFERENCE, TUNED, Kernel, Layout, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.op_schema import CUBLAS
 
+FiniteCheck: TypeAlias = bool | Literal["nan"]
 
-@dataclass(frozen=True)
+
+@dataclass
 class Options:
     """All that a plan depends on beside the net and its shapes. `Workspace` documents them."""
 
     device: Device
     engines: tuple[str, ...] = ()
     bypass: tuple[str, ...] = ()
-    check_finite: bool = False
+    check_finite: FiniteCheck = False
 
 
 @dataclass(eq=False)

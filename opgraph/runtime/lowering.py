@@ -1,5 +1,6 @@
 """The first pass: from operators on named blobs to one graph of lazy tensors."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,6 +50,7 @@ class Lowering:
         self.checks: list[Tensor] = []
         """Checks that must run though nothing reads them."""
         self.origins: list[Origin] = []
+        self._checked: set[str] = set()
         self._bypass = engines.bypassed(options)
 
     def add(self, index: int | None, op: OperatorDef, stream: int) -> bool:
@@ -59,16 +61,26 @@ class Lowering:
                 outputs = self._lower(origin, stream)
         except NotYetKnown:
             return False
+        # What no operator wrote is checked by its first reader, so that bad data is not blamed on a layer.
+        unchecked = [blob for blob in dict.fromkeys(op.inputs) if blob not in self._checked]
+        checks = self._finite("input", unchecked)
         self.blobs.update(zip(op.outputs, outputs, strict=True))
-        checks = [
-            _finite(blob, self.blobs[blob])
-            for blob in op.outputs
-            if self.options.check_finite and self.blobs[blob].spec.dtype.kind == "f"
-        ]
+        checks += self._finite("output", op.outputs)
         self.checks += checks
         self.origins.append(origin)
         claim([*(output.tensor for output in outputs), *checks], origin)
         return True
+
+    def _finite(self, side: str, blobs: Sequence[str]) -> list[Tensor]:
+        mode = self.options.check_finite
+        floats = [blob for blob in blobs if mode and self.blobs[blob].spec.dtype.kind == "f"]
+        self._checked.update(floats)
+        checks = []
+        for blob in floats:
+            x = self.blobs[blob].logical
+            largest = math.inf if mode == "nan" else float(np.finfo(x.dtype).max)
+            checks.append(lazy.checked(x, -largest, largest, f"{side} {blob!r}"))
+        return checks
 
     def _lower(self, origin: Origin, stream: int) -> list[Stored]:
         op, schema = origin.op, registry[origin.op.type]
@@ -94,11 +106,8 @@ class Lowering:
         else:
             tensors = [x.logical for x in inputs]
         if kernel.is_lowering:
-            key = (
-                {"key": random.derive(self.blobs[RANDOM_KEY].tensor, stream + (mpi.current_world().rank << 32))}
-                if schema.is_random
-                else {}
-            )
+            stream += mpi.current_world().rank << 32
+            key = {"key": random.derive(self.blobs[RANDOM_KEY].tensor, stream)} if schema.is_random else {}
             outputs = schema.apply(kernel.function, args, tensors, len(op.outputs), **key)
         else:
             outputs = _call(schema, kernel, args, tensors, results)
@@ -141,11 +150,6 @@ def _check_size(spec: TensorSpec) -> None:
         raise DefinitionError(f"its shape rule gives {spec}; a size that depends on data comes from `spec.value`")
     if spec.size * spec.dtype.itemsize > MOST_BYTES:
         raise ShapeError(f"its output {spec} is past the limit of {MOST_BYTES >> 40} TiB")
-
-
-def _finite(blob: str, value: Stored) -> Tensor:
-    largest = float(np.finfo(value.spec.dtype).max)
-    return lazy.checked(value.logical, -largest, largest, f"output {blob!r}")
 
 
 def _call(schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec]) -> list[Tensor]:

@@ -12,7 +12,6 @@ from opgraph.runtime.arenas import Prepared
 from opgraph.runtime.binding import Binder, Binding
 from opgraph.runtime.engines import Options
 from opgraph.runtime.explain import explain
-from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.profile import Profile, measure
 from opgraph.runtime.program import Program, Variant, remember
 from opgraph.runtime.store import Blob, Store
@@ -57,7 +56,7 @@ class Step:
         for blob in binding.overwritten:
             blob.touch()
         variant, results = program.run(store.arena, self._prepared, inputs)
-        if RANDOM_KEY in binding.slots:
+        if binding.draws:
             store.advance_random_key()
         if binding.unkept or len(results) > self._output_count:
             self._settle(binding, variant, results[self._output_count :])
@@ -106,7 +105,8 @@ class Step:
         for name in feeds:
             self._binder.check_feed(name)
         binding = self._binder.bind(self._store, feeds)
-        program = self._programs.get(binding.signature)
+        signature = binding.signature, self._options.check_finite
+        program = self._programs.get(signature)
         if program is None:
             program = Program(
                 binding.ops,
@@ -117,7 +117,7 @@ class Step:
                 tuple(binding.steady),
                 self._binder.net.ops,
             )
-            remember(self._programs, binding.signature, program)
+            remember(self._programs, signature, program)
         return remember(self._bindings, key, (binding, program))
 
     def _settle(self, binding: Binding, variant: Variant, fresh: list[Array]) -> None:

@@ -36,7 +36,7 @@ class Store:
         self.device = device
         self.blobs: dict[str, Blob] = {}
         self.version = 0
-        """Changes whenever a blob is added, removed or given another array."""
+        """Changes whenever a blob is added, removed or given another array, or an option is set."""
         self.unkept: set[str] = set()
         """Blobs that a compiled step wrote and did not keep."""
         self.lent = False

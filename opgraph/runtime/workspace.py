@@ -16,7 +16,7 @@ from opgraph.kernels.cpu.pool import MAX_THREADS
 from opgraph.kernels.known import value_of
 from opgraph.runtime import arrays, blocked
 from opgraph.runtime.devices import open_device
-from opgraph.runtime.engines import Options, as_names
+from opgraph.runtime.engines import FiniteCheck, Options, as_names
 from opgraph.runtime.guards import GuardedCpu
 from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
@@ -46,10 +46,13 @@ class Workspace(MutableMapping[str, Array]):
         engine: An engine, or a list of them, to try before `tuned` and `reference`.
         bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
         check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
+            "nan" lets infinities pass, as a mask needs.
         check_memory: Put guards around every buffer, and name a kernel that writes outside one. It is slow.
         tf32: Let cuBLAS round float32 factors to TF32.
         cuda_graph: Capture each step as a CUDA graph, and replay that.
     """
+
+    __slots__ = ("__weakref__", "_device", "_options", "_runs", "_store")  # so that no setting is silently ignored
 
     def __init__(
         self,
@@ -59,24 +62,44 @@ class Workspace(MutableMapping[str, Array]):
         *,
         engine: str | Iterable[str] | None = None,
         bypass: str | Iterable[str] | None = None,
-        check_finite: bool = False,
+        check_finite: FiniteCheck = False,
         check_memory: bool = False,
         tf32: bool = False,
         cuda_graph: bool = False,
     ) -> None:
+        if not isinstance(device, str):
+            raise DefinitionError(f"the device is a name, but a {type(device).__name__} came. Blobs go in by `update`")
         if not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
             raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
         if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
             raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
         if check_memory and device != "cpu":
             raise DefinitionError("check_memory is for the CPU. On a GPU, run the program under compute-sanitizer")
-        self.device, threads = device, threads and int(threads)
+        threads = threads and int(threads)
         self._device = (
             GuardedCpu(threads) if check_memory else open_device(device, threads, tf32=tf32, cuda_graph=cuda_graph)
         )
-        self._options = Options(self._device, as_names(engine), as_names(bypass), check_finite)
+        self._options = Options(self._device, as_names(engine), as_names(bypass))
         self._store = Store(self._device, seed)
+        self.check_finite = check_finite
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()
+
+    @property
+    def check_finite(self) -> FiniteCheck:
+        """It can be set at any time, and holds for steps that are compiled already."""
+        return self._options.check_finite
+
+    @check_finite.setter
+    def check_finite(self, mode: FiniteCheck) -> None:
+        if mode not in (False, True, "nan"):
+            raise DefinitionError(f"check_finite is False, True or 'nan', but {mode!r} came")
+        with self._store.lock:
+            self._options.check_finite = mode
+            self._store.version += 1
+
+    @property
+    def device(self) -> str:
+        return self._device.name
 
     @property
     def threads(self) -> int:
@@ -115,6 +138,11 @@ class Workspace(MutableMapping[str, Array]):
         """Copies of the blobs that the user or `init` set, and the random state. `update` restores them."""
         names = [name for name in self if self._store.is_assigned(name)]
         return {**{name: self[name] for name in names}, RANDOM_KEY: self._store.random_key.copy()}
+
+    def update(self, blobs: Any = (), /, **named: Any) -> None:
+        if isinstance(blobs, tuple) and blobs and isinstance(blobs[0], Runnable):
+            raise DefinitionError("`og.load` gives a pair: write `net, blobs = og.load(...)`, then `ws.update(blobs)`")
+        super().update(blobs, **named)
 
     def _check_filled(self, init: NetDef) -> None:
         """Checks the blobs that `init` will leave alone against the shapes that it would give them."""

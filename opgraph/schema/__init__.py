@@ -1,6 +1,7 @@
 """Operators and nets as data: definitions, schemas, shape inference and the registry."""
 
 from opgraph.schema.arguments import Args
+from opgraph.schema.blob import Blob, BlobNames, as_names
 from opgraph.schema.definitions import NetDef, OperatorDef, Role, Source, incoming_blobs
 from opgraph.schema.op_schema import REFERENCE, TUNED, Kernel, OpSchema
 from opgraph.schema.ports import Port
@@ -18,6 +19,8 @@ __all__ = [
     "TUNED",
     "Args",
     "Array",
+    "Blob",
+    "BlobNames",
     "Kernel",
     "Layout",
     "NetDef",
@@ -27,6 +30,7 @@ __all__ = [
     "Role",
     "Source",
     "TensorSpec",
+    "as_names",
     "incoming_blobs",
     "registry",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -87,6 +88,10 @@ class OpSchema:
 
     def shape(self, rule: Function) -> Function:
         """Registers `rule(args, *input_specs)`, which returns a TensorSpec for each output."""
+        try:
+            inspect.signature(rule).bind_partial("args", *range(self.inputs.fewest))
+        except TypeError:
+            raise DefinitionError(f"{self.name}: its shape rule must take (args, {self.inputs})") from None
         self.shape_rule = rule
         OpSchema.revision += 1
         return rule

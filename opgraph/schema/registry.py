@@ -1,11 +1,20 @@
 """The operators, by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.schema.op_schema import OpSchema
 
 GRADIENT = "Gradient"
+
+_OTHER_NAMES = {
+    "BatchNorm": "SpatialBN",
+    "BatchNormalization": "SpatialBN",
+    "CrossEntropyLoss": "SoftmaxWithLoss",
+    "Dense": "FC",
+    "Embedding": "Gather",
+    "InnerProduct": "FC",
+}
 
 
 class Registry(Mapping[str, OpSchema]):
@@ -31,6 +40,11 @@ class Registry(Mapping[str, OpSchema]):
     def engines(self) -> set[str]:
         return {engine for schema in self._declared.values() for _, engine in schema.kernels}
 
+    def suggest(self, name: str, known: Iterable[str]) -> str:
+        """A sentence that offers our name for another framework's operator, or else the nearest known one."""
+        ours = _OTHER_NAMES.get(str(name).rstrip("123dD"))
+        return f" Did you mean {ours!r}?" if ours else suggest(name, known)
+
     def _find(self, name: str) -> OpSchema | None:
         if name in self._declared:
             return self._declared[name]
@@ -40,7 +54,7 @@ class Registry(Mapping[str, OpSchema]):
     def __getitem__(self, name: str) -> OpSchema:
         if schema := self._find(str(name)):
             return schema
-        raise UnknownNameError(f"there is no operator {name!r}.{suggest(name, self)}")
+        raise UnknownNameError(f"there is no operator {name!r}.{self.suggest(name, self)}")
 
     def __contains__(self, name: object) -> bool:
         return self._find(str(name)) is not None

@@ -39,6 +39,8 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 def _as_dim(dim: object) -> Dim:
     if isinstance(dim, str):
         return dim if isinstance(dim, FreeDim) else FreeDim(dim)
+    if isinstance(dim, numbers.Integral) and int(dim) >= 2**63:
+        raise ShapeError(f"a size of {dim} is past the limit of 2**63 - 1")
     if isinstance(dim, numbers.Integral) and int(dim) >= 0:
         return int(dim)
     raise ShapeError(f"a dimension is a size or the name of a free one, such as 'batch', but {dim!r} came")

@@ -7,9 +7,8 @@ from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
 from opgraph.formats.protos import Message, check_size, enum_name
 from opgraph.operators import shapes
+from opgraph.operators.window_args import PAD_CEIL
 from opgraph.schema.dims import known
-
-_ROUND_UP = 3  # the pools' `legacy_pad`
 
 
 def _per_axis(settings: Message, field: str, rank: int, default: int) -> list[int]:
@@ -97,7 +96,7 @@ def pooling(layer: Layer) -> None:
     if not p.global_pooling:
         window = _window(p, rank)
         if p.ceil_mode and enum_name(p, "round_mode") == "CEIL" and max(window["strides"]) > 1:
-            window["legacy_pad"] = _ROUND_UP
+            window["legacy_pad"] = PAD_CEIL
     _pool(layer, enum_name(p, "pool"), layer.tops[0], **window)
 
 
@@ -112,7 +111,7 @@ def spatial_pyramid(layer: Layer) -> None:
     for level in range(p.pyramid_height):
         kernels = [math.ceil(size / 2**level) for size in sizes]
         pads = [(kernel * 2**level - size + 1) // 2 for kernel, size in zip(kernels, sizes, strict=True)]
-        pooled = _pool(layer, method, None, kernels=kernels, strides=kernels, pads=pads * 2, legacy_pad=_ROUND_UP)
+        pooled = _pool(layer, method, None, kernels=kernels, strides=kernels, pads=pads * 2, legacy_pad=PAD_CEIL)
         levels.append(layer.net.Flatten(pooled))
     layer.emit("Concat", levels, axis=1)
 

@@ -105,6 +105,8 @@ def out_of_range(value: Any, index: Iterable[Any], low: float, high: float, what
     place = list(map(int, index))
     if value.dtype.kind == "f" and high == -low == np.finfo(value.dtype).max:
         wanted = "finite"
+    elif high == -low == np.inf:
+        wanted = "a number"
     else:
         wanted = f"{low}" if low == high else f"from {low} to {high}" if low < high else "absent, as the range is empty"
     return DataError(f"{what} is {value}{f' at {place}' * bool(place)}, but must be {wanted}")

@@ -7,9 +7,8 @@ import numpy as np
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
 from opgraph.kernels.lazy import Window
+from opgraph.operators.window_args import PAD_CEIL, PAD_SAME
 from opgraph.schema.dims import known
-
-_SAME, _CEIL = 2, 3  # of `legacy_pad`
 
 
 def window_attributes(window: Window) -> dict[str, Any]:
@@ -25,9 +24,9 @@ def _placement(args: Any, x: Value, kernel: Any = None) -> dict[str, Any]:
     space = args.split(x.shape)[1]
     geometry = args.geometry(space, kernel)
     window = window_attributes(geometry.window)
-    if known(*space) or args.legacy_pad not in (_SAME, _CEIL):
+    if known(*space) or args.legacy_pad not in (PAD_SAME, PAD_CEIL):
         return window | {"pads": _starts_then_ends(geometry.pads)}
-    if args.legacy_pad == _SAME:
+    if args.legacy_pad == PAD_SAME:
         return window | {"auto_pad": "SAME_UPPER"}
     starts = [start for start, _ in args.explicit_pads(len(space))]
     return window | {"pads": starts * 2, "ceil_mode": 1}

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.formats.onnx.importers.node import Node, converts, require
+from opgraph.operators.window_args import PAD_CEIL, PAD_SAME
 from opgraph.schema.dims import known
-
-_LEGACY_SAME, _LEGACY_CEIL = 2, 3
 
 
 class Axis(NamedTuple):
@@ -63,7 +62,7 @@ def _pads(node: Node, axes: Sequence[Axis]) -> list[int] | None:
 def convolve(node: Node, x: str, w: str, *bias: str) -> str:
     window = Sliding.of(node, node["kernel_shape"] or node.shape(w)[2:])
     pads = _pads(node, window.axes)
-    legacy_pad = _LEGACY_SAME if pads is None else None
+    legacy_pad = PAD_SAME if pads is None else None
     return node.op("Conv", x, w, *bias, group=node["group"], pads=pads, legacy_pad=legacy_pad, **window.args)
 
 
@@ -105,7 +104,7 @@ def _pool(node: Node, type: str, x: str, **args: bool) -> str:
     rank, pads = len(window.axes), _pads(node, window.axes)
     rounds_up = node["ceil_mode"] and _auto_pad(node) == "NOTSET" and any(axis.stride > 1 for axis in window.axes)
     if pads is None:
-        return node.op(type, x, legacy_pad=_LEGACY_SAME, **window.args, **args)
+        return node.op(type, x, legacy_pad=PAD_SAME, **window.args, **args)
     if not rounds_up:
         return node.op(type, x, pads=pads, **window.args, **args)
     needed = _rounded_up(window.axes, pads) if known(*node.shape(x)[2:]) else None
@@ -117,7 +116,7 @@ def _pool(node: Node, type: str, x: str, **args: bool) -> str:
     )
     if needed is None:
         require(pads[:rank] == pads[rank:], "ceil_mode with uneven pads needs images of a fixed size")
-        return node.op(type, x, pads=pads, legacy_pad=_LEGACY_CEIL, **window.args, **args)
+        return node.op(type, x, pads=pads, legacy_pad=PAD_CEIL, **window.args, **args)
     return node.op(type, x, pads=needed, **window.args, **args)
 
 
