@@ -127,9 +127,8 @@ def attention(
         ]
     q, k, v = (net.Transpose(net.Reshape(part, shape=[0, 0, heads, -1]), axes=[0, 2, 1, 3]) for part in parts)
     scores = net.BatchMatMul([q, k], trans_b=True) * (1 / math.sqrt(dim // heads))
-    hidden = (
-        net.FillLike(scores, value=-1e30, scalar=True) if causal or mask else None
-    )  # finite, for a row that is all hidden
+    # Finite, for a row that is all hidden.
+    hidden = net.FillLike(scores, value=-1e30, scalar=True) if causal or mask else None
     if causal:
         scores = net.Where([net.Triangle(net.Cast(net.FillLike(scores, value=1), to="bool")), scores, hidden])
     if mask:
@@ -180,9 +179,8 @@ def _unrolled(net: Net, x: str, layer: str, gates: int, units: int) -> tuple[lis
     shapes.require_rank(spec, 3, 3)
     require(known(spec.shape[1]) and spec.shape[1], f"layer {layer!r} is unrolled, so axis 1 of {spec} needs a size")
     steps = net.Split(fc(net, x, f"{layer}_x", gates, axis=-1), spec.shape[1], axis=1, add_axis=True)
-    return [Blob(step, net) for step in as_names(steps)], _param(
-        net, f"{layer}_h_w", spec, (gates, units), "XavierFill"
-    )
+    recurrent = _param(net, f"{layer}_h_w", spec, (gates, units), "XavierFill")
+    return [Blob(step, net) for step in as_names(steps)], recurrent
 
 
 def _zero_state(net: Net, gates: str, units: int) -> str:

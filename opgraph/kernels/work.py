@@ -132,11 +132,9 @@ class Product(NamedTuple):
     def operand_axes(self, right_ndim: int) -> tuple[tuple[slice, slice, slice], ...]:
         """Of each operand: the batch, its lines (rows or columns), and the depth."""
         batch, kept, split = slice(self.batch), self.batch + self.rows, right_ndim - self.columns
-        return (batch, slice(self.batch, kept), slice(kept, None)), (
-            batch,
-            slice(split, None),
-            slice(self.batch, split),
-        )
+        left = batch, slice(self.batch, kept), slice(kept, None)
+        right = batch, slice(split, None), slice(self.batch, split)
+        return left, right
 
 
 class Call(NamedTuple):

@@ -84,9 +84,8 @@ class CpuPlan(Plan):
                 slot, offset = self.places[word.buffer]
                 words.append(offset + word.offset)
                 relocations.append((position, slot))
-        return Entry(
-            launch.address, launch.tasks, min(self._threads, launch.tasks) if launch.parallel else 1, words, relocations
-        )
+        team = min(self._threads, launch.tasks) if launch.parallel else 1
+        return Entry(launch.address, launch.tasks, team, words, relocations)
 
     def _python(self, task: Task, launch: Launch, arrays: Slots) -> None:
         assert isinstance(launch, PythonLaunch)

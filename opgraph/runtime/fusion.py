@@ -42,9 +42,8 @@ class _Fusion:
         self.readers: dict[Buffer, list[tuple[Instruction, View]]] = defaultdict(list)
         self.writer: dict[Buffer, Instruction] = {}
         for instruction in reversed(instructions):
-            if instruction.op == "check" or any(
-                y.buffer in self.readers or y.buffer in results for y in instruction.outputs
-            ):
+            is_used = any(y.buffer in self.readers or y.buffer in results for y in instruction.outputs)
+            if is_used or instruction.op == "check":
                 self._visit(instruction)
         for buffer in [buffer for buffer in self.readers if buffer not in self.writer]:
             self._merge_readers(buffer)
@@ -177,8 +176,5 @@ class _Fusion:
         if not (product and product.is_product and product.origin.engine != REFERENCE and x.is_whole):
             return None
         readers = ((self.group[reader], view) for reader, view in self.readers[x.buffer])
-        return (
-            product
-            if all(view == x if each is group else each.position > group.position for each, view in readers)
-            else None
-        )
+        is_first = all(view == x if each is group else each.position > group.position for each, view in readers)
+        return product if is_first else None

@@ -45,11 +45,8 @@ class Layout:
 
     def _result(self, node: Tensor) -> Buffer:
         view, self._origin = self._views[node], node.origin
-        if (
-            view.buffer in self._spoken_for
-            or view.buffer.contents is not None
-            or not (view.is_whole and view.is_contiguous)
-        ):
+        is_shared = view.buffer in self._spoken_for or view.buffer.contents is not None
+        if is_shared or not (view.is_whole and view.is_contiguous):
             view = self.copy(view)
         self._await(view.buffer)
         self._spoken_for.add(view.buffer)

@@ -38,9 +38,8 @@ def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map
 def _spanning(member: Instruction, shape: tuple[int, ...]) -> View:
     y = member.outputs[0]
     reduced = member.attrs[0] if member.op in REDUCTIONS else ()
-    return y._replace(
-        shape=shape, strides=tuple(0 if axis in reduced else stride for axis, stride in enumerate(y.strides))
-    )
+    strides = tuple(0 if axis in reduced else stride for axis, stride in enumerate(y.strides))
+    return y._replace(shape=shape, strides=strides)
 
 
 def as_epilogue(product: Instruction, work: Map, result: View) -> Map | None:

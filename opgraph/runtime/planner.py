@@ -75,9 +75,8 @@ def make_plan(
     if preparation:
         used = {buffer for task in preparation for buffer in task.buffers}
         watched = [slot for slot in steady_slots if sources[slot] in used]
-        plan.preparation = Preparation(
-            device.plan(Blueprint(needed(preparation), placed, arena_bytes, [])), prepared_bytes, watched
-        )
+        preparing_plan = device.plan(Blueprint(needed(preparation), placed, arena_bytes, []))
+        plan.preparation = Preparation(preparing_plan, prepared_bytes, watched)
     return plan
 
 

@@ -95,17 +95,9 @@ def measure(program: Program | None, inputs: Sequence[Storage], device: Device, 
                 start = time.perf_counter()
                 step()
                 samples.append(time.perf_counter() - start)
-        timings += [
-            Timing(
-                operators_of(task),
-                engine_of(task),
-                kernel_of(task),
-                statistics.median(samples[1:]),
-                _bytes(task.work),
-                _flops(task.work),
-            )
-            for task, samples in zip(plan.tasks, times, strict=True)
-        ]
+        for task, samples in zip(plan.tasks, times, strict=True):
+            names = operators_of(task), engine_of(task), kernel_of(task)
+            timings.append(Timing(*names, statistics.median(samples[1:]), _bytes(task.work), _flops(task.work)))
         program, arrays = variant.following, arrays + results
     return Profile(timings)
 

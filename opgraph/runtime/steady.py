@@ -38,12 +38,8 @@ def preparation(
             for reader, view in uses
         )
         only_prepares = each.op in ("pack", "product", "packed_product") or each.is_map
-        if (
-            uses
-            and as_weights
-            and only_prepares
-            and all(y in steady and y not in results and y not in checked for y in outputs)
-        ):
+        is_private = all(y in steady and y not in results and y not in checked for y in outputs)
+        if uses and as_weights and only_prepares and is_private:
             chosen.add(each)
         for view in each.reads:
             readers[view.buffer].append((each, view))

@@ -108,15 +108,8 @@ class Step:
         signature = binding.signature, self._options.check_finite
         program = self._programs.get(signature)
         if program is None:
-            program = Program(
-                binding.ops,
-                binding.specs,
-                binding.slots,
-                binding.wanted,
-                self._options,
-                tuple(binding.steady),
-                self._binder.net.ops,
-            )
+            steady, all_ops = tuple(binding.steady), self._binder.net.ops
+            program = Program(binding.ops, binding.specs, binding.slots, binding.wanted, self._options, steady, all_ops)
             remember(self._programs, signature, program)
         return remember(self._bindings, key, (binding, program))
 

@@ -39,6 +39,22 @@ def test_a_forked_child_runs_on_a_pool_of_its_own(python):
     assert python(code) == "3\n"
 
 
+def test_helpers_that_get_no_core_hold_nothing_up(python):
+    """As when other processes keep the cores busy. Here the helpers never run, and the leader does their share."""
+    code = """
+        import threading
+        from opgraph.kernels.cpu.pool import pool
+        from tests.kernels.test_pool import assert_same_blobs, train
+        pool.size = 3
+        alone = train()
+        print(threading.active_count())
+        pool.size = 1
+        assert_same_blobs(train(), alone)
+        print(threading.active_count())
+    """
+    assert python(code) == "1\n3\n"
+
+
 def test_a_small_step_starts_no_thread(python):
     code = "import threading; from tests.nets import *; trainer(threads=4)[2](batch()); print(threading.active_count())"
     assert python(code) == "1\n"

@@ -30,23 +30,11 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     match instruction.op, instruction.reads:
         case "allreduce", _:
             reduction, request = getattr(job.mpi, instruction.attrs[0].upper()).handle, instruction.outputs[1]
-            name, arguments = (
-                "Iallreduce",
-                [
-                    int(job.mpi.IN_PLACE),
-                    address(y),
-                    y.size,
-                    kind,
-                    reduction,
-                    comm,
-                    address(request),
-                ],
-            )
+            name = "Iallreduce"
+            arguments = [int(job.mpi.IN_PLACE), address(y), y.size, kind, reduction, comm, address(request)]
         case "await", [request, _]:  # it lists y too, whose memory MPI is using until then
-            name, arguments = (
-                "Wait",
-                [address(request), address(View.allocate([_STATUS_WORDS], request.dtype)), address(y)],
-            )
+            status = View.allocate([_STATUS_WORDS], request.dtype)
+            name, arguments = "Wait", [address(request), address(status), address(y)]
         case "from_root", _:
             name, arguments = "Bcast", [address(y), y.size, kind, instruction.attrs[0], comm]
         case _, [x, *_]:
@@ -56,9 +44,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
         raise DistributedError(f"MPI_{name} failed")
 
     function = ctypes.cast(getattr(ctypes.CDLL(job.mpi.__file__), f"MPI_{name}"), ctypes.c_void_p).value
-    words = [
-        ctypes.c_int64(each).value if isinstance(each, int) else each for each in arguments
-    ]  # handles are unsigned
+    words = [ctypes.c_int64(x).value if isinstance(x, int) else x for x in arguments]  # handles are unsigned
     launch = calling.launch(call_mpi, function, words + [0] * (_ARGUMENTS - len(arguments)))
     return [launch._replace(diagnosis=PythonLaunch(fail, []))]
 

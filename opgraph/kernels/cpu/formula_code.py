@@ -89,10 +89,8 @@ class _Operand:
     def _addresses(self, column: Any, width: int) -> Vector:
         builder = self.builder
         first = builder.add(self.row, builder.mul(column, self.column_stride))
-        steps = Vector.constant(builder, range(width), np.int64) * Vector.splat(
-            builder, self.column_stride, width, np.int64
-        )
-        return Vector.splat(builder, first, width, np.int64) + steps
+        start, stride = (Vector.splat(builder, word, width, np.int64) for word in (first, self.column_stride))
+        return start + Vector.constant(builder, range(width), np.int64) * stride
 
 
 class _Body:

@@ -10,6 +10,7 @@ from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
+_LONGEST_PREFETCH = 512
 _LISTED = 1024
 _CYCLES_A_ROW = 12
 
@@ -27,7 +28,8 @@ class Indexed(NamedTuple):
 
 
 def _indexed(table: View, indices: View) -> Indexed:
-    return Indexed(table, *table.shape[1:], min(table.shape[2] * table.dtype.itemsize, 512), indices, indices.size)  # type: ignore[call-arg]
+    _, rows, width = table.shape
+    return Indexed(table, rows, width, min(width * table.dtype.itemsize, _LONGEST_PREFETCH), indices, indices.size)
 
 
 def _is_large(slices: View) -> bool:
@@ -38,25 +40,18 @@ def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (table, indices), (y,) = instruction.reads, instruction.outputs
     total, parallel = math.prod(y.shape[:2]), _is_large(y)
     per_task = ceil_divide(total, 4 * threads if parallel else 1)
-    return [
-        calling.launch(
-            take, _indexed(table, indices), y, total, per_task, tasks=ceil_divide(total, per_task), parallel=parallel
-        )
-    ]
+    tasks = ceil_divide(total, per_task)
+    return [calling.launch(take, _indexed(table, indices), y, total, per_task, tasks=tasks, parallel=parallel)]
 
 
 def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
     parallel = _is_large(slices._replace(shape=(table.shape[0], indices.size, table.shape[2])))
     shares = ceil_divide(threads, table.shape[0]) if parallel else 1
-    kernel, others = (
-        (scatter_add, [_indexed(slices, *sources or [indices]), bool(sources)]) if add else (scatter_set, [slices])
-    )
-    return [
-        calling.launch(
-            kernel, _indexed(table, indices), *others, shares, tasks=table.shape[0] * shares, parallel=parallel
-        )
-    ]
+    kernel = scatter_add if add else scatter_set
+    others = [_indexed(slices, *sources or [indices]), bool(sources)] if add else [slices]
+    tasks = table.shape[0] * shares
+    return [calling.launch(kernel, _indexed(table, indices), *others, shares, tasks=tasks, parallel=parallel)]
 
 
 def segments_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
@@ -129,9 +124,8 @@ def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_
                 total = simd.load(sources, mine[start] * width + column, left)
                 for i in range(start + 1, stop):
                     total = simd.add(total, simd.load(sources, mine[i] * width + column, left))
-                simd.store(
-                    block, row * width + column, left, simd.add(simd.load(block, row * width + column, left), total)
-                )
+                cell = row * width + column
+                simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
             start = stop
 
 

@@ -55,9 +55,8 @@ _shared_machine = functools.cache(target_machine)
 def _engine() -> Any:
     cpu_target.target_context  # noqa: B018 - this registers the symbols that numba's code refers to
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-    ctypes.pythonapi.Py_IncRef(
-        ctypes.py_object(engine)
-    )  # never freed, as the pool's threads outlive the interpreter's clean-up
+    # Never freed, as the pool's threads outlive the interpreter's clean-up.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
 
 

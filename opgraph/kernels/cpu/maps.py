@@ -46,13 +46,9 @@ def _arranged(work: Map) -> Map:
     work = work.with_views(sizes, lambda view: view._replace(shape=tuple(sizes), strides=merged[view]))
     *order, columns = range(len(sizes))
     order.sort(key=lambda axis: _merit_as_rows(work, axis))
-    if sizes[columns] < _FEWEST_STRIDED_COLUMNS <= sizes[order[-1]] and any(
-        abs(view.strides[-1]) > 1 for view in work.stored
-    ):
-        order[-1], columns = (
-            columns,
-            order[-1],
-        )  # a transpose gathers or scatters either way, so it takes the longer rows
+    is_strided = any(abs(view.strides[-1]) > 1 for view in work.stored)
+    if is_strided and sizes[columns] < _FEWEST_STRIDED_COLUMNS <= sizes[order[-1]]:
+        order[-1], columns = columns, order[-1]  # a transpose gathers or scatters either way, so take long rows
     return work.with_views([sizes[axis] for axis in [*order, columns]], lambda view: view.transpose([*order, columns]))
 
 

@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.packing import matrices_of
+from opgraph.kernels.cpu.packing import matrices_of, packing_for
 from opgraph.kernels.cpu.product_blocks import MOST_ROWS
-from opgraph.kernels.cpu.register_tile import WIDEST
 from opgraph.kernels.storage import Buffer, View, ceil_divide
 from opgraph.kernels.work import Instruction, Product
 
@@ -35,7 +34,7 @@ def with_prepared_operands(
             key = b, Product(*each.attrs)
             if uses[key] > 1 or b.buffer in steady or _packing_pays(each):
                 if key not in packs:
-                    packs[key] = _packing(each)
+                    packs[key] = packing_for(each)
                     result.append(packs[key])
                 op, (b,) = "packed_product", packs[key].outputs
             each = dataclasses.replace(each, op=op, inputs=[a, b])
@@ -48,14 +47,6 @@ def _packing_pays(product: Instruction) -> bool:
     b, (_, rows, _) = product.reads[1], product.result_shape
     _, _, lines, depth = matrices_of(b, Product(*product.attrs).operand_axes(b.ndim)[1])
     return rows > max(MOST_ROWS, product.depth) or [1] not in (lines.strides, depth.strides, lines.sizes)
-
-
-def _packing(product: Instruction) -> Instruction:
-    b, (batch, _, columns) = product.reads[1], product.result_shape
-    lanes = host.lanes(b.dtype)
-    vectors = ceil_divide(columns, lanes)
-    panels = View.allocate((batch, ceil_divide(vectors, WIDEST), product.depth, min(vectors, WIDEST) * lanes), b.dtype)
-    return Instruction("pack", [b], [panels], product.attrs, product.origin)
 
 
 def _clashes(product: Instruction) -> bool:

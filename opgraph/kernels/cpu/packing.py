@@ -9,8 +9,8 @@ from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
 from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK
-from opgraph.kernels.cpu.register_tile import panel_start
-from opgraph.kernels.storage import View
+from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
+from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch, Product
 
 _MOST_LANES = host.VECTOR_BYTES // 4
@@ -34,6 +34,15 @@ class Panels(NamedTuple):
 
 def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
     return Matrices(x, *(axes_of(x.shape[each], x.strides[each]) for each in axes))
+
+
+def packing_for(product: Instruction) -> Instruction:
+    """The step that packs the whole of its B beforehand."""
+    b, (batch, _, columns) = product.reads[1], product.result_shape
+    lanes = host.lanes(b.dtype)
+    vectors = ceil_divide(columns, lanes)
+    panels = View.allocate((batch, ceil_divide(vectors, WIDEST), product.depth, min(vectors, WIDEST) * lanes), b.dtype)
+    return Instruction("pack", [b], [panels], product.attrs, product.origin)
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:

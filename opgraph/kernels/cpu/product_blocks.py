@@ -57,22 +57,26 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_pac
         return {min(total, ceil_divide(total, count * unit) * unit) for count in counts}
 
     def time(blocks: Blocks) -> float:
-        chunks = ceil_divide(depth, blocks.depth)
-        tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * chunks
+        parts = ceil_divide(depth, blocks.depth)
+        tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * parts
         rounds = ceil_divide(tasks, threads) + _IMBALANCE * (threads > 1)
-        adding_up = (chunks > 1) * (batch * rows * vectors * chunks * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
+        adding_up = (parts > 1) * (batch * rows * vectors * parts * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
         return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
     widths = sizes(vectors, MOST_VECTORS, WIDEST)
-    if not is_packed:
+    if is_packed:
+        widths = {_between_panels(width, vectors) for width in widths}
+        widths |= {vectors} if vectors * depth <= _CACHED_VECTORS else set()
+    else:
         widths |= sizes(vectors, MOST_VECTORS, 1)
-    elif vectors * depth <= _CACHED_VECTORS:
-        widths.add(vectors)
     depths = sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK)
-    if is_packed:  # blocks end where panels do, and the last panel may have taken a vector from its neighbour
-        widths = {
-            next(w for w in itertools.count(width, WIDEST) if w >= vectors or vectors % w != 1) for width in widths
-        }
     candidates = itertools.starmap(Blocks, itertools.product(sorted(heights), sorted(widths), sorted(depths)))
     return min((each for each in candidates if each.rows <= MOST_ROWS), key=time)
+
+
+def _between_panels(width: int, vectors: int) -> int:
+    """The next width that leaves no block of one vector, as the last panel begins before that."""
+    while width < vectors and vectors % width == 1:
+        width += WIDEST
+    return width

@@ -6,7 +6,7 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 
 from typing import NamedTuple
 
-from opgraph.kernels.cpu import calling, host, product_blocks, simd
+from opgraph.kernels.cpu import calling, host, packing, product_blocks, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
@@ -71,6 +71,8 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     workers = threads if parallel else 1
     blocks = product_blocks.choose(batch, rows, vectors, product.depth, workers, is_packed)
 
+    if not is_packed:
+        packing.launches(packing.packing_for(product), threads)  # a larger batch may need it, and must compile nothing
     left_axes, right_axes = Product(*product.attrs).operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
     panel_width = min(vectors, WIDEST) * lanes
@@ -82,9 +84,8 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
 
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
     stride = (blocks.vectors | 1) * lanes  # odd, so that rows do not compete for a few cache sets
-    sums = View.allocate(
-        (workers if depth.parts == 1 else results * depth.parts, (blocks.rows + TALLEST) * stride), c.dtype
-    )
+    held = workers if depth.parts == 1 else results * depth.parts
+    sums = View.allocate((held, (blocks.rows + TALLEST) * stride), c.dtype)
     panels = View.allocate((workers, 0 if is_packed else DEPTH_BLOCK * (stride + panel_width)), c.dtype)
     scratch = Scratch(panels, panels.shape[1], sums, sums.shape[1], stride)
 
@@ -102,10 +103,10 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
 def _home(product: Instruction, epilogue: Map | None) -> int:
     c = product.result_matrices
     inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
-    fitting = (
-        i for i, y in enumerate(outputs, inputs) if y.dtype == c.dtype and y.strides[-1] == 1 and not y.is_broadcast
-    )
-    return next(fitting, -1)
+    for position, y in enumerate(outputs, inputs):
+        if y.dtype == c.dtype and y.strides[-1] == 1 and not y.is_broadcast:
+            return position
+    return -1
 
 
 @native
@@ -144,13 +145,12 @@ def matrix_product(
                 panels = Panels(at(scratch.panels, worker * scratch.panels_size), x.panel_width, count * x.panel_width)
                 list_offsets(x.b.depth, level, count, b_depth)
                 pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
+            left = Left(a, a_rows, rows, a_depth, count)
             for panel in range((vectors + WIDEST - 1) // WIDEST):
                 first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
                 right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
                 target = Matrix(at(sums.data, first * lanes), sums.row_stride)
-                multiply_panel(
-                    x.multipliers, Left(a, a_rows, rows, a_depth, count), right, last - first, target, level > start
-                )
+                multiply_panel(x.multipliers, left, right, last - first, target, level > start)
             level += count
     if phase != _PARTS and not (is_home and epilogue.only_copies):
         block = at(words, 3 * epilogue.operand)

@@ -8,9 +8,8 @@ from opgraph.kernels.work import Instruction, NativeLaunch
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (x,), (y,) = instruction.reads, instruction.outputs
-    return [
-        calling.launch(top_k, x, x.shape[1], y, y.shape[1], tasks=x.shape[0], parallel=host.worth_sharing(4 * x.size))
-    ]
+    parallel = host.worth_sharing(4 * x.size)
+    return [calling.launch(top_k, x, x.shape[1], y, y.shape[1], tasks=x.shape[0], parallel=parallel)]
 
 
 @native

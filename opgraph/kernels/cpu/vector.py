@@ -91,9 +91,8 @@ class Vector:
     @classmethod
     def first_lanes(cls, builder: Any, count: Any, width: int) -> Vector:
         """A mask of the first `count` lanes, where `count` is a word below `width`."""
-        mask = cls.constant(builder, range(width), np.int32) < cls.splat(
-            builder, builder.trunc(count, INT32), width, np.int32
-        )
+        limit = cls.splat(builder, builder.trunc(count, INT32), width, np.int32)
+        mask = cls.constant(builder, range(width), np.int32) < limit
         mask.count = count
         return mask
 
@@ -261,14 +260,7 @@ def _masked(builder: Any, kind: Any, pointer: Any, mask: Vector | None, stored: 
     suffix = f"{mangled(kind)}.{f'v{kind.count}' * scattered}p0"
     pointer = pointer if scattered else builder.bitcast(pointer, kind.as_pointer())
     if stored is None:
-        return call(
-            builder,
-            f"llvm.masked.{'gather' if scattered else 'load'}.{suffix}",
-            kind,
-            pointer,
-            INT32(1),
-            lanes,
-            kind(None),
-        )
+        name = f"llvm.masked.{'gather' if scattered else 'load'}.{suffix}"
+        return call(builder, name, kind, pointer, INT32(1), lanes, kind(None))
     name = f"llvm.masked.{'scatter' if scattered else 'store'}.{suffix}"
     return call(builder, name, ir.VoidType(), stored, pointer, INT32(1), lanes)

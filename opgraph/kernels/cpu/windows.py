@@ -50,12 +50,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
     if pooling:
-        tasks = ceil_divide(pixels, _PIXEL_BLOCK)
-        return [
-            calling.launch(
-                kernel, *inputs[:-1], patches, y, Sizes(pixels, taps, channels), tasks=tasks, parallel=parallel
-            )
-        ]
+        sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
+        return [calling.launch(kernel, *inputs[:-1], patches, y, sizes, tasks=tasks, parallel=parallel)]
 
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
@@ -68,10 +64,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
             taps, channels = taps // window.kernel[-1], channels * window.kernel[-1]
             source, view = (each._replace(shape=(*each.shape[:-2], 1, channels)) for each in (source, view))
         sources, patches = [_patches(source, window)], _patches(view, window)
-    sizes = Sizes(pixels // images, taps, channels)
-    return [
-        calling.launch(kernel, *sources, patches, sizes, share, tasks=images * share.channel_blocks, parallel=parallel)
-    ]
+    sizes, tasks = Sizes(pixels // images, taps, channels), images * share.channel_blocks
+    return [calling.launch(kernel, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
 
 
 def _patches(view: View, window: Window) -> Patches:
@@ -160,10 +154,8 @@ def pool_route(task: int, worker: int, pooled: Pointer, keys: Pointer, y: Patche
                 for tap in range(1, sizes.taps):
                     key = simd.load(keys, corner + y.taps[tap], left)
                     best = simd.if_beats(key, best, key, best)
-                unplaced, nothing = (
-                    simd.load(pooled, (first + pixel) * sizes.channels + start, left),
-                    simd.zeros(keys),
-                )
+                unplaced = simd.load(pooled, (first + pixel) * sizes.channels + start, left)
+                nothing = simd.zeros(keys)
                 for tap in range(sizes.taps):
                     cell = corner + y.taps[tap]
                     key = simd.load(keys, cell, left)
