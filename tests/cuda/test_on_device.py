@@ -18,15 +18,7 @@ from tests.operators import records
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
-pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _device():
-    try:
-        og.Workspace("cuda")
-    except og.Error as error:
-        pytest.skip(str(error))
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("needs_device")]
 
 
 def agree(name, inputs, outputs=None, args=(), **options):

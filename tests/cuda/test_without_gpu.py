@@ -1,32 +1,38 @@
 import importlib.util
+from pathlib import Path
 
 import pytest
 
 needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs the cuda-compiler extra")
 
 
-def simulate(python, *selection, **environment):
-    arguments = ["-q", "-x", "--tb=short", __file__.replace("without_gpu", "on_device"), *selection]
+def simulate(python, file, *selection, **environment):
+    arguments = ["-q", "-x", "--tb=short", str(Path(__file__).with_name(file)), *selection]
     code = f"import pytest, sys; sys.exit(pytest.main({arguments}))"
     return python(code, NUMBA_ENABLE_CUDASIM=1, **environment)
 
 
 def test_the_real_kernels_under_the_simulator(python):
-    assert "passed, 1 skipped" in simulate(python)
+    assert "passed, 1 skipped" in simulate(python, "test_on_device.py")
+
+
+def test_the_edge_cases_under_the_simulator(python):
+    assert "passed" in simulate(python, "test_edges_on_device.py")
 
 
 def test_whole_warps_and_blocks_under_the_simulator(python):
-    assert "2 passed" in simulate(
-        python, "-k", "default and (ReduceSum or BatchMatMul)", OPGRAPH_SIMULATE_FULL_BLOCKS=1
-    )
+    selection = ["-k", "default and (ReduceSum or BatchMatMul)"]
+    assert "2 passed" in simulate(python, "test_on_device.py", *selection, OPGRAPH_SIMULATE_FULL_BLOCKS=1)
 
 
 @needs_compiler
 @pytest.mark.parametrize("arguments", [[], pytest.param(["--records"], marks=pytest.mark.slow)])
 def test_every_kernel_assembles_cleanly(python, arguments):
-    code = (
-        f"import runpy, sys; sys.argv[1:] = {arguments}; runpy.run_module('tests.cuda.assemble', run_name='__main__')"
-    )
+    code = f"""
+        import runpy, sys
+        sys.argv[1:] = {arguments}
+        runpy.run_module("tests.cuda.assemble", run_name="__main__")
+    """
     assert python(code).startswith("assembled")
 
 

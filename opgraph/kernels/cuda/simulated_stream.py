@@ -29,6 +29,7 @@ def _function(kernel: Kernel) -> Function:
 
 
 def _simulate(function: Function, blocks: int, threads: int, arguments: Sequence[Any]) -> None:
+    assert blocks > 0, "the driver refuses an empty launch"
     simulator = cuda.jit(function)
     simulator.fn = _InTurns(function)
     with _one_kernel_at_a_time:
