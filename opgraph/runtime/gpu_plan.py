@@ -59,9 +59,8 @@ class GpuPlan(Plan):
         ]
         try:
             self._status.upload(0)
-            for thunk in self._thunks_at(
-                [x.address for x in (arena, prepared, *map(self._on_device, range(len(inputs)), inputs), *results)]
-            ):
+            on_device = [self._on_device(position, x) for position, x in enumerate(inputs)]
+            for thunk in self._thunks_at([x.address for x in (arena, prepared, *on_device, *results)]):
                 thunk()
             for mirror in self._fetched.values():
                 mirror.start_download()
@@ -121,10 +120,8 @@ class GpuPlan(Plan):
 
     def _thunk(self, task: Task, launch: Launch, addresses: Sequence[int]) -> Thunk:
         if isinstance(launch, DeviceLaunch):
-            return launch.prepare(
-                self._stream,
-                [self._address(word, addresses) if isinstance(word, Address) else word for word in launch.words],
-            )
+            words = [self._address(word, addresses) if isinstance(word, Address) else word for word in launch.words]
+            return launch.prepare(self._stream, words)
         assert isinstance(launch, PythonLaunch)
         arrays = [
             DeviceArray(self._stream, self._address(address(view), addresses), view.shape, view.dtype, None)
@@ -144,11 +141,10 @@ class GpuPlan(Plan):
     def _users_kernel(self, task: Task, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:
         instruction = task.work.instructions[0]
         call, inputs = Call(*instruction.attrs), len(instruction.inputs)
+        arguments = call.arguments_for(arrays[:inputs], arrays[inputs:])
         if threads := max(x.size for x in arrays):
             with task.blamed():
                 try:
-                    self._stream.run_users_kernel(
-                        call.function, threads, call.arguments_for(arrays[:inputs], arrays[inputs:])
-                    )
+                    self._stream.run_users_kernel(call.function, threads, arguments)
                 except Exception as error:
                     raise KernelError(f"its CUDA kernel raised {type(error).__name__}: {error}") from error

@@ -45,14 +45,9 @@ def _context() -> tuple[Any, tuple[int, int]]:
     except (RuntimeError, OSError) as error:
         raise DeviceError("there is no NVIDIA driver; install one for CUDA 13, version 580 or later") from error
     device = _checked(driver.cuDeviceGet, 0)
-    major, minor = (
-        _checked(
-            driver.cuDeviceGetAttribute,
-            getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
-            device,
-        )
-        for part in ("MAJOR", "MINOR")
-    )
+    attributes = driver.CUdevice_attribute
+    major = _checked(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = _checked(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
     return _checked(driver.cuDevicePrimaryCtxRetain, device), (major, minor)
 
 
@@ -101,10 +96,10 @@ class DriverStream(Stream):
 
     def allocate(self, nbytes: int, *, pinned: bool = False) -> tuple[int, object]:
         self.activate()
-        take, release = (
-            (driver.cuMemAllocHost, driver.cuMemFreeHost) if pinned else (driver.cuMemAlloc, driver.cuMemFree)
-        )
-        held = _Held(release, _checked(take, nbytes))
+        if pinned:
+            held = _Held(driver.cuMemFreeHost, _checked(driver.cuMemAllocHost, nbytes))
+        else:
+            held = _Held(driver.cuMemFree, _checked(driver.cuMemAlloc, nbytes))
         return int(held.handle), held
 
     def copy(self, target: int, source: int, nbytes: int) -> None:

@@ -6,7 +6,7 @@ between warps through shared memory. Where alignment allows, a thread takes 16 b
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,16 +43,10 @@ def _split_wide(index: int, size: int) -> Any:
 
 def make_kernel(loop: Loop) -> Function:
     printer = _Printer(loop)
-    names: dict[str, Any] = {
-        name: getattr(machine, name)
-        for name in ("cuda", "libdevice", "load", "store", "from_bits", "shuffle_xor", "sync_block")
-    }
-    names |= {
-        "refused": refused,
-        "split": _split_wide if loop.wide else _split_narrow,
-        "inf": np.inf,
-        "__name__": __name__,
-    }
+    split = _split_wide if loop.wide else _split_narrow
+    names: dict[str, Any] = {"refused": refused, "split": split, "inf": np.inf, "__name__": __name__}
+    for name in ("cuda", "libdevice", "load", "store", "from_bits", "shuffle_xor", "sync_block"):
+        names[name] = getattr(machine, name)
     for dtype in {"int32", "int64", *map(_stored, printer.dtypes)}:
         names[dtype] = getattr(np, dtype)
         names[f"load_{dtype}"], names[f"store_{dtype}"] = machine.pack_access(np.dtype(dtype), loop.pack)
@@ -65,11 +59,13 @@ def _stored(dtype: str) -> str:
     return "uint8" if dtype == "bool" else dtype
 
 
-def _indented(lines: Iterator[str] | list[str]) -> Iterator[str]:
+def _indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"    {line}" for line in lines)
 
 
 class _Printer:
+    """Operands are numbered by `p`, the inputs and then the outputs."""
+
     def __init__(self, loop: Loop) -> None:
         self.loop, self.formula = loop, loop.formula
         self.dtypes = [*self.formula.input_dtypes, *(operation.dtype for operation in self.formula.operations)]
@@ -113,9 +109,8 @@ class _Printer:
             yield f"total{p} = {dtype}({identity_of(reduction, np.dtype(dtype))})"
         pack = self.loop.pack
         yield f"middle = stop - (stop - start) % {pack} if packed else start"
-        for width, first, last in [(pack, "start", "middle")] * (pack > 1) + [
-            (1, "middle" if pack > 1 else "start", "stop")
-        ]:
+        passes = [(pack, "start", "middle"), (1, "middle", "stop")] if pack > 1 else [(1, "start", "stop")]
+        for width, first, last in passes:
             yield from [f"index = {first} + member * {width}", f"while index < {last}:"]
             yield from _indented([*self._elements(width), f"index += team * {width}"])
         for p in self.reductions:
@@ -134,30 +129,42 @@ class _Printer:
         for p in self.in_memory:
             if p not in self.reductions:
                 yield f"at{p} = base{p} + {self._offset(p, self.inner)}"
-        lanes = range(width)
-        for p, dtype in enumerate(self.formula.input_dtypes):
-            access, kind, test = self.loop.accesses[p], _stored(dtype), " != 0" * (dtype == "bool")
-            if access == "dense" and width > 1:
-                yield f"pack{p} = load_{kind}(x{p}, at{p})"
-            for lane in lanes:
-                place = f"at{p} + {lane} * x{p}_{self.inner[-1]}"
-                loaded = f"pack{p}[{lane}]" if access == "dense" and width > 1 else f"load({kind}, x{p}, {place})"
-                shared = f"v{p}_0" if lane and access == "uniform" else loaded + test
-                yield f"v{p}_{lane} = " + {"scalar": f"s{p}", "counter": f"int64({place})"}.get(access, shared)
+        for p in range(len(self.formula.input_dtypes)):
+            yield from self._loading(p, width)
         for number, (op, operands, dtype) in enumerate(self.formula.operations, start=len(self.formula.input_dtypes)):
-            for lane in lanes:
+            for lane in range(width):
                 values = (f"v{operand}_{lane}" for operand in operands)
                 yield f"v{number}_{lane} = {expression(op, dtype, self.dtypes[operands[-1]], *values)}"
-        for p, (value, reduction) in self.results.items():
-            kind = _stored(self.dtypes[value])
-            if reduction:
-                yield from (self._accumulating(p, f"v{value}_{lane}") for lane in lanes)
-            elif self.loop.accesses[p] == "dense" and width > 1:
-                yield f"store_{kind}(x{p}, at{p}, ({', '.join(f'{kind}(v{value}_{lane})' for lane in lanes)}))"
+        for p in self.results:
+            yield from self._storing(p, width)
+
+    def _place(self, p: int, lane: int) -> str:
+        return f"at{p} + {lane} * x{p}_{self.inner[-1]}"
+
+    def _loading(self, p: int, width: int) -> Iterator[str]:
+        access, kind, as_bool = self.loop.accesses[p], _stored(self.dtypes[p]), " != 0" * (self.dtypes[p] == "bool")
+        is_packed = access == "dense" and width > 1
+        if is_packed:
+            yield f"pack{p} = load_{kind}(x{p}, at{p})"
+        for lane in range(width):
+            if access == "scalar":
+                value = f"s{p}"
+            elif access == "counter":
+                value = f"int64({self._place(p, lane)})"
+            elif access == "uniform" and lane:
+                value = f"v{p}_0"
             else:
-                yield from (
-                    f"store({kind}, x{p}, at{p} + {lane} * x{p}_{self.inner[-1]}, v{value}_{lane})" for lane in lanes
-                )
+                value = (f"pack{p}[{lane}]" if is_packed else f"load({kind}, x{p}, {self._place(p, lane)})") + as_bool
+            yield f"v{p}_{lane} = {value}"
+
+    def _storing(self, p: int, width: int) -> list[str]:
+        number, reduction = self.results[p]
+        kind, values = _stored(self.dtypes[number]), [f"v{number}_{lane}" for lane in range(width)]
+        if reduction:
+            return [self._accumulating(p, value) for value in values]
+        if self.loop.accesses[p] == "dense" and width > 1:
+            return [f"store_{kind}(x{p}, at{p}, ({', '.join(f'{kind}({value})' for value in values)}))"]
+        return [f"store({kind}, x{p}, {self._place(p, lane)}, {value})" for lane, value in enumerate(values)]
 
     def _accumulating(self, p: int, value: str) -> str:
         reduction, dtype = self.reductions[p]
@@ -166,22 +173,19 @@ class _Printer:
     def _combining(self, p: int) -> Iterator[str]:
         _, dtype = self.reductions[p]
         shuffled = dtype if dtype.startswith("float") else "int64"
-        yield from [f"board{p} = cuda.shared.array({BLOCK}, {dtype})", "mask = lanes", "while mask < lanes * team:"]
-        yield from _indented(
-            [
-                f"if mask < {WARP}:",
-                f"    other{p} = {dtype}(shuffle_xor({shuffled}(total{p}), mask))",
-                "else:",
-                *_indented(
-                    [
-                        f"board{p}[thread] = total{p}",
-                        "sync_block()",
-                        f"other{p} = board{p}[thread ^ mask]",
-                        "sync_block()",
-                    ]
-                ),
-                self._accumulating(p, f"other{p}"),
-                "mask *= 2",
-            ]
-        )
-        yield from ["if member == 0 and item < items:", f"    store({dtype}, x{p}, base{p} + part * kept, total{p})"]
+        yield from [
+            f"board{p} = cuda.shared.array({BLOCK}, {dtype})",
+            "mask = lanes",
+            "while mask < lanes * team:",
+            f"    if mask < {WARP}:",
+            f"        other{p} = {dtype}(shuffle_xor({shuffled}(total{p}), mask))",
+            "    else:",
+            f"        board{p}[thread] = total{p}",
+            "        sync_block()",
+            f"        other{p} = board{p}[thread ^ mask]",
+            "        sync_block()",
+            f"    {self._accumulating(p, f'other{p}')}",
+            "    mask *= 2",
+            "if member == 0 and item < items:",
+            f"    store({dtype}, x{p}, base{p} + part * kept, total{p})",
+        ]

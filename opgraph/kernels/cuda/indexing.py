@@ -25,17 +25,15 @@ def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
         winners = View.allocate(table.shape[1:2], indices.dtype)
         elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
         return [*elections, Kernel(_setting, (raw(table),)).over(slices.size, table, indices, slices, *sizes, winners)]
-    count, looking_up = table.shape[0] * indices.size * table.shape[2], (sources[0] if sources else 0, slices.shape[1])
-    if table.dtype.itemsize >= 4:
-        return [Kernel(_adding, (table.dtype,)).over(count, table, indices, slices, *sizes, *looking_up)]
-    wide_table, wide_slices = (
-        View.allocate(x.shape, np.dtype(np.int32)) for x in (table, slices)
-    )  # no narrower atomics
-    adding = Kernel(_adding, (wide_table.dtype,)).over(count, wide_table, indices, wide_slices, *sizes, *looking_up)
+    count, source_rows = table.shape[0] * indices.size * table.shape[2], slices.shape[1]
+    arguments = (*sizes, sources[0] if sources else 0, source_rows)
+    if table.dtype.itemsize >= 4:  # there are no narrower atomics
+        return [Kernel(_adding, (table.dtype,)).over(count, table, indices, slices, *arguments)]
+    wide_table, wide_slices = (View.allocate(x.shape, np.dtype(np.int32)) for x in (table, slices))
     return [
         *maps.copying(table, wide_table),
         *maps.copying(slices, wide_slices),
-        adding,
+        Kernel(_adding, (wide_table.dtype,)).over(count, wide_table, indices, wide_slices, *arguments),
         *maps.copying(wide_table, table),
     ]
 

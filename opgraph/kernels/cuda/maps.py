@@ -35,64 +35,39 @@ def launches(work: Map) -> list[DeviceLaunch]:
         (groups.setdefault(axes, []) if reduction else plain).append(position)
     groups = groups or {tuple(range(len(work.shape))): []}
     groups[list(groups)[-1]] += plain
-    return [
-        launch
-        for axes, kept in groups.items()
-        for launch in _launches(
-            work._replace(
-                formula=work.formula._replace(results=tuple(work.formula.results[i] for i in kept)),
-                outputs=[work.outputs[i] for i in kept],
-            ),
-            axes,
-        )
-    ]
+    return [launch for axes, outputs in groups.items() for launch in _launches(_only(outputs, work), axes)]
+
+
+def _only(outputs: Sequence[int], work: Map) -> Map:
+    formula = work.formula._replace(results=tuple(work.formula.results[i] for i in outputs))
+    return work._replace(formula=formula, outputs=[work.outputs[i] for i in outputs])
 
 
 def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
-    views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
-    reductions = [
-        (y, reduction) for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True) if reduction
-    ]
-    kept_axes = [axis for axis in range(len(work.shape)) if axis not in inner_axes]
-    (kept_sizes, kept_strides), (inner_sizes, inner_strides) = (
-        coalesce([work.shape[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
-        for axes in (kept_axes, inner_axes)
-    )
-    if not reductions:
-        kept_sizes, kept_strides = [], [[] for _ in views]
-    shape = (*kept_sizes, *inner_sizes)
-    strides = {view: (*a, *b) for view, a, b in zip(views, kept_strides, inner_strides, strict=True)}
-    work = work.with_views(shape, lambda view: view._replace(shape=shape, strides=strides[view]))
-
-    operands, kept, inner = [*work.inputs, *work.outputs], math.prod(kept_sizes), math.prod(inner_sizes)
+    work, kept_ndim = _coalesced(work, inner_axes)
+    shape, operands = work.shape, [*work.inputs, *work.outputs]
+    kept, inner = math.prod(shape[:kept_ndim]), math.prod(shape[kept_ndim:])
     dense = [x for x in operands if isinstance(x, View) and access_of(x) == "dense"]
     packs = dense and len(work.formula.operations) <= _PACKED_OPERATIONS
     pack = min(4, _PACK_BYTES // max(x.dtype.itemsize for x in dense)) if packs else 1
-    steps = [
-        step
-        for x in dense
-        for step in (x.offset, *(stride for stride, size in zip(x.strides[:-1], shape, strict=False) if size > 1))
-    ]
-    packed = all(step % pack == 0 for step in steps + inner_sizes[1:][-1:])
-    loop = Loop(
-        work.formula, tuple(map(access_of, operands)), len(kept_sizes), len(inner_sizes), pack, kept * inner >= 2**31
-    )
+    inner_ndim, wide = len(shape) - kept_ndim, kept * inner >= 2**31
+    stays_in_a_row = inner_ndim == 1 or shape[-1] % pack == 0
+    packed = int(stays_in_a_row and all(_rows_are_aligned(x, pack) for x in dense))
+    loop = Loop(work.formula, tuple(map(access_of, operands)), kept_ndim, inner_ndim, pack, wide)
     kernel = Kernel(make_kernel, (loop,))
-    if not reductions:
+    if not kept_ndim:
         blocks = min(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
-        return [kernel.launch(inner, int(packed), *shape, *_words(operands), blocks=blocks)]
+        return [kernel.launch(inner, packed, *shape, *_words(operands), blocks=blocks)]
 
     # Neighbouring threads must read neighbouring elements, whether those are kept or reduced.
     lanes = 1 if dense else min(WARP, _power_of_two(kept))
     team = min(BLOCK // lanes, _power_of_two(ceil_divide(inner, pack * 2)))
-    chunks = max(
-        ceil_divide(inner, team * _MOST_TERMS),
-        min(RESIDENT_BLOCKS * BLOCK // (kept * team), inner // (team * _FEWEST_TERMS)),
-    )
+    chunks_to_fill_the_gpu = min(RESIDENT_BLOCKS * BLOCK // (kept * team), inner // (team * _FEWEST_TERMS))
+    chunks = max(ceil_divide(inner, team * _MOST_TERMS), chunks_to_fill_the_gpu)
     chunk = ceil_divide(inner, chunks * pack) * pack
     chunks, finishers = ceil_divide(inner, chunk), []
-    if chunks > 1:
-        for y, reduction in reductions:
+    for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True):
+        if reduction and chunks > 1:
             parts = View.allocate((chunks, kept), y.dtype)
             operands = [
                 x._replace(buffer=parts.buffer) if isinstance(x, View) and x.buffer is y.buffer else x for x in operands
@@ -100,7 +75,27 @@ def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
             finishers += reducing(reduction, parts, y)
     teams = (kept, chunk, kept * chunks, lanes, team)
     blocks = ceil_divide(kept * chunks, BLOCK // team)
-    return [kernel.launch(inner, int(packed), *teams, *shape, *_words(operands), blocks=blocks), *finishers]
+    return [kernel.launch(inner, packed, *teams, *shape, *_words(operands), blocks=blocks), *finishers]
+
+
+def _coalesced(work: Map, inner_axes: Sequence[int]) -> tuple[Map, int]:
+    """The work on as few axes as may be, the kept ones first, and how many those are. Only a reduction has any."""
+    views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
+    kept_axes = [axis for axis in range(len(work.shape)) if axis not in inner_axes]
+    (kept_sizes, kept_strides), (inner_sizes, inner_strides) = (
+        coalesce([work.shape[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
+        for axes in (kept_axes, inner_axes)
+    )
+    if not any(reduction for _, reduction in work.formula.results):
+        kept_sizes, kept_strides = [], [[] for _ in views]
+    shape = (*kept_sizes, *inner_sizes)
+    strides = {view: (*a, *b) for view, a, b in zip(views, kept_strides, inner_strides, strict=True)}
+    return work.with_views(shape, lambda view: view._replace(shape=shape, strides=strides[view])), len(kept_sizes)
+
+
+def _rows_are_aligned(x: View, pack: int) -> bool:
+    steps = [stride for stride, size in zip(x.strides[:-1], x.shape[:-1], strict=True) if size > 1]
+    return all(step % pack == 0 for step in [x.offset, *steps])
 
 
 def _words(operands: Sequence[Argument]) -> list[Word]:

@@ -41,9 +41,8 @@ class DeviceArray:
             stream.wait_for(interface["stream"])
         dense = tuple(stride * dtype.itemsize for stride in dense_strides(shape))
         strides = interface.get("strides") or dense
-        if 0 in shape or (
-            address % _ALIGNMENT == 0 and all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
-        ):
+        is_dense = all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True))
+        if 0 in shape or (is_dense and address % _ALIGNMENT == 0):
             return cls(stream, address, shape, dtype, foreign)
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + dtype.itemsize
@@ -80,9 +79,8 @@ class DeviceArray:
             raise TypeError("write a whole device array, with `array[...] = values`, or wrap it in PyTorch or CuPy")
         if not (isinstance(source, DeviceArray) and (source.shape, source.dtype) == (self.shape, self.dtype)):
             source = np.array(np.broadcast_to(source, self.shape), self.dtype, order="C")
-        self.stream.copy(
-            self.address, source.address if isinstance(source, DeviceArray) else source.ctypes.data, self.nbytes
-        )
+        address = source.address if isinstance(source, DeviceArray) else source.ctypes.data
+        self.stream.copy(self.address, address, self.nbytes)
         self.stream.wait()
 
     def view(self) -> DeviceArray:

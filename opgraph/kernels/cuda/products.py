@@ -15,6 +15,7 @@ _CELLS = 4  # a thread computes this many rows and columns
 _TILE, _THREADS = TILE_SIDE * _CELLS, TILE_SIDE * TILE_SIDE
 _PADDED_TILE = _TILE + 1  # so that a column of shared memory spreads over the banks
 _LEAST_DEPTH, _MOST_DEPTH = 16 * TILE_SIDE, 4096
+_MOST_PARTIAL_SUMS = 2**24
 
 
 def launches(product: Instruction) -> list[DeviceLaunch]:
@@ -23,9 +24,8 @@ def launches(product: Instruction) -> list[DeviceLaunch]:
     depth = product.depth
     tiles = batch * ceil_divide(rows, _TILE) * ceil_divide(columns, _TILE)
     # Depth is cut where there are few tiles, as in a weight's gradient. That keeps a long sum accurate too.
-    chunk = min(
-        max(ceil_divide(depth * tiles, RESIDENT_BLOCKS), _LEAST_DEPTH), max(_MOST_DEPTH, depth * c.size // 2**24)
-    )
+    chunk_to_fill_the_gpu = max(ceil_divide(depth * tiles, RESIDENT_BLOCKS), _LEAST_DEPTH)
+    chunk = min(chunk_to_fill_the_gpu, max(_MOST_DEPTH, depth * c.size // _MOST_PARTIAL_SUMS))
     chunks = ceil_divide(depth, chunk)
     target = c if chunks == 1 else View.allocate((chunks, c.size), c.dtype)
     operands: list[View | int] = []

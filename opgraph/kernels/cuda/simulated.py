@@ -85,11 +85,6 @@ def _in_numpy(op: str) -> Callable[..., Any]:
     return lambda *xs: elementwise.apply(op, xs[0].dtype, *map(np.asarray, xs))[()]
 
 
-_NAMES = {op: op for op in [*TRANSCENDENTAL, "sqrt", "floor", "ceil", "copysign"]} | {
-    "fabs": "abs",
-    "rint": "round",
-    "fmod": "rem",
-}
-libdevice = types.SimpleNamespace(
-    **{name + suffix: _in_numpy(op) for name, op in _NAMES.items() for suffix in ("", "f")}
-)
+_OPS = {op: op for op in [*TRANSCENDENTAL, "sqrt", "floor", "ceil", "copysign"]}
+_OPS |= {"fabs": "abs", "rint": "round", "fmod": "rem"}
+libdevice = types.SimpleNamespace(**{name + suffix: _in_numpy(op) for name, op in _OPS.items() for suffix in ("", "f")})

@@ -26,13 +26,14 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
         return [Kernel(_pooling, (y.dtype, op)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
 
     x, covering = inputs[0], View.of_constant(_covering(image.shape[1:-1], window))
+    gathering = (x, y, covering, cells, taps, channels)
     if op == "fold":
         places = (x.strides[0], offsets_of(x, pixel_axes), offsets_of(x, tap_axes))
-        return [Kernel(_folding, (y.dtype,)).over(y.size, x, y, covering, cells, taps, channels, *places)]
+        return [Kernel(_gathering, (y.dtype, op)).over(y.size, *gathering, *places, 0)]
     winners = View.allocate(x.shape, np.dtype(np.int32))
     return [
         Kernel(_pooling, (y.dtype, "winner")).over(x.size, inputs[1], inputs[1], winners, *pooling),
-        Kernel(_routing, (y.dtype,)).over(y.size, x, y, covering, cells, taps, channels, winners, pixels),
+        Kernel(_gathering, (y.dtype, op)).over(y.size, *gathering, pixels * channels, 0, 0, winners),
     ]
 
 
@@ -81,20 +82,20 @@ def _pooling(dtype: np.dtype[Any], op: str) -> Function:
                     best += key
                 elif not key <= best and best == best:
                     best, winner = key, tap
-            if sums or picks:
-                store(
-                    number, y, index, best if sums else load(number, values, corner + load(np.int64, offsets, winner))
-                )
+            if sums:
+                store(number, y, index, best)
+            elif picks:
+                store(number, y, index, load(number, values, corner + load(np.int64, offsets, winner)))
             else:
                 store(np.int32, y, index, winner)
 
     return pool
 
 
-def _folding(dtype: np.dtype[Any]) -> Function:
-    number = dtype.type
+def _gathering(dtype: np.dtype[Any], op: str) -> Function:
+    number, folds = dtype.type, op == "fold"
 
-    def fold(
+    def gather(
         status: int,
         count: int,
         x: int,
@@ -106,47 +107,22 @@ def _folding(dtype: np.dtype[Any]) -> Function:
         image_stride: int,
         corners: int,
         offsets: int,
-    ) -> None:
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            image, cell, channel = _locate(index, cells, channels)
-            total = number(0)
-            for tap in range(taps):
-                pixel = load(np.int32, covering, cell * taps + tap)
-                if pixel != _NOWHERE:
-                    place = load(np.int64, corners, pixel) + load(np.int64, offsets, tap)
-                    total += load(number, x, image * image_stride + place + channel)
-            store(number, y, index, total)
-
-    return fold
-
-
-def _routing(dtype: np.dtype[Any]) -> Function:
-    number = dtype.type
-
-    def route(
-        status: int,
-        count: int,
-        x: int,
-        y: int,
-        covering: int,
-        cells: int,
-        taps: int,
-        channels: int,
         winners: int,
-        pixels: int,
     ) -> None:
+        """Sums what the windows over a cell hold for it. A fold has `corners` and `offsets`, and a route `winners`."""
         if refused(status):
             return
         for index in range(cuda.grid(1), count, cuda.gridsize(1)):
             image, cell, channel = _locate(index, cells, channels)
-            total = number(0)
+            first, total = image * image_stride + channel, number(0)
             for tap in range(taps):
                 pixel = np.int64(load(np.int32, covering, cell * taps + tap))
-                pooled = (image * pixels + pixel) * channels + channel
-                if pixel != _NOWHERE and load(np.int32, winners, pooled) == tap:
-                    total += load(number, x, pooled)
+                if pixel == _NOWHERE:
+                    continue
+                if folds:
+                    total += load(number, x, first + load(np.int64, corners, pixel) + load(np.int64, offsets, tap))
+                elif load(np.int32, winners, first + pixel * channels) == tap:
+                    total += load(number, x, first + pixel * channels)
             store(number, y, index, total)
 
-    return route
+    return gather
