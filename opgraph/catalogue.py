@@ -53,9 +53,8 @@ def describe(schema: OpSchema) -> str:
     plain = [_argument(name, field)[2:] for name, field in schema.args.model_fields.items() if not field.description]
     lines += [f"- {', '.join(plain)}"] * bool(plain)
     signature = f"`{schema.name}({schema.inputs}) -> {schema.outputs}`"
-    return "\n\n".join(
-        filter(None, [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)])
-    )
+    paragraphs = [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _ports(kind: str, ports: Iterable[tuple[str, Port]]) -> list[str]:

@@ -1,6 +1,6 @@
 """Looking at operators without running them: the specs around each, and the primitives behind it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgraph.kernels.known import NotYetKnown, value_of
@@ -41,15 +41,17 @@ def trace(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int
     """Lowers an operator for inputs of known sizes. Raises NotYetKnown if it needs contents that a spec lacks."""
     inputs = [_stand_in(spec) for spec in specs]
     key = {"key": _stand_in(TensorSpec((), "uint64"))} if schema.is_random else {}
-    return Trace(
-        inputs, schema.apply(schema.kernels["cpu", REFERENCE].function, args, inputs, outputs, **key)[:outputs]
-    )
+    return Trace(inputs, schema.apply(_lowering(schema), args, inputs, outputs, **key)[:outputs])
 
 
 def evaluate(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int) -> list[Array]:
     """The results for specs that all have contents. Nothing is compiled, so it suits small tensors."""
     inputs = [constant(spec.value) for spec in specs]
-    return [value_of(y) for y in schema.apply(schema.kernels["cpu", REFERENCE].function, args, inputs, outputs)]
+    return [value_of(y) for y in schema.apply(_lowering(schema), args, inputs, outputs)]
+
+
+def _lowering(schema: OpSchema) -> Callable[..., Any]:
+    return schema.kernels["cpu", REFERENCE].function
 
 
 def _stand_in(spec: TensorSpec) -> Tensor:

@@ -23,12 +23,11 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
     """Adds (before, after) cells of `value` to each axis. A negative width crops."""
-    x = x[
-        tuple(
-            slice(max(-before, 0), max(size + min(after, 0), 0))
-            for (before, after), size in zip(widths, x.shape, strict=True)
-        )
-    ]
+    crops = (
+        slice(max(-before, 0), max(size + min(after, 0), 0))
+        for (before, after), size in zip(widths, x.shape, strict=True)
+    )
+    x = x[tuple(crops)]
     inner = [range(max(before, 0), max(before, 0) + size) for (before, _), size in zip(widths, x.shape, strict=True)]
     shape = [span.stop + max(after, 0) for span, (_, after) in zip(inner, widths, strict=True)]
     borders = [

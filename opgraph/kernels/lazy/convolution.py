@@ -28,10 +28,13 @@ class Convolution(NamedTuple):
     def padded(self, x: Tensor) -> Tensor:
         return pad(x, [(0, 0), *self.pads, (0, 0)])
 
+    def padded_space(self, shape: Shape) -> list[int]:
+        return [size + sum(pads) for size, pads in zip(shape[1:-1], self.pads, strict=True)]
+
 
 def convolve(x: Tensor, w: Tensor, how: Convolution) -> Tensor:
-    space = [size + sum(pads) for size, pads in zip(x.shape[1:-1], how.pads, strict=True)]
-    return _composite("convolve", x, w, (x.shape[0], *how.window.positions(space), w.shape[0]), how)
+    positions = how.window.positions(how.padded_space(x.shape))
+    return _composite("convolve", x, w, (x.shape[0], *positions, w.shape[0]), how)
 
 
 def convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Sequence[int]) -> Tensor:
@@ -62,9 +65,8 @@ def _convolve(x: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
         total: Tensor = functools.reduce(operator.add, terms)
         return total
     patch_axes, filter_axes, image_axes = _labels(how)
-    return contract(_grouped(patches, -1, how), patch_axes, _grouped(w, 0, how), filter_axes, image_axes).reshape(
-        *shape
-    )
+    images = contract(_grouped(patches, -1, how), patch_axes, _grouped(w, 0, how), filter_axes, image_axes)
+    return images.reshape(*shape)
 
 
 def transposes_to_convolution(how: Convolution, y_shape: Shape, x_shape: Shape) -> bool:
@@ -74,12 +76,11 @@ def transposes_to_convolution(how: Convolution, y_shape: Shape, x_shape: Shape) 
 
 def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
     window, rank = how.window, y.ndim - 2
-    reaches = [dilation * (k - 1) + 1 for k, _, dilation in zip(*window, strict=True)]
     if transposes_to_convolution(how, y.shape, shape):
         flipped = _grouped(w, 0, how)[(slice(None), slice(None), *[slice(None, None, -1)] * rank)]
         swapped = flipped.transpose(0, rank + 2, *range(2, rank + 2), 1)
         pads = tuple(
-            (reach - 1 - start, reach - 1 - end) for reach, (start, end) in zip(reaches, how.pads, strict=True)
+            (reach - 1 - start, reach - 1 - end) for reach, (start, end) in zip(window.reaches, how.pads, strict=True)
         )
         return convolve(y, swapped.reshape(shape[-1], *swapped.shape[2:]), how._replace(pads=pads))
     if _is_depthwise(how, w.shape):
@@ -87,16 +88,16 @@ def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tens
     else:
         patch_axes, filter_axes, image_axes = _labels(how)
         patches = contract(_grouped(y, -1, how), image_axes, _grouped(w, 0, how), filter_axes, patch_axes)
+    return _folded(patches.reshape(*y.shape[:-1], *window.kernel, shape[-1]), how, shape)
+
+
+def _folded(patches: Tensor, how: Convolution, shape: Shape) -> Tensor:
+    """Patches added up into images of `shape`, without their padding."""
+    window, counts = how.window, patches.shape[1 : len(shape) - 1]
     # The windows may stop short of the padded image's end, or with a large `adj` leave room for one more.
-    covered = [
-        (count - 1) * stride + reach
-        for count, stride, reach in zip(y.shape[1:-1], window.strides, reaches, strict=True)
-    ]
-    space = [
-        min(size + sum(pads), end + stride - 1)
-        for size, pads, end, stride in zip(shape[1:-1], how.pads, covered, window.strides, strict=True)
-    ]
-    images = fold(patches.reshape(*y.shape[:-1], *window.kernel, shape[-1]), window, (shape[0], *space, shape[-1]))
+    limits = [n * stride + reach - 1 for n, stride, reach in zip(counts, window.strides, window.reaches, strict=True)]
+    space = list(map(min, how.padded_space(shape), limits))
+    images = fold(patches, window, (shape[0], *space, shape[-1]))
     margins = [
         (-start, size + start - have) for size, (start, _), have in zip(shape[1:-1], how.pads, space, strict=True)
     ]
@@ -108,9 +109,8 @@ def _correlate(x: Tensor, y: Tensor, how: Convolution, shape: Shape) -> Tensor:
     if _is_depthwise(how, shape):
         return (patches * _over_taps(y)).sum(range(y.ndim - 1)).moveaxis(-1, 0).reshape(*shape)
     patch_axes, filter_axes, image_axes = _labels(how)
-    return contract(_grouped(y, -1, how), image_axes, _grouped(patches, -1, how), patch_axes, filter_axes).reshape(
-        *shape
-    )
+    filters = contract(_grouped(y, -1, how), image_axes, _grouped(patches, -1, how), patch_axes, filter_axes)
+    return filters.reshape(*shape)
 
 
 _EXPANSIONS: dict[str, Callable[..., Tensor]] = {

@@ -138,7 +138,8 @@ class Tensor:
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Tensor:
         cuts = index if isinstance(index, tuple) else (index,)
-        ranges = tuple(range(size)[cut] for size, cut in itertools.zip_longest(self.shape, cuts, fillvalue=slice(None)))  # type: ignore[arg-type]
+        cuts += (slice(None),) * (self.ndim - len(cuts))
+        ranges = tuple(range(size)[cut] for size, cut in zip(self.shape, cuts, strict=True))
         if ranges == tuple(map(range, self.shape)):
             return self
         return Tensor("slice", [self], map(len, ranges), self.dtype, ranges)

@@ -11,9 +11,15 @@ class Window(NamedTuple):
     strides: Shape
     dilations: Shape
 
+    @property
+    def reaches(self) -> Shape:
+        """How many cells it spans along each axis."""
+        return tuple(dilation * (taps - 1) + 1 for taps, dilation in zip(self.kernel, self.dilations, strict=True))
+
     def positions(self, space: Sequence[int]) -> Shape:
         """How many times the window fits along each axis."""
-        return tuple((size - d * (k - 1) - 1) // s + 1 for size, k, s, d in zip(space, *self, strict=True))
+        axes = zip(space, self.reaches, self.strides, strict=True)
+        return tuple((size - reach) // stride + 1 for size, reach, stride in axes)
 
     def pooled(self, shape: Sequence[int]) -> Shape:
         return (shape[0], *self.positions(shape[1:-1]), shape[-1])

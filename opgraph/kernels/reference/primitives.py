@@ -26,9 +26,8 @@ def _sum(shape: Shape, x: Array, axes: Shape) -> Any:
 
 
 def _iota(shape: Shape, steps: Shape) -> Any:
-    return sum(
-        (index * step for index, step in zip(np.indices(shape, sparse=True), steps, strict=True)), np.zeros(shape, int)
-    )
+    terms = (index * step for index, step in zip(np.indices(shape, sparse=True), steps, strict=True))
+    return sum(terms, np.zeros(shape, int))
 
 
 def _mosaic(shape: Shape, *pieces_then_regions: Any) -> Array:
@@ -70,8 +69,9 @@ def _pool_pick(shape: Shape, values: Array, keys: Array, window: Window) -> Arra
 
 
 def _pool_route(shape: Shape, pooled: Array, keys: Array, window: Window) -> Array:
-    patches = np.zeros_like(_stacked(keys, window))
-    np.put_along_axis(patches, _stacked(keys, window).argmax(-2, keepdims=True), pooled[..., None, :], -2)
+    stacked = _stacked(keys, window)
+    patches = np.zeros_like(stacked)
+    np.put_along_axis(patches, stacked.argmax(-2, keepdims=True), pooled[..., None, :], -2)
     return _fold(shape, patches, window)
 
 
