@@ -17,8 +17,7 @@ SIZES, STEPS, ROUNDS = workloads.SIZES["resnet20"], 30, 5
 
 def one_rank():
     graph, net, ws = workloads.build("resnet20", SIZES), og.Net(), og.Workspace(threads=1)
-    for type, inputs, outputs, args in graph.ops:
-        net.add(type, inputs, outputs, **args)
+    graph.add_to(net)
     og.distributed.DataParallel(og.optim.SGD(lr=workloads.LR)).minimize(net, "loss", list(graph.params))
     ws.update({**graph.params, **graph.state})
     ws.run(net.init)

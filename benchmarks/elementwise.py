@@ -63,9 +63,8 @@ def main():
         "torch": lambda: [torch.sin(tensor) for _ in range(100)],
     }
     ours, theirs = (seconds / 100 for seconds in race(calls).values())
-    print(
-        f"one call on 64 elements: og.ops.Sin {ours * 1e6:.2f} us, torch.sin {theirs * 1e6:.2f} us; {ours / theirs:.2f}"
-    )
+    times = f"og.ops.Sin {ours * 1e6:.2f} us, torch.sin {theirs * 1e6:.2f} us"
+    print(f"one call on 64 elements: {times}; {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -44,9 +44,8 @@ def growth():
         net, building = timed(build, count)
         grads, differentiating = timed(net.add_gradient_ops, "h")
         _, planning = timed(og.Workspace().compile(net, [grads["x"]]), {"x": np.ones(8)})
-        print(
-            f"{count:7} operators: build {building:.1f} s, differentiate {differentiating:.1f} s, plan {planning:.1f} s"
-        )
+        times = f"build {building:.1f} s, differentiate {differentiating:.1f} s, plan {planning:.1f} s"
+        print(f"{count:7} operators: {times}")
 
 
 def neighbours():
@@ -60,9 +59,8 @@ def neighbours():
     time.sleep(0.1)
     before = time.process_time()
     time.sleep(1)
-    print(
-        f"a busy process on each core: {crowded / alone:.1f}x the time; at rest: {time.process_time() - before:.2%} CPU"
-    )
+    at_rest = time.process_time() - before
+    print(f"a busy process on each core: {crowded / alone:.1f}x the time; at rest: {at_rest:.2%} CPU")
 
 
 if __name__ == "__main__":

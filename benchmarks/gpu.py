@@ -34,8 +34,7 @@ def bandwidths():
 def step_of(graph, **options):
     """Its data stays on the device, as PyTorch's does."""
     net, ws = og.Net(), og.Workspace("cuda", **options)
-    for type, inputs, outputs, args in graph.ops:
-        net.add(type, inputs, outputs, **args)
+    graph.add_to(net)
     ws.update({**graph.params, **graph.state, **graph.feeds})
     if graph.wrt:
         ws.update((grad, graph.feeds[name]) for name, grad in net.add_gradient_ops("loss", graph.wrt).items())

@@ -38,10 +38,8 @@ def main():
         runs = contenders(name, args.threads)
         np.testing.assert_allclose(*(run()[0] for run in runs.values()), rtol=1e-3)
         ours, theirs = race(runs, seconds=0.7).values()
-        print(
-            f"{name:12} {theirs / ours:5.2f}x | ms: opgraph {ours * 1e3:.3g}, onnxruntime {theirs * 1e3:.3g}",
-            flush=True,
-        )
+        times = f"opgraph {ours * 1e3:.3g}, onnxruntime {theirs * 1e3:.3g}"
+        print(f"{name:12} {theirs / ours:5.2f}x | ms: {times}", flush=True)
 
 
 if __name__ == "__main__":

@@ -59,9 +59,8 @@ def main():
         runs = {s: [] for s in systems}
         for _ in range(args.rounds):
             for s in systems:
-                runs[s].append(
-                    measure(args.caffe2_python if s == "caffe2" else sys.executable, s, name, sizes[name], args.seconds)
-                )
+                python = args.caffe2_python if s == "caffe2" else sys.executable
+                runs[s].append(measure(python, s, name, sizes[name], args.seconds))
         ms = {s: min(run["ms"] for run in runs[s]) for s in systems}
         times[name] = ms
         ours, torch = runs["opgraph"][-1], runs["torch"][-1]

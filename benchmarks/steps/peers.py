@@ -189,8 +189,7 @@ def opgraph_step(g, **options):
     import opgraph as og
 
     net = og.Net("step")
-    for type, inputs, outputs, args in g.ops:
-        net.add(type, inputs, outputs, **args)
+    g.add_to(net)
     outputs = ["loss"]
     if g.wrt:
         outputs += net.add_gradient_ops("loss", wrt=g.wrt).values()

@@ -27,6 +27,10 @@ class Graph:
         self.ops.append((type, list(inputs), outputs, args))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def add_to(self, net):
+        for type, inputs, outputs, args in self.ops:
+            net.add(type, inputs, outputs, **args)
+
     def param(self, *shape, fill=None):
         name = f"p{len(self.params)}"
         fan = np.prod(shape[1:]) if len(shape) > 1 else shape[0]
