@@ -33,7 +33,8 @@ def device_function(function: Callable[..., Any]) -> Callable[..., Any]:
 def _cells(dtype: Any, address: int, index: Any, count: int = 1) -> Any:
     itemsize = np.dtype(dtype).itemsize
     first, size = int(address) + int(index) * itemsize, count * itemsize
-    start, end = allocations[bisect.bisect(allocations, (first, 2**64)) - 1]
+    spans = allocations.copy()  # another thread, or a finalizer, may change it between the search and the look-up
+    start, end = spans[bisect.bisect(spans, (first, 2**64)) - 1]
     assert start <= first <= end - size, f"{size} bytes at {first:#x} are outside every allocation"
     assert first % size == 0, f"{size} bytes at {first:#x} are misaligned"
     return array_at(first, (count,), np.dtype(dtype))
