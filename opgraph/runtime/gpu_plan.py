@@ -43,6 +43,9 @@ class GpuPlan(Plan):
         self._stream, self._status = stream, status
         self._launches = [(task, launch) for task in self.tasks for launch in task.launches]
         self._captures = captures and all(isinstance(launch, DeviceLaunch) for _, launch in self._launches)
+        self._checks = [
+            (task, x.diagnosis) for task, x in self._launches if isinstance(x, DeviceLaunch) and x.diagnosis
+        ]
         self._constants: dict[Buffer, DeviceArray] = {}
         self._staged: dict[int, _Mirrored] = {}
         self._fetched = {
@@ -101,10 +104,9 @@ class GpuPlan(Plan):
         self._status.start_download()
         self._stream.wait()
         if self._status.host[0]:
-            for task, launch in self._launches:
-                if isinstance(launch, DeviceLaunch) and launch.diagnosis:
-                    with task.blamed():
-                        launch.diagnosis(self._status.host)
+            for task, diagnose in self._checks:
+                with task.blamed():
+                    diagnose(self._status.host)
 
     def _address(self, word: Address, addresses: Sequence[int]) -> int:
         buffer = word.buffer
@@ -139,6 +141,8 @@ class GpuPlan(Plan):
             y[...] = copy
 
     def _users_kernel(self, task: Task, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:
+        if self._checks:  # it cannot see the status, and after a refusal might take unwritten memory for indices
+            self._finish()
         instruction = task.work.instructions[0]
         call, inputs = Call(*instruction.attrs), len(instruction.inputs)
         arguments = call.arguments_for(arrays[:inputs], arrays[inputs:])

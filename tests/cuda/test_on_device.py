@@ -154,6 +154,20 @@ def test_users_operators_and_a_shape_that_depends_on_data():
     assert "OnCpu" in next(line for line in step.explain().splitlines() if "copies" in line)
 
 
+def test_a_users_kernel_does_not_run_after_a_refusal(monkeypatch):
+    schema = og.operator("Trusting", inputs={"x": "A vector."}, outputs={"y": "Never written."})
+    schema.shape(lambda args, x: x)
+    schema.kernel(device="cuda")(cuda.jit(lambda x, y: None))
+    net, ws, launched = og.Net(), og.Workspace("cuda"), []
+    ws["table"] = f32(1, 2)
+    monkeypatch.setattr(ws.storage("table").stream, "run_users_kernel", lambda *launch: launched.append(launch))
+    step = ws.compile(net, [net.Trusting(net.Gather(["table", "ids"]))])
+    step({"ids": [1]})
+    with pytest.raises(og.DataError, match="is 2"):
+        step({"ids": [2]})
+    assert len(launched) == 1
+
+
 @pytest.fixture
 def blas_on_the_cpu(monkeypatch):
     """cuBLAS's interface on a column-major BLAS, which checks the leading dimensions as strictly."""
