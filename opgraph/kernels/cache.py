@@ -24,16 +24,15 @@ def folder() -> Path:
 
 
 @functools.cache
-def _toolchain(package: Path, target: Hashable) -> bytes:
-    """The compilers, the target and all of a back end's source, so that no edit to a callee is missed."""
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    return hashlib.sha256(
-        b"\0".join([repr((numba.__version__, llvmlite.__version__, target)).encode(), *sources])
-    ).digest()
+def _toolchain(target: Hashable) -> bytes:
+    """The compilers, the target and all the kernels' source, so that no edit to a callee is missed."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    versions = repr((numba.__version__, llvmlite.__version__, target)).encode()
+    return hashlib.sha256(b"\0".join([versions, *sources])).digest()
 
 
-def key(package: Path, target: Hashable, description: str) -> str:
-    return hashlib.sha256(_toolchain(package, target) + description.encode()).hexdigest()[:40]
+def key(target: Hashable, description: str) -> str:
+    return hashlib.sha256(_toolchain(target) + description.encode()).hexdigest()[:40]
 
 
 def fetch(key: str, title: str, compile: Callable[[], bytes]) -> bytes:

@@ -120,12 +120,12 @@ class _Fusion:
         """If that stores less, as a slope instead of all that it is made of, or spares a reduction its own pass."""
         together = {*early.members, *members}
         before, after = (
-            sum(member.outputs[0].buffer.nbytes for member in self._stored(group) if member.op in ELEMENTWISE)
+            sum(member.outputs[0].buffer.nbytes for member in self._stored(group))
             for group in (set(early.members), together)
         )
-        reduces = any(member.op in REDUCTIONS for member in members)
-        if (after <= before if reduces else after < before) and len(together) <= _LARGEST_GROUP:
-            late = self.group[members[0]]
+        late = self.group[members[0]]
+        spares_a_pass = len(members) == len(late.members) and any(member.op in REDUCTIONS for member in members)
+        if (after < before or spares_a_pass) and len(together) <= _LARGEST_GROUP:
             late.members = [member for member in late.members if member not in together]
             early.members += members
             self.group.update(dict.fromkeys(members, early))

@@ -145,13 +145,16 @@ class Layout:
 
     def _fill(self, target: View, piece: Tensor) -> None:
         """A piece that was copied only to be reshaped is read where it first lay."""
-        source = self._views[piece]
-        while piece.op == "reshape":
-            (piece,) = piece.inputs
-            original = self._views[piece]
-            if original.buffer is not source.buffer and (reshaped := target.reshape(piece.shape)):
-                source, target = original, reshaped
-        self.emit("cast", [source], [target])
+        best, place = (self._views[piece], target), target
+        while piece.op in ("reshape", "transpose"):
+            (original,) = piece.inputs
+            undone = place.reshape(original.shape) if piece.op == "reshape" else place.transpose(_inverse(*piece.attrs))
+            if undone is None:
+                break
+            piece, place = original, undone
+            if self._views[piece].buffer is not best[0].buffer:
+                best = self._views[piece], place
+        self.emit("cast", best[:1], best[1:])
 
     def _reshaped_copy(self, x: View, shape: Sequence[int]) -> View:
         """Runs of axes that do not mix keep their order in memory, so shuffled channels stay last."""
@@ -171,6 +174,10 @@ class Layout:
         y = View.allocate(node.shape, node.dtype, order)
         self.emit(node.op, inputs, [y], *node.attrs)
         return y
+
+
+def _inverse(axes: Sequence[int]) -> list[int]:
+    return [axes.index(axis) for axis in range(len(axes))]
 
 
 def _order_of(views: Sequence[View]) -> list[int] | None:

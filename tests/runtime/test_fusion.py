@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -87,3 +89,19 @@ def test_an_epilogue_may_overwrite_its_other_input(rng):
     ws["total"] = total
     ws.compile(net, [])({"a": a, "b": b})
     np.testing.assert_allclose(ws["total"], total + a @ b, atol=1e-4)
+
+
+def test_shuffled_channels_go_straight_into_a_padded_image(rng):
+    net = og.Net()
+    shuffled = net.ChannelShuffle(net.input("x", (1, 5, 5, 12)), group=3, order="NHWC")
+    y = net.Conv([shuffled, net.input("w", (12, 3, 3, 1))], group=12, pad=1, order="NHWC")
+    assert not any("ChannelShuffle" in row for row in steps(net, [y], rng))
+
+
+def test_a_bias_gradient_is_summed_where_its_terms_are_computed(rng):
+    net = og.Net()
+    h = net.input("x", (60, 256))
+    for name in ("first", "second", "third"):
+        h = net.Tanh(net.FC([h, net.input(f"{name}_w", (256, 256)) / 16, net.input(f"{name}_b", (256,))]))
+    grads = net.add_gradient_ops(h, [blob for blob in net.inputs if blob != "x"])
+    assert not any(re.search(r"  sum 60x256", row) for row in steps(net, list(grads.values()), rng))

@@ -21,19 +21,17 @@ _BYTES = ir.IntType(8).as_pointer()
 _ROWS_AHEAD = 2
 
 
-def body_address(formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> int:
+def body_address(formula: Formula, accesses: tuple[Access, ...]) -> int:
     title = f"a loop of {', '.join(dict.fromkeys(operation.op for operation in formula.operations)) or 'copies'}"
-    return machine_code.address_of(
-        title, f"{formula}{accesses}{prefetches}", lambda: (assembly(formula, accesses, prefetches), "body")
-    )
+    return machine_code.address_of(title, f"{formula}{accesses}", lambda: (assembly(formula, accesses), "body"))
 
 
-def assembly(formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> str:
+def assembly(formula: Formula, accesses: tuple[Access, ...]) -> str:
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(INT64, [INT64.as_pointer(), INT64, INT64]), "body")
     function.attributes.add("nounwind")
     builder = ir.IRBuilder(function.append_basic_block())
-    _Body(builder, formula, accesses, prefetches).emit()
+    _Body(builder, formula, accesses).emit()
     builder.ret(INT64(0))
     return str(module)
 
@@ -94,8 +92,8 @@ class _Operand:
 
 
 class _Body:
-    def __init__(self, builder: Any, formula: Formula, accesses: tuple[Access, ...], prefetches: bool) -> None:
-        self.builder, self.formula, self.prefetches = builder, formula, prefetches
+    def __init__(self, builder: Any, formula: Formula, accesses: tuple[Access, ...]) -> None:
+        self.builder, self.formula = builder, formula
         dtypes = [*formula.input_dtypes, *(operation.dtype for operation in formula.operations)]
         operand_dtypes = [*formula.input_dtypes, *(dtypes[value] for value, _ in formula.results)]
         operands = [_Operand(builder, i, *pair) for i, pair in enumerate(zip(accesses, operand_dtypes, strict=True))]
@@ -121,8 +119,7 @@ class _Body:
             for width in dict.fromkeys([self.lanes * self.interleave, self.lanes]):
                 stop = builder.and_(columns, INT64(-width))
                 with cgutils.for_range_slice(builder, done, stop, INT64(width)) as (column, _):
-                    if self.prefetches:
-                        self._prefetch(column, width)
+                    self._prefetch(column, width)
                     self._emit_vector(column, width, None)
                 done = stop
             with builder.if_then(builder.icmp_signed("<", done, columns)):
@@ -142,13 +139,13 @@ class _Body:
                 self.builder.store(self._identity(reduction, y, self.lanes).value, self.totals[y])
 
     def _prefetch(self, column: Any, width: int) -> None:
-        """A product's blocks have rows that are short and far apart, which the processor does not foresee."""
+        """An output's rows may lie far apart, which the processor does not foresee."""
         builder = self.builder
-        for x in self.inputs + self.outputs:
-            lines = width * x.dtype.itemsize // host.CACHE_LINE if x.access == "dense" else 0
+        for y in self.outputs:
+            lines = width * y.dtype.itemsize // host.CACHE_LINE if y.access == "dense" else 0
             for line in range(lines):
-                ahead = builder.add(builder.mul(x.row_stride, INT64(_ROWS_AHEAD)), INT64(line * host.CACHE_LINE))
-                prefetch_line(builder, builder.gep(x.pointer(column, width), [ahead]), for_writing=x in self.outputs)
+                ahead = builder.add(builder.mul(y.row_stride, INT64(_ROWS_AHEAD)), INT64(line * host.CACHE_LINE))
+                prefetch_line(builder, builder.gep(y.pointer(column, width), [ahead]), for_writing=True)
 
     def _emit_vector(self, column: Any, width: int, mask: Vector | None) -> None:
         values = [

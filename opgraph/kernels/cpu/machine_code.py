@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -31,7 +30,7 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
     """
     if description not in _loaded:
         with global_compiler_lock:
-            key = cache.key(Path(__file__).parent, (host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
+            key = cache.key((host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
             code = cache.fetch(key, title, lambda: _compile(*build(), symbol=f"opgraph_{key}"))
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()

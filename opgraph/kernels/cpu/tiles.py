@@ -45,7 +45,7 @@ class Tiles(NamedTuple):
     """For each: the three words that the body takes for the first tile, then its strides along the grid."""
 
 
-def cut(work: Map, row_block: int, column_block: int, *, prefetches: bool = False) -> tuple[Tiles, list[NativeLaunch]]:
+def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[NativeLaunch]]:
     """The tiles of a map with at least two axes, and the launches that finish its reductions."""
     *outer, rows, columns = work.shape
     blocks = [*(1 for _ in outer), row_block, column_block]
@@ -70,7 +70,7 @@ def cut(work: Map, row_block: int, column_block: int, *, prefetches: bool = Fals
                 ]
         words += _words(y, blocks, part_strides)
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
-    body = body_address(work.formula, tuple(accesses), prefetches)
+    body = body_address(work.formula, tuple(accesses))
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
 
 
@@ -80,15 +80,12 @@ def cut_epilogue(
     """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
     c = product.result_matrices
     copy = Map(Formula.copy_of(c.dtype), c.shape, [c], [c])
-    prefetches = product.op != "winograd"
-    cut(
-        copy, row_block, column_block, prefetches=prefetches
-    )  # another batch size may need it, and must compile nothing
+    cut(copy, row_block, column_block)  # another batch size may need it, and must compile nothing
     epilogue = epilogue or copy
     (operand,) = (i for i, x in enumerate(epilogue.inputs) if isinstance(x, View) and x.buffer is c.buffer)
     block = View(scratch.buffer, c.shape[-2:], (stride, 1)).broadcast_to(c.shape)
     inputs = [*epilogue.inputs[:operand], block, *epilogue.inputs[operand + 1 :]]
-    tiles, finishers = cut(epilogue._replace(inputs=inputs), row_block, column_block, prefetches=prefetches)
+    tiles, finishers = cut(epilogue._replace(inputs=inputs), row_block, column_block)
     return tiles, operand, finishers
 
 

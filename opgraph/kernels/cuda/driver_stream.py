@@ -10,7 +10,6 @@ import re
 import weakref
 from collections.abc import Sequence
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def _context() -> tuple[Any, tuple[int, int]]:
 
 def ptx_of(kernel: Kernel, capability: tuple[int, int]) -> bytes:
     description = f"{kernel.make.__module__}.{kernel.make.__name__}{kernel.variant}"
-    key = cache.key(Path(__file__).parent, (capability, metadata.version("numba-cuda")), description)
+    key = cache.key((capability, metadata.version("numba-cuda")), description)
     return cache.fetch(
         key,
         f"the GPU kernel {kernel.make.__name__}",
