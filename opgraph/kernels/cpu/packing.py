@@ -13,6 +13,7 @@ from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch, Product
 
+_MOST_PANELS, _FEWEST_LEVELS = 32, 32
 _MOST_LANES = host.VECTOR_BYTES // 4
 _LEVELS_AHEAD = 12  # what the forward pass kept has often left the caches
 
@@ -32,6 +33,13 @@ class Panels(NamedTuple):
     panel_stride: int
 
 
+class Whole(NamedTuple):
+    panels: Panels
+    columns: int
+    depth: int
+    count: int
+
+
 def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
     return Matrices(x, *(axes_of(x.shape[each], x.strides[each]) for each in axes))
 
@@ -49,23 +57,31 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (b,), (panels,) = instruction.reads, instruction.outputs
     axes = Product(*instruction.attrs).operand_axes(b.ndim)[1]
     batch, count, depth, width = panels.shape
-    arguments = matrices_of(b, axes), math.prod(b.shape[axes[1]]), panels, count, depth, width
-    return [calling.launch(pack_whole, *arguments, tasks=batch * count, parallel=host.worth_sharing(b.size))]
+    source = matrices_of(b, axes)
+    # A task reads along B's memory: a few levels of many panels, or many levels of one.
+    span, levels = (_MOST_PANELS, _FEWEST_LEVELS) if source.lines.strides == [1] else (1, DEPTH_BLOCK)
+    grid = ceil_divide(count, span), ceil_divide(depth, levels)
+    whole = Whole(Panels(panels, width, depth * width), math.prod(b.shape[axes[1]]), depth, count)
+    tasks, parallel = batch * math.prod(grid), host.worth_sharing(b.size)
+    return [calling.launch(pack_whole, source, whole, span, levels, grid, tasks=tasks, parallel=parallel)]
 
 
 @native
 def pack_whole(
-    task: int, worker: int, b: Matrices, columns: int, panels: Pointer, count: int, depth: int, width: int
+    task: int, worker: int, b: Matrices, whole: Whole, span: int, levels: int, grid: tuple[int, int]
 ) -> None:
-    lanes, depth_offsets = simd.lanes(panels), stack_words(DEPTH_BLOCK)
-    matrix, panel = divmod(task, count)
-    source, vectors = at(b.data, offset_of(b.batch, matrix)), (columns + lanes - 1) // lanes
-    start, stop = panel_start(panel, vectors) * lanes, min(panel_start(panel + 1, vectors) * lanes, columns)
-    for block in range((depth + DEPTH_BLOCK - 1) // DEPTH_BLOCK):
-        first, levels = block * DEPTH_BLOCK, min(DEPTH_BLOCK, depth - block * DEPTH_BLOCK)
-        list_offsets(b.depth, first, levels, depth_offsets)
-        target = Panels(at(panels, (task * depth + first) * width), width, depth * width)
-        pack_panels(b, source, start, stop - start, depth_offsets, levels, target)
+    lanes, depth_offsets = simd.lanes(b.data), stack_words(DEPTH_BLOCK)
+    rest, block = divmod(task, grid[1])
+    matrix, group = divmod(rest, grid[0])
+    panel, level, vectors = group * span, block * levels, (whole.columns + lanes - 1) // lanes
+    start, stop = panel_start(panel, vectors) * lanes, min(panel_start(panel + span, vectors) * lanes, whole.columns)
+    count = min(levels, whole.depth - level)
+    list_offsets(b.depth, level, count, depth_offsets)
+    data, row_stride, panel_stride = whole.panels
+    target = Panels(
+        at(data, (matrix * whole.count + panel) * panel_stride + level * row_stride), row_stride, panel_stride
+    )
+    pack_panels(b, at(b.data, offset_of(b.batch, matrix)), start, stop - start, depth_offsets, count, target)
 
 
 @native

@@ -55,6 +55,8 @@ class Scratch(NamedTuple):
 
 class Epilogue(NamedTuple):
     tiles: Tiles
+    results: int
+    """How many tiles there are."""
     operand: int
     """Which of its operands is the block of sums."""
     home: int
@@ -92,7 +94,7 @@ def launches(product: Instruction, epilogue: Map | None, threads: int) -> list[N
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
     home = _home(product, epilogue) if depth.parts == 1 and columns % lanes == 0 else -1
     only_copies = epilogue is None or epilogue.formula == Formula.copy_of(c.dtype)
-    finish = Epilogue(tiles, operand, home, only_copies)
+    finish = Epilogue(tiles, results, operand, home, only_copies)
     phases = {_WHOLE: results} if depth.parts == 1 else {_PARTS: results * depth.parts, _ADD_PARTS: results}
     return [
         calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=parallel)
@@ -116,7 +118,7 @@ def matrix_product(
     tiles = epilogue.tiles
     lanes, words = simd.lanes(scratch.blocks), stack_words(3 * tiles.operand_count)
     a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
-    tile, part = divmod(task, depth.parts if phase == _PARTS else 1)
+    part, tile = divmod(task, epilogue.results)  # a thread keeps to one part, which it has often just computed
     rest, column_block = divmod(tile, tiles.grid[tiles.grid_ndim - 1])
     matrix, row_block = divmod(rest, tiles.grid[tiles.grid_ndim - 2])
     rows, columns = locate_tile(tiles, tile, words)
