@@ -108,12 +108,11 @@ def gelu(x: Tensor, *, fast_gelu: bool = False) -> Tensor:
     if fast_gelu:
         bounded = m.clip(x, -30, 30)  # the gate is 0 or 1 long before, and the cube must not overflow
         return gated(x, m.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3)))
-    gate = 0.5 + 0.5 * m.erf(x * math.sqrt(0.5))
+    gate = m.normal_cdf(x)
     floored = m.maximum(x, -50)  # the gate is 0 long before, and must not meet an infinity
 
     def gradient(dy: Tensor) -> list[Tensor]:  # dy comes in last, so the forward pass can keep the slope alone
-        bounded = m.minimum(floored, 50)
-        return [dy * (gate + bounded * m.exp(-0.5 * bounded * bounded) * (2 * math.pi) ** -0.5)]
+        return [dy * (gate + m.minimum(floored, 50) * m.normal_pdf(x))]
 
     return with_gradient(floored * gate, [x], gradient)
 

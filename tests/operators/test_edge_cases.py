@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy import inf, nan
 
 import opgraph as og
@@ -146,6 +147,14 @@ def test_more_than_two_to_the_31_elements():
     y = og.ops.Not(x)
     assert y[-2:].tolist() == [True, False]
     assert np.count_nonzero(y) == x.size - 1
+
+
+def test_gelu_keeps_its_digits_in_the_negative_tail(compute):
+    x = np.linspace(-12, 6, LENGTH, dtype="f4")
+    gate, density = scipy.stats.norm.cdf(x.astype("f8")), scipy.stats.norm.pdf(x.astype("f8"))
+    y, dx = compute("Gelu", x)
+    np.testing.assert_allclose(y, x * gate, rtol=1e-5)
+    np.testing.assert_allclose(dx, gate + x * density, rtol=1e-5, atol=2e-7)
 
 
 @pytest.mark.parametrize("engine", ["tuned", "reference"])

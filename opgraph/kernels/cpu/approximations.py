@@ -12,7 +12,7 @@ from opgraph.kernels.cpu.vector import Vector, pin
 
 # Adding this leaves the nearest whole number in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
-_MANTISSA_BITS, _SIGN_BIT = 23, -(2**31)
+_MANTISSA_BITS, _EXPONENT_BIAS, _SIGN_BIT = 23, 127, -(2**31)
 _SMALLEST_NORMAL = 2.0**-126
 
 # Each constant as a sum of float32 values, so that a multiple of it can be subtracted without loss.
@@ -29,6 +29,10 @@ _LOG_UNIT = (-0.49999648, 0.3332133, -0.24857217, 0.19153848, -0.13754188, 0.079
 # erf(x) / x - 1, in x^2, up to 1; and log2(erfc(1 + t)), up to 3
 _ERF = (0.12837912, -0.37612325, 0.11280175, -0.026711227, 0.004917484, -0.00056312163)
 _ERF_TAIL = (-2.6684167, -3.8072157, -1.2164953, -0.05924955, 0.013083475, -0.0016801977)
+_DENSITY = tuple(coefficient / math.sqrt(2 * math.pi) for coefficient in _EXP2)
+# The normal distribution's tail over its density, as a quotient. Beyond its range, the tail is below 1e-36.
+_MILLS_RATIO = (1.2533141, 0.8472847, 0.26573938, 0.03486981), (1.0, 1.4739175, 0.8880713, 0.2652943, 0.03488389)
+_FARTHEST = 12.6
 
 
 def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
@@ -136,11 +140,28 @@ def erf(x: Vector) -> Vector:
     return _with_sign_of(x, (magnitude > 1).select(1 - tail, near_zero))
 
 
+def normal_pdf(x: Vector) -> Vector:
+    square, octaves_each = x * x, -0.5 / math.log(2)
+    rounded = square.fma(octaves_each, _ROUNDER + _EXPONENT_BIAS)
+    fraction = square.fma(octaves_each, _ROUNDER + _EXPONENT_BIAS - rounded)
+    density = _polynomial(fraction, _DENSITY) * (rounded.view(np.int32) << _MANTISSA_BITS).view(np.float32)
+    return (square > _FARTHEST**2).select(0, density)
+
+
+def normal_cdf(x: Vector) -> Vector:
+    """By way of the density, which a gradient needs too, and which is then computed once."""
+    magnitude = abs(x).at_most(_FARTHEST)
+    above, below = (_polynomial(magnitude, coefficients) for coefficients in _MILLS_RATIO)
+    tail = normal_pdf(x) * (above / below)
+    return (x < 0).select(tail, 1 - tail)
+
+
 def softplus(x: Vector) -> Vector:
     small = exp(-abs(x))
     return x.at_least(0) + (small * small).fma(_polynomial(small, _LOG_UNIT), small)
 
 
 FLOAT32: dict[str, Callable[..., Vector]] = {
-    function.__name__: function for function in (exp, expm1, tanh, log, log1p, sin, cos, erf, softplus)
+    function.__name__: function
+    for function in (exp, expm1, tanh, log, log1p, sin, cos, erf, normal_pdf, normal_cdf, softplus)
 }

@@ -1,5 +1,6 @@
 """Each elementwise primitive on SIMD values."""
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -91,6 +92,8 @@ _EXACT: dict[str, Callable[..., Vector]] = {
     "xor": operator.xor,
     "not": operator.invert,
     "shift_right": operator.rshift,
+    "normal_cdf": lambda x: (x * -math.sqrt(0.5)).libm("erfc") * 0.5,
+    "normal_pdf": lambda x: (x * x * -0.5).libm("exp") / math.sqrt(2 * math.pi),
     "sigmoid": _sigmoid,
     "softplus": lambda x: x.at_least(0) + (-abs(x)).libm("exp").libm("log1p"),
 }

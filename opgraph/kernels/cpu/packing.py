@@ -34,10 +34,12 @@ class Panels(NamedTuple):
 
 
 class Whole(NamedTuple):
+    """A batch of packed matrices."""
+
     panels: Panels
     columns: int
     depth: int
-    count: int
+    panels_each: int
 
 
 def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
@@ -79,7 +81,7 @@ def pack_whole(
     list_offsets(b.depth, level, count, depth_offsets)
     data, row_stride, panel_stride = whole.panels
     target = Panels(
-        at(data, (matrix * whole.count + panel) * panel_stride + level * row_stride), row_stride, panel_stride
+        at(data, (matrix * whole.panels_each + panel) * panel_stride + level * row_stride), row_stride, panel_stride
     )
     pack_panels(b, at(b.data, offset_of(b.batch, matrix)), start, stop - start, depth_offsets, count, target)
 

@@ -32,6 +32,8 @@ _FLOAT = {
     "div": "{0} / {1}",
     "neg": "-{0}",
     "signbit": "libdevice.copysign{f}({T}(1), {0}) < {T}(0)",
+    "normal_cdf": "{T}(0.5) * libdevice.erfc{f}({0} * {T}(-0.7071067811865476))",
+    "normal_pdf": "{T}(0.3989422804014327) * libdevice.exp{f}({T}(-0.5) * {0} * {0})",
     "sigmoid": "(libdevice.exp{f}({0}) if {0} < {T}(0) else {T}(1))"
     " / ({T}(1) + libdevice.exp{f}(-libdevice.fabs{f}({0})))",
     "softplus": "({T}(0) if {0} < {T}(0) else {0}) + libdevice.log1p{f}(libdevice.exp{f}(-libdevice.fabs{f}({0})))",

@@ -177,6 +177,8 @@ RULES: dict[str, Rule] = {
     "tanh": lambda dy, y, x: [dy * (1 - y * y)],
     "erf": lambda dy, y, x: [dy * _ERF_SLOPE * m.exp(-(x * x))],
     "erfc": lambda dy, y, x: [dy * -_ERF_SLOPE * m.exp(-(x * x))],
+    "normal_cdf": lambda dy, y, x: [dy * m.normal_pdf(x)],
+    "normal_pdf": lambda dy, y, x: [Masked(-dy * x * y, y != 0)],
     "sigmoid": lambda dy, y, x: [dy * y * (1 - y)],
     "softplus": lambda dy, y, x: [dy * m.sigmoid(x)],
     "sum": lambda dy, y, x: [dy.broadcast_to(x.shape)],

@@ -20,7 +20,7 @@ BOOL, FLOAT32, INT64 = np.dtype(bool), np.dtype(np.float32), np.dtype(np.int64)
 
 TRANSCENDENTAL = frozenset(
     {"exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"}
-    | {"erf", "erfc", "cbrt", "sigmoid", "softplus", "pow"}
+    | {"erf", "erfc", "cbrt", "sigmoid", "softplus", "normal_cdf", "normal_pdf", "pow"}
 )
 PREDICATES = frozenset({"lt", "le", "eq", "ne", "signbit"})
 ELEMENTWISE = frozenset(

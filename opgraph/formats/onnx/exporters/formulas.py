@@ -42,6 +42,8 @@ _REWRITES: dict[str, dict[str, Callable[..., Tensor]]] = {
         "log1p": _log1p,
         "expm1": _expm1,
         "erfc": lambda x: 1 - m.erf(x),
+        "normal_cdf": lambda x: 0.5 + 0.5 * m.erf(x * math.sqrt(0.5)),
+        "normal_pdf": lambda x: m.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
         "cbrt": lambda x: m.where(x < 0, -m.pow(-x, 1 / 3), m.pow(x, 1 / 3)),
         "signbit": lambda x: (x < 0) | (1 / x < 0),
     },
