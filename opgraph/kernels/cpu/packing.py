@@ -80,9 +80,8 @@ def pack_whole(
     count = min(levels, whole.depth - level)
     list_offsets(b.depth, level, count, depth_offsets)
     data, row_stride, panel_stride = whole.panels
-    target = Panels(
-        at(data, (matrix * whole.panels_each + panel) * panel_stride + level * row_stride), row_stride, panel_stride
-    )
+    corner = (matrix * whole.panels_each + panel) * panel_stride + level * row_stride
+    target = Panels(at(data, corner), row_stride, panel_stride)
     pack_panels(b, at(b.data, offset_of(b.batch, matrix)), start, stop - start, depth_offsets, count, target)
 
 
