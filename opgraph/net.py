@@ -114,9 +114,9 @@ class Net:
 
         Declaring it again can give sizes to its free dimensions.
         """
-        spec, earlier = TensorSpec(shape, dtype), self._inputs.get(name) if isinstance(name, str) else None
-        if earlier is None or not _narrows(spec, earlier):
-            self._check_undeclared(*as_names([name]))
+        spec, (name,) = TensorSpec(shape, dtype), as_names([name])
+        if not (name in self._inputs and _narrows(spec, self._inputs[name])):
+            self._check_undeclared(name)
         return self._declare(self._inputs, name, spec)
 
     def param(
@@ -290,7 +290,7 @@ class Net:
         )
 
     def _declare(self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec) -> Blob:
-        name, earlier = str(name), kind.get(name)
+        earlier = kind.get(name)
         kind[name] = spec
         if name in self._names.taken:  # operators that are there already can now be checked
             try:

@@ -52,7 +52,8 @@ class GradientContext:
         """The gradient of an output: zeros, if no loss depends on it."""
         if self.has_output_grad(position):
             return Blob(self._generator.dense_total(self._generator.values.writes[self._index][position]), self)
-        return Blob(self.op("FillLike", [self.output(position)], value=0), self)
+        zeros: Blob = self.op("FillLike", [self.output(position)], value=0)
+        return zeros
 
     def needs(self, position: int) -> bool:
         """Whether an input's gradient is wanted. A maker may return None for one that is not."""

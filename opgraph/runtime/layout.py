@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.kernels.lazy import Tensor, ancestors
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, INT64, REDUCTIONS
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, INT64, REDUCTIONS, inverse_of
 from opgraph.kernels.storage import COUNTER, Buffer, View
 from opgraph.kernels.work import Argument, Instruction
 from opgraph.runtime import contraction
@@ -148,7 +148,9 @@ class Layout:
         best, place = (self._views[piece], target), target
         while piece.op in ("reshape", "transpose"):
             (original,) = piece.inputs
-            undone = place.reshape(original.shape) if piece.op == "reshape" else place.transpose(_inverse(*piece.attrs))
+            undone = (
+                place.reshape(original.shape) if piece.op == "reshape" else place.transpose(inverse_of(*piece.attrs))
+            )
             if undone is None:
                 break
             piece, place = original, undone
@@ -174,10 +176,6 @@ class Layout:
         y = View.allocate(node.shape, node.dtype, order)
         self.emit(node.op, inputs, [y], *node.attrs)
         return y
-
-
-def _inverse(axes: Sequence[int]) -> list[int]:
-    return [axes.index(axis) for axis in range(len(axes))]
 
 
 def _order_of(views: Sequence[View]) -> list[int] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from opgraph.kernels.lazy.tensor import REDUCTIONS
+from opgraph.kernels.lazy.tensor import REDUCTIONS, inverse_of
 from opgraph.kernels.storage import View
 from opgraph.kernels.work import Argument, Formula, Instruction, Map, Operation
 
@@ -46,7 +46,7 @@ def as_epilogue(product: Instruction, work: Map, result: View) -> Map | None:
     """The map over the product's (*batch, rows, columns), if all its operands can be walked that way."""
     matrices = product.result_matrices
     in_memory = matrices.transpose(matrices.order).shape
-    back = [matrices.order.index(axis) for axis in range(matrices.ndim)]
+    back = inverse_of(matrices.order)
     walked = {}
     for view in (x for x in [*work.inputs, *work.outputs] if isinstance(x, View)):
         reshaped = view.transpose(result.order).reshape(in_memory)

@@ -33,6 +33,12 @@ def lanes(dtype: np.dtype[Any]) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
+def in_odd_lines(count: int, dtype: np.dtype[Any]) -> int:
+    """`count` elements, rounded up to an odd number of cache lines. Rows that far apart use all of a cache's sets."""
+    line = CACHE_LINE // dtype.itemsize
+    return (math.ceil(count / line) | 1) * line
+
+
 def worth_sharing(cycles: float) -> bool:
     """Whether work that takes one core this long gains from the thread pool."""
     return cycles >= _LEAST_PARALLEL_CYCLES

@@ -10,7 +10,7 @@ from collections.abc import Callable, Container, Sequence
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.packing import matrices_of, packing_for
 from opgraph.kernels.cpu.product_blocks import MOST_ROWS
-from opgraph.kernels.storage import Buffer, View, ceil_divide
+from opgraph.kernels.storage import Buffer, View
 from opgraph.kernels.work import Instruction, Product
 
 _CLASHING_BYTES = 1024  # lines a multiple of this apart have four sets of the first-level cache, or fewer
@@ -60,6 +60,5 @@ def _clashes(product: Instruction) -> bool:
 def _spreading(product: Instruction) -> Instruction:
     """A copy of such an A, with an odd number of cache lines to each level."""
     levels = product.reads[0].transpose([1, 0])
-    line = host.CACHE_LINE // levels.dtype.itemsize
-    roomy = View.allocate((levels.shape[0], (ceil_divide(levels.shape[1], line) | 1) * line), levels.dtype)
+    roomy = View.allocate((levels.shape[0], host.in_odd_lines(levels.shape[1], levels.dtype)), levels.dtype)
     return Instruction("cast", [levels], [roomy._replace(shape=levels.shape)], (), product.origin)

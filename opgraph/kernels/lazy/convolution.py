@@ -28,6 +28,11 @@ class Convolution(NamedTuple):
     def padded(self, x: Tensor) -> Tensor:
         return pad(x, [(0, 0), *self.pads, (0, 0)])
 
+    def unpadded(self, images: Tensor, shape: Shape) -> Tensor:
+        """Images of `shape`, from padded ones that may end early or late."""
+        axes = zip(shape[1:-1], self.pads, images.shape[1:-1], strict=True)
+        return pad(images, [(0, 0), *((-start, size + start - have) for size, (start, _), have in axes), (0, 0)])
+
     def padded_space(self, shape: Shape) -> list[int]:
         return [size + sum(pads) for size, pads in zip(shape[1:-1], self.pads, strict=True)]
 
@@ -97,11 +102,7 @@ def _folded(patches: Tensor, how: Convolution, shape: Shape) -> Tensor:
     # The windows may stop short of the padded image's end, or with a large `adj` leave room for one more.
     limits = [n * stride + reach - 1 for n, stride, reach in zip(counts, window.strides, window.reaches, strict=True)]
     space = list(map(min, how.padded_space(shape), limits))
-    images = fold(patches, window, (shape[0], *space, shape[-1]))
-    margins = [
-        (-start, size + start - have) for size, (start, _), have in zip(shape[1:-1], how.pads, space, strict=True)
-    ]
-    return pad(images, [(0, 0), *margins, (0, 0)])
+    return how.unpadded(fold(patches, window, (shape[0], *space, shape[-1])), shape)
 
 
 def _correlate(x: Tensor, y: Tensor, how: Convolution, shape: Shape) -> Tensor:

@@ -9,8 +9,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from opgraph.kernels import mpi
 from opgraph.kernels.lazy import math as m
 from opgraph.kernels.lazy.assembly import spread
@@ -18,7 +16,7 @@ from opgraph.kernels.lazy.collectives import allreduce
 from opgraph.kernels.lazy.convolution import convolve, convolve_back, correlate
 from opgraph.kernels.lazy.indexing import first_position, iota, last_occurrence, scatter, take
 from opgraph.kernels.lazy.products import contract
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, Tensor, ancestors, full
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, Tensor, ancestors, full, inverse_of
 from opgraph.kernels.lazy.windows import fold, pool_pick, pool_route, windows
 
 
@@ -185,7 +183,7 @@ RULES: dict[str, Rule] = {
     "max": _extremum,
     "min": _extremum,
     "reshape": lambda dy, y, x: [dy.reshape(*x.shape)],
-    "transpose": lambda dy, y, x: [dy.transpose(*np.argsort(y.attrs[0]).tolist())],
+    "transpose": lambda dy, y, x: [dy.transpose(*inverse_of(y.attrs[0]))],
     "broadcast": lambda dy, y, x: [dy.sum_to(x.shape)],
     "slice": lambda dy, y, x: [spread(dy, y.attrs[0], x.shape)],
     "mosaic": lambda dy, y, *_: [dy[tuple(slice(span.start, span.stop) for span in region)] for region in y.attrs[0]],

@@ -187,6 +187,11 @@ class Tensor:
 Operand: TypeAlias = Tensor | float | np.generic
 
 
+def inverse_of(axes: Sequence[int]) -> list[int]:
+    """The transpose that undoes one by `axes`."""
+    return [axes.index(axis) for axis in range(len(axes))]
+
+
 def identity_of(reduction: str, dtype: np.dtype[Any]) -> float:
     """What a reduction gives over no elements."""
     if reduction == "sum":

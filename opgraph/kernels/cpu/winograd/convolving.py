@@ -25,7 +25,6 @@ from opgraph.kernels.cpu.winograd.transforms import POINTS
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, Map, NativeLaunch
 
-_TILES_AT_ONCE = 24
 _FILTERS_AT_ONCE = 128
 _DEPTH_BLOCK = 64  # short, as the transform back magnifies the rounding of each sum
 
@@ -53,7 +52,7 @@ class Result(NamedTuple):
 def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
     (x, w), (y,), (squares, side, _) = instruction.reads, instruction.outputs, instruction.attrs
     filters, width = Filters(w, w.shape[1], w.shape[3], multipliers(w.dtype)), y.shape[2]
-    strips = strips_of(y, side, _TILES_AT_ONCE)
+    strips = strips_of(y, side)
     strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
     # Tasks that share strips transform them again, so the filters are cut only to fit the cache or feed the threads.

@@ -20,12 +20,10 @@ from opgraph.kernels.cpu.winograd.strips import (
 from opgraph.kernels.cpu.winograd.transforms import POINTS
 from opgraph.kernels.work import Instruction, NativeLaunch
 
-_TILES_AT_ONCE = 24
-
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (x, y), (sums,), (patches,) = instruction.reads, instruction.outputs, instruction.attrs
-    strips, parts = strips_of(y, patches.step, _TILES_AT_ONCE), sums.shape[0]
+    strips, parts = strips_of(y, patches.step), sums.shape[0]
     images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
     scratch = (scratch_points(threads, strips, each.channels) for each in images)
     return [

@@ -7,7 +7,7 @@ from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.strips import Squares
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
-from opgraph.kernels.lazy import Tensor, Window
+from opgraph.kernels.lazy import Convolution, Tensor, Window
 from opgraph.kernels.lazy.convolution import transposes_to_convolution
 from opgraph.kernels.lazy.tensor import Shape
 from opgraph.kernels.storage import ceil_divide
@@ -36,7 +36,7 @@ def expand(node: Tensor, threads: int) -> Tensor | None:
         gains = _gains(b.shape, node.shape, patches.step) and _is_cached(node.shape)  # each thread has its own sums
         return _correlate(a, b, patches, threads) if gains else None
     gains = _gains(a.shape, b.shape, patches.step) and not transposes_to_convolution(how, a.shape, node.shape)
-    return _convolve_back(a, b, patches, node.shape) if gains else None
+    return _convolve_back(a, b, how, node.shape) if gains else None
 
 
 def _gains(y_shape: Shape, w_shape: Shape, side: int) -> bool:
@@ -59,9 +59,9 @@ def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
     return Tensor("winograd", [x, _filter_points(w)], shape, DTYPE, patches, patches.step, math.prod(w.shape[1:]))
 
 
-def _convolve_back(y: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
+def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
     """Each tile gives a whole patch, and the patches are added up."""
-    (batch, height, width, channels), side = shape, patches.step
+    (batch, _, _, channels), side = shape, _TILE_SIDES[how.window]
     rows, columns = (ceil_divide(size, side) for size in y.shape[1:3])
     terms = side**2 * w.size // (POINTS * channels)
     inputs, attrs = [y, _filter_points(w.transpose(3, 1, 2, 0))], (Squares(side, side), PATCH, terms)
@@ -69,11 +69,7 @@ def _convolve_back(y: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tens
     apart = apart.reshape(batch, rows, PATCH, columns, PATCH, channels).moveaxis(3, 2)
     covered = ((count - 1) * side + PATCH for count in (rows, columns))
     images = lazy.fold(apart, Window((PATCH, PATCH), (side, side), (1, 1)), (batch, *covered, channels))
-    margins = (
-        (patches.top, height - patches.top - images.shape[1]),
-        (patches.left, width - patches.left - images.shape[2]),
-    )
-    return lazy.pad(images, [(0, 0), *margins, (0, 0)])
+    return how.unpadded(images, shape)
 
 
 def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:

@@ -13,6 +13,8 @@ from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Strip
 from opgraph.kernels.cpu.winograd.transforms import POINTS
 from opgraph.kernels.storage import View, ceil_divide
 
+_TILES_AT_ONCE = 24
+
 
 class Squares(NamedTuple):
     """How an image is cut: into tiles, or into patches, which overlap and may begin in the padding."""
@@ -54,16 +56,16 @@ def images_of(x: View, squares: Squares) -> Images:
     return Images(x, zeros, height, width, channels, squares, transform)
 
 
-def strips_of(y: View, side: int, tiles_at_once: int) -> Strips:
+def strips_of(y: View, side: int) -> Strips:
     per_image, tiles = ceil_divide(y.shape[1], side), ceil_divide(y.shape[2], side)
     total = y.shape[0] * per_image
-    return Strips(total, per_image, tiles, min(ceil_divide(tiles_at_once, tiles), total))
+    return Strips(total, per_image, tiles, min(ceil_divide(_TILES_AT_ONCE, tiles), total))
 
 
 def scratch_points(threads: int, strips: Strips, channels: int) -> Points:
-    stride, line = ceil_divide(channels, LANES) * LANES, host.CACHE_LINE // DTYPE.itemsize
-    lines = ceil_divide((strips.at_once * strips.tiles + TALLEST) * stride, line) | 1  # odd, for the cache's sets
-    return Points(View.allocate((threads, POINTS, lines * line), DTYPE), lines * line, stride)
+    stride = ceil_divide(channels, LANES) * LANES
+    size = host.in_odd_lines((strips.at_once * strips.tiles + TALLEST) * stride, DTYPE)
+    return Points(View.allocate((threads, POINTS, size), DTYPE), size, stride)
 
 
 @native
