@@ -27,6 +27,12 @@ def differentiate(net: Net, of: Losses, wrt: BlobNames | None = None) -> Differe
     feeds = tuple(dict.fromkeys([*whole.pruned_inputs, *whole.inputs, *incoming_blobs(whole.ops), *(read - written)]))
     forward = Net.from_definition(whole.model_copy(update={"ops": tuple(derived.forward), "pruned_inputs": feeds}))
     backward = Net.from_definition(
-        NetDef(name=f"{net.name} backward", ops=tuple(derived.backward), pruned_inputs=feeds, **declared)
+        NetDef(
+            name=f"{net.name} backward",
+            ops=tuple(derived.backward),
+            multipliers=whole.multipliers,
+            pruned_inputs=feeds,
+            **declared,
+        )
     )
     return Differentiated(forward, backward, derived.grads_in(backward))

@@ -14,7 +14,20 @@ from opgraph import drawing, given_shapes, pruning, text
 from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.runtime.engines import check_engine
-from opgraph.schema import Blob, BlobNames, NetDef, OperatorDef, OpSchema, Role, Source, TensorSpec, as_names, registry
+from opgraph.schema import (
+    Blob,
+    BlobNames,
+    Multipliers,
+    NetDef,
+    OperatorDef,
+    OpSchema,
+    Role,
+    Source,
+    TensorSpec,
+    arguments,
+    as_names,
+    registry,
+)
 from opgraph.schema.dims import Dim, known
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
@@ -32,6 +45,7 @@ class Net:
         self._inputs: dict[str, TensorSpec] = {}
         self._params: dict[str, TensorSpec] = {}
         self._states: dict[str, TensorSpec] = {}
+        self._multipliers: dict[str, Multipliers] = {}
         self._outputs: tuple[str, ...] = ()
         self._pruned_inputs: tuple[str, ...] = ()
         self._init: Net | None = None
@@ -46,7 +60,7 @@ class Net:
         net = cls(definition.name)
         net._inputs, net._params, net._states = map(dict, (definition.inputs, definition.params, definition.states))
         net._outputs, net._pruned_inputs = definition.outputs, definition.pruned_inputs
-        net._is_init = definition.is_init
+        net._multipliers, net._is_init = dict(definition.multipliers), definition.is_init
         net._init = cls.from_definition(definition.init) if definition.init else None
         ops = []
         for index, op in enumerate(definition.ops):
@@ -67,6 +81,7 @@ class Net:
                 outputs=self._outputs,
                 params=self._params,
                 states=self._states,
+                multipliers=self._multipliers,
                 pruned_inputs=self._pruned_inputs,
                 init=init,
                 is_init=self._is_init,
@@ -137,6 +152,18 @@ class Net:
         for name in names.keys() - self._params.keys():
             raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
         self._states.update((name, self._params.pop(name)) for name in names)
+        self._definition = None
+
+    def set_multipliers(self, param: str, *, lr: float = 1.0, decay: float = 1.0) -> None:
+        """Scales every optimizer's learning rate and weight decay for one parameter, as Caffe's `lr_mult` does."""
+        (name,) = as_names([param])
+        trainable = self._names.taken - self._inputs.keys()  # `minimize` may be given blobs that are not declared
+        if name not in trainable:
+            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
+        self._check_not_updated(name, "set_multipliers")
+        self._multipliers[name] = arguments.parse(Multipliers, {"lr": lr, "decay": decay})
+        if self._multipliers[name] == Multipliers():
+            del self._multipliers[name]
         self._definition = None
 
     @contextlib.contextmanager
@@ -262,6 +289,13 @@ class Net:
     def incoming_specs(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
         """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
         return given_shapes.incoming_specs(self.definition, shapes or {})
+
+    def _check_not_updated(self, param: str, method: str) -> None:
+        for index, op in enumerate(self._ops):
+            if op.role == "update" and param in op.outputs:
+                raise DefinitionError(
+                    f"{op.describe(index)} updates {param!r} already: call `{method}` before `minimize`"
+                )
 
     def _earliest_place(self, op: OperatorDef) -> int:
         used, written = {*op.inputs, *op.outputs}, set(op.outputs)

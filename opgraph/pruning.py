@@ -40,6 +40,7 @@ def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
         outputs=tuple(outputs),
         params={blob: spec for blob, spec in net.params.items() if blob in used},
         states={blob: spec for blob, spec in net.states.items() if blob in used},
+        multipliers={blob: each for blob, each in net.multipliers.items() if blob in used},
         pruned_inputs=tuple(
             blob
             for blob in dict.fromkeys([*net.pruned_inputs, *net.inputs, *incoming_blobs(net.ops)])

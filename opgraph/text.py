@@ -21,6 +21,7 @@ def listing(names: Sequence[str]) -> str:
 def of_net(net: NetDef) -> str:
     kinds = {"input": net.inputs, "param": net.params, "state": net.states}
     lines = [f"{kind} {name}: {spec}" for kind, specs in kinds.items() for name, spec in specs.items()]
+    lines += [f"multipliers {name}: lr={each.lr:g}, decay={each.decay:g}" for name, each in net.multipliers.items()]
     lines += [f"{index:>3}  {op}" for index, op in enumerate(net.ops)]
     lines += [f"output {name}" for name in net.outputs]
     return "\n  ".join(map(printable, [f"net {net.name}", *lines]))

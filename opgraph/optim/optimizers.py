@@ -11,7 +11,7 @@ from opgraph.gradients import Losses
 from opgraph.net import Net
 from opgraph.operators.updates import Rule
 from opgraph.optim.schedules import Schedule, as_schedules
-from opgraph.schema import BlobNames, OperatorDef, as_names, registry
+from opgraph.schema import Blob, BlobNames, Multipliers, OperatorDef, as_names, registry
 
 
 class Options(TypedDict, total=False):
@@ -79,8 +79,12 @@ class Optimizer:
                 net.state(self._lr, (), dtype="float64", value=self._initial_lr)
             # One for each parameter, as in PyTorch, so that others can be frozen or thawed on resuming.
             counts = {param: net.state(f"{self.name}/{param}/iter", (), dtype="int64") for param in grads}
-        rate, args = self._scheduled(net, list(counts.values())), self.rule.model_dump(exclude_defaults=True)
+        rates, multipliers = {1.0: self._scheduled(net, list(counts.values()))}, _multipliers(net, grads)
         for param, parts in self._prepared(net, grads).items():
+            scale = multipliers.get(param, Multipliers())
+            if scale.lr not in rates:
+                rates[scale.lr] = _append(net, "Scale", [rates[1.0]], scale=scale.lr)
+            rule = self.rule.model_copy(update={"weight_decay": self.rule.weight_decay * scale.decay})
             state = [
                 net.init.FillLike([param], f"{self.name}/{param}/{kind}", value=self._initial_state)
                 for kind in self.rule.state
@@ -88,9 +92,9 @@ class Optimizer:
             update = self.update if len(parts) == 1 else f"Sparse{self.update}"
             net.append(
                 update,
-                [param, *parts, rate, counts[param], *state],
+                [param, *parts, rates[scale.lr], counts[param], *state],
                 [param, *state],
-                args,
+                rule.model_dump(exclude_defaults=True),
                 name=self.name,
                 role="update",
             )
@@ -134,6 +138,13 @@ class Optimizer:
             for parts, blob in zip(prepared.values(), as_names(clipped), strict=True):
                 parts[-1] = blob
         return prepared
+
+
+def _multipliers(net: Net, grads: Mapping[str, Any]) -> dict[str, Multipliers]:
+    """Updates may have a net of their own, so the nets that the parameters and gradients come from count too."""
+    blobs = [*grads, *(part for grad in grads.values() for part in ([grad] if isinstance(grad, str) else grad))]
+    others = dict.fromkeys(blob.net for blob in blobs if isinstance(blob, Blob) and isinstance(blob.net, Net))
+    return {param: scale for each in [*others, net] for param, scale in each.definition.multipliers.items()}
 
 
 def _append(net: Net, type: str, inputs: list[str], **args: Any) -> Any:

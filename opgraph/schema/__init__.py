@@ -2,7 +2,7 @@
 
 from opgraph.schema.arguments import Args
 from opgraph.schema.blob import Blob, BlobNames, as_names
-from opgraph.schema.definitions import NetDef, OperatorDef, Role, Source, incoming_blobs
+from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, Source, incoming_blobs
 from opgraph.schema.op_schema import REFERENCE, TUNED, Kernel, OpSchema
 from opgraph.schema.ports import Port
 from opgraph.schema.registry import registry
@@ -23,6 +23,7 @@ __all__ = [
     "BlobNames",
     "Kernel",
     "Layout",
+    "Multipliers",
     "NetDef",
     "OpSchema",
     "OperatorDef",

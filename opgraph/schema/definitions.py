@@ -76,6 +76,13 @@ def _abridged(value: object) -> str:
     return text if len(text) <= _LONGEST_ARGUMENT else text[:_LONGEST_ARGUMENT] + "..."
 
 
+class Multipliers(_Definition):
+    """What an optimizer's learning rate and weight decay are multiplied by, for one parameter."""
+
+    lr: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+    decay: float = Field(default=1.0, ge=0, allow_inf_nan=False)
+
+
 class NetDef(_Definition):
     """A whole net. `model_dump_json` and `model_validate_json` lose nothing."""
 
@@ -85,6 +92,8 @@ class NetDef(_Definition):
     outputs: tuple[str, ...] = ()
     params: dict[str, TensorSpec] = {}
     states: dict[str, TensorSpec] = {}
+    multipliers: dict[str, Multipliers] = {}
+    """Of the parameters for which they are not both 1."""
     pruned_inputs: tuple[str, ...] = ()
     """Blobs that only removed operators read. Feeding one is still accepted."""
     init: NetDef | None = None
