@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -72,6 +72,13 @@ def check_size(what: str, shape: Sequence[Dim]) -> None:
     sizes = list(filter(known, shape))
     if min(sizes, default=0) < 0 or math.prod(max(size, 1) for size in sizes) > MOST_ELEMENTS:
         raise FormatError(f"{what} has the absurd shape {tuple(shape)}: a blob holds 0 to {MOST_ELEMENTS} elements")
+
+
+def check_inputs(shaped: Iterable[str], inputs: Collection[str]) -> None:
+    """Refuses a name in `shapes` that is no input."""
+    for name in shaped:
+        if name not in inputs:
+            raise FormatError(f"`shapes` names {name!r}, but the net's inputs are {list(inputs)}")
 
 
 def as_text(data: bytes) -> str | None:

@@ -1,24 +1,32 @@
 """From a net file and its weights to a net: picks the layers of a phase, checks them and converts each."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from opgraph.errors import DefinitionError, FormatError
+from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import CONVERTERS, Layer
 from opgraph.formats.caffe.messages import NetMessage
+from opgraph.formats.caffe.state import State, rules_of
 from opgraph.formats.caffe.upgrade import Upgraded, layers_of
 from opgraph.formats.caffe.weights import as_array
 from opgraph.formats.protos import Message, Parsed, blaming
 from opgraph.net import Net
-from opgraph.schema.dims import Dim, Shape
+from opgraph.schema.dims import Shape
 from opgraph.schema.tensor_spec import Array
 
 
 def load(
-    path: Path, weights: Path | None = None, phase: str = "test", *, shapes: Mapping[str, Sequence[Dim]] | None = None
+    path: Path,
+    weights: Path | None = None,
+    phase: str = "test",
+    shapes: Mapping[str, Any] | None = None,
+    stages: Iterable[str] = (),
+    level: int = 0,
 ) -> tuple[Net, dict[str, Array]]:
     """A Caffe net and its weights.
 
@@ -26,41 +34,45 @@ def load(
         path: A `.prototxt`, or a `.caffemodel`, which holds the net that it was trained as.
         weights: A `.caffemodel`. Layers that it lacks are left to `net.init`.
         phase: "test" or "train".
-        shapes: Shapes of inputs, in place of what the file declares. A Data layer declares none.
+        shapes: Shapes of inputs, as for `net.infer`, in place of what the file declares.
+        stages: With `phase` and `level`, what the layers' `include` and `exclude` rules are tested against.
+        level: 0 leaves it as the file's own `state` has it.
     """
-    draft = _draft(Path(path), weights, phase, shapes or {})
+    draft = _draft(Path(path), weights, State.checked(phase, stages, level), shapes)
     with blaming(path):
         return draft.finish(), draft.arrays
 
 
-def declared_shapes(path: Path, phase: str = "test") -> dict[str, Shape]:
+def declared_shapes(path: Path, phase: str = "test", stages: Iterable[str] = (), level: int = 0) -> dict[str, Shape]:
     """The shapes that a file gives its inputs. A loaded net has free dimensions in their place."""
-    return _draft(Path(path), None, phase, {}).inputs
+    return _draft(Path(path), None, State.checked(phase, stages, level), None).inputs
 
 
-def _draft(path: Path, weights: Path | None, phase: str, shapes: Mapping[str, Sequence[Dim]]) -> Draft:
-    if str(phase).upper() not in ("TRAIN", "TEST"):
-        raise DefinitionError(f"the phase is 'train' or 'test', but {phase!r} came")
-    phase = phase.upper()
+def _draft(path: Path, weights: Path | None, state: State, shapes: Mapping[str, Any] | None) -> Draft:
+    given = {name: spec.shape for name, spec in Net().incoming_specs(shapes).items()}
     file, layers = _read(path)
     stored = _stored_blobs(weights, _read(Path(weights))[1]) if weights else _stored_blobs(path, layers)
     with blaming(path):
-        if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
-            layers = [each for each in layers if _is_included(each.message, phase, file.message.state)]
         protos.check_strings(file.message)
+        if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
+            layers = _chosen(file.message, layers, state.over(file.message.state))
         _check_supported(file, layers)
         blobs = [*file.message.input, *(top for message, _ in layers for top in message.top)]
-        draft = Draft(file.message.name or path.stem, path.parent, blobs, shapes)
+        draft = Draft(file.message.name or path.stem, path.parent, blobs, given)
+        sources = (top for message, _ in layers if not message.bottom for top in message.top)
+        protos.check_inputs(given, [*file.message.input, *sources])
         _declare_inputs(draft, file.message, [message for message, _ in layers])
     with blaming(f"{path} with {weights}" if weights else path):
         converted = []
         for message, written in layers:
-            own_phase = protos.enum_name(message, "phase") if written.outline and message.HasField("phase") else phase
+            has_phase = written.outline and message.HasField("phase")
+            phase = protos.enum_name(message, "phase") if has_phase else state.phase
             blobs_in_file = stored.get(message.name)
-            layer = Layer(draft, message, written.outline or {}, own_phase == "TEST", [*message.bottom], blobs_in_file)
+            layer = Layer(draft, message, written.outline or {}, phase == "TEST", [*message.bottom], blobs_in_file)
             with blaming(f"{message.type} layer {message.name!r}"):
                 _convert(layer)
             converted.append(layer)
+        protos.check_inputs(given, draft.inputs)
         if weights:
             _check_covered(converted, weights)
         draft.net.outputs = _unread_tops(draft, converted)
@@ -87,17 +99,28 @@ def _stored_blobs(path: Path, layers: list[Upgraded]) -> dict[str, list[Array]]:
     return stored
 
 
-def _is_included(layer: Message, phase: str, state: Message) -> bool:
-    def holds(rule: Message) -> bool:
-        return (
-            (not rule.HasField("phase") or protos.enum_name(rule, "phase") == phase)
-            and (not rule.HasField("min_level") or state.level >= rule.min_level)
-            and (not rule.HasField("max_level") or state.level <= rule.max_level)
-            and set(rule.stage) <= set(state.stage)
-            and set(rule.not_stage).isdisjoint(state.stage)
-        )
-
-    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
+def _chosen(net: Message, layers: list[Upgraded], state: State) -> list[Upgraded]:
+    """The layers that the state includes, which must not need one that it leaves out."""
+    chosen, given = [], set(net.input)
+    left_out: dict[str, list[Message]] = defaultdict(list)
+    for layer in layers:
+        message = layer.message
+        if message.include and message.exclude:
+            raise FormatError(f"layer {message.name!r} has both `include` and `exclude` rules")
+        if not state.includes(message):
+            for top in message.top:
+                left_out[top].append(message)
+            continue
+        if lacking := [blob for blob in message.bottom if blob not in given and blob in left_out]:
+            rules = "; ".join(f"{each.name!r} has `{rules_of(each)}`" for each in left_out[lacking[0]])
+            raise FormatError(
+                f"layer {message.name!r} reads {lacking[0]!r}, but {state} leave out the layers that give it: {rules}"
+            )
+        chosen.append(layer)
+        given.update(message.top)
+    if not chosen:
+        raise FormatError(f"{state} leave out all its layers")
+    return chosen
 
 
 def _check_supported(file: Parsed, layers: list[Upgraded]) -> None:

@@ -1,7 +1,9 @@
 """From a predict net and its init net to a net."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -26,7 +28,9 @@ def recognises(data: bytes) -> bool:
     return bool(ops) and all(op.type for op in ops) and not protos.undeclared(ops[0], None, skip=["arg"])
 
 
-def load(path: Path, weights: Path | None = None) -> tuple[Net, dict[str, Array]]:
+def load(
+    path: Path, weights: Path | None = None, shapes: Mapping[str, Any] | None = None
+) -> tuple[Net, dict[str, Array]]:
     """A predict net, and the tensors that its init net gives. Random fills become `net.init`."""
     predict, init = _read(Path(path)), _read(Path(weights)) if weights else NetMessage()
     source = f"{path} with {weights}" if weights else path
@@ -47,6 +51,8 @@ def load(path: Path, weights: Path | None = None) -> tuple[Net, dict[str, Array]
         if weights:
             roles.check_covered(readers, filled)
         fed = {blob: roles.input_spec(readers[blob], held) for blob in incoming if blob not in held}
+        protos.check_inputs(shapes or {}, fed)
+        fed |= Net().incoming_specs(shapes)
         written = {blob for op in ops for blob in op.outputs}
         only_read = {blob: spec for blob, spec in held.items() if blob not in written}
         params = {blob: spec for blob, spec in only_read.items() if roles.is_trained(spec, readers[blob])}
