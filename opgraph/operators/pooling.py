@@ -10,7 +10,8 @@ from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import Geometry, WindowArgs
-from opgraph.schema import FLOATS, TensorSpec
+from opgraph.schema import FLOATS, Array, TensorSpec
+from opgraph.schema.dims import Dim, Shape
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The pooled images."}, dtypes=FLOATS)
 
@@ -18,9 +19,34 @@ declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y"
 class PoolArgs(WindowArgs):
     global_pooling: bool = False
     """Pool each image as a whole, to size 1 along each axis."""
+    ceil_mode: bool = False
+    """Add a last window that passes the padding, if it begins inside the image, as PyTorch and ONNX do."""
+    keep_empty_window: bool = False
+    """With `ceil_mode`, add it wherever it begins, as Caffe does without pads. Its maximum is the lowest finite
+    number, and its mean is 0."""
 
     def space_axes(self, ndim: int) -> range:
         return range(2, ndim) if self.order == "NCHW" else range(1, ndim - 1)
+
+    def slide(self, size: Dim, reach: int, stride: int, explicit: tuple[int, int]) -> tuple[Dim, tuple[int, int]]:
+        if not self.ceil_mode:
+            return super().slide(size, reach, stride, explicit)
+        start, end = explicit
+        # Padding that no window can use is left out, which stops a window from beginning after the image.
+        return super().slide(size, reach, stride, (start, min(end + stride - 1, reach - 1)))
+
+    def positions(self, space: Shape) -> Shape:
+        """How many windows there are along each axis, an empty one included."""
+        geometry = self.geometry(space)
+        if not self.keep_empty_window:
+            return geometry.positions
+        axes = zip(space, self.explicit_pads(len(space)), geometry.window.reaches, geometry.window.strides, strict=True)
+        return tuple((size + sum(pads) - reach + stride - 1) // stride + 1 for size, pads, reach, stride in axes)
+
+    def as_images(self, pooled: Tensor, space: Shape, empty: float) -> Tensor:
+        """Channels-last results in the operator's order, with `empty` for a window that holds no cell."""
+        lacking = [(0, wanted - size) for wanted, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
+        return lazy.pad(pooled, [(0, 0), *lacking, (0, 0)], empty).moveaxis(-1, self.channel_axis)
 
 
 def pool_shape(args: PoolArgs, x: TensorSpec) -> TensorSpec:
@@ -28,10 +54,12 @@ def pool_shape(args: PoolArgs, x: TensorSpec) -> TensorSpec:
     _, space, channels = args.split(x.shape)
     if args.global_pooling:
         return args.image(x, [1] * len(space), channels)
+    require(not (args.ceil_mode and args.legacy_pad), "give `ceil_mode` or `legacy_pad`, not both")
+    require(args.ceil_mode or not args.keep_empty_window, "`keep_empty_window` needs `ceil_mode`")
     window = args.window(len(space))
     for pads, size, dilation in zip(args.explicit_pads(len(space)), window.kernel, window.dilations, strict=True):
         require(max(pads) <= dilation * (size - 1), f"pads {list(pads)} would fill a whole window of {size}")
-    return args.image(x, args.geometry(space).positions, channels)
+    return args.image(x, args.positions(space), channels)
 
 
 max_pool = declare(
@@ -44,14 +72,15 @@ max_pool.shape(pool_shape)
 def max_pool_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     if args.global_pooling:
         return x.max(args.space_axes(x.ndim), keepdims=True)
-    geometry = args.geometry(args.split(x.shape)[1])
+    _, space, _ = args.split(x.shape)
+    geometry = args.geometry(space)
     padded = geometry.padded(x.moveaxis(args.channel_axis, -1), -math.inf)
-    return lazy.pool_pick(padded, padded, geometry.window).moveaxis(-1, args.channel_axis)
+    return args.as_images(lazy.pool_pick(padded, padded, geometry.window), space, float(np.finfo(x.dtype).min))
 
 
 class AveragePoolArgs(PoolArgs):
     count_include_pad: bool = False
-    """Divide by the window's whole size, not by the cells that lie in the image."""
+    """Count the padding's cells in the divisor too, but not those that `ceil_mode` adds past it."""
 
 
 average_pool = declare("AveragePool", "The mean of each window.", args=AveragePoolArgs)
@@ -65,14 +94,19 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
     totals = lazy.pool_sum(geometry.padded(x.moveaxis(args.channel_axis, -1)), geometry.window)
-    whole = args.count_include_pad or not any(map(any, geometry.pads))
-    cells = math.prod(geometry.window.kernel) if whole else _cells_inside(space, geometry, x)
-    return (totals / cells).moveaxis(-1, args.channel_axis)
+    if not any(map(any, geometry.pads)) or (args.count_include_pad and not args.ceil_mode):
+        return args.as_images(totals / math.prod(geometry.window.kernel), space, 0)
+    counted_pads = args.explicit_pads(len(space)) if args.count_include_pad else [(0, 0)] * len(space)
+    counted = [range(-start, size + end) for size, (start, end) in zip(space, counted_pads, strict=True)]
+    return args.as_images(totals / lazy.constant(_cells_within(counted, geometry), x.dtype), space, 0)
 
 
-def _cells_inside(space: tuple[int, ...], geometry: Geometry, like: Tensor) -> Tensor:
-    counts, axes = [], zip(space, geometry.pads, geometry.positions, *geometry.window, strict=True)
-    for size, (start, _), count, kernel, stride, dilation in axes:
-        cells = np.add.outer(np.arange(count) * stride, np.arange(kernel) * dilation) - start
-        counts.append(((cells >= 0) & (cells < size)).sum(1))
-    return lazy.constant(np.maximum(functools.reduce(np.multiply.outer, counts), 1)[..., None], like.dtype)
+def _cells_within(spans: list[range], geometry: Geometry) -> Array:
+    """For each window, how many of its cells lie in these spans of the image's axes."""
+    counts, axes = [], zip(spans, geometry.pads, geometry.positions, *geometry.window, strict=True)
+    for span, (start, _), count, kernel, stride, dilation in axes:
+        first_cells = np.arange(count) * stride - start
+        taps_before = [np.clip(-((first_cells - edge) // dilation), 0, kernel) for edge in (span.start, span.stop)]
+        counts.append(taps_before[1] - taps_before[0])
+    cells: Array = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
+    return cells[..., None]

@@ -94,12 +94,12 @@ class WindowArgs(PadArgs):
         window = self.window(len(space), kernel)
         pads, positions = [], []
         for size, explicit, k, stride, dilation in zip(space, self.explicit_pads(len(space)), *window, strict=True):
-            count, pad = self._slide(size, dilation * (k - 1) + 1, stride, explicit)
+            count, pad = self.slide(size, dilation * (k - 1) + 1, stride, explicit)
             positions.append(count)
             pads.append(pad)
         return Geometry(window, pads, tuple(positions))
 
-    def _slide(self, size: Dim, reach: int, stride: int, explicit: tuple[int, int]) -> tuple[Dim, tuple[int, int]]:
+    def slide(self, size: Dim, reach: int, stride: int, explicit: tuple[int, int]) -> tuple[Dim, tuple[int, int]]:
         """How many positions a window takes along one axis, and the pads that they need."""
         start, end = (0, 0) if self.legacy_pad == PAD_VALID else explicit
         if self.legacy_pad == PAD_SAME:
