@@ -5,6 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
 from opgraph.kernels.lazy import math as m
 from opgraph.operators import formulas, shapes
@@ -125,10 +129,10 @@ class PowArgs(BroadcastArgs):
 
 power = declare(
     "Pow",
-    "a to the power b.",
+    "a to the power b. Integers are exact, and a negative power of one is truncated toward 0.",
     inputs={"a": "The base.", "b": Port("The exponent, unless it is an argument.", optional=True)},
     args=PowArgs,
-    dtypes=FLOATS,
+    dtypes=NUMBERS,
     inplace=[(0, 0), (1, 0)],
 )
 power.keeps_layout = lambda args: not args.broadcast
@@ -137,12 +141,27 @@ power.keeps_layout = lambda args: not args.broadcast
 @power.shape
 def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
     shapes.require_one_source("exponent", b, args.exponent)
+    is_whole = args.exponent is None or args.exponent.is_integer()
+    require(a.dtype.kind == "f" or is_whole, f"input {a} holds integers, so the exponent cannot be {args.exponent}")
     return a if b is None else a.with_shape(args.result_shape(a, b))
 
 
 @power.lowering
 def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
-    return m.pow(a, args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape)))
+    exponent = args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape))
+    if a.dtype.kind == "f":
+        return m.pow(a, exponent)
+    return _integer_power(a, lazy.constant(exponent, "int64") if b is None else exponent)
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By repeated squaring. It wraps around as a product does."""
+    bits = int(value_of(exponent).astype("uint64").max(initial=1)).bit_length() if exponent.is_constant else 64
+    result, square = lazy.constant(1, base.dtype), base
+    for bit in range(min(bits, np.iinfo(exponent.dtype).max.bit_length())):
+        result = m.where((exponent & (1 << bit)) != 0, result * square, result)
+        square = square * square
+    return m.where((exponent < 0) & (abs(base) != 1), 0, result)
 
 
 class WeightedSumArgs(Args):

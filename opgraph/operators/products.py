@@ -6,7 +6,7 @@ from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import FLOATS, Args, Port, TensorSpec
+from opgraph.schema import FLOATS, NUMBERS, Args, Port, TensorSpec
 from opgraph.schema.dims import Shape, differ
 
 declare = functools.partial(builtin, "linalg", dtypes=FLOATS, has_products=True)
@@ -77,6 +77,7 @@ matmul = declare(
     inputs={"a": "The left one.", "b": "The right one."},
     outputs={"y": "A matrix."},
     args=MatMulArgs,
+    dtypes=NUMBERS,
 )
 
 
@@ -105,6 +106,7 @@ batch_matmul = declare(
     inputs={"a": "The left matrices, in the last two axes.", "b": "The right ones."},
     outputs={"y": "Their products."},
     args=BatchMatMulArgs,
+    dtypes=NUMBERS,
 )
 
 
