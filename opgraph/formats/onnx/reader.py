@@ -1,6 +1,8 @@
 """Reads ONNX models."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -12,10 +14,16 @@ from opgraph.net import Net
 from opgraph.schema.tensor_spec import Array
 
 
-def load(path: Path) -> tuple[Net, dict[str, Array]]:
-    """The model's net, and the weights that it reads from the workspace."""
+def load(path: Path, phase: str = "test", shapes: Mapping[str, Any] | None = None) -> tuple[Net, dict[str, Array]]:
+    """The model's net, and the weights that it reads from the workspace.
+
+    Args:
+        path: The model. Its external data lies in the same folder.
+        phase: "train" makes every BatchNormalization and Dropout train. "test" leaves each as the file has it.
+        shapes: Shapes of inputs, as for `net.infer`. The nodes are converted for these, not for the declared ones.
+    """
     try:
-        return ModelImporter(_parse(path), path.parent).convert(path.stem)
+        return ModelImporter(_parse(path), path.parent, training=phase == "train").convert(path.stem, shapes or {})
     except OSError as error:
         raise FormatError(f"{path}: cannot read {error.filename}: {error.strerror}") from None
     except Error as error:

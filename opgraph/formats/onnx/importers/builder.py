@@ -24,8 +24,10 @@ _LARGEST_CONSTANT = 256
 class Builder:
     """Computes small constants as they come, so that shapes and axes are known to the converters that follow."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
+    def __init__(self, taken: Iterable[str], training: bool) -> None:
         self.names = Names(taken)
+        self.training = training
+        """Whether operators that have a training mode are in it, whatever the file says."""
         self.specs: dict[str, TensorSpec] = {}
         self.values: dict[str, Array] = {}
         self.ops: list[OperatorDef] = []
@@ -33,6 +35,8 @@ class Builder:
         self.frozen: set[str] = set()
         """Statistics and settings, which are not trained though a gradient reaches them."""
         self._weights: set[str] = set()
+        self._copied: dict[str, str] = {}  # the source of each blob that is only another name for it
+        self._statistics: dict[str, str] = {}  # the blob of the file that each running statistic starts from
         self._named: set[str] = set()
 
     def add_input(self, name: str, spec: TensorSpec) -> None:
@@ -51,13 +55,26 @@ class Builder:
         self._set_value(blob, array)
         return blob
 
+    def stored(self, blob: str) -> Array | None:
+        """The value in the file, which exporters may share between equal initializers through Identity."""
+        return self.values.get(self._copied.get(blob, blob))
+
+    def statistic(self, blob: str, array: Array) -> str:
+        """State for one operator to update. It starts as `array`, and takes the name `blob` if nothing else uses it."""
+        state = self.names.fresh(blob)
+        self._set_value(state, array)
+        self._statistics[state] = blob
+        return state
+
     def fixed(self, blob: str) -> Array | None:
         """The value, if it is known and training cannot change it."""
-        return None if blob in self._weights else self.values.get(blob)
+        return None if blob in self._weights or blob in self._statistics else self.values.get(blob)
 
     def add(self, type: str, inputs: Sequence[str], count: int, args: Mapping[str, Any]) -> list[str]:
         """Appends an operator with `count` outputs, or only computes them if they are small constants."""
-        schema, outputs = registry[type], [self.names.fresh(type) for _ in range(count)]
+        schema = registry[type]
+        updated = (schema.updated_blob(position, inputs) for position in range(count))
+        outputs = [blob if blob and blob in self._statistics else self.names.fresh(type) for blob in updated]
         op = schema.validate(OperatorDef(type=type, inputs=tuple(inputs), outputs=tuple(outputs), args=dict(args)))
         parsed = schema.parse_args(op.args)
         specs = schema.infer(parsed, [replace(self.specs[blob], blob=blob) for blob in inputs], count)[:count]
@@ -76,20 +93,17 @@ class Builder:
     def rename(self, blob: str, name: str, first_op: int) -> None:
         """Gives a result of the operators from `first_op` on its name in the file."""
         if blob in self._named:
+            self._copied[name] = self._copied.get(blob, blob)
             (blob,) = self.add("Copy", [blob], 1, {})
         self._named.add(name)
         self.specs[name] = self.specs[blob]
         if blob in self.values:
             self.values[name] = self.values[blob]
             return
-
-        def renamed(blobs: Sequence[str]) -> tuple[str, ...]:
-            return tuple(name if each == blob else each for each in blobs)
-
-        for index, op in enumerate(self.ops[first_op:], first_op):
-            self.ops[index] = op.model_copy(update={"inputs": renamed(op.inputs), "outputs": renamed(op.outputs)})
+        self.ops[first_op:] = [_renamed(op, {blob: name}) for op in self.ops[first_op:]]
 
     def finish(self, name: str, outputs: Sequence[str]) -> tuple[Net, dict[str, Array]]:
+        self._name_statistics(outputs)
         read = dict.fromkeys([*(blob for op in self.ops for blob in op.inputs), *outputs])
         constants = [blob for blob in read if blob in self.values]
         stored = {blob: self.values[blob] for blob in constants if not self._is_inline(blob)}
@@ -105,6 +119,23 @@ class Builder:
             states={blob: spec for blob, spec in specs.items() if blob not in trained},
         )
         return Net.from_definition(definition), stored
+
+    def _name_statistics(self, outputs: Sequence[str]) -> None:
+        def read() -> set[str]:
+            return {*outputs, *(blob for op in self.ops for blob in op.inputs)}
+
+        replaced = set(self._statistics.values()) - read()
+        self.ops = [op for op in self.ops if replaced.isdisjoint(op.outputs)]
+        taken, names = read(), {}
+        for state, blob in self._statistics.items():
+            if blob not in taken:
+                taken.add(blob)
+                names[state] = blob
+        for state, blob in names.items():
+            self._set_value(blob, self.values[state])
+            self._statistics[blob] = blob
+            self.frozen.add(blob)
+        self.ops = [_renamed(op, names) for op in self.ops]
 
     def _set_value(self, blob: str, array: Array) -> None:
         self.values[blob], self.specs[blob] = array, TensorSpec.of(array)
@@ -127,6 +158,11 @@ class Builder:
             if op.type == "Copy" and op.outputs[0] in frozen:  # how exporters share equal initializers
                 frozen.update(op.inputs)
         return reached - frozen
+
+
+def _renamed(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
+    inputs, outputs = (tuple(names.get(blob, blob) for blob in side) for side in (op.inputs, op.outputs))
+    return op.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
 def _is_small(spec: TensorSpec) -> bool:

@@ -114,18 +114,23 @@ def clip(node: Node) -> str:
     return node.op("Min", y, node.scalar(given["max"])) if "max" in given else y
 
 
+def _ratio(node: Node, training: bool) -> float:
+    blob = node.input(1)
+    if not blob or not (training or blob in node.builder.values):
+        return float(node["ratio"] if node.version < 12 else 0.5)
+    given = node.setting(blob, "the ratio")
+    require(given.size == 1, "the ratio must have one element")
+    return float(given.item())
+
+
 @converts("Dropout")
 def dropout(node: Node) -> list[str]:
     node.ignore("seed")  # the workspace has the seed
-    training = bool(node.input(2)) and bool(node.setting(node.input(2), "training_mode").any())
-    ratio = node["ratio"] if node.version < 12 else 0.5
-    if node.input(1) and (training or node.input(1) in node.builder.values):
-        given = node.setting(node.input(1), "the ratio")
-        require(given.size == 1, "the ratio must have one element")
-        ratio = given.item()
-    if training:
-        return node.ops("Dropout", node.output_count, node.x, ratio=ratio)
-    y = node.op("Dropout", node.x, ratio=ratio, is_test=True)
-    if node.output_count == 1:
-        return [y]
-    return [y, node.op("ConstantFill", node.x, value=1, dtype="bool" if node.version >= 10 else node.dtype(y).name)]
+    mode = node.input(2)
+    is_fed = bool(mode) and mode not in node.builder.values
+    training = node.builder.training or is_fed or bool(mode and node.builder.values[mode].any())
+    y, *masks = node.ops("Dropout", node.output_count, node.x, ratio=_ratio(node, training), is_test=not training)
+    if is_fed:
+        y = node.op("Where", node.scalar(mode), y, node.x)
+        masks = [node.op("Or", mask, node.op("Not", node.scalar(mode))) for mask in masks]
+    return [y, *(mask if node.version >= 10 else node.cast(mask, node.dtype(y)) for mask in masks)]

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from opgraph.errors import Error, FormatError
-from opgraph.formats.onnx.importers import definitions, tensors
+from opgraph.formats.onnx.importers import definitions, feeds, tensors
 from opgraph.formats.onnx.importers.builder import Builder
 from opgraph.formats.onnx.importers.node import CONVERTERS, Node, require
 from opgraph.net import Net
@@ -50,22 +51,21 @@ class Scope:
 
 
 class ModelImporter:
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, folder: Path, training: bool) -> None:
         self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         declared = [value.name for value in model.graph.input] + [value.name for value in model.graph.initializer]
-        self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)])
+        self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)], training)
         self._node_count = 0
 
-    def convert(self, name: str) -> tuple[Net, dict[str, Array]]:
+    def convert(self, name: str, shapes: Mapping[str, Any]) -> tuple[Net, dict[str, Array]]:
         definitions.check_supported(self._graph.node, self._opsets, self._functions)
         scope = Scope(self._opsets)
         self._add_initializers(self._graph, scope)
-        for value in self._graph.input:
-            if value.name not in scope.blobs:  # old files list their weights as inputs too
-                require(value.name, "an input has no name")
-                self._builder.add_input(value.name, tensors.spec_of(value))
-                scope.blobs[value.name] = value.name
+        fed = [value for value in self._graph.input if value.name not in scope.blobs]  # old files list weights too
+        for blob, spec in feeds.specs_of(fed, shapes).items():
+            self._builder.add_input(blob, spec)
+            scope.blobs[blob] = blob
         self._add_nodes(self._graph.node, scope)
         for value in self._graph.output:
             require(value.name in scope.blobs, f"nothing defines the output {value.name!r}")

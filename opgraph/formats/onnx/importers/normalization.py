@@ -18,22 +18,40 @@ def softmax(node: Node) -> str:
 @converts("BatchNormalization")
 def batch_normalization(node: Node) -> list[str]:
     node.choice("spatial", None, 1)
-    node.builder.frozen.update(node.inputs[3:])
-    x, scale, bias, mean, var = (node.cast(blob, node.dtype(node.x)) for blob in node.inputs)
-    epsilon, momentum = node["epsilon"], node["momentum"]
-    if not node["training_mode"]:
-        return [node.op("SpatialBN", x, scale, bias, mean, var, epsilon=epsilon, momentum=momentum, is_test=True)]
-    # SpatialBN would average the unbiased variance, where ONNX averages the biased one.
-    axes = [0, *range(2, node.ndim(x))]
-    batch_mean = node.op("ReduceMean", x, axes=axes)
-    batch_var = node.op("ReduceMean", node.op("Sqr", node.op("Sub", x, batch_mean)), axes=axes)
-    batch = [node.op("FlattenToVec", each) for each in (batch_mean, batch_var)]
-    averages = [
+    file_trains = node["training_mode"] if node.version >= 14 else node.output_count > 1
+    x, scale, bias = (node.cast(blob, node.dtype(node.x)) for blob in node.inputs[:3])
+    args = {"epsilon": node["epsilon"], "momentum": node["momentum"]}
+    if not (file_trains or node.builder.training):
+        node.builder.frozen.update(node.inputs[3:])
+        mean, var = (node.cast(blob, node.dtype(x)) for blob in node.inputs[3:])
+        return [node.op("SpatialBN", x, scale, bias, mean, var, is_test=True, **args)]
+    mean, var = (_running(node, blob) for blob in node.inputs[3:])
+    statistics = _statistics(node, mean, var) if file_trains else []  # before SpatialBN overwrites what they read
+    return [node.ops("SpatialBN", 3, x, scale, bias, mean, var, **args)[0], *statistics]
+
+
+def _running(node: Node, blob: str) -> str:
+    """The blob in which training keeps a statistic."""
+    builder, dtype = node.builder, node.dtype(node.x)
+    if (stored := builder.stored(blob)) is not None:
+        return builder.statistic(blob, stored.astype(dtype))
+    require(not builder.training or blob in builder.inputs, f"training cannot update {blob!r}, which is computed")
+    return node.cast(blob, dtype)
+
+
+def _statistics(node: Node, mean: str, var: str) -> list[str]:
+    """The outputs after y. They are not SpatialBN's, which averages the unbiased variance and has none in test mode."""
+    axes, momentum = [0, *range(2, node.ndim(node.x))], node["momentum"]
+    centre = node.op("ReduceMean", node.x, axes=axes)
+    spread = node.op("ReduceMean", node.op("Sqr", node.op("Sub", node.x, centre)), axes=axes)
+    batch_mean, batch_var = (node.op("FlattenToVec", each) for each in (centre, spread))
+    results = [
         node.op("Add", node.op("Scale", old, scale=momentum), node.op("Scale", new, scale=1 - momentum))
-        for old, new in zip((mean, var), batch, strict=True)
+        for old, new in ((mean, batch_mean), (var, batch_var))
     ]
-    y = node.op("SpatialBN", x, scale, bias, *batch, epsilon=epsilon, is_test=True)
-    return [y, *(node.cast(each, node.dtype(node.inputs[3])) for each in averages)]
+    if node.output_count > 3:  # in ONNX Runtime and PyTorch, `saved_var` is the inverse of the deviation
+        results += [batch_mean, node.op("Reciprocal", node.op("Sqrt", node.op("Add", batch_var, node["epsilon"])))]
+    return [node.cast(each, node.dtype(node.inputs[3])) for each in results]
 
 
 @converts("InstanceNormalization")

@@ -17,8 +17,6 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES
 }
 _MOST_AXES = 32
-# What exporters call a dimension that they have no name for. Two of these need not be equal.
-_ANONYMOUS = ("", "?", "None", "-1")
 
 
 def dtype_of(code: int, subject: str) -> np.dtype[Any]:
@@ -32,25 +30,6 @@ def check_size(spec: TensorSpec, subject: str) -> None:
     size = math.prod(max(size, 1) for size in spec.shape if known(size)) * spec.dtype.itemsize
     if size > MOST_BYTES or spec.ndim > _MOST_AXES:
         raise FormatError(f"{subject} is {spec}, past the limit of {MOST_BYTES >> 40} TiB and {_MOST_AXES} axes")
-
-
-def spec_of(value: onnx.ValueInfoProto) -> TensorSpec:
-    """Of a graph's input."""
-    subject, tensor = f"input {value.name!r}", value.type.tensor_type
-    if not value.type.HasField("tensor_type"):
-        raise FormatError(f"{subject} is not a dense tensor, but has {value.type.WhichOneof('value') or 'no type'}")
-    if not tensor.HasField("shape"):
-        raise FormatError(f"{subject} does not declare how many axes it has")
-    shape = [_size(dim, f"{value.name}[{axis}]") for axis, dim in enumerate(tensor.shape.dim)]
-    spec = TensorSpec(shape, dtype_of(tensor.elem_type, subject))
-    check_size(spec, subject)
-    return spec
-
-
-def _size(dim: onnx.TensorShapeProto.Dimension, fallback: str) -> int | str:
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
-        return dim.dim_value
-    return fallback if dim.dim_param in _ANONYMOUS else dim.dim_param
 
 
 def type_of(spec: TensorSpec) -> onnx.TypeProto:
