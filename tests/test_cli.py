@@ -52,6 +52,33 @@ def test_inspect(opgraph):
     assert text.endswith(f"3 operators, 83 parameters, {10 * (104 + 8 + 51):,} FLOPs\n")
 
 
+@pytest.mark.parametrize(
+    ("kind", "filters", "args", "products"),
+    [
+        ("Conv", (6, 4, 3, 3), {}, 6 * 6 * 6 * 4 * 9),
+        ("Conv", (6, 2, 3, 3), {"group": 2, "stride": 2}, 6 * 3 * 3 * 2 * 9),
+        ("ConvTranspose", (4, 5, 3, 3), {"stride": 2}, 4 * 8 * 8 * 5 * 9),
+    ],
+)
+def test_inspect_counts_convolutions_and_their_gradients(kind, filters, args, products, opgraph):
+    net = og.Net()
+    net.add_gradient_ops(net.add(kind, [net.input("x", (1, 4, 8, 8)), net.param("w", filters)], kernel=3, **args))
+    og.save("conv.safetensors", net, {})
+    text = opgraph("inspect conv.safetensors")
+    assert re.search(rf" {kind} .* {2 * products:,}\n", text)
+    assert re.search(rf" {kind}Gradient .* {4 * products:,}\n", text)
+
+
+def test_stages_and_level_choose_caffes_layers(opgraph, tmp_path):
+    (tmp_path / "deploy.prototxt").write_text("""
+        input: "x" input_shape { dim: 1 dim: 6 }
+        layer { name: "a" type: "ReLU" bottom: "x" top: "a" }
+        layer { name: "b" type: "TanH" bottom: "x" top: "b" include { stage: "extra" min_level: 2 } }
+    """)
+    assert "Tanh" not in opgraph("inspect deploy.prototxt --stage extra")
+    assert "Tanh" in opgraph("inspect deploy.prototxt --stage extra --level 2")
+
+
 def test_inspect_takes_the_size_that_a_caffe_file_names(opgraph, tmp_path):
     (tmp_path / "deploy.prototxt").write_text("""
         input: "data" input_shape { dim: 10 dim: 3 dim: 8 dim: 8 }

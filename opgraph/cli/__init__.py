@@ -58,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
         if reads_model:
             own.add_argument("model", type=Path, help="a .safetensors, .onnx or .prototxt file, or a Caffe2 net")
             own.add_argument("-w", "--weights", type=Path, metavar="FILE", help="a .caffemodel, or a Caffe2 init net")
-            own.add_argument("--phase", choices=["test", "train"], default="test", help="of a Caffe training file")
+            own.add_argument("--phase", choices=["test", "train"], default="test", help="of a Caffe or ONNX model")
+            own.add_argument("--stage", action="append", default=[], help="of a Caffe net (may be repeated)")
+            own.add_argument("--level", type=int, default=0, help="of a Caffe net")
             own.add_argument(
                 "-b", "--blob", action="append", default=[], help="keep only what infers this output (may be repeated)"
             )
@@ -70,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect, run, convert, profile, draw = map(
         command, (commands.inspect, commands.run, commands.convert, commands.profile, commands.draw)
     )
-    for each in (inspect, convert, profile, draw):
+    for each in (inspect, run, convert, profile, draw):
         each.add_argument(
             "-s",
             "--shape",

@@ -11,12 +11,12 @@ import numpy as np
 from opgraph import catalogue, formats
 from opgraph.cli.array_files import read_feeds, write_arrays
 from opgraph.cli.summary import summary, with_batch_of_one
-from opgraph.errors import DefinitionError, FormatError, ShapeError, UnknownNameError, suggest
+from opgraph.errors import FormatError, ShapeError
 from opgraph.formats.atomic import replacing
 from opgraph.formats.files import naming, suggested_shapes
 from opgraph.net import Net
 from opgraph.runtime import Workspace
-from opgraph.schema import Array, TensorSpec, incoming_blobs, registry
+from opgraph.schema import Array, TensorSpec, registry
 from opgraph.schema.dims import known
 from opgraph.serving import default_outputs, fed_blobs
 from opgraph.text import printable
@@ -53,10 +53,8 @@ def run(options: Namespace) -> None:
 
 def convert(options: Namespace) -> None:
     """write a model as a .safetensors checkpoint or as ONNX"""
-    if options.shape and options.output.suffix.lower() != ".onnx":
-        raise DefinitionError("--shape is for ONNX only; a checkpoint keeps the net's own declarations")
     model = _load(options)
-    formats.save(options.output, model.net, model.blobs, dict(options.shape))
+    formats.save(options.output, model.net, model.blobs)
     _warn_of_lacking_weights(model)
 
 
@@ -109,7 +107,9 @@ def ops(options: Namespace) -> None:
 
 
 def _load(options: Namespace) -> Model:
-    net, blobs = formats.load(options.model, options.weights, options.phase)
+    net, blobs = formats.load(
+        options.model, options.weights, options.phase, dict(options.shape), stages=options.stage, level=options.level
+    )
     return Model(net.for_inference(options.blob) if options.blob else net, blobs)
 
 
@@ -120,19 +120,12 @@ def _warn_of_lacking_weights(model: Model) -> None:
 
 def _specs(model: Model, options: Namespace) -> dict[str, TensorSpec]:
     """Of the blobs that come into the net, as far as --shape, the file and the weights tell."""
-    readable = [*model.net.inputs, *model.net.definition.pruned_inputs, *incoming_blobs(model.net.ops)]
-    for name, _ in options.shape:
-        if name not in readable:
-            raise UnknownNameError(f"--shape: the net has no input {name!r}.{suggest(name, readable)}")
     held = {blob: TensorSpec.of(array) for blob, array in model.blobs.items()}
     weights = {blob: spec for blob, spec in held.items() if blob not in model.net.inputs}
     declared = model.net.definition.inputs
     # Without --shape, images have the size that a Caffe file names, and the batch stays free.
-    shapes = dict(options.shape) or {
-        blob: (*declared[blob].shape[:1], *shape[1:])
-        for blob, shape in suggested_shapes(options.model, options.phase).items()
-        if blob in declared
-    }
+    named = {} if options.shape else suggested_shapes(options.model, options.phase, options.stage, options.level)
+    shapes = {blob: (*declared[blob].shape[:1], *shape[1:]) for blob, shape in named.items() if blob in declared}
     return model.net.incoming_specs(shapes) | weights
 
 

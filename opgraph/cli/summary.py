@@ -76,6 +76,11 @@ def _primitive_flops(node: Tensor) -> int:
     if node.op == "contract":
         (a, b), (a_axes, b_axes, _) = node.inputs, node.attrs
         return 2 * math.prod(dict(zip(a_axes + b_axes, a.shape + b.shape, strict=True)).values())
+    if node.op in ("convolve", "convolve_back", "correlate"):
+        # Each element of the filtered images meets one whole filter, in the convolution and in its transposes.
+        a, b = node.inputs
+        images, filters = {"convolve": (node, b), "convolve_back": (a, b), "correlate": (b, node)}[node.op]
+        return 2 * images.size * math.prod(filters.shape[1:])
     if node.op in ("pool_sum", "pool_pick"):
         return int(node.size * math.prod(node.attrs[0].kernel))
     if node.op in REDUCTIONS or node.op == "fold":

@@ -9,7 +9,8 @@ import safetensors.numpy
 from pydantic_core import PydanticSerializationError
 from safetensors import SafetensorError, safe_open
 
-from opgraph.errors import DefinitionError, FormatError, UnknownNameError
+from opgraph import given_shapes
+from opgraph.errors import DefinitionError, FormatError, UnknownNameError, suggest
 from opgraph.formats.atomic import replacing
 from opgraph.net import Net
 from opgraph.runtime import Workspace, arrays
@@ -35,8 +36,8 @@ class _Metadata(_Versioned):
     net: NetDef
 
 
-def save(path: Path, net: Net, blobs: Mapping[str, Any]) -> None:
-    definition = net.definition
+def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
+    definition = _with_inputs(net.definition, shapes)
     tensors = _tensors(definition, blobs)
     _check_complete(definition, tensors)
     _check_shapes(definition, tensors)
@@ -50,16 +51,32 @@ def save(path: Path, net: Net, blobs: Mapping[str, Any]) -> None:
         raise FormatError(f"it cannot be written: {error}") from error
 
 
-def load(path: Path) -> tuple[Net, dict[str, Array]]:
+def load(path: Path, shapes: Mapping[str, Any] | None) -> tuple[Net, dict[str, Array]]:
     try:
         with safe_open(path, "numpy") as file:
-            net = _net((file.metadata() or {}).get(METADATA_KEY))
+            definition = _definition((file.metadata() or {}).get(METADATA_KEY))
             names = file.keys()
             blobs = {name: _read_tensor(file, name) for name in names}
     except SafetensorError as error:
         raise FormatError(f"it is truncated, or is not a safetensors file ({error})") from error
-    _check_shapes(net.definition, blobs)
-    return net, blobs
+    _check_shapes(definition, blobs)
+    return Net.from_definition(_with_inputs(definition, shapes)), blobs
+
+
+def _with_inputs(net: NetDef, shapes: Mapping[str, Any] | None) -> NetDef:
+    """The net with these inputs declared, or declared anew."""
+    if not shapes:
+        return net
+    filled = {name for op in (net.init.ops if net.init else ()) for name in op.outputs}
+    stored = {*net.params, *net.states, *filled}
+    inputs = [*net.inputs, *net.pruned_inputs, *(name for name in incoming_blobs(net.ops) if name not in stored)]
+    for name in shapes:
+        if name not in inputs:
+            hint = suggest(name, inputs) or f" Its inputs are {listing(list(dict.fromkeys(inputs)))}."
+            raise UnknownNameError(f"the net has no input {name!r}, which `shapes` names.{hint}")
+    specs = given_shapes.incoming_specs(net, shapes)
+    given = {str(name): specs[name].with_shape(specs[name].shape) for name in shapes}  # without an array's contents
+    return net.model_copy(update={"inputs": net.inputs | given})
 
 
 def _tensors(net: NetDef, blobs: Mapping[str, Any]) -> dict[str, Array]:
@@ -98,7 +115,7 @@ def _check_shapes(net: NetDef, tensors: Mapping[str, Array]) -> None:
     check_declared({name: TensorSpec(array.shape) for name, array in tensors.items()}, net.params | net.states)
 
 
-def _net(metadata: str | None) -> Net:
+def _definition(metadata: str | None) -> NetDef:
     if metadata is None:
         raise FormatError(
             "it holds tensors but no net, so og.save did not write it. "
@@ -119,7 +136,7 @@ def _net(metadata: str | None) -> Net:
             f"its net uses operators that are not registered: {', '.join(map(repr, unknown))}. "
             "A file holds no code, so import what defines them first"
         )
-    return Net.from_definition(definition)
+    return definition
 
 
 def _operator_types(net: NetDef) -> Iterator[str]:

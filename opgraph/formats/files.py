@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,16 +15,28 @@ from opgraph.schema.dims import Shape
 FileName: TypeAlias = str | os.PathLike[str]
 
 
-def load(path: FileName, weights: FileName | None = None, phase: str = "test") -> tuple[Net, dict[str, Array]]:
+def load(
+    path: FileName,
+    weights: FileName | None = None,
+    phase: str = "test",
+    shapes: Mapping[str, Any] | None = None,
+    *,
+    stages: Iterable[str] = (),
+    level: int = 0,
+) -> tuple[Net, dict[str, Array]]:
     """Reads a net and its blobs. Follow it with `ws.update(blobs)`.
 
     Args:
         path: A `.safetensors` checkpoint, an `.onnx` model, a Caffe `.prototxt` or a Caffe2 predict net.
         weights: The `.caffemodel` of a Caffe net, or the init net of a Caffe2 net.
-        phase: Which layers of a Caffe training file to keep, "test" or "train".
+        phase: "test" or "train": which layers of a Caffe file to keep, and whether an ONNX model's layers train.
+        shapes: The shapes of inputs, as for `net.infer`. The net declares them in place of the file's.
+        stages: With `phase` and `level`, what the rules of a Caffe file's layers are tested against.
+        level: See `stages`.
     """
     if phase not in ("test", "train"):
         raise DefinitionError(f"phase must be 'test' or 'train', but {phase!r} came")
+    _check_shapes(shapes)
     path, weights = _as_path(path), None if weights is None else _as_path(weights)
     files = [path] if weights is None else [path, weights]
     for file in files:
@@ -32,7 +44,29 @@ def load(path: FileName, weights: FileName | None = None, phase: str = "test") -
             if not opened.read(1):
                 raise FormatError("the file is empty")
     with naming(*files):
-        return _read(path, weights, phase)
+        kind = _format_of(path)
+        if kind != "Caffe" and (stages or level):
+            raise DefinitionError(f"`stages` and `level` choose among a Caffe net's layers, but its format is {kind}")
+        if kind in ("safetensors", "ONNX") and weights is not None:
+            raise FormatError(f"a {path.suffix.lower()} file holds its own weights, so `weights` must be left out")
+        match kind:
+            case "safetensors":
+                from opgraph.formats import checkpoint
+
+                return checkpoint.load(path, shapes)
+            case "ONNX":
+                _require_onnx()
+                from opgraph.formats.onnx import reader
+
+                return reader.load(path, phase, shapes)
+            case "Caffe2":
+                from opgraph.formats import caffe2
+
+                return caffe2.load(path, weights, shapes)
+            case _:
+                from opgraph.formats import caffe
+
+                return caffe.load(path, weights, phase, shapes, stages, level)
 
 
 def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None = None) -> None:
@@ -42,19 +76,20 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
         path: Its extension chooses the format.
         net: A checkpoint holds all of it, and an ONNX model the part that infers.
         blobs: A workspace, or arrays by name.
-        shapes: For ONNX, the shapes of inputs, as for `net.infer`. They replace the declared ones.
+        shapes: The shapes of inputs, as for `net.infer`. They replace the declared ones.
     """
     path = _as_path(path)
     if not isinstance(net, Net):
         raise DefinitionError(f"an og.Net is wanted, but a {type(net).__name__} came")
     if not isinstance(blobs, Mapping):
         raise DefinitionError(f"blobs must be a workspace or a dict of arrays, but a {type(blobs).__name__} came")
+    _check_shapes(shapes)
     with naming(path):
         match path.suffix.lower():
             case ".safetensors":
                 from opgraph.formats import checkpoint
 
-                checkpoint.save(path, net, blobs)
+                checkpoint.save(path, net, blobs, shapes)
             case ".onnx":
                 _require_onnx()
                 from opgraph.formats.onnx import writer
@@ -64,13 +99,11 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
                 raise FormatError("the name must end in .safetensors or .onnx, which chooses the format")
 
 
-def suggested_shapes(path: Path, phase: str) -> Mapping[str, Shape]:
+def suggested_shapes(path: Path, phase: str, stages: Iterable[str] = (), level: int = 0) -> Mapping[str, Shape]:
     """For a file that `load` reads, the input shapes that it names but that its net leaves free."""
-    from opgraph.formats import caffe, caffe2
+    from opgraph.formats import caffe
 
-    if path.suffix.lower() in (".safetensors", ".onnx") or caffe2.recognises(path.read_bytes()):
-        return {}
-    return caffe.declared_shapes(path, phase)
+    return caffe.declared_shapes(path, phase, stages, level) if _format_of(path) == "Caffe" else {}
 
 
 @contextmanager
@@ -87,28 +120,17 @@ def naming(path: Path, *others: Path) -> Iterator[None]:
         raise
 
 
-def _read(path: Path, weights: Path | None, phase: str) -> tuple[Net, dict[str, Array]]:
-    suffix = path.suffix.lower()
-    if suffix in (".safetensors", ".onnx") and weights is not None:
-        raise FormatError(f"a {suffix} file holds its own weights, so `weights` must be left out")
-    if suffix == ".safetensors":
-        from opgraph.formats import checkpoint
-
-        return checkpoint.load(path)
-    if suffix == ".onnx":
-        _require_onnx()
-        from opgraph.formats.onnx import reader
-
-        return reader.load(path)
-
+def _format_of(path: Path) -> str:
+    if kind := {".safetensors": "safetensors", ".onnx": "ONNX"}.get(path.suffix.lower()):
+        return kind
     from opgraph.formats import caffe2
 
-    if caffe2.recognises(path.read_bytes()):
-        return caffe2.load(path, weights)
+    return "Caffe2" if caffe2.recognises(path.read_bytes()) else "Caffe"
 
-    from opgraph.formats import caffe
 
-    return caffe.load(path, weights, phase)
+def _check_shapes(shapes: Mapping[str, Any] | None) -> None:
+    if not (shapes is None or (isinstance(shapes, Mapping) and all(isinstance(name, str) for name in shapes))):
+        raise DefinitionError(f"`shapes` is a dict from an input's name to its shape, but {shapes!r} came")
 
 
 def _as_path(name: FileName) -> Path:

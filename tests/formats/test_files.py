@@ -4,6 +4,7 @@ import importlib.util
 import os
 import re
 
+import numpy as np
 import pytest
 
 import opgraph as og
@@ -63,6 +64,27 @@ def test_what_is_saved_loads_again(name, tmp_path):
     assert other.compile(loaded.for_inference("prob"))(feeds)[0] == pytest.approx(wanted, abs=1e-6)
 
 
+@pytest.mark.parametrize("name", NAMES[:4])
+def test_shapes_are_taken_for_every_format(name, tmp_path):
+    path, net = tmp_path / name, og.Net()
+    net.outputs = net.Relu(net.input("x", ("batch", 3, "height", "width")), "y")
+    texts = {
+        ".prototxt": 'input: "x" input_dim: [1, 3, 8, 8] layer { name: "y" type: "ReLU" bottom: "x" top: "y" }',
+        ".pb": 'op { type: "Relu" input: "x" output: "y" } external_input: "x"',
+    }
+    path.write_text(texts[path.suffix]) if path.suffix in texts else og.save(path, net, {})
+    for shape in [(2, 3, 5, 7), og.TensorSpec((2, 3, 5, 7)), np.zeros((2, 3, 5, 7), "f4")]:
+        assert og.load(path, shapes={"x": shape})[0].infer()["y"].shape == (2, 3, 5, 7)
+    for other in ("y", "image"):
+        with pytest.raises(og.Error, match=f"{name}.*'{other}'"):
+            og.load(path, shapes={other: (2, 3, 5, 7)})
+
+
+def test_shapes_reach_a_checkpoint_as_it_is_saved(tmp_path):
+    og.save(tmp_path / "model.safetensors", nets.mlp(), {}, shapes={"label": [5]})
+    assert og.load(tmp_path / "model.safetensors")[0].inputs["label"] == og.TensorSpec((5,), "int32")
+
+
 def test_wrong_arguments(tmp_path):
     net, path = nets.mlp(), tmp_path / "model.safetensors"
     og.save(path, net, {})
@@ -74,6 +96,9 @@ def test_wrong_arguments(tmp_path):
         "blobs must be": lambda: og.save(path, net, None),
         "holds its own weights": lambda: og.load(path, weights=path),
         "absent.caffemodel": lambda: og.load(path, weights=tmp_path / "absent.caffemodel"),
+        "`shapes` is a dict": lambda: og.load(path, shapes=(1, 6)),
+        "no input 'hidden_w'": lambda: og.load(path, shapes={"hidden_w": (8, 6)}),
+        "among a Caffe net's layers": lambda: og.load(path, stages=["deploy"]),
         "phase must be": lambda: og.load(path, phase="deploy"),
         re.escape(str(tmp_path)): lambda: og.load(tmp_path),
     }.items():
