@@ -109,7 +109,7 @@ def attention(
     """Multi-head attention from x, of shape (batch, time, features), to `memory`, or else to itself.
 
     `causal` hides later steps. `mask` is a bool blob, true where attending is allowed, which broadcasts to
-    (batch, heads, time, memory's time).
+    (batch, heads, time, memory's time). A step that may attend to nothing gathers zeros.
     """
     spec = _spec(net, x, name)
     shapes.require_rank(spec, 3, 3)
@@ -127,13 +127,16 @@ def attention(
         ]
     q, k, v = (net.Transpose(net.Reshape(part, shape=[0, 0, heads, -1]), axes=[0, 2, 1, 3]) for part in parts)
     scores = net.BatchMatMul([q, k], trans_b=True) * (1 / math.sqrt(dim // heads))
-    # Finite, for a row that is all hidden.
-    hidden = net.FillLike(scores, value=-1e30, scalar=True) if causal or mask else None
+    allowed = mask
     if causal:
-        scores = net.Where([net.Triangle(net.Cast(net.FillLike(scores, value=1), to="bool")), scores, hidden])
-    if mask:
-        scores = net.Where([mask, scores, hidden])
-    mixed = net.Transpose(net.Softmax(scores, axis=-1) @ v, axes=[0, 2, 1, 3])
+        earlier = net.Triangle(net.Cast(net.FillLike(scores, value=1), to="bool"))
+        allowed = earlier if mask is None else net.And([earlier, mask])
+    if allowed is not None:  # a finite score, so that a row that is all hidden gives no NaN
+        scores = net.Where([allowed, scores, net.FillLike(scores, value=-1e30, scalar=True)])
+    weights = net.Softmax(scores, axis=-1)
+    if mask is not None:
+        weights = net.Where([allowed, weights, net.FillLike(weights, scalar=True)])
+    mixed = net.Transpose(weights @ v, axes=[0, 2, 1, 3])
     return fc(net, net.Reshape(mixed, shape=[0, 0, -1]), name, dim, axis=-1)
 
 

@@ -1,4 +1,4 @@
-"""Random nets that reuse names, for comparing `compile` on the tuned engine with `run` on the reference one.
+"""Random nets that reuse names, for comparing a compiled step with the oracle.
 
 `python -m tests.random_nets FIRST LAST` tries a range of seeds.
 """
@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 import opgraph as og
+from tests import oracle
 
 SIZES = [1, 2, 3, 5, 8, 17]
 
@@ -102,16 +103,13 @@ def check(choices, sizes=SIZES, **options):
     stored = {name: x for name, x in values.items() if choices.random() < 0.5}
     feeds = {name: x for name, x in values.items() if name not in stored}
 
-    plain, tuned = og.Workspace(bypass="all"), og.Workspace(**options)
-    plain.update(stored)
+    plain, tuned = oracle.run(net, values), og.Workspace(**options)
     tuned.update(stored)
-    plain.run(net, feeds)
     got = dict(zip(outputs, tuned.compile(net, outputs)(feeds), strict=True))
     scale = max([1, *(np.abs(plain[blob]).max() for blob in plain if plain[blob].size)])
     for blob, value in [*got.items(), *((name, tuned[name]) for name in stored)]:
-        want = plain[blob] if blob in plain else values[blob]
         slack = np.finfo(builder.dtype).eps * 200 * scale**2
-        np.testing.assert_allclose(value, want, rtol=0, atol=slack, err_msg=f"{blob} of {net}", strict=True)
+        np.testing.assert_allclose(value, plain[blob], rtol=0, atol=slack, err_msg=f"{blob} of {net}", strict=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 
 from opgraph.kernels import reference
 from opgraph.kernels.lazy import Tensor, ancestors
-from opgraph.kernels.lazy.convolution import expand
 
 
 class NotYetKnown(Exception):
@@ -23,8 +22,5 @@ def value_of(tensor: Tensor) -> NDArray[Any]:
         raise NotYetKnown
     values: dict[Tensor, NDArray[Any]] = {}
     for node in ancestors([tensor]):
-        if (expanded := expand(node)) is not None:
-            values[node] = value_of(expanded)
-            continue
         values[node] = reference.evaluate(node.op, [values[x] for x in node.inputs], node.attrs, node.shape, node.dtype)
     return values[tensor]

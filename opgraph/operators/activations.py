@@ -58,7 +58,7 @@ def softsign(x: Tensor) -> Tensor:
 declare("Softsign", "`x / (1 + abs(x))`.", softsign)
 
 
-def clip(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+def clip(x: Tensor, *, min: int | float | None = None, max: int | float | None = None) -> Tensor:
     if x.dtype.kind != "f":  # the bounds become the nearest integers inside them that the dtype has
         limits = np.iinfo(x.dtype)
         min = None if min is None else math.ceil(sorted([limits.min, min, limits.max])[1])
@@ -75,10 +75,16 @@ def clip_gradient(y: Tensor, dy: Tensor, min: float | None, max: float | None) -
 declare(
     "Clip", "Holds x within [min, max]. The gradient on a bound is 0.", clip, gradient=clip_gradient, dtypes=NUMBERS
 )
+
+
+def bounded_relu(x: Tensor, *, n: int | float = 6.0) -> Tensor:
+    return clip(x, min=0, max=n)
+
+
 declare(
     "ReluN",
     "The bounded relu: holds x within [0, n]. The gradient on a bound is 0.",
-    lambda x, *, n=6.0: clip(x, min=0, max=n),
+    bounded_relu,
     gradient=lambda y, dy, n: clip_gradient(y, dy, 0, n),
     dtypes=NUMBERS,
 )

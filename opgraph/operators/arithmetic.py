@@ -123,7 +123,7 @@ formulas.builtin(
 
 
 class PowArgs(BroadcastArgs):
-    exponent: float | None = None
+    exponent: int | float | None = None
     """The exponent, if there is no second input."""
 
 
@@ -141,7 +141,7 @@ power.keeps_layout = lambda args: not args.broadcast
 @power.shape
 def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
     shapes.require_one_source("exponent", b, args.exponent)
-    is_whole = args.exponent is None or args.exponent.is_integer()
+    is_whole = args.exponent is None or args.exponent % 1 == 0
     require(a.dtype.kind == "f" or is_whole, f"input {a} holds integers, so the exponent cannot be {args.exponent}")
     return a if b is None else a.with_shape(args.result_shape(a, b))
 

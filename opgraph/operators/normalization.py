@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pydantic
 
 from opgraph.kernels import lazy
@@ -35,16 +36,24 @@ class Standardized(NamedTuple):
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Standardized:
-    """The variance is taken about the mean, in a second pass, so a large mean costs no accuracy."""
-    mean = x.mean(axes, keepdims=True)
-    variance = ((x - mean) ** 2).mean(axes, keepdims=True)
+    """The corrected two-pass algorithm: the second pass measures the variance, and what the first one's mean missed.
+
+    So a large mean costs no accuracy, and a constant row gives 0.
+    """
+    share = 1 / lazy.constant(max(math.prod(x.shape[axis] for axis in axes), 1), x.dtype)
+    largest = float(np.finfo(x.dtype).max)  # a sum of shares passes it only by rounding
+    estimate = lazy.stop_gradient(m.clip((x * share).sum(axes, keepdims=True), -largest, largest))
+    deviations = x - estimate
+    missed, square = deviations.mean(axes, keepdims=True), (deviations**2).mean(axes, keepdims=True)
+    variance = m.where(square <= missed**2, 0, square - missed**2)
     rstd = 1 / m.sqrt(variance + epsilon)
+    factor = rstd if epsilon else m.where(variance == 0, 0, rstd)
 
     def gradient(dy: Tensor) -> list[Tensor]:
-        return [rstd * (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True))]
+        return [factor * (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True))]
 
-    y = lazy.with_gradient((x - mean) * rstd, [x], gradient)
-    return Standardized(y, mean, variance, rstd)
+    y = lazy.with_gradient((deviations - missed) * factor, [x], gradient)
+    return Standardized(y, estimate + missed, variance, rstd)
 
 
 def _affine(args: OrderArgs, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
@@ -90,7 +99,7 @@ def spatial_bn_lowering(
 ) -> list[Tensor]:
     if args.is_test:
         factor = scale.reshape(*var.shape) / m.sqrt(var + args.epsilon)
-        return [_affine(args, x, factor, bias.reshape(*var.shape) - mean.reshape(*var.shape) * factor)]
+        return [_affine(args, x - args.per_channel(mean, x.ndim), factor, bias)]
     axes = [axis for axis in range(x.ndim) if axis != args.channel_axis % x.ndim]
     batch, count = standardize(x, axes, args.epsilon), math.prod(x.shape[axis] for axis in axes)
     kept = args.momentum if count else 1.0

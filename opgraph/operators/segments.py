@@ -110,8 +110,7 @@ def unsorted_segment_sum_shape(args: SegmentArgs, x: TensorSpec, ids: TensorSpec
 def unsorted_segment_sum_lowering(args: SegmentArgs, x: Tensor, ids: Tensor) -> Tensor:
     count = _count_of(value_of(ids)) if args.num_segments is None else args.num_segments
     valid = lazy.checked(ids, 0, count - 1, "an id in {ids}")
-    # Interleaved ids are added one at a time, which only float64 keeps accurate.
-    return lazy.sum_by_segment(x.astype("float64"), valid, count).astype(x.dtype)
+    return lazy.sum_by_segment(x, valid, count)
 
 
 def _count_of(ids: Array) -> int:

@@ -1,6 +1,7 @@
 """Softmax, its logarithm, and the loss that is built on them."""
 
 import functools
+import math
 
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
@@ -81,7 +82,8 @@ class SoftmaxWithLossArgs(SoftmaxArgs):
 softmax_with_loss = declare(
     "loss",
     "SoftmaxWithLoss",
-    "Softmax and its cross-entropy, averaged over the rows by weight. The loss is 0 if the weights sum to 0.",
+    "Softmax and its cross-entropy, averaged over the rows by weight. A row of weight 0 adds nothing, whatever its "
+    "scores or label. The loss is 0 if the weights sum to 0.",
     inputs={
         "x": "Scores.",
         "label": Port(
@@ -115,20 +117,34 @@ def softmax_with_loss_lowering(
     args: SoftmaxWithLossArgs, x: Tensor, label: Tensor, weight: Tensor | None = None
 ) -> list[Tensor]:
     scores = x.as_matrix(args.axis)
-    shifted, exponentials, total = _exponentials(scores, range(1, 2))
-    if args.label_prob:
-        target = label.reshape(*scores.shape)
-        impossible = (target == 0) & m.isinf(shifted)
-        losses = m.where(impossible, 0, target * (m.log(total) - shifted)).sum(1, keepdims=True)
-    else:
-        losses = m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
-    if weight is None:
-        mean = losses.mean()
-    else:
-        weights = weight.reshape(*losses.shape)
-        weighted = m.where((weights == 0) & m.isinf(losses), 0, weights * losses)
-        mean = m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
+    _, exponentials, total = _exponentials(scores, range(1, 2))
+    label = label.reshape(*scores.shape) if args.label_prob else label
+    mean = _cross_entropies(scores, label).mean() if weight is None else _weighted_loss(scores, label, weight)
     return [(exponentials / total).reshape(*x.shape), args.scale * mean]
+
+
+def _cross_entropies(scores: Tensor, label: Tensor) -> Tensor:
+    """A column of each row's loss. Labels that are floats are distributions."""
+    shifted, _, total = _exponentials(scores, range(1, 2))
+    if label.dtype.kind != "f":
+        return m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
+    impossible = (label == 0) & m.isinf(shifted)
+    return m.where(impossible, 0, label * (m.log(total) - shifted)).sum(1, keepdims=True)
+
+
+def _weighted_loss(scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+    weights = weight.reshape(weight.size, 1)
+    if label.dtype.kind != "f":
+        classes = label.astype("int64")
+        label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
+    # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
+    ignored = (weights == 0) & ~(abs(_cross_entropies(scores, label)) < math.inf)
+
+    def guarded(x: Tensor) -> Tensor:
+        return lazy.with_gradient(x, [x], lambda dx: [m.where(ignored, 0, dx)]) if x.dtype.kind == "f" else x
+
+    weighted = m.where(ignored, 0, weights * _cross_entropies(guarded(scores), guarded(label)))
+    return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
 
 
 def _without_loss(op: OperatorDef) -> OperatorDef:

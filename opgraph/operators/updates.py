@@ -206,7 +206,7 @@ def update(name: str, rule: type[Rule]) -> None:
     def sparse_lowering(
         rule: Rule, param: Tensor, indices: Tensor, rows: Tensor, lr: Tensor, done: Tensor, *state: Tensor, outputs: int
     ) -> list[Tensor]:
-        if rule.leaves_other_rows and not state:  # plain SGD is linear, so repeats need no merging
+        if rule.leaves_other_rows and not state:  # plain SGD is linear, so the scatter merges the repeats
             rate = lr.reshape().astype(param.dtype)
             return [write_rows(param, indices, rows * (rate if rule.maximize else -rate), add=True)]
         scalars = wide_scalar(lr), wide_scalar(done)

@@ -1,4 +1,4 @@
-"""The GPU back end against the reference engine: on a real GPU, or from `test_without_gpu.py` under the simulator."""
+"""The GPU back end against the oracle: on a real GPU, or from `test_without_gpu.py` under the simulator."""
 
 import ctypes
 import random
@@ -10,8 +10,10 @@ import pytest
 from numba import cuda
 
 import opgraph as og
+from opgraph import tracing
 from opgraph.kernels.cuda import cublas
-from tests import random_nets
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, ancestors
+from tests import oracle, random_nets
 from tests.kernels import test_families
 from tests.nets import assert_same_blobs, batch, f32, trainer
 from tests.operators import records
@@ -30,7 +32,7 @@ def agree(name, inputs, outputs=None, args=(), **options):
     if floats and wrt and og.registry[name].differentiable:
         results += net.add_gradient_ops({blob: blob for blob in floats}, wrt).values()
     step = og.Workspace("cuda", seed=0, **options).compile(net, results)
-    for got, want in zip(step(feeds), og.Workspace(seed=0, bypass="all").compile(net, results)(feeds), strict=True):
+    for got, want in zip(step(feeds), oracle.evaluate(net, results, feeds), strict=True):
         scale = np.abs(want[np.isfinite(want)].astype("f8")).max(initial=1)
         np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * scale * (want.dtype.kind == "f"), strict=True)
     return step
@@ -47,13 +49,24 @@ SLICE = [
     *["Sin", "Tan", "Asin", "Acos", "Atan", "Sinh", "Erf", "Log1p", "Cbrt", "Mish", "Elu", "Pow", "Floor", "Ceil"],
     *["Round", "Not", "Xor", "Mod", "Cast", "Div", "Max", "Min", "Where", "ReduceMax", "ReduceL2", "ArgMin", "TopK"],
     *["Softmax", "LayerNorm", "Dropout", "Transpose", "Concat", "MatMul", "ConvTranspose", "Gather", "ScatterAssign"],
-    *["SparseLengthsSum", "SparseAdagradUpdate", "GaussianFill"],
+    *["SparseLengthsSum", "SparseAdagradUpdate", "GaussianFill", "Gelu", "Sigmoid", "Tanh", "Signbit", "Remainder"],
 ]
 
 
 @pytest.mark.parametrize(("name", "sample"), first_samples(SLICE if SIMULATED else og.registry))
 def test_operators(name, sample):
     agree(name, [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs], sample.outputs, sample.args)
+
+
+def test_the_slice_reaches_every_elementwise_primitive():
+    reached = set()
+    for name, record in records.load_all().items():
+        if name in SLICE:
+            schema, sample = og.registry[name], record.samples[0]
+            args, specs = schema.parse_args(sample.args), list(map(og.TensorSpec.of, sample.inputs))
+            traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, len(specs)))
+            reached |= {node.op for node in ancestors(traced.outputs)}
+    assert ELEMENTWISE - reached == set()
 
 
 @pytest.mark.parametrize(

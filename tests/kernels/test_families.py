@@ -1,10 +1,11 @@
-"""The tuned kernels at sizes that cross every edge of their blocks, against the reference engine."""
+"""The tuned kernels at sizes that cross every edge of their blocks, against the oracle."""
 
 import numpy as np
 import pytest
 
 import opgraph as og
 from opgraph.kernels.cpu import host
+from tests import oracle
 
 CASES = [
     ("FC", [(1, 1), (1, 1), (1,)], {}),
@@ -44,16 +45,14 @@ def check(name, shapes, args, dtype, threads):
     y = net.add(name, list(feeds), **args)
     feeds["dy"] = rng.standard_normal(net.infer(feeds)[y].shape).astype(dtype)
     outputs = [y, *net.add_gradient_ops({y: "dy"}).values()]
-    tuned, plain = (
-        og.Workspace(threads=threads, bypass=bypass).compile(net, outputs)(feeds) for bypass in (None, "all")
-    )
-    for got, want in zip(tuned, plain, strict=True):
+    step = og.Workspace(threads=threads).compile(net, outputs)
+    for got, want in zip(step(feeds), oracle.evaluate(net, outputs, feeds), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=20 * np.finfo(dtype).eps * np.abs(want).max())
 
 
 @pytest.mark.parametrize(("dtype", "threads"), [("f4", 1), ("f4", 16), ("f8", 2)])
 @pytest.mark.parametrize(("name", "shapes", "args"), CASES)
-def test_against_the_reference(name, shapes, args, dtype, threads):
+def test_against_the_oracle(name, shapes, args, dtype, threads):
     check(name, shapes, args, dtype, threads)
 
 

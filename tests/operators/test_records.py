@@ -5,6 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph.schema.dims import shapes_differ
+from tests import oracle
 from tests.operators import records
 
 RECORDS = records.load_all()
@@ -67,7 +68,7 @@ def test_values_shapes_engines_and_gradient(name, sample, dtype):
 
 @pytest.mark.parametrize("check_memory", [False, True], ids=["plain", "guarded"])
 @pytest.mark.parametrize(("name", "sample"), samples(bad=False))
-def test_fused_float32_gradients_match_the_reference_engine(name, sample, check_memory):
+def test_fused_float32_gradients_match_the_oracle(name, sample, check_memory):
     """Between two elementwise operators, with which it may fuse."""
     inputs, net = in_precision(sample, "f4"), og.Net()
     feeds = {f"x{i}": x for i, x in enumerate(inputs)}
@@ -78,8 +79,7 @@ def test_fused_float32_gradients_match_the_reference_engine(name, sample, check_
     specs = net.infer(feeds)
     floats, wrt = ([blob for blob in blobs if specs[blob].dtype.kind == "f"] for blobs in (results, feeds))
     results += net.add_gradient_ops(floats, wrt).values() if floats and wrt else []
-    unfused = og.Workspace(seed=0, bypass="all")
-    unfused.run(net, feeds)
+    unfused = oracle.run(net, feeds)
     step = og.Workspace(seed=0, check_memory=check_memory).compile(net, results)
     for blob, fused in zip(results, step(feeds), strict=True):
         want = unfused[blob].astype("f8")

@@ -6,5 +6,11 @@ from tests import random_nets
 
 @hypothesis.settings(max_examples=200)
 @hypothesis.given(strategies.randoms(use_true_random=True))
-def test_compile_on_the_tuned_engine_equals_run_on_the_reference_one(choices):
+def test_a_compiled_step_equals_the_oracle(choices):
     random_nets.check(choices)
+
+
+@hypothesis.settings(max_examples=50)
+@hypothesis.given(strategies.randoms(use_true_random=True))
+def test_the_reference_engine_equals_the_oracle(choices):
+    random_nets.check(choices, bypass="all")

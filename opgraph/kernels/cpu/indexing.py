@@ -1,17 +1,18 @@
 """The indexing family, on tensors of shape (blocks, rows, width). Indices have been checked before."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from opgraph.kernels.cpu import calling, host, simd
+from opgraph.kernels.cpu import calling, grouping, host, simd
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
+from opgraph.kernels.cpu.grouping import Groups
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
 _LONGEST_PREFETCH = 512
-_LISTED = 1024
+_LONGEST_SUM = 128  # terms in one float32 accumulator
 _CYCLES_A_ROW = 12
 
 
@@ -48,10 +49,12 @@ def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunc
     (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
     parallel = _is_large(slices._replace(shape=(table.shape[0], indices.size, table.shape[2])))
     shares = ceil_divide(threads, table.shape[0]) if parallel else 1
-    kernel = scatter_add if add else scatter_set
-    others = [_indexed(slices, *sources or [indices]), bool(sources)] if add else [slices]
-    tasks = table.shape[0] * shares
-    return [calling.launch(kernel, _indexed(table, indices), *others, shares, tasks=tasks, parallel=parallel)]
+    target, tasks = _indexed(table, indices), table.shape[0] * shares
+    if not add:
+        return [calling.launch(scatter_set, target, slices, shares, tasks=tasks, parallel=parallel)]
+    first, groups = grouping.launch(indices, table.shape[1], shares, parallel)
+    terms = _indexed(slices, *sources or [indices])
+    return [first, calling.launch(scatter_add, target, terms, bool(sources), groups, tasks=tasks, parallel=parallel)]
 
 
 def segments_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
@@ -78,15 +81,10 @@ def take(task: int, worker: int, table: Indexed, y: Pointer, total: int, per_tas
 
 
 @native
-def _claim(task: int, table: Indexed, shares: int) -> tuple[int, int, int]:
+def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
     """A task owns a range of one block's rows, so repeated indices meet in one thread, in their order."""
     number, share = divmod(task, shares)
-    return number, table.rows * share // shares, table.rows * (share + 1) // shares
-
-
-@native
-def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares: int) -> None:
-    number, low, high = _claim(task, table, shares)
+    low, high = table.rows * share // shares, table.rows * (share + 1) // shares
     for position in range(table.index_count):
         if low <= table.indices[position] < high:
             source = at(slices, (number * table.index_count + position) * table.width)
@@ -96,37 +94,45 @@ def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares:
 
 
 @native
-def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_up: bool, shares: int) -> None:
-    """The slices are in the order of the indices, unless they are `looked_up` by indices of their own."""
-    number, low, high = _claim(task, table, shares)
-    width, lanes, mine = table.width, simd.lanes(table.data), stack_words(_LISTED)
+def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_up: bool, groups: Groups) -> None:
+    """A row's terms are summed before they meet the table, whose values would round each small one away.
+
+    The slices are in the order of the indices, unless they are `looked_up` by indices of their own.
+    """
+    number, share = divmod(task, groups.shares)
+    width, lanes, positions = table.width, simd.lanes(table.data), groups.positions
     block, sources = at(table.data, number * table.rows * width), at(slices.data, number * slices.rows * width)
-    position = 0
-    while position < table.index_count:
-        count = 0
-        while count < _LISTED and position < table.index_count:  # without a branch, which could not be predicted
-            mine[count] = position
-            count += (low <= table.indices[position]) & (table.indices[position] < high)
-            position += 1
-        start = 0
-        while start < count:
-            # A run of one index, such as a segment, is summed before it is added, which keeps a long sum accurate.
-            row, stop = table.indices[mine[start]], start
-            while stop < count and table.indices[mine[stop]] == row:
-                ahead = mine[min(stop + _AHEAD, count - 1)]
-                _fetch_row(table, block, ahead)
-                if looked_up:
-                    _fetch_row(slices, sources, ahead)
-                    mine[stop] = slices.indices[mine[stop]]
-                stop += 1
-            for vector in range((width + lanes - 1) // lanes):
-                column, left = vector * lanes, width - vector * lanes
-                total = simd.load(sources, mine[start] * width + column, left)
-                for i in range(start + 1, stop):
-                    total = simd.add(total, simd.load(sources, mine[i] * width + column, left))
-                cell = row * width + column
-                simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
-            start = stop
+    start, end = groups.spans[2 * share], groups.spans[2 * share + 1]
+    while start < end:
+        row, stop = table.indices[positions[start]], start
+        while stop < end and table.indices[positions[stop]] == row:
+            ahead = positions[min(stop + _AHEAD, end - 1)]
+            _fetch_row(table, block, ahead)
+            if looked_up:
+                _fetch_row(slices, sources, ahead)
+            stop += 1
+        for vector in range((width + lanes - 1) // lanes):
+            column, left = vector * lanes, width - vector * lanes
+            terms, first = at(sources, column), min(stop, start + _LONGEST_SUM)
+            total = _sum(slices, terms, looked_up, at(positions, start), first - start, left)
+            if first < stop:
+                wide = simd.widened(total)
+                for i in range(first, stop, _LONGEST_SUM):
+                    part = _sum(slices, terms, looked_up, at(positions, i), min(_LONGEST_SUM, stop - i), left)
+                    wide = simd.add(wide, simd.widened(part))
+                total = simd.narrowed(wide, total)
+            cell = row * width + column
+            simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
+        start = stop
+
+
+@native
+def _sum(slices: Indexed, terms: Pointer, looked_up: bool, positions: Pointer, count: int, left: int) -> Any:
+    total = simd.zeros(terms)
+    for i in range(count):
+        row = slices.indices[positions[i]] if looked_up else positions[i]
+        total = simd.add(total, simd.load(terms, row * slices.width, left))
+    return total
 
 
 @native

@@ -99,6 +99,18 @@ def add(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def widened(typing: Any, vector: Any) -> Any:
+    """Floats as float64, for a long sum."""
+    dtype = np.dtype(np.float64) if vector.element.kind == "f" else vector.element
+    return _lanewise(VectorType(dtype, vector.width), (vector,), lambda x: x.cast(dtype))
+
+
+@intrinsic
+def narrowed(typing: Any, vector: Any, model: Any) -> Any:
+    return _lanewise(model, (vector, model), lambda x, like: x.cast(like.dtype))
+
+
+@intrinsic
 def if_beats(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where a > b, or where only `a` is NaN."""
     return _lanewise(

@@ -10,7 +10,7 @@ from opgraph.kernels.cuda.machine import BLOCK, atomic_add, atomic_max, cuda, de
 from opgraph.kernels.storage import View
 from opgraph.kernels.work import DeviceLaunch, Instruction
 
-_RUN = 64  # neighbours with one index are summed before the atomic, which spares contention and accuracy
+_RUN = 64  # neighbours with one index are summed before the atomic, which spares contention
 
 
 def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
@@ -21,20 +21,19 @@ def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
 def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
     (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
     sizes = (indices.size, *table.shape[1:])
-    if not add:  # the last of repeated indices wins, so each row first learns which that is
-        winners = View.allocate(table.shape[1:2], indices.dtype)
-        elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
-        return [*elections, Kernel(_setting, (raw(table),)).over(slices.size, table, indices, slices, *sizes, winners)]
-    count, source_rows = table.shape[0] * indices.size * table.shape[2], slices.shape[1]
-    arguments = (*sizes, sources[0] if sources else 0, source_rows)
-    if table.dtype.itemsize >= 4:  # there are no narrower atomics
-        return [Kernel(_adding, (table.dtype,)).over(count, table, indices, slices, *arguments)]
-    wide_table, wide_slices = (View.allocate(x.shape, np.dtype(np.int32)) for x in (table, slices))
+    winners = View.allocate(table.shape[1:2], indices.dtype)  # each row's last position among the indices
+    elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
+    count = table.shape[0] * indices.size * table.shape[2]
+    if not add:
+        return [*elections, Kernel(_setting, (raw(table),)).over(count, table, indices, slices, *sizes, winners)]
+    # A row's terms are summed in 64 bits before they meet the table, whose values would round each small one away.
+    totals = View.allocate([count], np.dtype(np.float64 if table.dtype.kind == "f" else np.int64))
+    dtypes, terms = (table.dtype, totals.dtype), (slices, sources[0] if sources else 0, slices.shape[1])
     return [
-        *maps.copying(table, wide_table),
-        *maps.copying(slices, wide_slices),
-        Kernel(_adding, (wide_table.dtype,)).over(count, wide_table, indices, wide_slices, *arguments),
-        *maps.copying(wide_table, table),
+        *elections,
+        *maps.clearing(totals),
+        Kernel(_summing, dtypes).over(count, totals, indices, *sizes, winners, *terms),
+        Kernel(_adding, dtypes).over(count, table, indices, totals, *sizes, winners),
     ]
 
 
@@ -68,36 +67,54 @@ def _taking(dtype: np.dtype[Any]) -> Function:
     return take
 
 
-def _adding(dtype: np.dtype[Any]) -> Function:
-    number = dtype.type
+def _summing(dtype: np.dtype[Any], wide_dtype: np.dtype[Any]) -> Function:
+    number, wide = dtype.type, wide_dtype.type
 
-    def scatter_add(
+    def sum_repeats(
         status: int,
         count: int,
-        table: int,
+        totals: int,
         indices: int,
-        slices: int,
         positions: int,
         rows: int,
         width: int,
+        winners: int,
+        slices: int,
         sources: int,
         source_rows: int,
     ) -> None:
-        """Without `sources`, the slices are in the order of the indices."""
+        """Leaves each row's total at its last position. Without `sources`, the slices are in the indices' order."""
+        if refused(status):
+            return
+        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+            position, row, _ = _locate(index, indices, positions, rows, width)
+            if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
+                cell = index + (load(np.int64, winners, row) - position) * width
+                first_cell = index // (positions * width) * source_rows * width + index % width
+                total, stop = wide(0), min(positions, position + _RUN - position % _RUN)
+                while position < stop and load(np.int64, indices, position) == row:
+                    source = load(np.int64, sources, position) if sources else position
+                    total += wide(load(number, slices, first_cell + source * width))
+                    position += 1
+                atomic_add(wide, totals, cell, total)
+
+    return sum_repeats
+
+
+def _adding(dtype: np.dtype[Any], wide_dtype: np.dtype[Any]) -> Function:
+    number, wide = dtype.type, wide_dtype.type
+
+    def add_totals(
+        status: int, count: int, table: int, indices: int, totals: int, positions: int, rows: int, width: int, last: int
+    ) -> None:
         if refused(status):
             return
         for index in range(cuda.grid(1), count, cuda.gridsize(1)):
             position, row, cell = _locate(index, indices, positions, rows, width)
-            if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
-                first_cell = index // (positions * width) * source_rows * width + index % width
-                total, stop = number(0), min(positions, position + _RUN - position % _RUN)
-                while position < stop and load(np.int64, indices, position) == row:
-                    source = load(np.int64, sources, position) if sources else position
-                    total = number(total + load(number, slices, first_cell + source * width))
-                    position += 1
-                atomic_add(number, table, cell, total)
+            if load(np.int64, last, row) == position:
+                store(number, table, cell, number(wide(load(number, table, cell)) + load(wide, totals, index)))
 
-    return scatter_add
+    return add_totals
 
 
 def _electing() -> Function:

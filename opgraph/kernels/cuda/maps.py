@@ -19,6 +19,10 @@ def copying(source: View, target: View) -> list[DeviceLaunch]:
     return launches(Map(formula, source.shape, [source], [target]))
 
 
+def clearing(target: View) -> list[DeviceLaunch]:
+    return launches(Map(Formula.copy_of(target.dtype), target.shape, [target.dtype.type(0)], [target]))
+
+
 def reducing(reduction: str, parts: View, target: View) -> list[DeviceLaunch]:
     """From dense (parts, size) to all of the target's buffer."""
     formula = Formula((parts.dtype.name,), (), ((0, reduction),))

@@ -1,9 +1,12 @@
 """Sliding windows over images of shape (batch, *space, channels), without padding."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.kernels.lazy.tensor import Shape, Tensor, full
+
+_LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
 
 
 class Window(NamedTuple):
@@ -36,11 +39,13 @@ def windows(x: Tensor, window: Window) -> Tensor:
 
 def fold(patches: Tensor, window: Window, shape: Sequence[int]) -> Tensor:
     """Adds overlapping windows up into images of `shape`: the transpose of `windows`."""
-    return Tensor("fold", [patches], shape, patches.dtype, window) if patches.size else full(shape, 0, patches.dtype)
+    if not patches.size:
+        return full(shape, 0, patches.dtype)
+    return _summing("fold", [patches], shape, window, _overlaps(window, shape))
 
 
 def pool_sum(x: Tensor, window: Window) -> Tensor:
-    return Tensor("pool_sum", [x], window.pooled(x.shape), x.dtype, window)
+    return _summing("pool_sum", [x], window.pooled(x.shape), window, math.prod(window.kernel))
 
 
 def pool_pick(values: Tensor, keys: Tensor, window: Window) -> Tensor:
@@ -50,4 +55,15 @@ def pool_pick(values: Tensor, keys: Tensor, window: Window) -> Tensor:
 
 def pool_route(pooled: Tensor, keys: Tensor, window: Window) -> Tensor:
     """Adds each element of `pooled` to the place that it was picked from: the transpose of `pool_pick`."""
-    return Tensor("pool_route", [pooled, keys], keys.shape, pooled.dtype, window)
+    return _summing("pool_route", [pooled, keys], keys.shape, window, _overlaps(window, keys.shape))
+
+
+def _overlaps(window: Window, shape: Sequence[int]) -> int:
+    """At most this many windows cover one cell of such images."""
+    return math.prod(map(min, window.kernel, window.positions(shape[1:-1])))
+
+
+def _summing(op: str, inputs: Sequence[Tensor], shape: Sequence[int], window: Window, terms: int) -> Tensor:
+    """These kernels add their terms one by one, which for many is accurate only in float64."""
+    dtype = "float64" if terms > _LONGEST_SUM else inputs[0].dtype
+    return Tensor(op, [x.astype(dtype) for x in inputs], shape, dtype, window).astype(inputs[0].dtype)

@@ -11,6 +11,7 @@ from opgraph.errors import DataError
 from opgraph.kernels.lazy.assembly import Region
 from opgraph.kernels.lazy.tensor import Shape
 from opgraph.kernels.lazy.windows import Window
+from opgraph.kernels.reference import convolution
 
 Array: TypeAlias = NDArray[Any]
 
@@ -125,6 +126,9 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "slice": lambda shape, x, region: x[_slices(region)],
     "mosaic": _mosaic,
     "contract": _contract,
+    "convolve": convolution.convolve,
+    "convolve_back": convolution.convolve_back,
+    "correlate": convolution.correlate,
     "windows": lambda shape, x, window: _stacked(x, window).reshape(shape),
     "fold": _fold,
     "pool_sum": lambda shape, x, window: _stacked(x, window).sum(-2, np.float64),

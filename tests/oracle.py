@@ -1,0 +1,40 @@
+"""What a net means, by a plain interpreter that shares no pass, view or kernel with the compiler.
+
+Each operator is lowered on its own, and its primitives are evaluated in NumPy one by one. The lowerings themselves
+are checked against the records' answers and against finite differences.
+"""
+
+import numpy as np
+
+import opgraph as og
+from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
+from opgraph.kernels.lazy import random
+
+
+def run(net, feeds, seed=0):
+    """Every blob's last value."""
+    blobs = {
+        blob: np.asarray(x, net.definition.declared[blob].dtype if blob in net.definition.declared else None)
+        for blob, x in feeds.items()
+    }
+    key, draws = lazy.constant(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]), 0
+    for op in net.ops:
+        schema, inputs = og.registry[op.type], [blobs[blob] for blob in op.inputs]
+        args, kernel = schema.parse_args(op.args), schema.kernels["cpu", "reference"]
+        if kernel.is_lowering:
+            keys = {"key": random.derive(key, draws)} if schema.is_random else {}
+            draws += schema.is_random
+            results = schema.apply(kernel.function, args, list(map(lazy.constant, inputs)), len(op.outputs), **keys)
+            values = [np.broadcast_to(value_of(y), y.shape) for y in results]
+        else:
+            specs = schema.infer(args, list(map(og.TensorSpec.of, inputs)), len(op.outputs))
+            values = [np.zeros(spec.shape, spec.dtype) for spec in specs]
+            kernel.function(*inputs, *values, *(value for _, value in args))
+        blobs.update(zip(op.outputs, values, strict=False))
+    return blobs
+
+
+def evaluate(net, outputs, feeds):
+    blobs = run(net, feeds)
+    return [blobs[blob] for blob in outputs]
