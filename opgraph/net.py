@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import numbers
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +33,7 @@ from opgraph.schema import (
 from opgraph.schema.dims import Dim, known
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
+from opgraph.schema.noise import with_noise_marked
 
 if TYPE_CHECKING:
     import graphviz
@@ -52,6 +55,8 @@ class Net:
         self._is_init = False
         self._names = Names()
         self._specs: dict[str, TensorSpec] = {}  # of each blob's last value, where declarations tell it
+        self._versions: Counter[str] = Counter()
+        self._updated_in: dict[str, str] = {}  # the other net that updates a parameter
         self._definition: NetDef | None = None
         self._prefix, self._reuse = "", False
 
@@ -66,7 +71,7 @@ class Net:
         for index, op in enumerate(definition.ops):
             with op.blamed(index):
                 ops.append(registry[op.type].validate(op))
-        net._replace_ops(ops)
+        net.replace_ops(ops)
         return net
 
     @property
@@ -74,7 +79,7 @@ class Net:
         """The net as frozen data. It is the same object until the net changes."""
         init = self._init.definition if self._init and self._init._ops else None
         if self._definition is None or self._definition.init is not init or self._definition.name != self.name:
-            self._definition = NetDef(
+            definition = NetDef(
                 name=self.name,
                 ops=tuple(self._ops),
                 inputs=self._inputs,
@@ -86,6 +91,7 @@ class Net:
                 init=init,
                 is_init=self._is_init,
             )
+            self._definition = with_noise_marked(definition)
         return self._definition
 
     @property
@@ -147,10 +153,11 @@ class Net:
         return self._filled(self._states, name, TensorSpec(shape, dtype), fill, args)
 
     def freeze(self, params: BlobNames) -> None:
-        """Turns parameters into state, so that `minimize` leaves them alone from now on."""
+        """Turns parameters into state, so that `minimize`, which must come after, leaves them alone."""
         names = dict.fromkeys(as_names(params))
         for name in names.keys() - self._params.keys():
             raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
+        self._check_not_updated(names, "freeze")
         self._states.update((name, self._params.pop(name)) for name in names)
         self._definition = None
 
@@ -160,7 +167,7 @@ class Net:
         trainable = self._names.taken - self._inputs.keys()  # `minimize` may be given blobs that are not declared
         if name not in trainable:
             raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
-        self._check_not_updated(name, "set_multipliers")
+        self._check_not_updated([name], "set_multipliers")
         self._multipliers[name] = arguments.parse(Multipliers, {"lr": lr, "decay": decay})
         if self._multipliers[name] == Multipliers():
             del self._multipliers[name]
@@ -173,7 +180,7 @@ class Net:
         With `reuse`, a parameter that is declared already is shared, where it would be an error.
         """
         outer = self._prefix, self._reuse
-        self._prefix = "" if name is None else self.scoped(name) + "/" * bool(name)
+        self._prefix = "" if name is None else self.scoped(name) + ("/" if name else "")
         self._reuse = name is not None and (self._reuse or reuse)
         try:
             yield
@@ -191,6 +198,10 @@ class Net:
         """What the declarations imply about a blob's present value, if anything."""
         return self._specs.get(blob)
 
+    def version(self, blob: str) -> int:
+        """A number that changes whenever an operator that writes the blob is added."""
+        return self._versions[blob]
+
     def add(
         self,
         type: str,
@@ -205,7 +216,12 @@ class Net:
 
         `outputs` is a name, a list of them, or a count. Left out, the main results get fresh names.
         """
-        if isinstance(inputs, str) and isinstance(outputs, Blob) and outputs != inputs and _takes_several(type):
+        if (
+            isinstance(inputs, str)
+            and isinstance(outputs, Blob)
+            and str(outputs) != str(inputs)
+            and _takes_several(type)
+        ):
             raise DefinitionError(
                 f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
                 f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
@@ -243,9 +259,21 @@ class Net:
             advance(op, self._specs)
         self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
         self._names.taken.update(op.inputs + op.outputs)
+        self._versions.update(op.outputs)
         self._definition = None
         blobs = tuple(Blob(blob, self) for blob in results)
         return blobs[0] if len(blobs) == 1 else blobs
+
+    def replace_ops(self, ops: Sequence[OperatorDef]) -> None:
+        """For code that rewrites nets. If the shapes do not fit, nothing changes."""
+        declared = self._inputs | self._params | self._states
+        self._specs = infer_where_known(ops, declared)
+        self._ops, self._definition = list(ops), None
+        self._names.taken.update(declared, *(op.inputs + op.outputs for op in ops))
+
+    def note_updates(self, params: BlobNames, by: Net) -> None:
+        """For optimizers: another net trains these parameters, so it is too late to freeze them here."""
+        self._updated_in.update(dict.fromkeys(as_names(params), by.name))
 
     def __getattr__(self, type: str) -> Callable[..., Any]:
         if type not in registry:
@@ -270,7 +298,7 @@ class Net:
             sparse: Give a looked-up table's gradient as a pair of blobs, (indices, rows).
         """
         derived = derive_backward(self.definition, of, wrt, sparse=sparse)
-        self._replace_ops(derived.forward + derived.backward)
+        self.replace_ops(derived.forward + derived.backward)
         return derived.grads_in(self)
 
     def prune(self, outputs: BlobNames) -> Net:
@@ -290,11 +318,18 @@ class Net:
         """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
         return given_shapes.incoming_specs(self.definition, shapes or {})
 
-    def _check_not_updated(self, param: str, method: str) -> None:
+    def _check_not_updated(self, params: Iterable[str], method: str) -> None:
+        updaters = {param: f"net {name!r}" for param, name in self._updated_in.items()}
+        past_gradients = False  # a write from there on is an update, even one built by hand
         for index, op in enumerate(self._ops):
-            if op.role == "update" and param in op.outputs:
+            past_gradients |= op.role == "gradient" and op.type != "Copy"
+            if past_gradients or op.role == "update":
+                updaters.update(dict.fromkeys(op.outputs, op.describe(index)))
+        for param in params:
+            if param in updaters:
                 raise DefinitionError(
-                    f"{op.describe(index)} updates {param!r} already: call `{method}` before `minimize`"
+                    f"{updaters[param]} updates {param!r} already: call `{method}` before `minimize`. "
+                    "`net.prune(loss)` gives this net without its updates"
                 )
 
     def _earliest_place(self, op: OperatorDef) -> int:
@@ -305,12 +340,6 @@ class Net:
             if not (used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs))
         )
         return max(conflicts, default=-1) + 1
-
-    def _replace_ops(self, ops: Sequence[OperatorDef]) -> None:
-        declared = self._inputs | self._params | self._states
-        self._specs = infer_where_known(ops, declared)
-        self._ops, self._definition = list(ops), None
-        self._names.taken.update(declared, *(op.inputs + op.outputs for op in ops))
 
     def _name_outputs(
         self, schema: OpSchema, args: Any, inputs: tuple[str, ...], outputs: BlobNames | int | None
@@ -328,7 +357,7 @@ class Net:
         kind[name] = spec
         if name in self._names.taken:  # operators that are there already can now be checked
             try:
-                self._replace_ops(self._ops)
+                self.replace_ops(self._ops)
             except Exception:
                 if earlier:
                     kind[name] = earlier
@@ -343,7 +372,8 @@ class Net:
     def _check_undeclared(self, name: str) -> None:
         for title, kind in (("an input", self._inputs), ("a parameter", self._params), ("state", self._states)):
             if name in kind:
-                hint = " To share it, use `net.scope(..., reuse=True)`." * (kind is self._params and not self._reuse)
+                may_share = kind is self._params and not self._reuse
+                hint = " To share it, use `net.scope(..., reuse=True)`." if may_share else ""
                 raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}.{hint}")
 
     def _filled(
@@ -356,6 +386,10 @@ class Net:
         self.init.add(fill, [], [name], shape=spec.shape, dtype=spec.dtype.name, **args)
         self.init._states[str(name)] = spec
         return self._declare(kind, name, spec)
+
+    def __copy__(self) -> Net:
+        """A net is one thing to its user, so even a shallow copy shares nothing with it."""
+        return copy.deepcopy(self)
 
     def __str__(self) -> str:
         return text.of_net(self.definition)

@@ -15,7 +15,8 @@ def printable(text: str) -> str:
 def listing(names: Sequence[str]) -> str:
     """The first few names, in quotes, for a message."""
     hidden = len(names) - _MOST_LISTED
-    return ", ".join(map(repr, names[:_MOST_LISTED])) + f" and {hidden} more" * (hidden > 0)
+    listed = ", ".join(map(repr, names[:_MOST_LISTED]))
+    return f"{listed} and {hidden} more" if hidden > 0 else listed
 
 
 def of_net(net: NetDef) -> str:

@@ -37,7 +37,7 @@ def test_a_mistake_gets_advice(mistake, advice):
 def test_overwriting_can_be_asked_for():
     net, a, b = two_inputs()
     assert net.Sum([a], b) == b
-    assert (b.shape, b[0]) == (("batch", 3), "b")
+    assert (b.shape, str(b)) == (("batch", 3), "b")
 
 
 def test_a_setting_is_never_ignored():

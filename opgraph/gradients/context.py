@@ -71,6 +71,10 @@ class GradientContext:
     def spec(self, blob: str) -> None:
         """A maker serves inputs of every shape."""
 
+    def version(self, blob: str) -> int:
+        """A backward pass overwrites nothing."""
+        return 0
+
     def _checked(self, position: int) -> int:
         if not -self.input_count <= position < self.input_count:
             raise GradientError(f"its gradient maker asks for input {position} of {self.input_count}")

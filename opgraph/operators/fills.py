@@ -46,6 +46,7 @@ def fill(
     """Declares a fill from `values(args, shape, dtype)`, which also takes a `key` if it is random."""
     schema = declare(name, doc, inputs={"like": Port("What gives the shape.", optional=True)}, args=args)
     schema.is_random = is_random
+    schema.differs_by_rank = lambda args: isinstance(args, NoiseArgs) and bool(args.per_rank)
 
     @schema.shape
     def shape(args: FillArgs, like: TensorSpec | None = None) -> TensorSpec:
@@ -120,7 +121,12 @@ fill("GivenTensorIntFill", "The given values, as int32.", GivenIntArgs, _given)
 fill("GivenTensorInt64Fill", "The given values, as int64.", GivenInt64Args, _given)
 
 
-class UniformArgs(FillArgs):
+class NoiseArgs(FillArgs):
+    per_rank: bool | None = None
+    """Whether each MPI rank draws other numbers. Left out, noise in a model does, and a parameter's fill does not."""
+
+
+class UniformArgs(NoiseArgs):
     min: float = 0.0
     max: float = 1.0
 
@@ -128,7 +134,7 @@ class UniformArgs(FillArgs):
         require(self.min <= self.max, f"min {self.min} exceeds max {self.max}")
 
 
-class GaussianArgs(FillArgs):
+class GaussianArgs(NoiseArgs):
     mean: float = 0.0
     std: pydantic.NonNegativeFloat = 1.0
 
@@ -177,6 +183,7 @@ fill_like.lowering(lambda args, x: lazy.full(() if args.scalar else x.shape, arg
 @fill_like.shape
 def fill_like_shape(args: FillLikeArgs, x: TensorSpec) -> TensorSpec:
     _check_fits(args.value, x.dtype)
+    require(x.dtype.kind != "b" or args.value in (0, 1), f"the value {args.value} does not fit bool")
     return x.with_shape(()) if args.scalar else x
 
 

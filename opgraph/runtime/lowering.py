@@ -82,8 +82,9 @@ class Lowering:
             checks.append(lazy.checked(x, -largest, largest, f"{side} {blob!r}"))
         return checks
 
-    def _random_key(self, stream: int) -> Tensor:
-        return random.derive(self.blobs[RANDOM_KEY].tensor, stream + (mpi.current_world().rank << 32))
+    def _random_key(self, stream: int, per_rank: bool) -> Tensor:
+        rank = mpi.current_world().rank if per_rank else 0
+        return random.derive(self.blobs[RANDOM_KEY].tensor, stream + (rank << 32))
 
     def _lower(self, origin: Origin, stream: int) -> list[Stored]:
         op, schema = origin.op, registry[origin.op.type]
@@ -109,7 +110,7 @@ class Lowering:
         else:
             tensors = [x.logical for x in inputs]
         if kernel.is_lowering:
-            key = {"key": self._random_key(stream)} if schema.is_random else {}
+            key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.is_random else {}
             outputs = schema.apply(kernel.function, args, tensors, len(op.outputs), **key)
         else:
             outputs = _call(schema, kernel, args, tensors, results)

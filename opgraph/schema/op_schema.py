@@ -72,6 +72,8 @@ class OpSchema:
         """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
         self.is_random = False
         """If so its lowering takes a `key`."""
+        self.differs_by_rank: Callable[[Any], bool] = lambda args: True
+        """Whether, with these arguments, each MPI rank draws other random numbers."""
         self.output_count: Callable[..., int] | None = None
         """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
         self._check_declaration()

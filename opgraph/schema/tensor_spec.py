@@ -94,6 +94,10 @@ class TensorSpec:
         """A plain tensor of this dtype."""
         return TensorSpec(shape, self.dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`peek` may be any closure, so a copy holds the value that it gives."""
+        return _restored, (self.shape, self.dtype, self.layout, self.blob, self.value)
+
     def __str__(self) -> str:
         text = f"{self.dtype}[{', '.join(map(str, self.shape))}]"
         text += "" if self.layout == PLAIN else f" {self.layout}"
@@ -110,3 +114,7 @@ class TensorSpec:
                 lambda spec: {"shape": list(spec.shape), "dtype": spec.dtype.name, "layout": spec.layout}
             ),
         )
+
+
+def _restored(shape: Shape, dtype: DTypeLike, layout: Layout, blob: str | None, value: Array | None) -> TensorSpec:
+    return TensorSpec(shape, dtype, layout, blob=blob, peek=None if value is None else lambda: value)
