@@ -10,6 +10,7 @@ from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses
 from opgraph.net import Net
 from opgraph.operators.updates import Rule
+from opgraph.optim.rates import Rates
 from opgraph.optim.schedules import Schedule, as_schedules
 from opgraph.schema import Blob, BlobNames, Multipliers, OperatorDef, as_names, registry
 
@@ -52,7 +53,7 @@ class Optimizer:
             self._schedules = as_schedules(options.get("schedule") or [])
         self.name = options.get("name", type(self).__name__.lower())
         self.takes_sparse = options.get("lazy", False) or self.rule.leaves_other_rows
-        self._initial_lr, self._initial_state = float(lr), initial_state
+        self._rates, self._initial_state = Rates(self.name, float(lr)), initial_state
         self._lr: str | None = None
 
     @property
@@ -70,16 +71,15 @@ class Optimizer:
 
     def apply(self, net: Net, grads: Mapping[str, Any]) -> None:
         """Appends the update of each parameter by its gradient: a blob, or a pair of indices and rows."""
-        self.trained(net, list(grads))
-        first = min(grads)
-        # With its first value in the name, a rate that is edited in the code is never hidden by a stored one.
-        self._lr = self._lr or f"{self.name}/{first}/lr_from_{self._initial_lr}"
+        params, models = self.trained(net, list(grads)), _other_nets(net, grads)
+        self._lr = self._lr or self._rates.blob(min(params))
         with net.scope(None):
             if self._lr not in net.states:
-                net.state(self._lr, (), dtype="float64", value=self._initial_lr)
+                net.state(self._lr, (), dtype="float64", value=self._rates.first_value)
             # One for each parameter, as in PyTorch, so that others can be frozen or thawed on resuming.
             counts = {param: net.state(f"{self.name}/{param}/iter", (), dtype="int64") for param in grads}
-        rates, multipliers = {1.0: self._scheduled(net, list(counts.values()))}, _multipliers(net, grads)
+        rates = {1.0: self._scheduled(net, list(counts.values()))}
+        multipliers = {param: each for model in [*models, net] for param, each in model.definition.multipliers.items()}
         for param, parts in self._prepared(net, grads).items():
             scale = multipliers.get(param, Multipliers())
             if scale.lr not in rates:
@@ -99,6 +99,9 @@ class Optimizer:
                 role="update",
             )
             _append(net, "Iter", [counts[param]])
+        self._rates.inherit(net, [*models, net])
+        for model in models:
+            model.note_updates(params, by=net)
 
     def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
         """The parameters to train, once it is known that this optimizer can."""
@@ -140,11 +143,11 @@ class Optimizer:
         return prepared
 
 
-def _multipliers(net: Net, grads: Mapping[str, Any]) -> dict[str, Multipliers]:
-    """Updates may have a net of their own, so the nets that the parameters and gradients come from count too."""
+def _other_nets(net: Net, grads: Mapping[str, Any]) -> list[Net]:
+    """Where updates have a net of their own, the nets that the parameters and gradients come from."""
     blobs = [*grads, *(part for grad in grads.values() for part in ([grad] if isinstance(grad, str) else grad))]
-    others = dict.fromkeys(blob.net for blob in blobs if isinstance(blob, Blob) and isinstance(blob.net, Net))
-    return {param: scale for each in [*others, net] for param, scale in each.definition.multipliers.items()}
+    nets = dict.fromkeys(blob.net for blob in blobs if isinstance(blob, Blob))
+    return [each for each in nets if isinstance(each, Net) and each is not net]
 
 
 def _append(net: Net, type: str, inputs: list[str], **args: Any) -> Any:

@@ -1,0 +1,59 @@
+"""The blobs that hold learning rates, and how one that was set by hand outlives the freezing of a parameter.
+
+A rate is named from the first parameter that it trains, so optimizers of different parameters never share one.
+Freezing that parameter changes the name. So `init`, which fills only what the workspace lacks, copies the rate
+along the names that it may have had: those from each untrained parameter that sorts before the first trained one.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from opgraph.net import Net
+from opgraph.schema import OperatorDef, incoming_blobs
+
+
+class Rates(NamedTuple):
+    """The rates of the optimizers that have this name and this first value."""
+
+    optimizer: str
+    first_value: float
+
+    def blob(self, param: str) -> str:
+        # With its first value in the name, a rate that is edited in the code is never hidden by a stored one.
+        return f"{self.optimizer}/{param}/lr_from_{self.first_value}"
+
+    def param(self, blob: str) -> str | None:
+        """The inverse of `blob`, or None for a blob that is no such rate."""
+        param = blob.partition(f"{self.optimizer}/")[2].rpartition("/")[0]
+        return param if blob == self.blob(param) else None
+
+    def inherit(self, net: Net, models: Sequence[Net]) -> None:
+        """Rewrites the fills of these rates in `net.init`. `models` are the nets that declare the parameters."""
+        in_use = {param for blob in net.definition.states if (param := self.param(blob))}
+        last = max(in_use)
+        fills, earlier = [], None
+        for param in sorted(in_use.union(param for param in _untrained(models) if param < last)):
+            fills.append(self._fill(param, earlier))
+            earlier = None if param in in_use else param  # one optimizer's rate never passes to another
+        filled = {op.outputs[0] for op in fills}
+        others = [
+            op
+            for op in net.init.ops
+            if not self.param(op.outputs[0]) or (op.type == "Broadcast" and op.outputs[0] in filled)
+        ]
+        net.init.replace_ops(fills + others)
+
+    def _fill(self, param: str, earlier: str | None) -> OperatorDef:
+        if earlier:
+            return OperatorDef(type="Copy", inputs=(self.blob(earlier),), outputs=(self.blob(param),))
+        args = {"shape": [], "dtype": "float64", "value": self.first_value}
+        return OperatorDef(type="ConstantFill", outputs=(self.blob(param),), args=args)
+
+
+def _untrained(nets: Iterable[Net]) -> set[str]:
+    """The declared floats that a forward pass reads and nothing writes."""
+    definitions = [net.definition for net in nets]
+    ops = [op for net in definitions for op in net.ops]
+    floats = {blob for net in definitions for blob, spec in (net.params | net.states).items() if spec.dtype.kind == "f"}
+    read = incoming_blobs(op for op in ops if op.role == "forward")
+    return floats.intersection(read).difference(*(op.outputs for op in ops))
