@@ -24,6 +24,9 @@ from opgraph.schema import REFERENCE
 from opgraph.schema.op_schema import DEVICES
 from opgraph.schema.tensor_spec import NATIVE_DTYPES
 
+DIRECT = "direct"
+"""The tuned engine without Winograd's algorithm."""
+
 
 class Device(abc.ABC):
     name: str
@@ -101,7 +104,7 @@ class Cpu(Device):
         return np.may_share_memory(a, b)
 
     def expand(self, node: Tensor) -> Tensor | None:
-        quicker = winograd.expand(node, self.threads) if node.origin.engine != REFERENCE else None
+        quicker = winograd.expand(node, self.threads) if node.origin.engine not in (REFERENCE, DIRECT) else None
         return super().expand(node) if quicker is None else quicker
 
     def refine(self, instructions: list[Instruction], steady: Container[Buffer]) -> list[Instruction]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from opgraph.errors import KernelError, UnknownNameError, suggest
-from opgraph.runtime.devices import Device
+from opgraph.runtime.devices import DIRECT, Device
 from opgraph.schema import PLAIN, REFERENCE, TUNED, Kernel, Layout, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.op_schema import CUBLAS
 
@@ -55,7 +55,7 @@ def bypassed(options: Options) -> set[str]:
 
 
 def check_engine(name: str) -> None:
-    if name not in (TUNED, REFERENCE) and name not in (known := registry.engines()):
+    if name not in (TUNED, REFERENCE, DIRECT) and name not in (known := {DIRECT, *registry.engines()}):
         raise UnknownNameError(f"no kernel is registered for an engine {name!r}.{suggest(name, known)}")
 
 
@@ -68,6 +68,8 @@ def choose(origin: Origin, args: Any, inputs: Sequence[TensorSpec], options: Opt
         check_engine(engine)
     for device in dict.fromkeys([options.device.name, "cpu"]):  # a CPU kernel can run on copies
         offered = {engine: kernel for (where, engine), kernel in schema.kernels.items() if where == device}
+        if device == "cpu" and TUNED in offered and offered[TUNED].is_lowering:
+            offered.setdefault(DIRECT, offered[TUNED])
         skips_to_reference = _is_bypassed(schema, bypass) and REFERENCE in offered
         for engine in dict.fromkeys([*asked, *[CUBLAS] * (CUBLAS in offered), TUNED, REFERENCE, *offered]):
             kernel = offered.get(engine)

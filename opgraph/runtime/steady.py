@@ -34,7 +34,8 @@ def preparation(
         outputs = [y.buffer for y in each.outputs]
         uses = [use for buffer in outputs for use in readers[buffer]]
         as_weights = all(
-            reader in chosen or (view.is_broadcast if reader.is_map else reader.is_product and view is reader.inputs[1])
+            reader in chosen
+            or (view.is_broadcast if reader.is_map else reader.is_product and view is not reader.inputs[0])
             for reader, view in uses
         )
         only_prepares = each.op in ("pack", "product", "packed_product") or each.is_map

@@ -10,9 +10,8 @@ import pytest
 from numba import cuda
 
 import opgraph as og
-from opgraph import tracing
 from opgraph.kernels.cuda import cublas
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, ancestors
+from opgraph.kernels.lazy.tensor import ELEMENTWISE, apply
 from tests import oracle, random_nets
 from tests.kernels import test_families
 from tests.nets import assert_same_blobs, batch, f32, trainer
@@ -44,12 +43,12 @@ def first_samples(names):
     ]
 
 
-# Between them, these reach every kernel family and every elementwise primitive.
+# Between them, these reach every kernel family.
 SLICE = [
     *["Sin", "Tan", "Asin", "Acos", "Atan", "Sinh", "Erf", "Log1p", "Cbrt", "Mish", "Elu", "Pow", "Floor", "Ceil"],
     *["Round", "Not", "Xor", "Mod", "Cast", "Div", "Max", "Min", "Where", "ReduceMax", "ReduceL2", "ArgMin", "TopK"],
     *["Softmax", "LayerNorm", "Dropout", "Transpose", "Concat", "MatMul", "ConvTranspose", "Gather", "ScatterAssign"],
-    *["SparseLengthsSum", "SparseAdagradUpdate", "GaussianFill", "Gelu", "Sigmoid", "Tanh", "Signbit", "Remainder"],
+    *["SparseLengthsSum", "SparseAdagradUpdate", "GaussianFill", "Gelu"],
 ]
 
 
@@ -58,15 +57,31 @@ def test_operators(name, sample):
     agree(name, [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs], sample.outputs, sample.args)
 
 
-def test_the_slice_reaches_every_elementwise_primitive():
-    reached = set()
-    for name, record in records.load_all().items():
-        if name in SLICE:
-            schema, sample = og.registry[name], record.samples[0]
-            args, specs = schema.parse_args(sample.args), list(map(og.TensorSpec.of, sample.inputs))
-            traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, len(specs)))
-            reached |= {node.op for node in ancestors(traced.outputs)}
-    assert ELEMENTWISE - reached == set()
+@pytest.mark.parametrize("primitive", sorted(ELEMENTWISE - {"cast", "where"}))
+def test_every_elementwise_primitive(primitive):
+    """In the simulator too, which runs only a slice of the operators."""
+    on_integers = primitive in ("and", "or", "xor", "not", "shift_right")
+    binary = [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "rem",
+        "pow",
+        "maximum",
+        "minimum",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+        "and",
+        "or",
+        "xor",
+        "shift_right",
+    ]
+    formula = og.elementwise("Primitive", dtypes=["int32" if on_integers else "float32"])
+    formula(lambda a, b: apply(primitive, a, b) if primitive in binary else apply(primitive, a))
+    agree("Primitive", np.array([[1, 6, 3], [2, 1, 3]], "i4") if on_integers else f32([0.3, 0.9, 0.5], [2, -0.4, 0.5]))
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,9 @@ def test_the_real_kernels_under_the_simulator(python):
     assert "passed, 1 skipped" in simulate(python, "test_on_device.py")
 
 
-def test_the_edge_cases_under_the_simulator(python):
-    assert "passed" in simulate(python, "test_edges_on_device.py")
+@pytest.mark.parametrize("file", ["test_edges_on_device.py", "test_right_by_default_on_device.py"])
+def test_the_edge_cases_under_the_simulator(python, file):
+    assert "passed" in simulate(python, file)
 
 
 def test_whole_warps_and_blocks_under_the_simulator(python):

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from opgraph import tracing
+from opgraph.kernels.lazy import ancestors
+from tests.operators import records
+
+RECORDS = records.load_all()
+FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
 
 
 @pytest.mark.parametrize("engine", ["tuned", "reference"])
@@ -21,3 +27,29 @@ def test_integer_products_are_exact(engine, rng):
     a, b = rng.integers(-(2**28), 2**28, (2, 1, 3, 19)), rng.integers(-(2**28), 2**28, (4, 19, 5))
     np.testing.assert_array_equal(og.ops.BatchMatMul(a, b, engine=engine), a @ b, strict=True)
     np.testing.assert_array_equal(og.ops.MatMul(b[0], b[1], trans_a=True, engine=engine), b[0].T @ b[1], strict=True)
+
+
+def test_bounds_of_integers_are_exact():
+    x, bound = np.array([2**62, 2**62 + 3]), 2**62 + 1
+    assert og.ops.Clip(x, min=bound, max=bound + 1).tolist() == [bound, bound + 1]
+    assert og.ops.ReluN(x, n=bound).tolist() == [2**62, bound]
+
+
+def dtypes_within(name, sample):
+    """Of the operator's inputs and outputs, and of all the primitives between them."""
+    schema = og.registry[name]
+    args, specs = schema.parse_args(sample.args), list(map(og.TensorSpec.of, sample.inputs))
+    traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, len(specs)))
+    return ({x.dtype for x in nodes} for nodes in (traced.inputs + traced.outputs, ancestors(traced.outputs)))
+
+
+# Dropout draws its mask in float32, so that it is the same in either precision.
+@pytest.mark.parametrize(
+    "name", [name for name in RECORDS if tracing.has_lowering(og.registry[name]) and name != "Dropout"]
+)
+def test_no_operator_goes_through_a_float_that_its_tensors_lack(name):
+    for sample in RECORDS[name].samples:
+        if sample.message is None:
+            outer, inner = dtypes_within(name, sample)
+            assert FLOAT32 in outer or FLOAT32 not in inner
+            assert FLOAT64 not in inner or not outer.isdisjoint([FLOAT32, FLOAT64])

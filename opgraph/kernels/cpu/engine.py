@@ -20,6 +20,7 @@ _FAMILIES: dict[str, Callable[[Instruction, int], Sequence[Launch]]] = {
     "check": checks.launches,
     "pack": packing.launches,
     "winograd_sums": winograd.correlating.launches,
+    "direct_sums": winograd.correlating.direct_launches,
     "take": indexing.take_launches,
     "scatter": indexing.scatter_launches,
     "segments": indexing.segments_launches,

@@ -74,14 +74,14 @@ def _convolve(x: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
     return images.reshape(*shape)
 
 
-def transposes_to_convolution(how: Convolution, y_shape: Shape, x_shape: Shape) -> bool:
+def _transposes_to_convolution(how: Convolution, y_shape: Shape, x_shape: Shape) -> bool:
     """Whether the transpose in the images is quickest as a convolution by flipped filters."""
     return set(how.window.strides) == {1} and math.prod(x_shape[1:-1]) <= _MOST_WASTE * math.prod(y_shape[1:-1])
 
 
 def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
     window, rank = how.window, y.ndim - 2
-    if transposes_to_convolution(how, y.shape, shape):
+    if _transposes_to_convolution(how, y.shape, shape):
         flipped = _grouped(w, 0, how)[(slice(None), slice(None), *[slice(None, None, -1)] * rank)]
         swapped = flipped.transpose(0, rank + 2, *range(2, rank + 2), 1)
         pads = tuple(

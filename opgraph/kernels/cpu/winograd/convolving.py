@@ -1,4 +1,4 @@
-"""The kernel that multiplies an image's points by the filters', for a convolution or its gradient in the images."""
+"""The convolution's kernel. It multiplies the safe tiles' points by the filters', and sums the others directly."""
 
 import math
 from typing import NamedTuple
@@ -9,19 +9,22 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
 from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
-from opgraph.kernels.cpu.winograd import strip_code
+from opgraph.kernels.cpu.winograd import screening, strip_code
+from opgraph.kernels.cpu.winograd.screening import Screen
 from opgraph.kernels.cpu.winograd.strip_code import LANES, Strip
 from opgraph.kernels.cpu.winograd.strips import (
     Images,
     Points,
     Strips,
+    copy_strip,
+    copy_vectors,
     images_of,
     points_of,
     scratch_points,
     strips_of,
     transform_strips,
 )
-from opgraph.kernels.cpu.winograd.transforms import POINTS
+from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 from opgraph.kernels.storage import View, ceil_divide
 from opgraph.kernels.work import Instruction, Map, NativeLaunch
 
@@ -30,12 +33,22 @@ _DEPTH_BLOCK = 64  # short, as the transform back magnifies the rounding of each
 
 
 class Filters(NamedTuple):
+    points: Pointer
     """Of shape (36, panels, channels, columns)."""
-
-    data: Pointer
+    taps: Pointer
+    """Of shape (panels, side, side, channels, columns)."""
     panels: int
     columns: int
     multipliers: Pointer
+
+
+class Direct(NamedTuple):
+    """Scratch memory for the tiles that are not safe: a strip of the padded image, and its results."""
+
+    patches: Pointer
+    patches_size: int
+    sums: Pointer
+    sums_size: int
 
 
 class Result(NamedTuple):
@@ -50,8 +63,8 @@ class Result(NamedTuple):
 
 
 def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
-    (x, w), (y,), (squares, side, _) = instruction.reads, instruction.outputs, instruction.attrs
-    filters, width = Filters(w, w.shape[1], w.shape[3], multipliers(w.dtype)), y.shape[2]
+    (x, w, taps, zero_counts), (y,), (squares, depth) = instruction.reads, instruction.outputs, instruction.attrs
+    filters, side, width = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype)), squares.step, y.shape[2]
     strips = strips_of(y, side)
     strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
@@ -64,63 +77,145 @@ def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> li
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, pixels, block, side * width, block)
     result = Result(pixels, side, width, strip_code.address_of(side, to_points=False), tiles, operand)
     inputs, outputs = (scratch_points(threads, strips, channels) for channels in (x.shape[-1], block))
-    arguments = images_of(x, squares), filters, strips, inputs, outputs, result
+    screen = screening.screen_for(y, side, strips, zero_counts, depth, threads)
+    patches = View.allocate((threads, PATCH * strips.span * x.shape[-1] + LANES), y.dtype)
+    sums = View.allocate((threads, (side * width + TALLEST) * block), y.dtype)
+    direct = Direct(patches, patches.shape[1], sums, sums.shape[1])
+    arguments = images_of(x, squares), filters, strips, inputs, outputs, screen, direct, result
     return [calling.launch(winograd, *arguments, tasks=groups * tiles.grid[-1], parallel=True), *finishers]
 
 
 @native
 def winograd(
-    task: int, worker: int, x: Images, filters: Filters, strips: Strips, inputs: Points, outputs: Points, y: Result
+    task: int,
+    worker: int,
+    x: Images,
+    filters: Filters,
+    strips: Strips,
+    inputs: Points,
+    outputs: Points,
+    screen: Screen,
+    direct: Direct,
+    y: Result,
 ) -> None:
     block, shares = outputs.tile_stride, y.epilogue.grid[2]
     group, share = divmod(task, shares)
     first, columns = group * strips.at_once, min(block, y.epilogue.columns - share * block)
     count = min(strips.at_once, strips.total - first)
+    safe, words = stack_words(count * strips.tiles), stack_words(3 * y.epilogue.operand_count)
     v, m = points_of(worker, inputs), points_of(worker, outputs)
-    transform_strips(x, strips, first, count, inputs, v)
+    safe_count = screening.mark_safe(screen, worker, x, strips, first, count, safe)
+    if safe_count:
+        transform_strips(x, strips, first, count, inputs, v)
+        _multiply_points(v, inputs, x.channels, count * strips.tiles, filters, share * block, columns, m, outputs)
 
-    rows = count * strips.tiles
-    row_offsets, depth_offsets = stack_words(rows + TALLEST), stack_words(_DEPTH_BLOCK)
-    list_multiples(inputs.tile_stride, rows, TALLEST, row_offsets)
-    list_multiples(1, min(_DEPTH_BLOCK, x.channels), 0, depth_offsets)
-    for point in range(POINTS):
-        for panel in range((columns + filters.columns - 1) // filters.columns):
-            column = panel * filters.columns
-            b = at(filters.data, (point * filters.panels * filters.columns + share * block + column) * x.channels)
-            c = Matrix(at(m, point * outputs.point_stride + column), block)
-            vectors = (min(filters.columns, columns - column) + LANES - 1) // LANES
-            level = 0
-            while level < x.channels:
-                depth = min(_DEPTH_BLOCK, x.channels - level)
-                a = Left(at(v, point * inputs.point_stride + level), row_offsets, rows, depth_offsets, depth)
-                multiply_panel(
-                    filters.multipliers,
-                    a,
-                    Matrix(at(b, level * filters.columns), filters.columns),
-                    vectors,
-                    c,
-                    level > 0,
-                )
-                level += depth
-
-    pixels, words = at(y.data, worker * (y.side * y.width + 1) * block), stack_words(3 * y.epilogue.operand_count)
+    pixels = at(y.data, worker * (y.side * y.width + 1) * block)
     for done in range(count):
-        strip = Strip(
-            image=pixels,
-            outside=at(pixels, y.side * y.width * block),
-            points=at(m, done * strips.tiles * block),
-            height=y.side,
-            width=y.width,
-            pixel_stride=block,
-            channels=columns,
-            top=0,
-            left=0,
-            step=y.side,
-            squares=strips.tiles,
-            point_stride=outputs.point_stride,
-            square_stride=block,
-        )
-        call_function(y.transform, strip)
+        if safe_count:
+            _transform_back(at(m, done * strips.tiles * block), outputs, strips, columns, y, pixels)
+        if safe_count < count * strips.tiles:
+            results, own = Matrix(pixels, block), at(safe, done * strips.tiles)
+            _sum_directly(x, strips, first + done, own, filters, share * block, columns, direct, worker, y, results)
         strip_rows, _ = locate_tile(y.epilogue, (first + done) * shares + share, words)
         words[3 * y.operand] = as_word(pixels)
         call_kernel(y.epilogue.body, words, strip_rows, columns)
+
+
+@native
+def _multiply_points(
+    v: Pointer,
+    inputs: Points,
+    channels: int,
+    tiles: int,
+    filters: Filters,
+    first: int,
+    columns: int,
+    m: Pointer,
+    outputs: Points,
+) -> None:
+    """By `columns` filters from the `first` on."""
+    rows, levels = stack_words(tiles + TALLEST), stack_words(_DEPTH_BLOCK)
+    list_multiples(inputs.tile_stride, tiles, TALLEST, rows)
+    list_multiples(1, _DEPTH_BLOCK, 0, levels)
+    for point in range(POINTS):
+        a = Left(at(v, point * inputs.point_stride), rows, tiles, levels, channels)
+        b = at(filters.points, (point * filters.panels * filters.columns + first) * channels)
+        c = Matrix(at(m, point * outputs.point_stride), outputs.tile_stride)
+        _multiply(a, filters, b, channels, columns, c, False)
+
+
+@native
+def _multiply(a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: int, c: Matrix, add: bool) -> None:
+    """The levels of `a` lie side by side, so one list of offsets serves each block of them."""
+    for panel in range((columns + filters.columns - 1) // filters.columns):
+        column = panel * filters.columns
+        vectors = (min(filters.columns, columns - column) + LANES - 1) // LANES
+        level = 0
+        while level < a.depth:
+            depth = min(_DEPTH_BLOCK, a.depth - level)
+            left = Left(at(a.data, level), a.row_offsets, a.rows, a.depth_offsets, depth)
+            right = Matrix(at(b, column * panel_depth + level * filters.columns), filters.columns)
+            target = Matrix(at(c.data, column), c.row_stride)
+            multiply_panel(filters.multipliers, left, right, vectors, target, add or level > 0)
+            level += depth
+
+
+@native
+def _transform_back(m: Pointer, outputs: Points, strips: Strips, columns: int, y: Result, pixels: Pointer) -> None:
+    strip = Strip(
+        image=pixels,
+        outside=at(pixels, y.side * y.width * outputs.tile_stride),
+        points=m,
+        height=y.side,
+        width=y.width,
+        pixel_stride=outputs.tile_stride,
+        channels=columns,
+        top=0,
+        left=0,
+        step=y.side,
+        squares=strips.tiles,
+        point_stride=outputs.point_stride,
+        square_stride=outputs.tile_stride,
+    )
+    call_function(y.transform, strip)
+
+
+@native
+def _sum_directly(
+    x: Images,
+    strips: Strips,
+    number: int,
+    safe: Pointer,
+    filters: Filters,
+    first: int,
+    columns: int,
+    direct: Direct,
+    worker: int,
+    y: Result,
+    results: Matrix,
+) -> None:
+    """Writes over the results of one strip's tiles that are not safe."""
+    places, corners = stack_words(y.side * y.width), stack_words(y.side * y.width + TALLEST)
+    levels, count = stack_words(_DEPTH_BLOCK), 0
+    for tile in range(strips.tiles):
+        for row in range(0 if safe[tile] else y.side):
+            for column in range(tile * y.side, min((tile + 1) * y.side, y.width)):
+                places[count], corners[count] = row * y.width + column, (row * strips.span + column) * x.channels
+                count += 1
+    if not count:
+        return
+    for spare in range(TALLEST):
+        corners[count + spare] = 0
+    list_multiples(1, _DEPTH_BLOCK, 0, levels)
+
+    patches = at(direct.patches, worker * direct.patches_size)
+    sums = Matrix(at(direct.sums, worker * direct.sums_size), results.row_stride)
+    copy_strip(x, strips, number, strips.span, x.channels, patches)
+    kernel = PATCH + 1 - y.side
+    run = kernel * x.channels  # a row of a window
+    for row in range(kernel):
+        a = Left(at(patches, row * strips.span * x.channels), corners, count, levels, run)
+        b = at(filters.taps, first * kernel * run + row * run * filters.columns)
+        _multiply(a, filters, b, kernel * run, columns, sums, row > 0)
+    for i in range(count):
+        copy_vectors(at(sums.data, i * sums.row_stride), columns, at(results.data, places[i] * results.row_stride))

@@ -4,11 +4,12 @@ import math
 
 from opgraph.kernels import lazy
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST
+from opgraph.kernels.cpu.winograd.screening import zero_counts
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.strips import Squares
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
-from opgraph.kernels.lazy import Convolution, Tensor, Window
-from opgraph.kernels.lazy.convolution import transposes_to_convolution
+from opgraph.kernels.lazy import Tensor, Window
+from opgraph.kernels.lazy.math import where
 from opgraph.kernels.lazy.tensor import Shape
 from opgraph.kernels.storage import ceil_divide
 
@@ -20,10 +21,11 @@ _MOST_OVERHANG = 1.8
 _WIDEST_IMAGE = 2048
 _CACHED_FILTERS = 128 * 128  # more must come from memory, for which an image must have enough tiles
 _FEWEST_TILES = 16
+_NOISE = 2.0**-17  # 64 epsilons
 
 
 def expand(node: Tensor, threads: int) -> Tensor | None:
-    if node.op not in ("convolve", "convolve_back", "correlate") or node.dtype != DTYPE:
+    if node.op not in ("convolve", "correlate") or node.dtype != DTYPE:
         return None
     (a, b), (how,) = node.inputs, node.attrs
     if how.window not in _TILE_SIDES or how.groups > 1:
@@ -32,11 +34,8 @@ def expand(node: Tensor, threads: int) -> Tensor | None:
     patches = Squares(PATCH, _TILE_SIDES[how.window], -top, -left)
     if node.op == "convolve":
         return _convolve(a, b, patches, node.shape) if _gains(node.shape, b.shape, patches.step) else None
-    if node.op == "correlate":
-        gains = _gains(b.shape, node.shape, patches.step) and _is_cached(node.shape)  # each thread has its own sums
-        return _correlate(a, b, patches, threads) if gains else None
-    gains = _gains(a.shape, b.shape, patches.step) and not transposes_to_convolution(how, a.shape, node.shape)
-    return _convolve_back(a, b, how, node.shape) if gains else None
+    gains = _gains(b.shape, node.shape, patches.step) and _is_cached(node.shape)  # each thread has its own sums
+    return _correlate(a, b, patches, threads) if gains else None
 
 
 def _gains(y_shape: Shape, w_shape: Shape, side: int) -> bool:
@@ -56,37 +55,30 @@ def _is_cached(w_shape: Shape) -> bool:
 
 
 def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
-    return Tensor("winograd", [x, _filter_points(w)], shape, DTYPE, patches, patches.step, math.prod(w.shape[1:]))
-
-
-def _convolve_back(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
-    """Each tile gives a whole patch, and the patches are added up."""
-    (batch, _, _, channels), side = shape, _TILE_SIDES[how.window]
-    rows, columns = (ceil_divide(size, side) for size in y.shape[1:3])
-    terms = side**2 * w.size // (POINTS * channels)
-    inputs, attrs = [y, _filter_points(w.transpose(3, 1, 2, 0))], (Squares(side, side), PATCH, terms)
-    apart = Tensor("winograd", inputs, (batch, rows * PATCH, columns * PATCH, channels), DTYPE, *attrs)
-    apart = apart.reshape(batch, rows, PATCH, columns, PATCH, channels).moveaxis(3, 2)
-    covered = ((count - 1) * side + PATCH for count in (rows, columns))
-    images = lazy.fold(apart, Window((PATCH, PATCH), (side, side), (1, 1)), (batch, *covered, channels))
-    return how.unpadded(images, shape)
-
-
-def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
-    (batch, height, _, filters), channels = y.shape, x.shape[-1]
-    parts = min(threads, batch * ceil_divide(height, patches.step))
-    shape = (parts, POINTS, channels + TALLEST, ceil_divide(filters, LANES) * LANES)
-    sums = Tensor("winograd_sums", [x, y], shape, DTYPE, patches)[:, :, :channels, :filters].sum(0)
-    matrix = lazy.constant(filter_matrix(PATCH + 1 - patches.step), DTYPE)
-    return lazy.contract(matrix, "xij", sums, "xcm", "ijcm").moveaxis(-1, 0)
-
-
-def _filter_points(w: Tensor) -> Tensor:
-    """As panels, of shape (36, panels, channels, columns)."""
     filters, side, _, channels = w.shape
     columns = _panel_width(ceil_divide(filters, LANES)) * LANES
     panels = lazy.pad(w, [(0, -filters % columns), *[(0, 0)] * 3]).reshape(-1, columns, side, side, channels)
-    return lazy.contract(lazy.constant(filter_matrix(side), DTYPE), "xij", panels, "pmijc", "xpcm")
+    taps = panels.moveaxis(1, -1)
+    taps = taps.reshape(taps.size).reshape(*taps.shape)  # flattening makes the planner copy them into that order
+    points = lazy.contract(lazy.constant(filter_matrix(side), DTYPE), "xij", taps, "pijcm", "xpcm")
+    return Tensor("winograd", [x, points, taps, zero_counts(w)], shape, DTYPE, patches, math.prod(w.shape[1:]))
+
+
+def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
+    """A sum that is lost in the noise of its points may be an exact 0, or drowned by an outlier or a NaN.
+
+    Its tap and channel are summed again, directly.
+    """
+    (batch, height, _, filters), channels = y.shape, x.shape[-1]
+    parts, stride = min(threads, batch * ceil_divide(height, patches.step)), ceil_divide(filters, LANES) * LANES
+    sums = Tensor("winograd_sums", [x, y], (parts, POINTS, channels + TALLEST, stride), DTYPE, patches)
+    points, matrix = sums[:, :, :channels, :filters].sum(0), filter_matrix(PATCH + 1 - patches.step)
+    quick = lazy.contract(lazy.constant(matrix, DTYPE), "xij", points, "xcm", "ijcm")
+    noise = (abs(points) * lazy.constant(_NOISE * abs(matrix).max((1, 2), keepdims=True), DTYPE)).sum(0)
+    doubted = where(abs(quick) - noise >= 0, 0, 1).max(-1, keepdims=True)
+    direct = Tensor("direct_sums", [x, y, doubted], (parts, doubted.size + TALLEST, stride), DTYPE, patches)
+    direct = direct[:, : doubted.size, :filters].sum(0).reshape(*quick.shape)
+    return where(doubted > 0, direct, quick).moveaxis(-1, 0)
 
 
 def _panel_width(vectors: int) -> int:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu import host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
 from opgraph.kernels.cpu.register_tile import TALLEST
 from opgraph.kernels.cpu.winograd import strip_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Strip
-from opgraph.kernels.cpu.winograd.transforms import POINTS
+from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 from opgraph.kernels.storage import View, ceil_divide
 
 _TILES_AT_ONCE = 24
@@ -40,6 +40,8 @@ class Strips(NamedTuple):
     per_image: int
     tiles: int
     at_once: int
+    span: int
+    """How many pixels wide its patches are together."""
 
 
 class Points(NamedTuple):
@@ -59,7 +61,7 @@ def images_of(x: View, squares: Squares) -> Images:
 def strips_of(y: View, side: int) -> Strips:
     per_image, tiles = ceil_divide(y.shape[1], side), ceil_divide(y.shape[2], side)
     total = y.shape[0] * per_image
-    return Strips(total, per_image, tiles, min(ceil_divide(_TILES_AT_ONCE, tiles), total))
+    return Strips(total, per_image, tiles, min(ceil_divide(_TILES_AT_ONCE, tiles), total), (tiles - 1) * side + PATCH)
 
 
 def scratch_points(threads: int, strips: Strips, channels: int) -> Points:
@@ -93,3 +95,23 @@ def transform_strips(x: Images, strips: Strips, first: int, count: int, points: 
             square_stride=points.tile_stride,
         )
         call_function(x.transform, strip)
+
+
+@native
+def copy_strip(x: Images, strips: Strips, number: int, span: int, stride: int, target: Pointer) -> None:
+    """Copies a strip's pixels with their padding, for direct sums: `span` to a row, and `stride` apart."""
+    image, row = divmod(number, strips.per_image)
+    for i in range(x.squares.side):
+        top = x.squares.top + row * x.squares.step + i
+        for j in range(span):
+            left = x.squares.left + j
+            is_inside = 0 <= top < x.height and 0 <= left < x.width
+            source = at(x.data, ((image * x.height + top) * x.width + left) * x.channels) if is_inside else x.zeros
+            copy_vectors(source, x.channels, at(target, (i * span + j) * stride))
+
+
+@native
+def copy_vectors(source: Pointer, count: int, target: Pointer) -> None:
+    """The target is filled to a whole number of vectors, with zeros."""
+    for vector in range((count + LANES - 1) // LANES):
+        simd.store(target, vector * LANES, LANES, simd.load(source, vector * LANES, count - vector * LANES))

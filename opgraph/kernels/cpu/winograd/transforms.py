@@ -30,7 +30,7 @@ def to_points(line: list[Vector]) -> list[Vector]:
 
 
 def from_points(points: list[Vector], side: int) -> list[Vector]:
-    """The transpose of `to_points`."""
+    """The transpose of `to_points`, for a tile."""
     zero, plus_a, minus_a, plus_b, minus_b, infinity = points
     even, odd = (plus_a + minus_a, plus_b + minus_b), (plus_a - minus_a, plus_b - minus_b)
 
@@ -40,16 +40,7 @@ def from_points(points: list[Vector], side: int) -> list[Vector]:
     total = zero + even[0] + even[1]
     if side == 2:
         return [total, weighted(odd, _A, _B, infinity)]
-    if side == 4:
-        return [total, weighted(odd, _A, _B), weighted(even, _A**2, _B**2), weighted(odd, _A**3, _B**3, infinity)]
-    return [
-        zero * _PRODUCT,
-        weighted(odd, -_A * _B**2, -_B * _A**2, infinity * _PRODUCT),
-        weighted(even, -(_B**2), -(_A**2), zero * -_SUM),
-        weighted(odd, _A, _B, infinity * -_SUM),
-        total,
-        infinity,
-    ]
+    return [total, weighted(odd, _A, _B), weighted(even, _A**2, _B**2), weighted(odd, _A**3, _B**3, infinity)]
 
 
 def _patch_to_points(d: list[Vector]) -> list[Vector]:
