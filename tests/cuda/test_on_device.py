@@ -12,6 +12,7 @@ from numba import cuda
 import opgraph as og
 from opgraph.kernels.cuda import cublas
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, apply
+from opgraph.kernels.reference.elementwise import FUNCTIONS
 from tests import oracle, random_nets
 from tests.kernels import test_families
 from tests.nets import assert_same_blobs, batch, f32, trainer
@@ -61,26 +62,9 @@ def test_operators(name, sample):
 def test_every_elementwise_primitive(primitive):
     """In the simulator too, which runs only a slice of the operators."""
     on_integers = primitive in ("and", "or", "xor", "not", "shift_right")
-    binary = [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "rem",
-        "pow",
-        "maximum",
-        "minimum",
-        "lt",
-        "le",
-        "eq",
-        "ne",
-        "and",
-        "or",
-        "xor",
-        "shift_right",
-    ]
+    is_binary = getattr(FUNCTIONS.get(primitive) or getattr(np, primitive), "nin", 1) == 2 or primitive == "div"
     formula = og.elementwise("Primitive", dtypes=["int32" if on_integers else "float32"])
-    formula(lambda a, b: apply(primitive, a, b) if primitive in binary else apply(primitive, a))
+    formula(lambda a, b: apply(primitive, a, b) if is_binary else apply(primitive, a))
     agree("Primitive", np.array([[1, 6, 3], [2, 1, 3]], "i4") if on_integers else f32([0.3, 0.9, 0.5], [2, -0.4, 0.5]))
 
 

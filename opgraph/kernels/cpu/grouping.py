@@ -5,8 +5,6 @@ Each share of the table's rows groups the positions that point into it, in a par
 
 from typing import NamedTuple
 
-import numpy as np
-
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
@@ -70,14 +68,15 @@ def _chain(indices: Pointer, mine: Pointer, count: int, following: Pointer, slot
     bits = 1
     while 1 << bits <= _SLOTS_EACH * count // 2:
         bits += 1
-    for slot in range(1 << bits):
+    mask = (1 << bits) - 1
+    for slot in range(mask + 1):
         slots[slot] = _NONE
     for done in range(count):
         i = count - 1 - done
         index = indices[mine[i]]
-        slot = np.int64(np.uint64(index * _FIBONACCI) >> np.uint64(64 - bits))
+        slot = (index * _FIBONACCI >> (64 - bits)) & mask
         while slots[slot] != _NONE and indices[mine[slots[slot]]] != index:
-            slot = (slot + 1) & ((1 << bits) - 1)
+            slot = (slot + 1) & mask
         following[i], slots[slot] = slots[slot], i
 
 
