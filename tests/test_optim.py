@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -96,31 +99,16 @@ def test_a_misspelt_option():
         og.optim.Adam(weigth_decay=0.1)
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        *((name, {}) for name in ("SGD", "Adam", "AdamW", "Adagrad", "RMSProp")),
-        ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
-        ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True, "maximize": True}),
-        ("Adam", {"lr": 0.1, "betas": (0.5, 0.6), "eps": 0.1, "weight_decay": 0.1, "amsgrad": True}),
-        ("Adagrad", {"lr_decay": 0.5, "weight_decay": 0.1, "initial_accumulator_value": 0.3}),
-        ("RMSProp", {"alpha": 0.8, "weight_decay": 0.1, "momentum": 0.5, "centered": True}),
-    ],
-)
-@pytest.mark.parametrize("clip_norm", [None, 0.5])
-def test_five_steps_match_pytorch_where_it_is_installed(name, options, clip_norm, rng):
-    torch = pytest.importorskip("torch")
+PYTORCH = json.loads((Path(__file__).parent / "pytorch_optimizers" / "steps.json").read_text())
+
+
+@pytest.mark.parametrize("case", PYTORCH["cases"], ids=lambda case: case["name"])
+def test_five_steps_match_those_recorded_from_pytorch(case):
     net, ws = og.Net(), og.Workspace()
-    ws["w"] = rng.standard_normal(19)
-    getattr(og.optim, name)(**options, clip_norm=clip_norm).minimize(net, net.Sin(net.Mul(["w", "x"])), ["w"])
+    ws["w"] = np.array(PYTORCH["start"])
+    optimizer = getattr(og.optim, case["name"])(**case["options"], clip_norm=case["clip_norm"])
+    optimizer.minimize(net, net.Sin(net.Mul(["w", "x"])), ["w"])
     ws.run(net.init)
-    w = torch.tensor(ws["w"], requires_grad=True)
-    peer = getattr(torch.optim, name.replace("Prop", "prop"))([w], **options)
-    for x in rng.standard_normal((5, 19)):
-        ws.run(net, {"x": x})
-        peer.zero_grad()
-        (w * torch.tensor(x)).sin().sum().backward()
-        if clip_norm:
-            torch.nn.utils.clip_grad_norm_(w, clip_norm)
-        peer.step()
-        np.testing.assert_allclose(ws["w"], w.detach(), rtol=1e-12)
+    for x, expected in zip(PYTORCH["batches"], case["weights"], strict=True):
+        ws.run(net, {"x": np.array(x)})
+        np.testing.assert_allclose(ws["w"], expected, rtol=1e-12)
