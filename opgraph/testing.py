@@ -12,7 +12,7 @@ from opgraph.errors import CheckError, GradientError
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.net import Net
 from opgraph.runtime import Workspace
-from opgraph.schema import REFERENCE, Array, registry
+from opgraph.schema import REFERENCE, Array, NetDef, TensorSpec, registry
 from opgraph.schema.dims import shapes_differ
 
 # The step and the relative tolerance of finite differences, by precision.
@@ -38,17 +38,20 @@ def check_gradient(
     wrt = [names[i] for i in differentiable_inputs(schema, len(names)) if feeds[names[i]].dtype.kind == "f"]
     if not (wrt and schema.differentiable):
         raise GradientError(f"{type} has no gradient by any of these inputs")
+    results = [blob for position, blob in enumerate(results) if schema.outputs.at(position).carries_gradient]
     rng = np.random.default_rng(0)
     for order in range(1, orders + 1):
         values = dict(zip(results, _evaluate(net, results, feeds), strict=True))
         seeds = {blob: f"seed of {blob}" for blob, y in values.items() if y.dtype.kind == "f"}
+        if not seeds:
+            raise GradientError(f"{type} has no differentiable output with these inputs")
         rounded = precision == "float64" and any(y.dtype == np.float32 for y in values.values())
-        remark = " (its float64 inputs give a float32 output: see its shape rule)" * rounded
+        remark = " (its float64 inputs give a float32 output: see its shape rule)" if rounded else ""
         weights = {blob: rng.standard_normal(values[blob].shape).astype(values[blob].dtype) for blob in seeds}
         feeds |= {seeds[blob]: weight for blob, weight in weights.items()}
         forward, grads = Net.from_definition(net.definition), net.add_gradient_ops(seeds, wrt)
         for blob in wrt:
-            title = f"{type}: the gradient{f' of order {order}' * (order > 1)} by {blob!r}{remark}"
+            title = f"{type}: the gradient{f' of order {order}' if order > 1 else ''} by {blob!r}{remark}"
             _compare_slopes(
                 title, blob, feeds, rng, _objective(forward, weights), functools.partial(_evaluate, net, [grads[blob]])
             )
@@ -93,7 +96,8 @@ def check_operator(
                     raise CheckError(f"{title} is {got.dtype}{list(got.shape)}, but was inferred as {specs[blob]}")
                 _compare_values(title, got, np.asarray(want))
     floats = [position for position in differentiable_inputs(schema, len(arrays)) if arrays[position].dtype.kind == "f"]
-    if orders and schema.differentiable and floats and any(y.dtype.kind == "f" for y in ways["run"]):
+    carried = [y for i, y in enumerate(ways["run"]) if y.dtype.kind == "f" and schema.outputs.at(i).carries_gradient]
+    if orders and schema.differentiable and floats and carried:
         check_gradient(type, *arrays, outputs=outputs, orders=orders, **args)
 
 
@@ -105,7 +109,9 @@ def _arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
 def _net(
     type: str, inputs: Sequence[Array], outputs: int | None, engine: str | None, args: dict[str, Any]
 ) -> tuple[Net, dict[str, Array], list[str]]:
-    net, feeds = Net(type), dict(zip(registry[type].inputs.labels(len(inputs)), inputs, strict=True))
+    feeds = dict(zip(registry[type].inputs.labels(len(inputs)), inputs, strict=True))
+    # Declared, for a gradient maker that reads shapes.
+    net = Net.from_definition(NetDef(name=type, inputs={blob: TensorSpec.of(x) for blob, x in feeds.items()}))
     results = net.append(type, list(feeds), outputs, args, engine=engine)
     return net, feeds, list(results) if isinstance(results, tuple) else [results]
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opgraph.errors import DefinitionError, GradientError, UnknownNameError, suggest
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
+from opgraph.gradients.results import gradients_from_maker
+from opgraph.gradients.specs import Specs
 from opgraph.schema import Blob, BlobNames, NetDef, OperatorDef, Source, as_names, registry
 from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
 from opgraph.schema.blob import Builder
-from opgraph.schema.inference import infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.ports import Ports
 
@@ -44,9 +45,8 @@ def derive_backward(
         blob: Value(blob, 0) if blob in values.incoming else values.last(blob)
         for blob in (_float_inputs(net, values) if wrt is None else wrt)
     }
-    final = infer_where_known(net.ops, declared)
     for value in [*map(values.last, of), *sources.values()]:
-        spec = (final if value.version else declared).get(value.blob)
+        spec = generator.specs.of_value.get(value)
         if spec and spec.dtype.kind != "f":
             raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
     generator.propagate(of, sources.values())
@@ -89,6 +89,7 @@ class Generator:
     def __init__(self, net: NetDef, apart: bool, seeds: Iterable[str]) -> None:
         self.forward = list(net.ops)
         self.values = SingleAssignment(net.ops)
+        self.specs = Specs(net, self.values)
         self.active: set[Value] = set()
         """The values that depend differentiably on a source."""
         self.contributions: dict[Value, list[Gradient]] = {}
@@ -103,6 +104,8 @@ class Generator:
         for blob, seed in of.items():
             value = self.values.last(blob)
             if value in self.active:
+                if seed:
+                    self.specs.name(seed, value)
                 self.contributions[value] = [seed or self._emit_one("FillLike", [self.blob_of(value)], value=1)]
         for index in reversed(range(len(self.forward))):
             if any(value in self.contributions for value in self.values.writes[index]):
@@ -121,18 +124,8 @@ class Generator:
         wanted = [position for position in range(g.input_count) if g.needs(position)]
         if not (wanted and g.schema.differentiable):
             return
-        if g.schema.gradient_maker is None:
-            raise GradientError(
-                "it has no gradient maker. Register one with @op.gradient, "
-                "or put a StopGradient after it if no gradient should pass"
-            )
-        gradients = g.schema.gradient_maker(g)
-        gradients = [gradients] if isinstance(gradients, str | SparseGradient) else gradients
-        if not isinstance(gradients, list | tuple) or len(gradients) != g.input_count:
-            raise GradientError(f"its gradient maker must return {g.input_count} gradients, but gave {gradients!r}")
-        for position in wanted:
-            if gradients[position] is not None:
-                self.contributions.setdefault(self.values.reads[index][position], []).append(gradients[position])
+        for position, gradient in gradients_from_maker(g, wanted).items():
+            self.contributions.setdefault(self.values.reads[index][position], []).append(gradient)
 
     def blob_of(self, value: Value) -> str:
         """The blob that holds `value` once the forward pass is over."""
@@ -142,6 +135,7 @@ class Generator:
             return value.blob
         if value not in self._saved:
             self._saved[value] = self._names.fresh(value.blob, "saved")
+            self.specs.name(self._saved[value], value)
         return self._saved[value]
 
     def output_blob(self, index: int, position: int) -> str:
@@ -151,6 +145,7 @@ class Generator:
         ports = registry[op.type].outputs
         added = [self._names.fresh(op.outputs[0], ports.name_at(i)) for i in range(len(op.outputs), position + 1)]
         self.forward[index] = op.model_copy(update={"outputs": (*op.outputs, *added)})
+        self.specs.add_outputs(index, self.forward[index])
         return self.forward[index].outputs[position]
 
     def emit(
@@ -162,6 +157,7 @@ class Generator:
             type=type, inputs=tuple(inputs), outputs=outputs, args=args, engine=engine, role="gradient", source=source
         )
         self._emitted.append(registry[type].validate(op))
+        self.specs.emitted(self._emitted[-1])
         return outputs
 
     def _emit_one(self, type: str, inputs: Sequence[str], **args: Any) -> str:

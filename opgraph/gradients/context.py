@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from opgraph.errors import GradientError
-from opgraph.schema import Blob, BlobNames, as_names, registry
+from opgraph.schema import Blob, BlobNames, TensorSpec, as_names, registry
 
 if TYPE_CHECKING:
     from opgraph.gradients.backward import Generator
@@ -31,6 +31,8 @@ class GradientContext:
         self.args = self.schema.parse_args(self.definition.args)
         self.input_count = len(self.definition.inputs)
         self.output_count = len(self.definition.outputs)
+        self.considered: set[int] = set()
+        """The outputs whose gradients the maker has asked about."""
 
     def input(self, position: int) -> Blob:
         return Blob(self._generator.blob_of(self._generator.values.reads[self._index][self._checked(position)]), self)
@@ -42,9 +44,17 @@ class GradientContext:
         """An output. A bookkeeping one that the user left out is added to the operator."""
         if not 0 <= position < max(self.output_count, len(self.schema.outputs)):
             raise GradientError(f"its gradient maker asks for output {position}, which it lacks")
-        return Blob(self._generator.output_blob(self._index, position), self)
+        blob, port = Blob(self._generator.output_blob(self._index, position), self), self.schema.outputs.at(position)
+        if port.differentiable or not port.may_hold_floats:
+            return blob
+        # It changes with the inputs, but a second backward pass would take it for a constant.
+        sources = [self.input(i) for i in range(self.input_count) if self.schema.inputs.at(i).carries_gradient]
+        title = f"{self.schema.name}'s output {self.schema.outputs.name_at(position)!r}"
+        guarded: Blob = self.op("SavedOutput", [blob, *sources], output=title)
+        return guarded
 
     def has_output_grad(self, position: int) -> bool:
+        self.considered.add(position)
         writes = self._generator.values.writes[self._index]
         return position < len(writes) and writes[position] in self._generator.contributions
 
@@ -68,8 +78,13 @@ class GradientContext:
 
     add = op  # what a blob's arithmetic calls
 
-    def spec(self, blob: str) -> None:
-        """A maker serves inputs of every shape."""
+    def spec(self, blob: str) -> TensorSpec | None:
+        """What the net's declarations imply about a blob, if anything."""
+        return self._generator.specs.of_blob(str(blob))
+
+    def may_be_float(self, blob: str) -> bool:
+        spec = self.spec(blob)
+        return spec is None or spec.dtype.kind == "f"
 
     def version(self, blob: str) -> int:
         """A backward pass overwrites nothing."""

@@ -12,6 +12,7 @@ from opgraph.operators import (  # noqa: F401
     distances,
     fills,
     gates,
+    gradient_guards,
     identity,
     images,
     joining,

@@ -25,8 +25,12 @@ class Port:
     """The input that this output overwrites unless it is given a name of its own."""
 
     @property
+    def may_hold_floats(self) -> bool:
+        return any("float" in dtype for dtype in self.dtypes or ["float"])
+
+    @property
     def carries_gradient(self) -> bool:
-        return self.differentiable and any("float" in dtype for dtype in self.dtypes or ["float"])
+        return self.differentiable and self.may_hold_floats
 
 
 class Ports(dict[str, Port]):

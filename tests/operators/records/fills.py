@@ -5,6 +5,15 @@ from tests.operators.records import bad, integers, normal, record, sample
 
 for name in ("Copy", "StopGradient"):
     record(name, lambda x: x, sample(normal(3, 4)), sample(integers(0, 9, 3)))
+record("SavedOutput", lambda saved, *sources: saved, sample(integers(0, 9, 3), normal(2)))
+record(
+    "EnforceGradientShape",
+    lambda gradient, *others: gradient,
+    sample(normal(3, 4), normal(3, 4)),
+    sample(normal(2, 4), normal(3, 4), [2, 0]),
+    bad(r"must be float64\[3, 4\]", normal(1, 4), normal(3, 4)),
+    bad("cannot be sparse", normal(2, 4), normal(3, 4), [[2, 0]]),
+)
 record(
     "Reorder",
     lambda x, layout: x,
