@@ -137,20 +137,24 @@ class Product(NamedTuple):
         return left, right
 
 
+@dataclass(frozen=True)
+class ArraySlot:
+    """Among a call's arguments, the array at this position of the inputs followed by the outputs."""
+
+    position: int
+
+
 class Call(NamedTuple):
     """The attributes of a user's kernel."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    shared: tuple[tuple[int, int], ...]
-    """The (input, output) pairs that are passed as one array."""
+    keywords: tuple[tuple[str, Any], ...]
 
     def arguments_for(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-        """What the function is called with. `inputs` lacks the shared ones."""
-        given = list(inputs)
-        for source, target in self.shared:
-            given.insert(source, outputs[target])
-        return [*given, *outputs, *self.arguments]
+        """What the function is called with. `inputs` lacks those that are passed as the output that they become."""
+        arrays = [*inputs, *outputs]
+        return [arrays[each.position] if isinstance(each, ArraySlot) else each for each in self.arguments]
 
 
 @dataclass(eq=False)

@@ -12,10 +12,10 @@ from opgraph.errors import DefinitionError, ShapeError
 from opgraph.kernels import lazy, mpi
 from opgraph.kernels.known import NotYetKnown, value_of
 from opgraph.kernels.lazy import Tensor, random
-from opgraph.kernels.work import Call
+from opgraph.kernels.work import ArraySlot, Call
 from opgraph.runtime import blocked, engines
 from opgraph.runtime.engines import Options, Origin
-from opgraph.schema import PLAIN, Kernel, OperatorDef, OpSchema, TensorSpec, registry
+from opgraph.schema import PLAIN, Kernel, OperatorDef, OpSchema, TensorSpec, kernel_parameters, registry
 from opgraph.schema.dims import known
 
 RANDOM_KEY = "@random key"
@@ -166,9 +166,13 @@ def _call(schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], res
     initial = [lazy.full(spec.shape, 0, spec.dtype) for spec in results]
     for source, target in shared.items():
         initial[target] = inputs[source]
-    call = Call(kernel.function, tuple(_hashable(value) for _, value in args), tuple(shared.items()))
-    others = [x for position, x in enumerate(inputs) if position not in shared]
-    node = Tensor("call", [*others, *initial], (), bool, call, len(initial))
+    others = [position for position in range(len(inputs)) if position not in shared]
+    written = [ArraySlot(len(others) + position) for position in range(len(results))]
+    read = [written[shared[i]] if i in shared else ArraySlot(others.index(i)) for i in range(len(inputs))]
+    values = {name: _hashable(value) for name, value in args}
+    bound = kernel_parameters.bind(schema, kernel.function, read, written, values)
+    call = Call(kernel.function, tuple(bound.positional), tuple(bound.keywords.items()))
+    node = Tensor("call", [*(inputs[position] for position in others), *initial], (), bool, call, len(initial))
     return [Tensor("output", [node], y.shape, y.dtype, position) for position, y in enumerate(initial)]
 
 

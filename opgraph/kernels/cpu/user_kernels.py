@@ -4,7 +4,6 @@ These compile once in each process and stay out of the cache, since nothing tell
 has been edited.
 """
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -14,31 +13,20 @@ from numba.core.errors import NumbaError
 from opgraph.errors import KernelError
 from opgraph.kernels import reference
 from opgraph.kernels.cache import log
+from opgraph.kernels.checked_jit import CheckedKernel, checked
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import AsArray, Frozen
 from opgraph.kernels.work import Call, Instruction, Launch, NativeLaunch
 
 
 def launches(instruction: Instruction, threads: int) -> list[Launch]:
-    call = Call(*instruction.attrs)
+    call, in_python = Call(*instruction.attrs), reference.launch(instruction)
     if not numba.extending.is_jitted(call.function):
-        return [reference.launch(instruction)]
-    call = call._replace(function=_guarded(call.function))
-    in_python = reference.launch(dataclasses.replace(instruction, attrs=call))
+        return [in_python]
     inputs, outputs = instruction.reads[: len(instruction.inputs)], instruction.outputs
     given = call.arguments_for([AsArray(x, readonly=True) for x in inputs], list(map(AsArray, outputs)))
     words, kinds = calling.pack([each if isinstance(each, AsArray) else _packable(each) for each in given])
-    return [NativeLaunch(_compile(call.function, kinds).address, words, 1, False, diagnosis=in_python)]
-
-
-@functools.cache
-def _guarded(dispatcher: Any) -> Any:
-    """A stray index would corrupt other tensors, so bounds are checked unless the user has said otherwise.
-
-    A fresh dispatcher also takes read-only inputs where the user's has fixed signatures.
-    """
-    options = {name: value for name, value in dispatcher.targetoptions.items() if value is not None}
-    return numba.jit(**{"boundscheck": True, **options}, locals=dispatcher.locals)(dispatcher.py_func)
+    return [NativeLaunch(_compile(checked(call.function), kinds).address, words, 1, False, diagnosis=in_python)]
 
 
 def _packable(argument: Any) -> Any:
@@ -48,16 +36,18 @@ def _packable(argument: Any) -> Any:
 
 
 @functools.cache
-def _compile(function: Any, kinds: Any) -> Any:
+def _compile(kernel: CheckedKernel, kinds: Any) -> Any:
+    function, lost_errors = kernel.function, _reader(kernel.lost_errors.ctypes.data)
     log.info("compiling %s", function.__name__)
     unpack = calling.unpacker(kinds)
 
     def entry(words: Any, task: int, worker: int) -> int:
+        before = lost_errors()
         try:
             returned = function(*unpack(words))
         except Exception:
             return 1
-        return 0 if returned is None else 1
+        return 0 if returned is None and lost_errors() == before else 1
 
     try:
         return numba.cfunc(calling.SIGNATURE)(entry)
@@ -66,3 +56,13 @@ def _compile(function: Any, kinds: Any) -> Any:
             f"numba cannot compile its kernel {function.__name__}, which is called with read-only inputs, "
             f"then outputs, then arguments. {error}"
         ) from None
+
+
+def _reader(address: int) -> Any:
+    """An intrinsic that reads the int64 at this address, which other threads write."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        word = context.get_constant(numba.int64, address)
+        return builder.load_atomic(builder.inttoptr(word, word.type.as_pointer()), "seq_cst", 8)
+
+    return calling.intrinsic(lambda typing: (numba.int64(), generate))

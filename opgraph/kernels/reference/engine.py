@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgraph.errors import Error, KernelError
+from opgraph.kernels.checked_jit import checked
 from opgraph.kernels.lazy.tensor import ELEMENTWISE, Shape
 from opgraph.kernels.reference import collectives, elementwise
 from opgraph.kernels.reference.primitives import PRIMITIVES
@@ -65,7 +66,7 @@ def _call(call: Call, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -
     for x in inputs:
         x.flags.writeable = False
     try:
-        returned = call.function(*call.arguments_for(inputs, outputs))
+        returned = checked(call.function)(*call.arguments_for(inputs, outputs), **dict(call.keywords))
     except Error:
         raise
     except Exception as error:
