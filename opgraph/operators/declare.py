@@ -132,7 +132,7 @@ def gradient_schema(forward: Operator, doc: str, **options: Any) -> Operator:
     schema = Operator(forward.name + GRADIENT, doc=doc, **options)
     schema.family, schema.gradient_of, schema.keeps_layout = forward.family, forward, forward.keeps_layout
     schema.has_products = forward.has_products
-    schema.is_collective = forward.is_collective
+    schema.is_collective, schema.owner = forward.is_collective, forward.owner
     return schema
 
 

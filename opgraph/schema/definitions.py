@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -27,10 +27,31 @@ class Source:
 
     @classmethod
     def of_caller(cls) -> Source:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "opgraph":
-            frame = frame.f_back
+        frame = _users_frame()
         return cls(f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else None)
+
+
+class Owner(NamedTuple):
+    """The module that registered an operator or a kernel."""
+
+    module: str | None
+    file: str | None
+
+    @classmethod
+    def of_caller(cls) -> Owner:
+        scope = frame.f_globals if (frame := _users_frame()) else {}
+        return cls(scope.get("__name__"), scope.get("__file__"))
+
+    def is_same_as(self, other: Owner) -> bool:
+        """A script that is also imported has two names."""
+        return self.module == other.module or (self.file is not None and self.file == other.file)
+
+
+def _users_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "opgraph":
+        frame = frame.f_back
+    return frame
 
 
 class _Definition(BaseModel):

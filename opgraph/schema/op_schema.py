@@ -13,7 +13,7 @@ import pydantic
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
-from opgraph.schema.definitions import OperatorDef
+from opgraph.schema.definitions import OperatorDef, Owner
 from opgraph.schema.ports import Port, Ports
 from opgraph.schema.tensor_spec import FLOATS, PLAIN, Layout, TensorSpec, as_dtype
 
@@ -31,6 +31,7 @@ class Kernel:
     is_lowering: bool = False
     """A lowering builds its outputs from lazy tensors. Any other kernel fills arrays."""
     declines: Callable[..., str | None] | None = None
+    owner: Owner | None = None
 
 
 class OpSchema:
@@ -61,6 +62,7 @@ class OpSchema:
         self.kernels: dict[tuple[str, str], Kernel] = {}
         self.family: str | None = None
         """Set for built-in operators only."""
+        self.owner = Owner.of_caller()
         self.gradient_of: OpSchema | None = None
         self.gradient_operator: Callable[[], OpSchema] | None = None
         """Gives the operator named `<name>Gradient`. Each order has a next one, so they are made on demand."""
@@ -116,7 +118,13 @@ class OpSchema:
             raise DefinitionError(f"{self.name} is built in: give your kernel an engine name of its own")
 
         def register(function: Function) -> Function:
-            self.kernels[device, engine] = Kernel(function, declines=declines)
+            owner, earlier = Owner.of_caller(), self.kernels.get((device, engine))
+            if earlier and not owner.is_same_as(other := earlier.owner or self.owner):
+                raise DefinitionError(
+                    f"{self.name} has a {device} kernel on engine {engine!r} already, from module {other.module!r}: "
+                    "give yours another engine name"
+                )
+            self.kernels[device, engine] = Kernel(function, declines=declines, owner=owner)
             OpSchema.revision += 1
             return function
 

@@ -27,15 +27,30 @@ class Registry(Mapping[str, OpSchema]):
         self._declared: dict[str, OpSchema] = {}
 
     def add(self, schema: OpSchema) -> OpSchema:
-        """Registers an operator. A user's earlier one of that name is replaced, as a notebook needs."""
+        """Registers an operator. It replaces an earlier one of its name and module, as a notebook needs."""
         if not (schema.name.isidentifier() and schema.name[0].isupper()):
             raise DefinitionError(f"an operator's name is an identifier with a capital, unlike {schema.name!r}")
         existing = self._find(schema.name)
         if existing and existing.family:
             raise DefinitionError(f"{schema.name} is a built-in operator and cannot be replaced")
+        gradient = self._declared.get(schema.name + GRADIENT) if schema.gradient_operator else None
+        for other in filter(None, [existing, gradient]):
+            if not schema.owner.is_same_as(other.owner):
+                raise DefinitionError(
+                    f"module {other.owner.module!r} has registered {other.name} already, and its nets would change. "
+                    f"Choose another name than {schema.name}, or call `og.registry.remove` first"
+                )
         self._declared[schema.name] = schema
         OpSchema.revision += 1
         return schema
+
+    def remove(self, name: str) -> None:
+        """Forgets a user's operator, so that another module may register its name."""
+        schema = self[name]
+        if schema.family or name not in self._declared:
+            raise DefinitionError(f"{name} is built in or derived, and cannot be removed")
+        del self._declared[name]
+        OpSchema.revision += 1
 
     def engines(self) -> set[str]:
         return {engine for schema in self._declared.values() for _, engine in schema.kernels}
