@@ -11,7 +11,7 @@ record(
     lambda gradient, *others: gradient,
     sample(normal(3, 4), normal(3, 4)),
     sample(normal(2, 4), normal(3, 4), [2, 0]),
-    bad(r"must be float64\[3, 4\]", normal(1, 4), normal(3, 4)),
+    bad(r"must be float32\[3, 4\]", normal(1, 4), normal(3, 4)),
     bad("cannot be sparse", normal(2, 4), normal(3, 4), [[2, 0]]),
 )
 record(
