@@ -113,6 +113,8 @@ class DetectionOutputArgs(Args):
     """How many boxes an image keeps in the end. -1 is all."""
     clip: bool = False
     """Hold the boxes within the image, before suppression."""
+    fill_empty: bool = False
+    """If no image has a box, give each a row of its number and six -1s, as SSD does."""
 
     @property
     def boxes_per_prior(self) -> int:
@@ -171,6 +173,8 @@ def _detect(args: DetectionOutputArgs, locations: Array, scores: Array, priors: 
         ]
         best = _best(np.array([row[2] for row in found]), args.keep_top_k)
         rows += [found[index] for index in np.sort(best)]
+    if args.fill_empty and not rows:
+        rows = [[image, *[-1] * 6] for image in range(len(locations))]
     return np.array(rows, locations.dtype).reshape(-1, 7)
 
 

@@ -8,11 +8,13 @@ import pydantic
 
 from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.reductions import reduced_spec
+from opgraph.operators.softmax import is_label
 from opgraph.operators.tensors import pad_axis
-from opgraph.schema import NUMBERS, Args, Port, TensorSpec
+from opgraph.schema import FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
 
@@ -76,3 +78,32 @@ def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
     values = pad_axis(lazy.take(x.reshape(x.size), flat), axis, 0, missing)
     indices, flat = (pad_axis(each, axis, 0, missing, -1) for each in (indices, flat))
     return [values, indices, flat.reshape(values.size)]
+
+
+class InTopKArgs(Args):
+    k: pydantic.PositiveInt = 1
+
+
+in_top_k = declare(
+    "InTopK",
+    "Whether each row's label is among its k best scores. It loses every tie, as in Caffe, and a NaN is a miss.",
+    inputs={"scores": "Rows of scores.", "label": Port("A class for each row.", dtypes=INDICES)},
+    outputs={"y": Port("A flag for each row.", dtypes=("bool",))},
+    args=InTopKArgs,
+    dtypes=FLOATS,
+    differentiable=False,
+)
+
+
+@in_top_k.shape
+def in_top_k_shape(args: InTopKArgs, scores: TensorSpec, label: TensorSpec) -> TensorSpec:
+    shapes.require_rank(scores, 2, 2)
+    shapes.require_size(label, scores.shape[0], f"one for each row of {scores}")
+    return TensorSpec(scores.shape[:1], "bool")
+
+
+@in_top_k.lowering
+def in_top_k_lowering(args: InTopKArgs, scores: Tensor, label: Tensor) -> Tensor:
+    own = m.where(is_label(label, *scores.shape), scores, 0).sum(1, keepdims=True)
+    place = (scores >= own).astype("int32").sum(1)  # 1 for the best, and 0 for a NaN
+    return (place > 0) & (place <= args.k)

@@ -39,7 +39,9 @@ def decoded(move, prior, code_type):
     return np.r_[centre - half, centre + half]
 
 
-def detection_output(locations, scores, priors, num_classes, code_type="CORNER", confidence_threshold=0, keep_top_k=99):
+def detection_output(
+    locations, scores, priors, num_classes, code_type="CORNER", confidence_threshold=0, keep_top_k=99, fill_empty=False
+):
     anchors, variances = priors.reshape(2, -1, 4)
     rows = []
     for image, moves in enumerate(locations.reshape(len(locations), -1, 4)):
@@ -52,6 +54,8 @@ def detection_output(locations, scores, priors, num_classes, code_type="CORNER",
                     found.append([image, label, score, *box])
         best = sorted(found, key=lambda row: -row[2])[:keep_top_k]
         rows += [row for row in found if row in best]
+    if fill_empty and not rows:
+        rows = np.c_[np.arange(len(locations)), -np.ones((len(locations), 6))]
     return np.reshape(rows, (1, 1, -1, 7))
 
 
@@ -62,5 +66,6 @@ record(
     sample(*PREDICTIONS, num_classes=3, confidence_threshold=0.2),
     sample(*PREDICTIONS, num_classes=3, code_type="CENTER_SIZE", keep_top_k=3),
     sample(*PREDICTIONS, num_classes=3, confidence_threshold=1),
+    sample(*PREDICTIONS, num_classes=3, confidence_threshold=1, fill_empty=True),
     bad("one for each image, prior", *PREDICTIONS, num_classes=4),
 )

@@ -36,6 +36,10 @@ def detection_output(g: Builder, args: Any, locations: Value, scores: Value, pri
     label = np.arange(classes, dtype=np.float32)[:, None]
     columns = [g.Unsqueeze(g.Expand(each, shape), [3]) for each in (image, label, ranked)]
     rows = g.Compress(g.Reshape(g.Concat(*columns, boxes, axis=3), [-1, 7]), g.Reshape(kept, [-1]), axis=0)
+    if args.fill_empty:
+        blanks = g.Pad(g.Reshape(image, [-1, 1]), [0, 0, 0, 6], np.array(-1, np.float32))
+        none_found = g.Expand(g.Equal(g.Shape(rows, end=1), [0]), g.Shape(blanks, end=1))
+        rows = g.Concat(rows, g.Compress(blanks, none_found, axis=0), axis=0)
     return g.cast(g.Unsqueeze(rows, [0, 1]), locations.dtype)
 
 
