@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import io
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -86,7 +87,8 @@ def as_text(data: bytes) -> str | None:
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     if _CONTROL_CHARACTER.search(data[:_SNIFFED_BYTES].decode(encoding, "replace")):
         return None
-    return data.decode(encoding, "replace")  # a comment may be in any code page
+    # A comment may be in any code page, and end with CR alone.
+    return io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
 
 
 class Parsed(NamedTuple):
@@ -110,7 +112,7 @@ def read(path: Path, kind: Any) -> Parsed:
     except (DecodeError, RecursionError):
         raise FormatError(f"the file is truncated or damaged, or is not a {kind.DESCRIPTOR.file.name} file") from None
     except text_format.ParseError as error:
-        line = error.GetLine() or data.count(b"\n") + 1
+        line = error.GetLine() or (text or "").count("\n") + 1
         cause = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error))
         raise FormatError(f"syntax error on line {line}: {cause[:200]!r}") from None
 

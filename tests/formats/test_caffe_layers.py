@@ -70,6 +70,7 @@ PIXEL_LOSSES = -np.log(picked(softmax(X), PIXEL_LABELS))
 COUNTED, HITS = PIXEL_LABELS != 1, X.argmax(1, keepdims=True) == PIXEL_LABELS
 DISTANCES = np.linalg.norm(SCORES - TARGETS, axis=1)
 MARGINS = np.maximum(1 + SCORES * (1 - 2 * np.eye(4)[[2, 0, 3]]), 0)
+TIES = np.float32([[0, 0, 0, 0], [2, 0, 2, 1], [0, 1, 0, 3]])
 CASES = [
     case("AbsVal", "", abs(X)),
     case("BNLL", "", np.logaddexp(0, X)),
@@ -80,6 +81,7 @@ CASES = [
     case("Swish", "swish_param { beta: 2 }", X / (1 + np.exp(-2 * X))),
     case("Threshold", "threshold_param { threshold: 0.5 }", X > 0.5),
     case("Dropout", "", X),
+    case("Dropout", "dropout_param { dropout_ratio: 0.25 scale_train: false }", 0.75 * X),
     case("Power", "power_param { power: 2 scale: 3 shift: 1 }", (3 * X + 1) ** 2),
     case("Exp", "exp_param { base: 2 scale: 0.5 shift: 1 }", 2 ** (X / 2 + 1)),
     case("Log", "log_param { base: 10 shift: 9 }", np.log10(X + 9)),
@@ -93,6 +95,7 @@ CASES = [
     case("Scale", "scale_param { axis: 0 }", X * SCORES[..., None, None], (X, SCORES)),
     case("Bias", "", X + per_channel(W), blobs=[W]),
     case("BatchNorm", "", (X - per_channel(W) / 2) / np.sqrt(4 + 1e-5), blobs=[W, np.full(4, 8), np.float32([2])]),
+    case("BatchNorm", "batch_norm_param { eps: 0 }", (W - 1) / 2, (W,), np.float32([[2], [8], [2]])),
     case(
         "InnerProduct",
         "inner_product_param { num_output: 5 bias_term: false transpose: true }",
@@ -137,11 +140,33 @@ CASES = [
         (abs(X),),
     ),
     case(
-        "SPP",
-        "spp_param { pyramid_height: 2 }",
-        np.hstack([pool(X[..., :6], np.max, size, size).reshape(3, -1) for size in (6, 3)]),
-        (X[..., :6],),
-        declared_size=True,
+        "Pooling",
+        "pooling_param { kernel_size: 1 stride: 2 }",
+        np.pad(X[:, :, ::2, ::2], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=np.finfo("f4").min),
+    ),
+    case(
+        "Pooling",
+        "pooling_param { kernel_h: 1 kernel_w: 2 stride: 2 pad_h: 0 pad_w: 1 }",
+        np.maximum(X[:, :, ::2, [0, 1, 3, 5]], X[:, :, ::2, ::2]),
+    ),
+    case(
+        "Pooling",
+        "pooling_param { kernel_size: 2 stride: 2 }",
+        [[[[[5, 3], [0, 2]]]], [[[[1, 2], [6, 8]]]]],
+        (np.float32([[[[1, 5, 3], [5, 0, 3], [0, 0, 2]]]]),),
+    ),
+    *(
+        case(
+            "SPP",
+            f"spp_param {{ pyramid_height: 2 pool: {method} }}",
+            np.hstack(
+                [
+                    reduce(X, (2, 3)),
+                    reduce(np.insert(X, 0, padding, 3).reshape(3, 4, 2, 3, 2, 4), (3, 5)).reshape(3, -1),
+                ]
+            ),
+        )
+        for method, reduce, padding in [("MAX", np.max, -np.inf), ("AVE", np.mean, 0)]
     ),
     case("LRN", "lrn_param { local_size: 3 k: 2 }", across_channels(X)),
     case(
@@ -156,10 +181,9 @@ CASES = [
         "Reshape",
         "reshape_param { shape { dim: [2, 2] } axis: 1 num_axes: 1 }",
         X.reshape(3, 2, 2, 6, 7),
-        declared_size=True,
     ),
     case("Flatten", "", X.reshape(3, -1)),
-    case("Flatten", "flatten_param { end_axis: 2 }", X.reshape(3, -1, 7), declared_size=True),
+    case("Flatten", "flatten_param { end_axis: 2 }", X.reshape(3, -1, 7)),
     case("Split", "", [X, X]),
     case("Concat", "concat_param { concat_dim: 2 }", np.concatenate([X, OTHER], 2), (X, OTHER)),
     case("Slice", "", np.split(X, 2, 1)),
@@ -172,6 +196,8 @@ CASES = [
     case("Reduction", "reduction_param { operation: MEAN }", X.mean()),
     case("ArgMax", "argmax_param { axis: 1 }", X.argmax(1, keepdims=True)),
     case("ArgMax", "argmax_param { out_max_val: true }", np.c_[SCORES.argmax(1), SCORES.max(1)][..., None], (SCORES,)),
+    case("ArgMax", "argmax_param { top_k: 3 }", [[[[3, 2, 1]], [[2, 0, 3]], [[3, 1, 2]]]], (TIES,)),
+    case("ArgMax", "argmax_param { axis: -2 }", [[[1, 2, 1, 2]]], (TIES,)),
     case("Permute", "permute_param { order: [0, 2] }", X.transpose(0, 2, 1, 3)),
     case(
         "Normalize",
@@ -203,6 +229,8 @@ CASES = [
     ),
     case("Accuracy", "", [HITS.mean(), [HITS[c == PIXEL_LABELS].mean() for c in range(4)]], (X, PIXEL_LABELS)),
     case("Accuracy", "accuracy_param { ignore_label: 1 }", HITS[COUNTED].mean(), (X, PIXEL_LABELS)),
+    case("Accuracy", "accuracy_param { top_k: 1 }", 1 / 3, (TIES, LABELS)),
+    case("Accuracy", "accuracy_param { top_k: 2 }", 2 / 3, (TIES, LABELS)),
 ]
 
 

@@ -4,15 +4,17 @@ It is built at the sizes that the file declares, because those size the paramete
 get their free dimensions.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opgraph.errors import Error
-from opgraph.formats.protos import check_size
+from opgraph.errors import FormatError
+from opgraph.formats.caffe import free_sizes
+from opgraph.formats.protos import Message, check_size
 from opgraph.net import Net
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, Shape, known
-from opgraph.schema.inference import infer_where_known
+from opgraph.schema.dims import Dim, Shape
 from opgraph.schema.names import Names
 from opgraph.schema.tensor_spec import Array
 
@@ -26,8 +28,12 @@ class Draft:
         self.arrays: dict[str, Array] = {}
         self.shared: dict[str, str] = {}
         """The blob of each parameter that the file names, so that layers can share it."""
-        self.has_images = False
-        self.class_labels: set[str] = set()
+        self.multipliers: dict[str, dict[str, float]] = defaultdict(dict)
+        self.layers: list[Message] = []
+        """All that the net will have. Their use of an input tells what the file leaves unsaid of it."""
+        self.inputs_of_any_rank: set[str] = set()
+        self.one_pixel_is_unknown = False
+        """Whether images that are declared as 1 x 1 are built with free sizes."""
         self.sizes_are_fixed = False
         """Whether some operator's arguments were worked out from the declared size of an image."""
         self._names = Names(blobs)
@@ -39,7 +45,11 @@ class Draft:
         return name
 
     def add_input(self, name: str, shape: Sequence[Dim]) -> None:
-        shape = self.given_shapes.get(name, shape)
+        if name in self.given_shapes:
+            shape = self.given_shapes[name]
+            self.inputs_of_any_rank.discard(name)
+        else:
+            shape = free_sizes.without_stand_ins(name, shape, one_pixel=self.one_pixel_is_unknown)
         check_size(f"input {name!r}", shape)
         self.net.input(name, shape)
         self.inputs[name] = self.net.inputs[name].shape  # type: ignore[index]
@@ -49,38 +59,29 @@ class Draft:
         self.net.input(name, shape)  # `finish` tells it from the real inputs
         (self.params if trainable else self.states)[name] = TensorSpec(shape)
 
+    def add_multipliers(self, name: str, options: Message) -> None:
+        """Any of the layers that share a parameter may give its multipliers, but they must agree."""
+        for field, kind in (("lr_mult", "lr"), ("decay_mult", "decay")):
+            if options.HasField(field):
+                value = getattr(options, field)
+                if not 0 <= value < math.inf:
+                    raise FormatError(f"its `{field}` must be finite and not negative, but is {value:g}")
+                earlier = self.multipliers[name].setdefault(kind, value)
+                if value != earlier:
+                    raise FormatError(f"its `{field}` is {value:g}, but it shares {name!r}, which has {earlier:g}")
+
     def finish(self) -> Net:
         weights, init = self.params | self.states, self.net.definition.init
         filled = {blob for op in self.net.init.ops for blob in op.outputs}
         init_states = {blob: spec for blob, spec in weights.items() if blob in filled}
         init = init and init.model_copy(update={"states": init_states})
-        declarations = {"inputs": self._freed_inputs(), "params": self.params, "states": self.states, "init": init}
-        return Net.from_definition(self.net.definition.model_copy(update=declarations))
-
-    def _freed_inputs(self) -> dict[str, TensorSpec]:
-        """The batch is free, and so is the size of images, if the net takes some other one than is declared."""
-        images = {name: shape for name, shape in self.inputs.items() if len(shape) > 3 and set(shape[2:]) != {1}}
-        frees_size = not self.sizes_are_fixed and any(
-            self._takes({name: (*shape[:2], *map(resize, shape[2:])) for name, shape in images.items()})
-            for resize in (lambda size: 2 * size, lambda size: size + 1, lambda size: size - 1)
-        )
-        first_batch = next((shape[0] for shape in self.inputs.values() if shape), None)
-        specs = {}
-        for name, shape in self.inputs.items():
-            sizes = list(shape)
-            if shape and known(shape[0]):
-                sizes[0] = "batch" if shape[0] == first_batch else f"{name}_batch"
-            if frees_size and name in images:
-                prefix = f"{name}_" * (len(images) > 1)
-                axes = ["height", "width"] if len(shape) == 4 else [f"size{axis}" for axis in range(2, len(shape))]
-                sizes[2:] = [prefix + axis for axis in axes]
-            specs[name] = TensorSpec(sizes)
-        return specs
-
-    def _takes(self, shapes: Mapping[str, Shape]) -> bool:
-        try:
-            specs = {name: TensorSpec(shape) for name, shape in shapes.items()}
-            infer_where_known(self.net.ops, self.net.definition.declared | specs)
-        except Error:
-            return False
-        return True
+        freed = free_sizes.freed(self.net.definition, self.inputs, images_too=not self.sizes_are_fixed)
+        inputs = {name: TensorSpec(shape) for name, shape in freed.items() if name not in self.inputs_of_any_rank}
+        declarations = {"inputs": inputs, "params": self.params, "states": self.states, "init": init}
+        net = Net.from_definition(self.net.definition.model_copy(update=declarations))
+        for name in self.params:
+            if self.multipliers[name].get("lr") == 0:
+                net.freeze(name)
+            else:
+                net.set_multipliers(name, **self.multipliers[name])
+        return net

@@ -48,7 +48,9 @@ def threshold(layer: Layer) -> None:
 
 @builtin("Dropout")
 def dropout(layer: Layer) -> None:
-    layer.emit("Dropout", ratio=layer.message.dropout_param.dropout_ratio, is_test=layer.is_test)
+    p = layer.message.dropout_param
+    x = layer.bottom if p.scale_train else layer.net.Scale(layer.bottom, scale=1 - p.dropout_ratio)
+    layer.emit("Dropout", x, ratio=p.dropout_ratio, is_test=layer.is_test)
 
 
 @builtin("Power")
@@ -90,7 +92,7 @@ def eltwise(layer: Layer) -> None:
     if operation == "PROD":
         layer.emit("Mul", [functools.reduce(lambda a, b: net.Mul([a, b]), terms[:-1]), terms[-1]])
     elif operation == "MAX":
-        layer.emit("Max")
+        layer.emit("Max", [terms[1], terms[0], *terms[2:]])  # in a tie, Caffe's gradient goes to the second bottom
     else:
         factors = p.coeff or [1] * len(terms)
         layer.emit("Sum", [x if by == 1 else net.Scale(x, scale=by) for x, by in zip(terms, factors, strict=True)])

@@ -87,6 +87,10 @@ class Layer:
         self.draft.sizes_are_fixed |= bool(sizes)
         return list(sizes)
 
+    def check_top_k(self, k: int, count: Dim) -> None:
+        if k < 1 or (known(count) and k > count):
+            raise FormatError(f"`top_k` must be from 1 to {count}, but is {k}")
+
     def param(self, suffix: str, shape: Sequence[Dim], filler: Message | float = 0, *, trainable: bool = True) -> str:
         """Declares the layer's next blob as `<layer>_<suffix>`, from the weights file or else from the filler."""
         index, draft = len(self.weights), self.draft
@@ -96,11 +100,13 @@ class Layer:
         if options.name in draft.shared:
             blob = draft.shared[options.name]
             self.weights.append(blob)
+            draft.add_multipliers(blob, options)
             if array is not None and array.size == self.spec(blob).size:
                 draft.arrays.setdefault(blob, array.reshape(self.spec(blob).shape))
             return self._shared_as(blob, shape, permissive=bool(options.share_mode))
         blob = draft.unused(f"{self.name or self.tops[0]}_{suffix}")
-        draft.add_weight(blob, shape, trainable=trainable and options.lr_mult != 0)
+        draft.add_weight(blob, shape, trainable=trainable)
+        draft.add_multipliers(blob, options)
         if known(*shape):
             settings = Filler(value=filler) if isinstance(filler, int | float) else filler
             fillers.fill(self.net.init, blob, shape, settings)

@@ -129,7 +129,7 @@ def sigmoid_cross_entropy_loss(layer: Layer) -> None:
 
 @builtin("EuclideanLoss", bottoms=(2, 2))
 def euclidean_loss(layer: Layer) -> None:
-    _emit_batch_mean(layer, layer.net.Scale(layer.net.Sqr(layer.net.Sub(_paired(layer))), scale=0.5))
+    layer.emit("AveragedLoss", layer.net.SquaredL2Distance(_paired(layer)))
 
 
 @builtin("HingeLoss", bottoms=(2, 2))
@@ -155,11 +155,8 @@ def contrastive_loss(layer: Layer) -> None:
 def accuracy(layer: Layer) -> None:
     p, net = layer.message.accuracy_param, layer.net
     rows, (labels, counted) = _rows(layer, p.axis), _classes(layer, p)
-    if len(layer.tops) == 1 and not p.HasField("ignore_label"):
-        layer.emit("Accuracy", [rows, labels], top_k=p.top_k)
-        return
-    is_label = net.EQ([net.TopK(rows, k=p.top_k)[1], labels], broadcast=True, axis=0)
-    hits = net.Mul([net.ReduceSum(net.Cast(is_label, to="float32"), axes=[1], keepdims=False), counted])
+    layer.check_top_k(p.top_k, layer.spec(rows).shape[1])
+    hits = net.Mul([net.Cast(net.InTopK([rows, labels], k=p.top_k), to="float32"), counted])
     layer.emit("Div", [net.SumElements(hits), _at_least_one(net, net.SumElements(counted))])
     for top in layer.tops[1:]:
         classes = layer.spec(rows).shape[1]

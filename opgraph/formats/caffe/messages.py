@@ -1,5 +1,7 @@
 """The fields of Caffe's files, and of its SSD fork's. Numbers from 10000 up are for fields known only in text."""
 
+import re
+
 from opgraph.formats import protos
 
 # In the order of their numbers. Without underscores and case, all but SOFTMAX_LOSS are today's names.
@@ -12,7 +14,8 @@ V1_TYPES = """
 
 _ENUMS = {
     "Phase": ["TRAIN", "TEST"],
-    "Engine": ["DEFAULT", "CAFFE", "CUDNN", "MKL2017", "MKLDNN"],
+    "Engine": ["DEFAULT", "CAFFE", "CUDNN", "MKL2017", "MKLDNN", "LIBDNN", "INTEL_SPATIAL", "FFT", "DEPTHWISE"],
+    "RawType": ["DOUBLE", "FLOAT", "FLOAT16", "INT", "UINT"],
     "VarianceNorm": ["FAN_IN", "FAN_OUT", "AVERAGE"],
     "ShareMode": ["STRICT", "PERMISSIVE"],
     "Normalization": ["FULL", "VALID", "BATCH_SIZE", "NONE"],
@@ -30,11 +33,17 @@ _MESSAGES = {
     "Ignored": "",
     "Net": """1 name string, 2 layers V1Layer[], 3 input string[], 4 input_dim int32[], 5 force_backward bool,
         6 state State, 7 debug_info bool, 8 input_shape Shape[], 100 layer Layer[]""",
+    # Forks give one number to different fields, so a weights file is read for its names and blobs alone.
+    "Weights": "2 layers V1Weights[], 100 layer LayerWeights[]",
+    "LayerWeights": "1 name string, 7 blobs Blob[]",
+    "V1Weights": "1 layer V0Weights, 4 name string, 6 blobs Blob[]",
+    "V0Weights": "1 name string, 50 blobs Blob[]",
     "State": "1 phase Phase=TEST, 2 level int32, 3 stage string[]",
     "Rule": "1 phase Phase, 2 min_level int32, 3 max_level int32, 4 stage string[], 5 not_stage string[]",
     "Shape": "1 dim int64[]",
     "Blob": """1 num int32, 2 channels int32, 3 height int32, 4 width int32, 5 data float[], 6 diff float[],
-        7 shape Shape, 8 double_data double[], 9 double_diff double[]""",
+        7 shape Shape, 8 double_data double[], 9 double_diff double[], 10 raw_data_type RawType,
+        11 raw_diff_type RawType, 12 raw_data bytes, 13 raw_diff bytes""",
     "Filler": """1 type string=constant, 2 value float, 3 min float, 4 max float=1, 5 mean float, 6 std float=1,
         7 sparse int32=-1, 8 variance_norm VarianceNorm""",
     "ParamSpec": "1 name string, 2 share_mode ShareMode, 3 lr_mult float=1, 4 decay_mult float=1",
@@ -53,7 +62,9 @@ _MESSAGES = {
         136 reduction_param Reduction, 137 embed_param Embed, 138 tile_param Tile, 139 batch_norm_param BatchNorm,
         140 elu_param ELU, 141 bias_param Bias, 142 scale_param Scale, 143 input_param Input, 144 crop_param Crop,
         145 parameter_param Parameter, 147 swish_param Swish, 148 clip_param Clip, 202 permute_param Permute,
-        203 prior_box_param PriorBox, 204 detection_output_param DetectionOutput, 206 norm_param Normalize""",
+        203 prior_box_param PriorBox, 204 detection_output_param DetectionOutput, 206 norm_param Normalize,
+        130 python_param Ignored, 146 recurrent_param Ignored, 200 annotated_data_param Ignored,
+        201 multibox_loss_param Ignored, 205 detection_evaluate_param Ignored, 207 video_data_param Ignored""",
     "V1Layer": """1 layer V0Layer, 2 bottom string[], 3 top string[], 4 name string, 5 type V1Type, 6 blobs Blob[],
         7 blobs_lr float[], 8 weight_decay float[], 9 concat_param Concat, 10 convolution_param Convolution,
         11 data_param Data, 12 dropout_param Dropout, 13 hdf5_data_param Ignored, 14 hdf5_output_param Ignored,
@@ -81,7 +92,7 @@ _MESSAGES = {
     "Accuracy": "1 top_k uint32=1, 2 axis int32=1, 3 ignore_label int32",
     "ArgMax": "1 out_max_val bool, 2 top_k uint32=1, 3 axis int32",
     "BatchNorm": """1 use_global_stats bool, 2 moving_average_fraction float=0.999, 3 eps float=1e-5,
-        10000 engine Engine""",
+        10000 engine Engine, 10001 scale_bias bool""",
     "Bias": "1 axis int32=1, 2 num_axes int32=1, 3 filler Filler",
     "Clip": "1 min float, 2 max float",
     "Concat": "1 concat_dim uint32=1, 2 axis int32=1",
@@ -91,7 +102,7 @@ _MESSAGES = {
         10 pad_w uint32, 11 kernel_h uint32, 12 kernel_w uint32, 13 stride_h uint32, 14 stride_w uint32,
         15 engine Engine, 16 axis int32=1, 17 force_nd_im2col bool, 18 dilation uint32[]""",
     "Crop": "1 axis int32=2, 2 offset uint32[]",
-    "Dropout": "1 dropout_ratio float=0.5",
+    "Dropout": "1 dropout_ratio float=0.5, 10000 scale_train bool=true",
     "ELU": "1 alpha float=1",
     "Eltwise": "1 operation EltwiseOp=SUM, 2 coeff float[], 3 stable_prod_grad bool",
     "Embed": """1 num_output uint32, 2 input_dim uint32, 3 bias_term bool=true, 4 weight_filler Filler,
@@ -132,9 +143,17 @@ _MESSAGES = {
     "DetectionOutput": """1 num_classes uint32, 2 share_location bool=true, 3 background_label_id int32,
         4 nms_param Suppression, 5 save_output_param Ignored, 6 code_type CodeType=CORNER, 7 keep_top_k int32=-1,
         8 variance_encoded_in_target bool, 9 confidence_threshold float, 10 visualize bool,
-        11 visualize_threshold float, 12 save_file string, 10000 clip bool""",
+        11 visualize_threshold float, 12 save_file string, 10000 clip bool, 10001 normalized_bbox bool=true""",
 }
 
 _CLASSES = protos.message_classes("Caffe", _MESSAGES, _ENUMS)
 NetMessage, LayerMessage, BlobMessage = _CLASSES["Net"], _CLASSES["Layer"], _CLASSES["Blob"]
-Filler, ParamSpec = _CLASSES["Filler"], _CLASSES["ParamSpec"]
+WeightsMessage, Filler, ParamSpec = _CLASSES["Weights"], _CLASSES["Filler"], _CLASSES["ParamSpec"]
+
+DATA_SETTINGS = ("transform_param", "data_param", "image_data_param", "window_data_param")
+"""Only layers that read data apply these, so other layers may have anything in them."""
+TUNING_FIELD = re.compile(
+    r"(.+\.)?(engine|debug|mem_param|compile_net_state|conv_algos_override|cudnn_convolution_algo_seeker"
+    r"|(default_)?((for|back)ward_(type|math)|cudnn_math_override))"
+)
+"""What Intel's, NVIDIA's and other forks add to say how a result is computed."""

@@ -2,18 +2,19 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from opgraph.errors import FormatError
 from opgraph.formats import protos
+from opgraph.formats.caffe import weights as stored_weights
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import CONVERTERS, Layer
-from opgraph.formats.caffe.messages import NetMessage
+from opgraph.formats.caffe.messages import DATA_SETTINGS, TUNING_FIELD, NetMessage
+from opgraph.formats.caffe.sources import add_shapeless_input
 from opgraph.formats.caffe.state import State, rules_of
 from opgraph.formats.caffe.upgrade import Upgraded, layers_of
-from opgraph.formats.caffe.weights import as_array
 from opgraph.formats.protos import Message, Parsed, blaming
 from opgraph.net import Net
 from opgraph.schema.dims import Shape
@@ -50,53 +51,46 @@ def declared_shapes(path: Path, phase: str = "test", stages: Iterable[str] = (),
 
 def _draft(path: Path, weights: Path | None, state: State, shapes: Mapping[str, Any] | None) -> Draft:
     given = {name: spec.shape for name, spec in Net().incoming_specs(shapes).items()}
-    file, layers = _read(path)
-    stored = _stored_blobs(weights, _read(Path(weights))[1]) if weights else _stored_blobs(path, layers)
     with blaming(path):
-        protos.check_strings(file.message)
+        file, layers = _read(path)
         if file.outline is not None:  # a binary file holds only the layers of the phase that saved it
             layers = _chosen(file.message, layers, state.over(file.message.state))
         _check_supported(file, layers)
-        blobs = [*file.message.input, *(top for message, _ in layers for top in message.top)]
+        messages = [message for message, _ in layers]
+        stored = {} if weights else stored_weights.by_layer(messages)
+    if weights:
+        stored = stored_weights.read(Path(weights))
+
+    def built(one_pixel_is_unknown: bool) -> tuple[Draft, list[Layer]]:
+        blobs = [*file.message.input, *(top for message in messages for top in message.top)]
         draft = Draft(file.message.name or path.stem, path.parent, blobs, given)
-        sources = (top for message, _ in layers if not message.bottom for top in message.top)
-        protos.check_inputs(given, [*file.message.input, *sources])
-        _declare_inputs(draft, file.message, [message for message, _ in layers])
+        draft.layers, draft.one_pixel_is_unknown = messages, one_pixel_is_unknown
+        _declare_inputs(draft, file.message)
+        return draft, [_convert(draft, layer, state.phase, stored) for layer in layers]
+
     with blaming(f"{path} with {weights}" if weights else path):
-        converted = []
-        for message, written in layers:
-            has_phase = written.outline and message.HasField("phase")
-            phase = protos.enum_name(message, "phase") if has_phase else state.phase
-            blobs_in_file = stored.get(message.name)
-            layer = Layer(draft, message, written.outline or {}, phase == "TEST", [*message.bottom], blobs_in_file)
-            with blaming(f"{message.type} layer {message.name!r}"):
-                _convert(layer)
-            converted.append(layer)
+        protos.check_inputs(given, [*file.message.input, *(top for m in messages if not m.bottom for top in m.top)])
+        try:
+            draft, converted = built(one_pixel_is_unknown=False)
+        except FormatError:  # a stand-in size need not fit the net
+            draft, converted = built(one_pixel_is_unknown=True)
         protos.check_inputs(given, draft.inputs)
         if weights:
             _check_covered(converted, weights)
-        draft.net.outputs = _unread_tops(draft, converted)
+        computing = [layer for layer in converted if layer.tops]
+        draft.net.outputs = _unread_tops(draft, converted) or _unread_tops(draft, computing)
         _add_total_loss(draft, converted)
     return draft
 
 
 def _read(path: Path) -> tuple[Parsed, list[Upgraded]]:
-    with blaming(path):
-        file = protos.read(path, NetMessage)
-        layers = layers_of(file)
-        if not layers:
-            is_solver = {"net", "train_net", "base_lr"} & set(file.outline or ())
-            raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
-        return file, layers
-
-
-def _stored_blobs(path: Path, layers: list[Upgraded]) -> dict[str, list[Array]]:
-    stored = {}
-    for message, _ in layers:
-        if message.blobs:
-            with blaming(f"{path}: layer {message.name!r}"):
-                stored[message.name] = [as_array(blob) for blob in message.blobs]
-    return stored
+    file = protos.read(path, NetMessage)
+    layers = layers_of(file)
+    if not layers:
+        is_solver = {"net", "train_net", "base_lr"} & set(file.outline or ())
+        raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
+    protos.check_strings(file.message)
+    return file, layers
 
 
 def _chosen(net: Message, layers: list[Upgraded], state: State) -> list[Upgraded]:
@@ -128,30 +122,45 @@ def _check_supported(file: Parsed, layers: list[Upgraded]) -> None:
         raise FormatError(
             f"these layer types are not supported: {', '.join(types)}. `opgraph.formats.caffe.converter` adds one"
         )
-    unknown = [repr(path) for path in protos.undeclared(*file, skip=("layer", "layers"))]
+    unknown = [repr(path) for path in _unknown_fields(file, skip=("layer", "layers"))]
     unknown += [
         f"{path!r} of layer {message.name!r}"
         for message, written in layers
         if CONVERTERS[message.type].checks_fields
-        for path in protos.undeclared(*written)
+        for path in _unknown_fields(written, skip=DATA_SETTINGS)
     ]
     if unknown:
         raise FormatError(f"these fields are unknown, and might change the result: {', '.join(unknown)}")
 
 
-def _declare_inputs(draft: Draft, net: Message, layers: list[Message]) -> None:
+def _unknown_fields(parsed: Parsed, skip: Sequence[str]) -> list[str]:
+    return [path for path in protos.undeclared(*parsed, skip=skip) if not TUNING_FIELD.fullmatch(path)]
+
+
+def _declare_inputs(draft: Draft, net: Message) -> None:
     dims = net.input_dim
     shapes = [list(shape.dim) for shape in net.input_shape] or [dims[at : at + 4] for at in range(0, len(dims), 4)]
+    if not shapes:
+        for name in net.input:
+            add_shapeless_input(draft, name)
+        return
     if len(shapes) != len(net.input) or len(dims) % 4:
         raise FormatError("each `input` needs one `input_shape`, or four `input_dim`")
     for name, shape in zip(net.input, shapes, strict=True):
         draft.add_input(name, shape)
-    draft.has_images = any(layer.type in ("Convolution", "Deconvolution", "Pooling") for layer in layers)
-    classifiers = ("SoftmaxWithLoss", "Accuracy", "HingeLoss", "MultinomialLogisticLoss", "InfogainLoss")
-    draft.class_labels = {blob for layer in layers if layer.type in classifiers for blob in layer.bottom[1:2]}
 
 
-def _convert(layer: Layer) -> None:
+def _convert(draft: Draft, upgraded: Upgraded, phase: str, stored: Mapping[str, list[Array]]) -> Layer:
+    message, outline = upgraded.message, upgraded.written.outline
+    if outline and message.HasField("phase"):
+        phase = protos.enum_name(message, "phase")
+    layer = Layer(draft, message, outline or {}, phase == "TEST", [*message.bottom], stored.get(message.name))
+    with blaming(f"{message.type} layer {message.name!r}"):
+        _run_converter(layer)
+    return layer
+
+
+def _run_converter(layer: Layer) -> None:
     message, converter = layer.message, CONVERTERS[layer.message.type]
     if not message.top and converter.tops.start and (_is_loss(layer) or message.type == "Accuracy"):
         message.top.append(layer.draft.unused(layer.name or "loss"))  # Caffe lets a loss go unnamed

@@ -8,15 +8,19 @@ from opgraph.formats.protos import enum_name
 
 
 def _reshape_axes(layer: Layer, start: int, stop: int, sizes: list[int]) -> None:
-    """Puts `sizes` in place of a run of axes. The others are copied by 0 where they can be, so that they stay free."""
-    after = layer.shape[stop:]
-    if len(sizes) == stop - start:
-        trailing = [0] * len(after)
-    elif after and -1 not in sizes:
-        trailing = [-1, *layer.fixed(after[1:])]
-    else:
-        trailing = layer.fixed(after)
-    layer.emit("Reshape", shape=[0] * start + sizes + trailing)
+    """Puts `sizes` in place of a run of axes. The others are copied by 0, so that they stay free."""
+    net, ndim = layer.net, len(layer.shape)
+    after = ndim - stop
+    if not after or len(sizes) == stop - start:
+        layer.emit("Reshape", shape=[0] * start + sizes + [0] * after)
+        return
+    for axis, size in enumerate(sizes[stop - start :], stop):
+        if size == 0 and axis < ndim:  # it copies an axis from beyond the run
+            (sizes[axis - start],) = layer.fixed([layer.shape[axis]])
+    # A 0 copies the size at its own position, so the later axes wait in front.
+    rotated = net.Transpose(layer.bottom, axes=[*range(stop, ndim), *range(stop)])
+    reshaped = net.Reshape(rotated, shape=[0] * (after + start) + sizes)
+    layer.emit("Transpose", reshaped, axes=[*range(after, after + start + len(sizes)), *range(after)])
 
 
 @builtin("Reshape")
@@ -97,14 +101,24 @@ def reduction(layer: Layer) -> None:
     layer.emit("Scale", reduced, scale=p.coeff)
 
 
+def _greatest(layer: Layer, x: str, axis: int) -> tuple[str, str]:
+    """The greatest values and their indices, as floats. In Caffe the higher index wins a tie, so x is reversed."""
+    net, k = layer.net, layer.message.argmax_param.top_k
+    layer.check_top_k(k, layer.spec(x).shape[axis])
+    backwards = [net.GivenTensorInt64Fill([], shape=[1], values=[bound]) for bound in (-1, -MANY, axis, -1)]
+    values, from_end = net.TopK(net.StridedSlice([x, *backwards]), k=k, axis=axis)
+    last = net.Add([net.Cast(net.Shape(x, axes=[axis]), to="int64"), backwards[0]])
+    return values, net.Cast(net.Sub([last, from_end]), to="float32")
+
+
 @builtin("ArgMax")
 def arg_max(layer: Layer) -> None:
     p, net = layer.message.argmax_param, layer.net
     if p.HasField("axis"):
-        values, indices = net.TopK(layer.bottom, k=p.top_k, axis=p.axis)
-        layer.emit("Cast", values if p.out_max_val else indices, to="float32")
+        values, indices = _greatest(layer, layer.bottom, layer.axis(p.axis))
+        layer.emit("Copy", values if p.out_max_val else indices)
         return
-    values, indices = net.TopK(net.Flatten(layer.bottom), k=p.top_k)
-    rows = [net.Cast(indices, to="float32"), *[values] * p.out_max_val]
+    values, indices = _greatest(layer, net.Flatten(layer.bottom), 1)
+    rows = [indices, values] if p.out_max_val else [indices]
     shape = [0, len(rows), p.top_k] + [1] * (len(layer.shape) - 3)
     layer.emit("Reshape", net.Concat(rows, axis=1), shape=shape)

@@ -6,9 +6,18 @@ from typing import Any
 
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers
+from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
-from opgraph.formats.protos import check_size
+from opgraph.formats.caffe.messages import Filler
+from opgraph.formats.protos import Message, check_size
 from opgraph.schema.dims import Dim
+
+_CLASSIFIERS = {"SoftmaxWithLoss", "Accuracy", "HingeLoss", "MultinomialLogisticLoss", "InfogainLoss"}
+_ON_IMAGES = {"Convolution", "Deconvolution", "Pooling", "SPP", "Im2col", "LRN", "MVN", "Crop", "PriorBox"}
+_ELEMENTWISE = {
+    *("AbsVal", "BNLL", "Clip", "Dropout", "ELU", "Eltwise", "Exp", "Log"),
+    *("Power", "ReLU", "Sigmoid", "Split", "Swish", "TanH", "Threshold"),
+}
 
 
 def _for_each_top(layer: Layer, values: list[Any], what: str) -> Iterable[tuple[str, Any]]:
@@ -17,8 +26,39 @@ def _for_each_top(layer: Layer, values: list[Any], what: str) -> Iterable[tuple[
     return zip(layer.tops, itertools.cycle(values))
 
 
+def _guessed_shape(draft: Draft, blob: str, may_be_image: bool) -> list[Dim]:
+    """Where the file tells nothing, the blob's use decides: class labels, images or rows of features."""
+    if any(layer.type in _CLASSIFIERS and blob in layer.bottom[1:2] for layer in draft.layers):
+        return ["batch"]
+    is_image = may_be_image and any(layer.type in _ON_IMAGES for layer in draft.layers)
+    return ["batch", *(f"{blob}_{axis}" for axis in (["channels", "height", "width"] if is_image else ["features"]))]
+
+
+def _rank_matters(layers: list[Message], blob: str) -> bool:
+    alike = {blob}
+    for layer in layers:
+        if alike.isdisjoint(layer.bottom):
+            continue
+        if layer.type in _ELEMENTWISE:
+            alike.update(layer.top)
+        elif layer.type != "Silence" and not (layer.type == "InnerProduct" and layer.inner_product_param.axis == 1):
+            return True
+    return False
+
+
+def add_shapeless_input(draft: Draft, blob: str) -> None:
+    """Caffe leaves its shape to the program that feeds it."""
+    if not _rank_matters(draft.layers, blob):
+        draft.inputs_of_any_rank.add(blob)
+    draft.add_input(blob, _guessed_shape(draft, blob, may_be_image=blob not in draft.inputs_of_any_rank))
+
+
 @builtin("Input", bottoms=(0, 0), tops=(1, MANY))
 def declared_input(layer: Layer) -> None:
+    if not layer.message.input_param.shape:
+        for top in layer.tops:
+            add_shapeless_input(layer.draft, top)
+        return
     for top, shape in _for_each_top(layer, layer.message.input_param.shape, "shape"):
         layer.draft.add_input(top, shape.dim)
 
@@ -40,24 +80,24 @@ def images_and_labels(layer: Layer) -> None:
 
 @builtin("HDF5Data", bottoms=(0, 0), tops=(1, MANY), checks_fields=False)
 def arrays(layer: Layer) -> None:
-    """The file tells nothing of these, so their use decides: class labels, images or rows of features."""
     for index, top in enumerate(layer.tops):
-        axes = ["channels", "height", "width"] if layer.draft.has_images and index == 0 else ["features"]
-        sizes: list[Dim] = [] if top in layer.draft.class_labels else [f"{top}_{axis}" for axis in axes]
-        layer.draft.add_input(top, ["batch", *sizes])
+        layer.draft.add_input(top, _guessed_shape(layer.draft, top, may_be_image=index == 0))
 
 
 @builtin("DummyData", bottoms=(0, 0), tops=(1, MANY))
 def dummy_data(layer: Layer) -> None:
-    """Without a filler it only holds the place of an input."""
-    p = layer.message.dummy_data_param
+    """Without a filler it gives zeros, unless it holds the place of an input in a net that has no other."""
+    p, draft = layer.message.dummy_data_param, layer.draft
+    sources = {each.type for each in draft.layers if not each.bottom}
+    dummies = {top for each in draft.layers if each.type == "DummyData" for top in each.top}
+    holds_place = not p.data_filler and sources <= {"DummyData", "Parameter"} and draft.inputs.keys() <= dummies
     shapes = {top: list(shape.dim) for top, shape in _for_each_top(layer, p.shape, "shape")} if p.shape else {}
     for axis in () if p.shape else ("num", "channels", "height", "width"):
         for top, size in _for_each_top(layer, getattr(p, axis), axis):
             shapes.setdefault(top, []).append(size)
-    for top, filler in _for_each_top(layer, p.data_filler or [None], "filler"):
-        if filler is None:
-            layer.draft.add_input(top, shapes[top])
+    for top, filler in _for_each_top(layer, p.data_filler or [Filler()], "filler"):
+        if holds_place or top in draft.given_shapes:
+            draft.add_input(top, shapes[top])
         else:
             check_size(f"top {top!r}", shapes[top])
             fillers.fill(layer.net, top, shapes[top], filler)
@@ -65,4 +105,4 @@ def dummy_data(layer: Layer) -> None:
 
 @builtin("Silence", "HDF5Output", bottoms=(1, MANY), tops=(0, 0))
 def sink(layer: Layer) -> None:
-    """It computes nothing. Its bottoms count as read, and so are not among the net's outputs."""
+    """It computes nothing. Its bottoms count as read, and so are outputs only of a net that has no others."""

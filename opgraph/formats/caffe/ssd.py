@@ -1,5 +1,6 @@
 """The layers that the SSD fork of Caffe adds."""
 
+from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import Layer, builtin
 from opgraph.formats.caffe.weighted import filler_or
 from opgraph.formats.protos import enum_name
@@ -25,8 +26,8 @@ def prior_box(layer: Layer) -> None:
     p = layer.message.prior_box_param
     layer.emit(
         "PriorBox",
-        min_sizes=list(p.min_size),
-        max_sizes=list(p.max_size),
+        min_sizes=[int(size) for size in p.min_size],  # SSD drops the fraction of a pixel
+        max_sizes=[int(size) for size in p.max_size],
         aspect_ratios=list(p.aspect_ratio),
         flip=p.flip,
         clip=p.clip,
@@ -42,6 +43,8 @@ def prior_box(layer: Layer) -> None:
 @builtin("DetectionOutput", bottoms=(3, 4))
 def detection_output(layer: Layer) -> None:
     p = layer.message.detection_output_param
+    if not p.normalized_bbox:
+        raise FormatError("boxes in pixels, which `normalized_bbox: false` asks for, are not supported")
     layer.emit(
         "DetectionOutput",
         layer.bottoms[:3],  # a fourth is the image, for drawing on
@@ -56,4 +59,5 @@ def detection_output(layer: Layer) -> None:
         eta=p.nms_param.eta,
         keep_top_k=p.keep_top_k,
         clip=p.clip,
+        fill_empty=True,
     )

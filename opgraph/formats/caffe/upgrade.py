@@ -62,6 +62,7 @@ def _from_v1(old: Message) -> Message:
     shared.update(type=_todays_type(protos.enum_name(old, "type")), param=[{"name": name} for name in old.param])
     layer = LayerMessage(**shared)
     _set_each_param(layer, "lr_mult", old.blobs_lr)
+    _set_each_param(layer, "decay_mult", old.weight_decay)
     _set_each_param(layer, "share_mode", old.blob_share_mode)
     return layer
 
@@ -72,6 +73,7 @@ def _from_v0(connection: Message) -> Message:
         name=old.name, type=_todays_type(old.type), bottom=connection.bottom, top=connection.top, blobs=old.blobs
     )
     _set_each_param(layer, "lr_mult", old.blobs_lr)
+    _set_each_param(layer, "decay_mult", old.weight_decay)
     if layer.type in _V0_SETTINGS:
         settings = getattr(layer, _V0_SETTINGS[layer.type])
         for field, value in old.ListFields():

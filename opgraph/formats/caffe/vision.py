@@ -1,13 +1,15 @@
 """Convolutions, pools and the normalisations of images."""
 
+import functools
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
 from opgraph.formats.protos import Message, check_size, enum_name
 from opgraph.operators import shapes
-from opgraph.operators.window_args import PAD_CEIL
 from opgraph.schema.dims import known
 
 
@@ -53,8 +55,8 @@ def convolution(layer: Layer) -> None:
     weights = [layer.param("w", [outer, inner // p.group, *window["kernels"]], p.weight_filler)]
     weights += [layer.param("b", [p.num_output], p.bias_filler)] if p.bias_term else []
     for bottom, top in zip(layer.bottoms, layer.tops, strict=True):
-        operator = "ConvTranspose" if transposed else "Conv"
-        layer.net.add(operator, [bottom, *weights], top, name=layer.name or None, group=p.group, **window)
+        kind = "ConvTranspose" if transposed else "Conv"
+        layer.net.add(kind, [bottom, *weights], top, name=layer.name or None, group=p.group, **window)
 
 
 @builtin("Im2col")
@@ -67,53 +69,54 @@ def im2col(layer: Layer) -> None:
     layer.emit("Conv", [layer.bottom, net.Tile(picks, tiles=channels)], group=channels, **window)
 
 
-def _pool(layer: Layer, method: str, top: str | None, **window: Any) -> str:
-    net, x, name = layer.net, layer.bottom, layer.name or None
-    pads = window.get("pads", [0])
-    if method == "MAX":
-        return str(net.MaxPool(x, top, name=name, **window))
-    if method == "STOCHASTIC":
-        if not layer.is_test:
-            raise FormatError("stochastic pooling is supported in the test phase only")
-        squares, total = (net.AveragePool(each, **window) for each in (net.Sqr(x), x))
-        return str(net.Div([squares, net.Linear(total, beta=2.0**-126)], top, name=name))
-    # Caffe's divisor counts the padding, but not the cells by which a last window hangs over it.
-    if not any(pads):
-        return str(net.AveragePool(x, top, name=name, **window))
-    if "legacy_pad" not in window:
-        return str(net.AveragePool(x, top, name=name, count_include_pad=True, **window))
-    padded, unpadded = net.PadImage(x, pads=pads), window | {"pads": [0] * len(pads)}
-    if all(pad + stride <= size for pad, stride, size in zip(pads, window["strides"], window["kernels"], strict=False)):
-        return str(net.AveragePool(padded, top, name=name, **unpadded))
-    # Here a last window may begin in the padding. Caffe drops it, as MaxPool does.
-    return str(net.Crop([net.AveragePool(padded, name=name, **unpadded), net.MaxPool(x, **window)], top))
+def _stochastic_pool(layer: Layer, average: Callable[[str], str]) -> None:
+    """In testing, each cell's weight is its own value."""
+    net, x = layer.net, layer.bottom
+    if not layer.is_test:
+        raise FormatError("stochastic pooling is supported in the test phase only")
+    layer.emit("Div", [average(net.Sqr(x)), net.Linear(average(x), beta=2.0**-126)])
 
 
-@builtin("Pooling")
+def _pooling_window(layer: Layer) -> dict[str, Any]:
+    p = layer.message.pooling_param
+    if p.global_pooling:
+        return {"global_pooling": True}
+    window = _window(p, max(len(layer.shape) - 2, 1))
+    if p.ceil_mode and enum_name(p, "round_mode") == "CEIL" and max(window["strides"]) > 1:
+        window["ceil_mode"] = True
+        # A last window can begin past the image where windows leave gaps. Caffe drops it only if there are pads.
+        if not any(window["pads"]) and any(map(operator.gt, window["strides"], window["kernels"])):
+            window["keep_empty_window"] = True
+    return window
+
+
+@builtin("Pooling", tops=(1, 2))
 def pooling(layer: Layer) -> None:
-    p, rank = layer.message.pooling_param, max(len(layer.shape) - 2, 1)
-    window: dict[str, Any] = {"global_pooling": True}
-    if not p.global_pooling:
-        window = _window(p, rank)
-        if p.ceil_mode and enum_name(p, "round_mode") == "CEIL" and max(window["strides"]) > 1:
-            window["legacy_pad"] = PAD_CEIL
-    _pool(layer, enum_name(p, "pool"), layer.tops[0], **window)
+    net, window, method = layer.net, _pooling_window(layer), enum_name(layer.message.pooling_param, "pool")
+    if len(layer.tops) == 2 and method != "MAX":
+        raise FormatError("only a MAX pool has a second top")
+    if method == "STOCHASTIC":
+        _stochastic_pool(layer, functools.partial(net.AveragePool, **window))
+    elif method == "AVE":
+        layer.emit("AveragePool", count_include_pad=any(window.get("pads", ())), **window)
+    else:
+        for mask in layer.tops[1:]:
+            net.Cast(net.MaxPoolIndex(layer.bottom, **window), mask, to="float32")
+        layer.emit("MaxPool", **window)
 
 
 @builtin("SPP")
 def spatial_pyramid(layer: Layer) -> None:
-    p = layer.message.spp_param
-    method = enum_name(p, "pool")
-    if p.pyramid_height == 1:
-        _pool(layer, method, layer.tops[0], global_pooling=True)
-        return
-    levels, sizes = [], layer.fixed(layer.shape[2:])
-    for level in range(p.pyramid_height):
-        kernels = [math.ceil(size / 2**level) for size in sizes]
-        pads = [(kernel * 2**level - size + 1) // 2 for kernel, size in zip(kernels, sizes, strict=True)]
-        pooled = _pool(layer, method, None, kernels=kernels, strides=kernels, pads=pads * 2, legacy_pad=PAD_CEIL)
-        levels.append(layer.net.Flatten(pooled))
-    layer.emit("Concat", levels, axis=1)
+    levels, method = layer.message.spp_param.pyramid_height, enum_name(layer.message.spp_param, "pool")
+    args: dict[str, Any]
+    if levels == 1:  # its top keeps four axes
+        kind, args = "MaxPool" if method == "MAX" else "AveragePool", {"global_pooling": True}
+    else:
+        kind, args = "PyramidPool", {"levels": levels, "mode": "max" if method == "MAX" else "average"}
+    if method == "STOCHASTIC":
+        _stochastic_pool(layer, functools.partial(layer.net.add, kind, **args))
+    else:
+        layer.emit(kind, **args)
 
 
 @builtin("LRN")

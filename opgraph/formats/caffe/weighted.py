@@ -3,6 +3,7 @@
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import Layer, builtin
 from opgraph.formats.protos import Message
+from opgraph.operators import shapes
 from opgraph.schema.dims import Shape, product
 
 
@@ -44,22 +45,32 @@ def prelu(layer: Layer) -> None:
 
 @builtin("BatchNorm")
 def batch_norm(layer: Layer) -> None:
-    p, net, channels = layer.message.batch_norm_param, layer.net, layer.shape[layer.axis(1)]
+    p = layer.message.batch_norm_param
+    if p.scale_bias:
+        raise FormatError("a scale and bias of its own, which `scale_bias` asks for, are not supported")
+    if len(layer.shape) == 1:  # Caffe takes a vector for one channel
+        _normalize_batch(layer, layer.net.ExpandDims(layer.bottom, dims=[1]))
+        layer.emit("FlattenToVec", layer.tops)
+    else:
+        _normalize_batch(layer, layer.bottom)
+
+
+def _normalize_batch(layer: Layer, x: str) -> None:
+    p, net = layer.message.batch_norm_param, layer.net
+    channels = layer.spec(x).shape[shapes.axis_of(layer.spec(x), 1)]
     if layer.stored:
         if len(layer.stored) != 3 or layer.stored[2].size != 1:
             raise FormatError("the weights do not fit: it needs three blobs, of means, variances and one factor")
-        *sums, factor = layer.stored  # Caffe keeps running sums, and the weight that they have gathered
-        layer.stored = [each / factor.item() if factor.item() else each * 0 for each in sums]
+        *sums, weight = layer.stored  # Caffe keeps running sums, and the weight that they have gathered
+        layer.stored = [*(each / weight.item() if weight.item() else each * 0 for each in sums), weight]
     mean = layer.param("mean", [channels], 0, trainable=False)
     variance = layer.param("var", [channels], 1, trainable=False)
-    scale, bias = (net.ConstantFill(mean, value=value) for value in (1.0, 0.0))  # those are the next layer's job
-    layer.emit(
-        "SpatialBN",
-        [layer.bottom, scale, bias, mean, variance],
-        is_test=p.use_global_stats if p.HasField("use_global_stats") else layer.is_test,
-        epsilon=p.eps,
-        momentum=p.moving_average_fraction,
-    )
+    factor = layer.param("factor", [1], 0, trainable=False)
+    if p.use_global_stats if p.HasField("use_global_stats") else layer.is_test:
+        scale, bias = (net.ConstantFill(mean, value=value) for value in (1.0, 0.0))  # those are the next layer's job
+        layer.emit("SpatialBN", [x, scale, bias, mean, variance], is_test=True, epsilon=p.eps)
+    else:
+        layer.emit("CaffeBatchNorm", [x, mean, variance, factor], epsilon=p.eps, momentum=p.moving_average_fraction)
 
 
 def _spanned(layer: Layer, settings: Message) -> tuple[int, Shape]:
