@@ -41,11 +41,11 @@ def binary(text):
 
 @pytest.fixture
 def load(tmp_path):
-    def write_and_load(*contents):
+    def write_and_load(*contents, **options):
         paths = [tmp_path / name for name in ("predict.model", "init.model")[: len(contents)]]
         for path, content in zip(paths, contents, strict=True):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return caffe2.load(*paths)
+        return caffe2.load(*paths, **options)
 
     return write_and_load
 
@@ -75,6 +75,76 @@ def test_random_fills_become_the_init_net_and_the_net_trains(load):
 def test_without_an_init_net_shapes_still_infer(load):
     shapes = {"data": X.shape, "w": (2, 1, 1, 1), **dict.fromkeys(["b", "scale", "bias", "mean", "var"], (2,))}
     assert load(PREDICT)[0].infer(shapes)["y"].shape == Y.shape
+
+
+def op(kind, inputs, outputs, **args):
+    fields = "".join(f'arg {{ name: "{k}" {"ints" if isinstance(v, list) else "i"}: {v} }}' for k, v in args.items())
+    return f'op {{ type: "{kind}" input: {inputs.split()} output: {outputs.split()} {fields} }}\n'
+
+
+def tensors(value, **shapes):
+    return "".join(given(name, shape, [value] * int(np.prod(shape))) for name, shape in shapes.items())
+
+
+FC, DENSE = op("FC", "h w b", "y"), {"w": [1, 2], "b": [1]}
+
+
+@pytest.mark.parametrize("value", [0, 3])
+@pytest.mark.parametrize(
+    ("predict", "shapes", "inputs"),
+    [
+        (op("Relu", "x", "h") + FC, {"x": [1, 2], **DENSE}, "x"),
+        (op("Sub", "x mean", "h") + FC, {"x": [1, 2], "mean": [1, 2], **DENSE}, "x"),
+        (op("Sub", "mean x", "h") + FC, {"mean": [2], "x": [1, 2], **DENSE}, "x"),
+        (op("Mul", "gain x", "h") + FC, {"gain": [1], **DENSE}, "x"),
+        (op("Mul", "x gain", "h") + FC, {**DENSE, "gain": [1, 1], "x": [1, 1]}, "x"),
+        (op("Add", "x z", "h") + FC, {**DENSE, "x": [1, 1], "z": [1, 1]}, "x z"),
+        (op("Concat", "x z", "h") + FC, {"x": [3, 1], "z": [3, 1], **DENSE}, "x z"),
+        (FC + op("Add", "y x", "z"), {"h": [1, 2], **DENSE}, "x"),
+        (op("Transpose", "t", "w") + FC, {"t": [2, 1], "b": [1], "h": [1, 2]}, "h"),
+        (op("Gather", "table ids", "y"), {"table": [3, 2]}, "ids"),
+        (FC + op("SoftmaxWithLoss", "y label", "p loss"), {"h": [1, 2], **DENSE}, "h label"),
+        (FC + op("SoftmaxWithLoss", "y label", "p loss"), {"label": [1], **DENSE}, "h label"),
+        (op("Add", "mean x", "y") + 'external_input: ["x", "mean"]', {"mean": [1, 2], "x": [1, 2]}, "x"),
+    ],
+    ids=range(13),
+)
+def test_inputs_are_told_from_parameters_whatever_their_values(load, predict, shapes, inputs, value):
+    net, blobs = load(predict, tensors(value, **shapes))
+    assert set(net.params) == set(blobs) == shapes.keys() - set(inputs.split())
+
+
+def test_shapes_declare_inputs_and_nothing_else(load):
+    files = op("Sub", "x mean", "h") + FC, tensors(1, mean=[1, 2], **DENSE)
+    net, blobs = load(*files, shapes={"x": ("n", 2), "mean": np.ones((1, 2), "f4")})
+    assert (net.infer()["y"].shape, list(blobs)) == (("n", 1), ["w", "b"])
+    assert load(op("Gather", "table ids", "y"), shapes={"ids": (4,)})[0].inputs["ids"].dtype == "int64"
+    for name in ("w", "h", "date"):
+        with pytest.raises(og.Error, match=f"`shapes` names '{name}'"):
+            load(*files, shapes={name: (1, 2)})
+
+
+def test_every_head_is_an_output_but_no_bookkeeping(load):
+    predict = op("Concat", "x x", "h dims") + op("Relu", "h", "a") + op("Relu", "a", "a") + op("Iter", "n", "n")
+    predict += op("Dropout", "h", "b mask", is_test=1) + op("Split", "h", "c d")
+    counter = 'op { type: "ConstantFill" output: "n" arg { name: "shape" ints: 1 } arg { name: "dtype" i: 10 } }'
+    assert load(predict, counter)[0].outputs == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "read", "unread"),
+    [
+        ("ChannelShuffle", "x", {"group": 2}, {"kernel": 1}),
+        ("Split", "x", {}, {"dimensions": [4]}),
+        ("FC", "x w b", {}, {"freeze_bias": 1, "stride": 1, "pad": 1}),
+        ("ConvTranspose", "x w", {"kernel": 3}, {"no_bias": 1, "dilation": 2}),
+        ("Conv", "x w", {"kernel": 3, "stride": 2}, {"stride_h": 1, "stride_w": 1, "pad_t": 1}),
+        ("MaxPool", "x", {"kernel": 3, "pad": 1}, {"pad_t": 0, "pad_l": 0, "pad_b": 2, "pad_r": 2, "ceil_mode": 1}),
+        ("SpatialBN", "x s b m v", {"is_test": 1}, {"num_batches": 1}),
+    ],
+)
+def test_arguments_that_caffe2_does_not_read_are_dropped(load, kind, inputs, read, unread):
+    assert load(op(kind, inputs, "y", **read, **unread))[0].ops[0].args == read
 
 
 def test_only_caffe2_nets_are_recognised():

@@ -18,6 +18,7 @@ GIVEN_DTYPES = {
     "GivenTensorInt16Fill": "int16",
     "GivenTensorInt64Fill": "int64",
     "GivenTensorBoolFill": "bool",
+    "GivenTensorByteStringToUInt8Fill": "uint8",
 }
 _LARGEST_CONSTANT = 2**24  # a larger one stays in `net.init`, so that a short file cannot take much memory
 
@@ -52,7 +53,7 @@ def _given_array(message: Message) -> Array:
     if message.input or len(message.output) != 1 or not {"values"} <= args.keys() <= {"values", "shape", "dtype"}:
         raise FormatError(f"{message.type} of {list(message.output)} must have one output, a shape and values")
     shape = list(args["shape"].ints) if "shape" in args else []
-    values = args["values"].floats or args["values"].ints
+    values = args["values"].floats or args["values"].ints or list(b"".join(args["values"].strings))
     protos.check_size(repr(message.output[0]), shape)
     if len(values) != math.prod(shape):
         raise FormatError(f"{message.output[0]!r} of shape {tuple(shape)} has {len(values)} values")

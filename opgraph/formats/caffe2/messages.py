@@ -5,7 +5,7 @@ from typing import Any
 
 from opgraph.formats import protos
 from opgraph.formats.protos import Message
-from opgraph.schema import OperatorDef, registry
+from opgraph.schema import OperatorDef, OpSchema, registry
 
 _MESSAGES = {
     "Ignored": "",
@@ -24,15 +24,27 @@ _ALIASES = {
     "DepthConcat": "Concat",
     "DepthSplit": "Split",
 }
-_ENGINE_ONLY = re.compile(
-    r"(cudnn_)?exhaustive_search|use_cudnn|cudnn_state|ws_nbytes_limit|deterministic|(force_)?algo(_\w+)?"
-    r"|enable_tensor_core|float16_compute|shared_buffer|convolution_transform_strategy|init_params|training_mode"
+_IGNORED = re.compile(
+    "|".join(
+        [
+            # These tune an engine.
+            r"(cudnn_)?exhaustive_search|use_cudnn|cudnn_state|ws_nbytes_limit|deterministic|(force_)?algo(_\w+)?",
+            r"enable_tensor_core|float16_compute|shared_buffer|convolution_transform_strategy|training_mode|net_pos",
+            # Caffe2's helpers leave their own options on the operator.
+            r"init_params|no_bias|freeze_bias|dimensions|dim_(in|out)",
+            # An `arg_scope` gives these to operators that do not read them.
+            r"order|is_test|group|(kernel|stride|dilation|pad)(s|_[hwtlbr])?|legacy_pad",
+        ]
+    )
 )
-_SCOPE_WIDE = ("order", "is_test")  # Caffe2's helpers give these to every operator, whether it reads them or not
-_PER_SIDE = [
-    {"pad_t", "pad_l", "pad_b", "pad_r"},
-    *({f"{name}_h", f"{name}_w"} for name in ("kernel", "stride", "dilation", "adj")),
-]
+# Arguments that would mean something to our operator, but that Caffe2's does not read.
+_UNREAD = {
+    "MaxPool": {"ceil_mode"},
+    "AveragePool": {"ceil_mode"},
+    "ConvTranspose": {"dilation", "dilations", "dilation_h", "dilation_w"},
+    "SpatialBN": {"spatial", "consumed_inputs"},
+}
+_SIDES = {"pad": "tlbr", "kernel": "hw", "stride": "hw", "dilation": "hw", "adj": "hw"}
 
 
 def is_supported(type: str) -> bool:
@@ -48,21 +60,30 @@ def value_of(argument: Message) -> Any:
     return list(argument.floats or argument.ints) or [text.decode(errors="replace") for text in argument.strings]
 
 
-def as_operator(message: Message, index: int) -> OperatorDef:
-    schema = registry[_ALIASES.get(message.type, message.type)]
+def _arguments(message: Message, schema: OpSchema) -> dict[str, Any]:
+    """Those that Caffe2 reads, and any that are unknown, which the schema then refuses."""
     args = {
         arg.name: value_of(arg)
         for arg in message.arg
-        if arg.name in schema.args.model_fields or not (_ENGINE_ONLY.fullmatch(arg.name) or arg.name in _SCOPE_WIDE)
+        if arg.name in schema.args.model_fields or not _IGNORED.fullmatch(arg.name)
     }
-    for sides in _PER_SIDE:
-        if not sides <= args.keys():  # Caffe2 reads these only when all are there
-            args = {name: value for name, value in args.items() if name not in sides}
+    unread = set(_UNREAD.get(schema.name, ()))
+    for name, letters in _SIDES.items():
+        sides = {f"{name}_{letter}" for letter in letters}
+        if name in args or not sides <= args.keys():  # Caffe2 reads these only if all are there, and `name` is not
+            unread |= sides
+    if schema.name == "SpatialBN" and args.get("num_batches") == 1:  # the default; more is for several devices
+        unread.add("num_batches")
+    return {name: value for name, value in args.items() if name not in unread}
+
+
+def as_operator(message: Message, index: int) -> OperatorDef:
+    schema = registry[_ALIASES.get(message.type, message.type)]
     op = OperatorDef(
         type=schema.name,
         inputs=tuple(message.input),
         outputs=tuple(message.output),
-        args=args,
+        args=_arguments(message, schema),
         name=message.name or None,
     )
     with op.blamed(index):

@@ -1,7 +1,7 @@
 """From a predict net and its init net to a net."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,12 @@ from google.protobuf.message import DecodeError
 
 from opgraph.errors import FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe2 import init_net, roles
+from opgraph.formats.caffe2 import init_net, roles, stand_ins
 from opgraph.formats.caffe2.messages import NetMessage, as_operator, is_supported
 from opgraph.formats.protos import Message, blaming
 from opgraph.net import Net
-from opgraph.schema import Array, NetDef, incoming_blobs
+from opgraph.schema import Array, NetDef, OperatorDef, incoming_blobs
+from opgraph.serving import default_outputs
 
 
 def recognises(data: bytes) -> bool:
@@ -31,7 +32,10 @@ def recognises(data: bytes) -> bool:
 def load(
     path: Path, weights: Path | None = None, shapes: Mapping[str, Any] | None = None
 ) -> tuple[Net, dict[str, Array]]:
-    """A predict net, and the tensors that its init net gives. Random fills become `net.init`."""
+    """A predict net, and the tensors that its init net gives. Random fills become `net.init`.
+
+    `shapes` is as for `net.infer`. It declares inputs, even one for which the init net has a value.
+    """
     predict, init = _read(Path(path)), _read(Path(weights)) if weights else NetMessage()
     source = f"{path} with {weights}" if weights else path
     with blaming(source):
@@ -42,27 +46,26 @@ def load(
         arrays, fills, filled = init_net.evaluate(init)
     with blaming(source):
         incoming, readers = incoming_blobs(ops), roles.first_readers(ops)
-        placeholders = {
-            blob
-            for blob in filled
-            if roles.is_placeholder(arrays.get(blob), readers[blob], comes_first=blob in incoming[:1])
-        }
-        held = {blob: filled[blob] for blob in incoming if blob in filled and blob not in placeholders}
+        outputs = list(dict.fromkeys(predict.external_output)) or _heads(ops, filled)
+        given = Net().incoming_specs(shapes)
+        filled_inputs = stand_ins.find(ops, filled, predict.external_input, outputs)
+        filled_inputs |= {blob for blob in given if blob in incoming and roles.may_be_input(readers[blob])}
+        held = {blob: filled[blob] for blob in incoming if blob in filled and blob not in filled_inputs}
         if weights:
             roles.check_covered(readers, filled)
         fed = {blob: roles.input_spec(readers[blob], held) for blob in incoming if blob not in held}
-        protos.check_inputs(shapes or {}, fed)
-        fed |= Net().incoming_specs(shapes)
+        protos.check_inputs(given, fed)
+        fed |= {blob: roles.given_spec(spec, readers[blob], held) for blob, spec in given.items()}
         written = {blob for op in ops for blob in op.outputs}
         only_read = {blob: spec for blob, spec in held.items() if blob not in written}
         params = {blob: spec for blob, spec in only_read.items() if roles.is_trained(spec, readers[blob])}
         unread = [blob for blob in predict.external_input if blob not in incoming and blob not in written]
-        fills = [op for op in fills if placeholders.isdisjoint(op.outputs)]
+        fills = [op for op in fills if filled_inputs.isdisjoint(op.outputs)]
         definition = NetDef(
             name=predict.name or Path(path).stem,
             ops=tuple(ops),
             inputs={blob: spec for blob, spec in fed.items() if spec},
-            outputs=tuple(dict.fromkeys(predict.external_output or ops[-1].outputs[:1])),
+            outputs=tuple(outputs),
             params=params,
             states={blob: spec for blob, spec in held.items() if blob not in params},
             pruned_inputs=tuple(unread),
@@ -70,6 +73,13 @@ def load(
         )
         needed = {*held, *incoming_blobs(fills)}
         return Net.from_definition(definition), {blob: array for blob, array in arrays.items() if blob in needed}
+
+
+def _heads(ops: list[OperatorDef], filled: Collection[str]) -> list[str]:
+    """The results that nothing reads, other than counters and the like that only carry on to the next run."""
+    unread = default_outputs(Net.from_definition(NetDef(name="heads", ops=tuple(ops))), fed=())
+    readers = roles.first_readers(ops)
+    return [blob for blob in unread if blob not in filled or roles.may_be_input(readers[blob])] or unread
 
 
 def _read(path: Path) -> Message:

@@ -5,10 +5,11 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from opgraph.errors import FormatError
-from opgraph.schema import Array, OperatorDef, TensorSpec, registry
+from opgraph.schema import OperatorDef, TensorSpec, registry
 from opgraph.schema.dims import Dim
 
-_WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
+WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
+_STATE_PORTS = {"table", "param", "m", "v", "lr", "iter"}
 _SMALLEST_IMAGE = 8
 
 
@@ -17,31 +18,32 @@ class Use(NamedTuple):
     port: str
 
 
+def ports_of(op: OperatorDef) -> list[tuple[str, str]]:
+    """Each input with the name of its port."""
+    ports = list(registry[op.type].inputs)
+    return [(blob, ports[min(position, len(ports) - 1)]) for position, blob in enumerate(op.inputs)]
+
+
 def first_readers(ops: list[OperatorDef]) -> dict[str, list[Use]]:
     """For each blob, the operators that read the value that came in, and the ports at which they do."""
     readers = defaultdict(list)
     written: set[str] = set()
     for op in ops:
-        ports = list(registry[op.type].inputs)
-        for position, blob in enumerate(op.inputs):
+        for blob, port in ports_of(op):
             if blob not in written:
-                readers[blob].append(Use(op, ports[min(position, len(ports) - 1)]))
+                readers[blob].append(Use(op, port))
         written.update(op.outputs)
     return readers
 
 
-def _is_weight(op: OperatorDef, port: str) -> bool:
-    is_bias = port == "b" and ("w" in registry[op.type].inputs or bool(op.args.get("broadcast")))
-    return is_bias or port in _WEIGHT_PORTS
+def holds_weight(op: OperatorDef, port: str) -> bool:
+    is_bias = port == "b" and "w" in registry[op.type].inputs
+    is_table = op.type == "Gather" and port == "x" and op.args.get("axis", 0) == 0
+    return is_bias or is_table or port in WEIGHT_PORTS or port in _STATE_PORTS
 
 
-def is_placeholder(array: Array | None, readers: list[Use], *, comes_first: bool) -> bool:
-    """Caffe2 wants inputs to exist beforehand, so exporters fill each with one zero, or the first with a sample."""
-    if any(_is_weight(op, port) or op.type == "Iter" for op, port in readers):
-        return False
-    if array is not None and not array.any() and (comes_first or array.size <= 1):
-        return True
-    return comes_first and any(op.type in ("Conv", "FC") for op, _ in readers)
+def may_be_input(readers: list[Use]) -> bool:
+    return not any(holds_weight(op, port) for op, port in readers)
 
 
 def is_trained(spec: TensorSpec, readers: list[Use]) -> bool:
@@ -50,7 +52,7 @@ def is_trained(spec: TensorSpec, readers: list[Use]) -> bool:
 
 def check_covered(readers: dict[str, list[Use]], filled: dict[str, TensorSpec]) -> None:
     lacking = [
-        blob for blob, uses in readers.items() if blob not in filled and any(port in _WEIGHT_PORTS for _, port in uses)
+        blob for blob, uses in readers.items() if blob not in filled and any(port in WEIGHT_PORTS for _, port in uses)
     ]
     if lacking:
         raise FormatError(f"the weights do not fit: they lack {lacking[:5]}" + " and more" * (len(lacking) > 5))
@@ -66,6 +68,15 @@ def input_spec(readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec | 
         if {"pads", "order"} <= registry[op.type].args.model_fields.keys():
             return TensorSpec(_image_shape(op, w), dtype)
     return None
+
+
+def given_spec(given: TensorSpec, readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec:
+    """A shape from the user, with the dtype that its readers need."""
+    for op, port in readers:
+        allowed = registry[op.type].inputs[port].dtypes
+        if allowed and given.dtype.name not in allowed:
+            return TensorSpec(given.shape, "int64" if "int64" in allowed else allowed[0])
+    return TensorSpec(given.shape, (input_spec(readers, held) or given).dtype)
 
 
 def _image_shape(op: OperatorDef, w: TensorSpec | None) -> list[Dim]:
