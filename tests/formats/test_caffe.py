@@ -327,6 +327,14 @@ def test_a_shape_for_what_is_no_input_is_refused(load, name):
         load(TODAY, shapes={name: IMAGES})
 
 
+def test_a_given_shape_is_declared_as_it_is_and_other_inputs_follow_its_batch(load):
+    text = """layer { type: "Input" top: ["a", "b"] input_param { shape { dim: [1, 2] } } }
+              layer { type: "Eltwise" bottom: ["a", "b"] top: "y" }"""
+    net, _ = load(text, shapes={"a": (3, 2)})
+    assert net.inputs["a"].shape == (3, 2)
+    assert run(net, {}, a=np.ones((3, 2)), b=np.ones((3, 2)))[0].tolist() == [[2, 2]] * 3
+
+
 def test_a_sinks_bottom_is_an_output_only_of_a_net_without_others(load):
     sink = 'layer { type: "Silence" bottom: ["fc", "data"] }'
     assert load(INPUT + BODY + sink)[0].outputs == ["fc"]

@@ -14,7 +14,7 @@ from opgraph.formats.caffe import free_sizes
 from opgraph.formats.protos import Message, check_size
 from opgraph.net import Net
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, Shape
+from opgraph.schema.dims import Dim, Shape, known
 from opgraph.schema.names import Names
 from opgraph.schema.tensor_spec import Array
 
@@ -50,6 +50,8 @@ class Draft:
             self.inputs_of_any_rank.discard(name)
         else:
             shape = free_sizes.without_stand_ins(name, shape, one_pixel=self.one_pixel_is_unknown)
+            if self.given_shapes and shape and known(shape[0]):  # it may have to follow a given batch
+                shape = [f"{name}_batch", *shape[1:]]
         check_size(f"input {name!r}", shape)
         self.net.input(name, shape)
         self.inputs[name] = self.net.inputs[name].shape  # type: ignore[index]
@@ -75,7 +77,8 @@ class Draft:
         filled = {blob for op in self.net.init.ops for blob in op.outputs}
         init_states = {blob: spec for blob, spec in weights.items() if blob in filled}
         init = init and init.model_copy(update={"states": init_states})
-        freed = free_sizes.freed(self.net.definition, self.inputs, images_too=not self.sizes_are_fixed)
+        from_file = {name: shape for name, shape in self.inputs.items() if name not in self.given_shapes}
+        freed = self.inputs | free_sizes.freed(self.net.definition, from_file, images_too=not self.sizes_are_fixed)
         inputs = {name: TensorSpec(shape) for name, shape in freed.items() if name not in self.inputs_of_any_rank}
         declarations = {"inputs": inputs, "params": self.params, "states": self.states, "init": init}
         net = Net.from_definition(self.net.definition.model_copy(update=declarations))

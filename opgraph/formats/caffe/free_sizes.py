@@ -32,7 +32,7 @@ def without_stand_ins(name: str, shape: Sequence[Dim], *, one_pixel: bool) -> li
     return [free if size in (0, -1) else size for size, free in zip(sizes, names, strict=False)]
 
 
-def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict[str, list[Dim]]:
+def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict[str, Shape]:
     """The inputs' shapes with a free batch, and a free size for each image of which the net takes some other one."""
     shapes = {name: list(shape) for name, shape in inputs.items()}
     for name, batch in _batch_names(net, inputs).items():
@@ -43,7 +43,7 @@ def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict
         for axis, free in enumerate(_space_names(len(shapes[name])), 2):
             if known(shapes[name][axis]):
                 shapes[name][axis] = prefix + free
-    return shapes
+    return {name: tuple(shape) for name, shape in shapes.items()}
 
 
 def _space_names(ndim: int) -> list[str]:
