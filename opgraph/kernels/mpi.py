@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import functools
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -15,8 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from opgraph.errors import DistributedError
+from opgraph.kernels.launchers import sign_of_other_ranks
 
-_LAUNCHERS_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _LEAVING = 0
 
 
@@ -83,13 +82,20 @@ def _ranks(ranks: list[int]) -> str:
 
 @functools.cache
 def world() -> World:
-    if importlib.util.find_spec("mpi4py"):
+    """Raises where a launcher started several ranks that cannot meet, since each would train alone on all the data."""
+    try:
         mpi = importlib.import_module("mpi4py.MPI")
-        return MpiWorld(mpi) if mpi.COMM_WORLD.size > 1 else World()
-    if any(name in os.environ for name in _LAUNCHERS_VARIABLES):
-        raise DistributedError(
-            'an MPI launcher started this process, but mpi4py is missing: pip install "opgraph[mpi]"'
+    except (ImportError, RuntimeError, OSError) as error:  # the last two, when it finds no MPI library
+        problem = f'mpi4py or its MPI library is missing: pip install "opgraph[mpi]" ({error})'
+    else:
+        if mpi.COMM_WORLD.size > 1:
+            return MpiWorld(mpi)
+        problem = (
+            f"mpi4py's {mpi.get_vendor()[0]} sees no other. Start them with that MPI's own mpiexec, give srun an "
+            "`--mpi` that it speaks, or build mpi4py against the launcher's MPI"
         )
+    if sign := sign_of_other_ranks():
+        raise DistributedError(f"a launcher started several ranks ({sign}), but {problem}")
     return World()
 
 
