@@ -1,4 +1,6 @@
+import importlib.util
 import shutil
+from importlib import metadata
 
 import pytest
 
@@ -35,6 +37,40 @@ def test_an_edited_callee_is_not_stale(python, tmp_path):
     source = tmp_path / "opgraph/kernels/cpu/approximations.py"
     source.write_text(source.read_text() + '\nFLOAT32["sin"] = abs\n')
     assert python(SINE, cwd=tmp_path).endswith("[1.]\n")
+
+
+def test_code_for_another_system_is_not_taken(python, tmp_path):
+    """Two systems on one processor may share a home folder."""
+    python(SINE, OPGRAPH_CACHE=tmp_path)
+    elsewhere = """
+    from opgraph.kernels.cpu import host
+    architecture, _, system = host.TRIPLE.split("-", 2)
+    host.TRIPLE = f"{architecture}-other-{system}"
+    """
+    assert "compiling" in python(elsewhere + SINE, OPGRAPH_CACHE=tmp_path)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs the cuda-compiler extra")
+def test_the_gpus_compilers_are_told_by_their_release(python):
+    printed = python("from opgraph.kernels.cuda import hardware; print(hardware.compilers())")
+    assert f"V{metadata.version('nvidia-nvvm')}" in printed
+
+
+def test_numba_disable_jit_leaves_only_a_users_kernel_to_python(python, tmp_path):
+    code = """
+        import inspect, numba, opgraph as og
+        print(og.ops.MatMul([[1.0, 2.0]], [[3.0], [4.0]]))
+        twice = og.operator("Twice", inputs={"x": ""}, outputs={"y": ""})
+        twice.shape(lambda args, x: x)
+
+        @twice.kernel()
+        @numba.njit
+        def kernel(x, y):
+            y[...] = 2 * x
+
+        print(og.ops.Twice([1.0]), inspect.isfunction(kernel))
+    """
+    assert python(code, NUMBA_DISABLE_JIT=1, OPGRAPH_CACHE=tmp_path) == "[[11.]]\n[2.] True\n"
 
 
 def test_no_writable_folder(python, tmp_path):

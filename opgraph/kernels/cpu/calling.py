@@ -6,6 +6,7 @@ to refuse the step. Its arguments are packed into the words, so sizes and addres
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
@@ -13,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic as numba_intrinsic
 
 from opgraph.kernels.cpu import machine_code
@@ -25,6 +27,18 @@ WORDS = types.CPointer(types.int64)
 SIGNATURE = types.int64(WORDS, types.int64, types.int64)
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for a user's own functions. Ours are written on intrinsics, which Python cannot run."""
+    with global_compiler_lock:
+        chosen, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = chosen
+
+
+@_jit_enabled()
 def native(function: Function) -> Function:
     """`numba.njit` for code that only kernels call: no Python wrapper, no allocation, no division checks."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
@@ -63,6 +77,7 @@ def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parall
     return NativeLaunch(machine_code.address_of(function.__name__, f"{name}{kinds}", build), words, tasks, parallel)
 
 
+@_jit_enabled()
 def assembly(entry: Callable[[Any, int, int], int]) -> tuple[str, str]:
     compiled = numba.cfunc(SIGNATURE, error_model="numpy", _nrt=False)(entry)
     return compiled.inspect_llvm(), compiled.native_name

@@ -1,7 +1,9 @@
 """The processor that kernels are compiled for, and how many threads it can serve."""
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,9 @@ from numba.core.codegen import get_host_cpu_features
 # NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another target, for numba's code and ours alike.
 CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
 FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-IS_X86: bool = llvm.get_process_triple().startswith("x86")
-IS_ARM: bool = llvm.get_process_triple().startswith(("aarch64", "arm64"))
+TRIPLE: str = llvm.get_process_triple()
+IS_X86 = TRIPLE.startswith("x86")
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 
 _has = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
 VECTOR_BYTES = 64 if "avx512f" in _has else 32 if "avx" in _has else 16
@@ -23,7 +26,7 @@ VECTOR_CONSTRAINT = "v" if IS_X86 else "w" if IS_ARM else "X"  # how inline asse
 HAS_MASK_REGISTERS = "avx512f" in _has
 
 CACHE_LINE = 64
-CGROUP = Path("/sys/fs/cgroup")
+CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 # Handing work to another thread costs a microsecond or two, and its share of the data changes caches.
 _LEAST_PARALLEL_CYCLES = 30_000
@@ -49,10 +52,28 @@ def available_cores() -> int:
 
 
 def cpu_quota() -> float:
-    """How many cores' time a container allows."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
-        if (CGROUP / files[0]).exists():
-            quota, period = " ".join((CGROUP / file).read_text() for file in files).split()
-            if quota not in ("max", "-1"):
-                return int(quota) / int(period)
-    return math.inf
+    """How many cores' time a container or a service is allowed: the least of its cgroup's and those above it."""
+    version_2 = (_quota(group, "cpu.max") for group in _cgroups(""))
+    version_1 = (_quota(group, "cpu.cfs_quota_us", "cpu.cfs_period_us") for group in _cgroups("cpu"))
+    return min(*version_2, *version_1)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders from a hierarchy's mount down to this process's group. Version 2 names no controller."""
+    mount, names = CGROUP / controller, []
+    with contextlib.suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                names = path.split("/")[1:]
+    while names and not os.path.isdir(mount.joinpath(*names)):  # a container may mount only its own subtree
+        del names[0]
+    return (mount.joinpath(*names[:depth]) for depth in range(len(names) + 1))
+
+
+def _quota(group: Path, *files: str) -> float:
+    try:
+        quota, period = " ".join((group / file).read_text() for file in files).split()
+    except OSError:
+        return math.inf
+    return math.inf if quota in ("max", "-1") else int(quota) / int(period)

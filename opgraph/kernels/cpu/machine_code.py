@@ -30,7 +30,7 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
     """
     if description not in _loaded:
         with global_compiler_lock:
-            key = cache.key((host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
+            key = cache.key((host.TRIPLE, host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
             code = cache.fetch(key, title, lambda: _compile(*build(), symbol=f"opgraph_{key}"))
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
@@ -42,7 +42,7 @@ def target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(host.TRIPLE).create_target_machine(
         cpu=host.CPU, features=host.FEATURES, opt=2, reloc="static" if host.IS_X86 else "default", jit=True
     )
 

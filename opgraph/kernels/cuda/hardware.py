@@ -3,7 +3,9 @@
 Kernels take raw addresses, since each numba array would cost seven kernel parameters.
 """
 
+import functools
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ if not hasattr(np, "row_stack"):  # numba-cuda needs it to compile, and NumPy 2.
 from llvmlite import ir
 from numba import cuda, extending, types
 from numba.cuda import libdevice
+from numba.cuda.cudadrv import nvvm
 
 __all__ = ["libdevice"]
 
@@ -108,6 +111,20 @@ def sync_block() -> None:
 def shuffle_xor(value: Any, mask: int) -> Any:
     """The value of the thread whose number differs by `mask`, within a warp. The whole block must call it."""
     return cuda.shfl_xor_sync(0xFFFFFFFF, value, np.int32(mask))
+
+
+@functools.cache
+def compilers() -> tuple[str, str]:
+    """The versions that PTX depends on, for the cache. A driver refuses the PTX of an NVVM later than itself.
+
+    Every NVVM calls itself 2.0, and names its release only in the head of what it compiles.
+    """
+    empty = ir.Module()
+    empty.triple, empty.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
+    nvvm.add_ir_version(empty)
+    unit = nvvm.CompilationUnit({})
+    unit.add_module(str(empty).encode())
+    return metadata.version("numba-cuda"), unit.compile().decode()
 
 
 def compile_ptx(kernel: Callable[..., None], capability: tuple[int, int]) -> str:
