@@ -1,7 +1,7 @@
 """Running one operator on arrays now."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,12 +13,13 @@ from opgraph.runtime.devices import Cpu
 from opgraph.runtime.engines import Options
 from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
 from opgraph.runtime.program import Program, Wanted, remember
-from opgraph.schema import Array, OperatorDef, OpSchema, TensorSpec, registry
+from opgraph.schema import FLOATS, Array, OperatorDef, OpSchema, TensorSpec, registry
 from opgraph.schema.arguments import plain
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 _KEPT_CALLS = 512
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _runners: dict[Hashable, Runner] = {}
 
@@ -35,7 +36,7 @@ def call(type: str, /, *inputs: Any, **args: Any) -> Any:
         key = (key, x.shape, x.strides, x.dtype) if x.__class__ is np.ndarray else None
     runner = _runners.get(key)
     if runner is None:
-        tensors = as_arrays(type, inputs)
+        tensors = as_arrays(type, inputs, args)
         if any(clean is not given for clean, given in zip(tensors, inputs, strict=True)):
             return call(type, *tensors, **args)
         runner = remember(_runners, key, _plan(type, tensors, **args), _KEPT_CALLS)
@@ -43,22 +44,44 @@ def call(type: str, /, *inputs: Any, **args: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def as_arrays(type: str, inputs: Sequence[Any]) -> list[Array]:
+def as_arrays(type: str, inputs: Sequence[Any], args: Mapping[str, Any] | None = None) -> list[Array]:
+    """Python's floats are float32, unless an array beside them or the dtype that is asked for would lose by that."""
     schema = registry[type]
     names = schema.inputs.labels(len(inputs)) if schema.inputs else []
     with OperatorDef(type=type).blamed():
         schema.inputs.check_count("inputs", tuple(x.__class__.__name__ for x in inputs))
-        tensors = [arrays.clean(name, x) for name, x in zip(names, inputs, strict=True)]
+        tensors = [arrays.exact(name, x) for name, x in zip(names, inputs, strict=True)]
+        typed = [i for i, x in enumerate(inputs) if arrays.has_dtype(x)]
+        untyped = [i for i in range(len(inputs)) if i not in typed]
+        if not untyped:
+            return tensors
+        is_precise = any(tensors[i].dtype == _FLOAT64 for i in typed) or _converts(schema, args or {})
+        floats = _FLOAT64 if is_precise else _FLOAT32
         sharing = [i for i in range(len(inputs)) if schema.dtypes and not schema.inputs.at(i).dtypes]
-        untyped = [i for i in sharing if not arrays.has_dtype(inputs[i])]
-        if untyped:
-            dtype = next((tensors[i].dtype for i in sharing if i not in untyped), None)
-            if dtype is None:
-                dtype = np.result_type(*(tensors[i] for i in untyped))
-                dtype = dtype if dtype.kind != "f" and dtype.name in (schema.dtypes or ()) else np.dtype(np.float32)
-            for i in untyped:
-                tensors[i] = arrays.clean(names[i], inputs[i], dtype)
+        shared = next((tensors[i].dtype for i in sharing if i in typed), None)
+        if shared is None and sharing:
+            shared = _common_dtype([tensors[i] for i in sharing], schema.dtypes or (), floats)
+        for i in untyped:
+            if i in sharing:
+                tensors[i] = arrays.clean(names[i], inputs[i], shared)
+            elif tensors[i].dtype.kind == "f":
+                allowed = schema.inputs.at(i).dtypes or FLOATS
+                tensors[i] = arrays.clean(names[i], inputs[i], floats if floats.name in allowed else _FLOAT32)
     return tensors
+
+
+def _converts(schema: OpSchema, args: Mapping[str, Any]) -> bool:
+    """Whether it is a cast to other than float32, as in `Cast(0.1, to="float64")`."""
+    return schema.name == "Cast" and "to" in args and schema.parse_args({"to": args["to"]}).to != "float32"
+
+
+def _common_dtype(numbers: Sequence[Array], allowed: Sequence[str], floats: np.dtype[Any]) -> np.dtype[Any]:
+    dtype = np.result_type(*numbers)
+    if all(x.dtype.kind != "f" for x in numbers):
+        dtype = np.dtype(np.uint64) if dtype.kind == "f" else dtype  # NumPy's answer for int64 with uint64
+        if dtype.name in allowed:
+            return dtype
+    return floats if floats.name in allowed else _FLOAT32
 
 
 @functools.cache
@@ -84,7 +107,7 @@ def _plan(
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
-        return program.run(Arena(_cpu()), Prepared(), [*arrays, *keys])[1]
+        return program.run(Arena(_cpu()), Prepared(), [*arrays, *keys])
 
     if schema.is_random:
         return run

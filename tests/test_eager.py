@@ -18,6 +18,16 @@ def test_numbers_and_lists_take_the_dtype_beside_them():
     assert og.ops.Add([1], [2]).dtype == np.int64
 
 
+def test_numbers_keep_their_digits_beside_float64_and_in_a_cast():
+    assert og.ops.Add(np.zeros(1), 1e300).tolist() == [1e300]
+    assert og.ops.Cast([0.1], to="float64").tolist() == [0.1]
+    assert og.ops.Cast([2.0**24 + 1], to="int32").tolist() == [2**24 + 1]
+    assert og.ops.Add([2**64 - 2, 1], 1).tolist() == [2**64 - 1, 2]
+    assert og.ops.Add(np.zeros(2, "i8"), [2**53 + 1, 1.0]).tolist() == [2**53 + 1, 1]
+    # The rate has a port of its own, which takes either float.
+    assert og.ops.MomentumSGDUpdate(np.ones(1), np.zeros(1), [0.1], np.zeros(1))[0].tolist() == [0.1]
+
+
 def test_any_strides_and_byte_order():
     x = np.arange(6, dtype="f4").reshape(2, 3)
     for same_shape in (x, np.asfortranarray(x), x[::-1], x.astype(">f4"), np.broadcast_to(x[0], (2, 3))):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from opgraph.runtime.arrays import in_memory
 from opgraph.runtime.devices import Device
 from opgraph.runtime.plan import Preparation, Storage
 
@@ -20,7 +21,8 @@ class Arena:
 
     def grow(self, nbytes: int) -> None:
         self.memory = self.device.empty((0,), _BYTE)  # so that the old and the new are never both held
-        self.memory = self.device.empty((nbytes,), _BYTE)
+        with in_memory("the tensors of this step"):
+            self.memory = self.device.empty((nbytes,), _BYTE)
 
 
 class Stamped(Protocol):

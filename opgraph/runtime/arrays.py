@@ -1,5 +1,10 @@
 """Arrays as people have them, made into arrays as kernels need them."""
 
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +14,47 @@ from opgraph.schema import Array
 from opgraph.schema.tensor_spec import as_dtype
 
 _FLOAT32 = np.dtype(np.float32)
+_EXACT_IN_FLOAT64 = 2**53
+
+
+class Rounded(np.ndarray[Any, Any]):
+    """A float32 array in a checkpoint, with the Python floats that it was rounded from."""
+
+    unrounded: Array | None
+
+    @classmethod
+    def of(cls, array: Array, unrounded: Array | None) -> Array:
+        if unrounded is None or np.array_equal(array, unrounded):
+            return array
+        rounded = array.view(cls)
+        rounded.unrounded = unrounded
+        return rounded
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.unrounded = getattr(source, "unrounded", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rounded.of, (np.asarray(self), self.unrounded)
+
+    def restored(self) -> Array:
+        """With all the digits of each element that has not changed since."""
+        array = np.asarray(self)
+        if self.unrounded is None or (array.shape, array.dtype) != (self.unrounded.shape, _FLOAT32):
+            return array
+        return np.where(self.unrounded.astype(_FLOAT32) == array, self.unrounded, array)
+
+
+@contextmanager
+def in_memory(what: str = "the tensors") -> Iterator[None]:
+    """Makes too large a request an `Error`."""
+    try:
+        yield
+    except MemoryError as error:
+        raise ShapeError(f"{what} do not fit in memory. {error}") from None
+    except ValueError as error:
+        if not str(error).startswith(("array is too big", "Maximum allowed")):  # NumPy's words for 2**63 bytes
+            raise
+        raise ShapeError(f"{what} do not fit in memory") from None
 
 
 def clean(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> Array:
@@ -16,27 +62,86 @@ def clean(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> Array:
 
     Without a dtype, an array keeps its own, and Python's floats become float32.
     """
-    if np.ma.is_masked(value):
-        raise DataError(f"{name!r} has masked elements; choose values for them with `.filled(...)`")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ShapeError(f"{name!r} is not an array: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise ShapeError(f"{name!r} must hold real numbers, but holds {array.dtype} (it is a {type(value).__name__})")
-    if dtype is None:
-        untyped = array.dtype.kind == "f" and not has_dtype(value)
-        try:
-            dtype = _FLOAT32 if untyped or array.dtype == np.float16 else as_dtype(array.dtype)
-        except ShapeError as error:
-            raise ShapeError(f"{name!r}: {error}") from None
-    return np.require(array if array.dtype == dtype else _converted(name, array, dtype), requirements=["C", "A"])
+    with in_memory(f"the elements of {name!r}"):
+        array = _as_numbers(name, value, dtype)
+        if dtype is None:
+            dtype = _own_dtype(name, array)
+            if dtype.kind == "f" and not has_dtype(value):
+                dtype = _FLOAT32
+        return np.require(array if array.dtype == dtype else _converted(name, array, dtype), requirements=["C", "A"])
+
+
+def exact(name: str, value: Any) -> Array:
+    """`clean` without a dtype, except that Python's floats stay float64."""
+    with in_memory(f"the elements of {name!r}"):
+        array = _as_numbers(name, value, None)
+        return np.require(array, _own_dtype(name, array), ["C", "A"])
 
 
 def has_dtype(value: Any) -> bool:
+    if isinstance(value, Rounded):
+        return value.dtype != _FLOAT32
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return isinstance(value, np.generic) or not isinstance(value, int | float | list | tuple)
+
+
+def holds(dtype: np.dtype[Any], array: Array) -> bool:
+    """Whether `dtype` has each element of `array` exactly."""
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        return all(np.array_equal(each, array, equal_nan=True) for each in (converted, converted.astype(array.dtype)))
+
+
+def _as_numbers(name: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
+    if np.ma.is_masked(value):
+        raise DataError(f"{name!r} has masked elements; choose values for them with `.filled(...)`")
+    try:
+        array = value.restored() if isinstance(value, Rounded) else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ShapeError(f"{name!r} is not an array: {error}") from None
+    if isinstance(value, int | list | tuple) and _may_hide_integers(array):
+        array = _from_objects(name, np.asarray(value, object), array, dtype)
+    if array.dtype.kind not in "biuf":
+        raise ShapeError(f"{name!r} must hold real numbers, but holds {array.dtype} (it is a {type(value).__name__})")
+    return array
+
+
+def _may_hide_integers(array: Array) -> bool:
+    """NumPy rounds the integers of a list that also has a float or one past int64, and gives up past uint64."""
+    return array.dtype.kind == "O" or (array.dtype.kind == "f" and bool((abs(array) >= _EXACT_IN_FLOAT64).any()))
+
+
+def _from_objects(name: str, objects: Array, guess: Array, dtype: np.dtype[Any] | None) -> Array:
+    """The numbers as integers, if `dtype` is for those or they are whole and too long for floats.
+
+    `guess` is NumPy's reading.
+    """
+    items = [item.item() if isinstance(item, np.generic | np.ndarray) else item for item in objects.flat]
+    if not all(isinstance(item, numbers.Real) for item in items):
+        return guess
+    if dtype is None:
+        dtype = np.dtype(np.float64)
+        has_long_integer = any(isinstance(item, int) and abs(item) >= _EXACT_IN_FLOAT64 for item in items)
+        if has_long_integer and all(isinstance(item, int) or (item % 1 == 0 and abs(item) < 2**63) for item in items):
+            dtype = np.dtype(np.int64 if max(items) < 2**63 else np.uint64)
+    if dtype.kind not in "iu":
+        try:
+            return objects.astype(np.float64)
+        except OverflowError:
+            raise DataError(f"{name!r} has an integer that no float can hold") from None
+    limits = np.iinfo(dtype.name)
+    for item in items:
+        if not limits.min <= item <= limits.max or item % 1:
+            raise DataError(f"{name!r} must be {dtype}, which cannot hold its value {item}")
+    return np.array(list(map(int, items)), dtype).reshape(objects.shape)
+
+
+def _own_dtype(name: str, array: Array) -> np.dtype[Any]:
+    try:
+        return _FLOAT32 if array.dtype == np.float16 else as_dtype(array.dtype)
+    except ShapeError as error:
+        raise ShapeError(f"{name!r}: {error}") from None
 
 
 def _converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

@@ -22,7 +22,7 @@ class Binding:
     specs: list[TensorSpec]
     slots: dict[str, int]
     wanted: list[Wanted] = field(default_factory=list)
-    """The outputs, then the blobs that land in the workspace."""
+    """The outputs, then the blobs that land in the workspace, then the random key if it moves on."""
     arrays: list[Array] = field(default_factory=list)
     converted: dict[int, str] = field(default_factory=dict)
     """Arrays that the workspace holds in another dtype than the declared one, by position."""
@@ -30,8 +30,6 @@ class Binding:
     steady: dict[int, Blob] = field(default_factory=dict)
     """The blobs that are read and not written, by slot."""
     overwritten: list[Blob] = field(default_factory=list)
-    draws: bool = False
-    """Whether a run uses random numbers up. Evaluating must not change those that training gets."""
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -82,7 +80,6 @@ class Binder:
         check_declared({blob: binding.specs[slot] for blob, slot in binding.slots.items()}, self.declared)
         if any(registry[op.type].is_random for _, op in ops):
             binding.slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
-            binding.draws = any(registry[op.type].is_random and not op.args.get("is_test") for _, op in ops)
 
         binding.wanted += map(Wanted, self.outputs)
         for blob in landing:
@@ -93,6 +90,9 @@ class Binder:
                 stored = store.blobs.get(blob)
                 destination = None if stored is None else _add(binding, stored.array, stored.spec)
             binding.wanted.append(Wanted(blob, True, destination))
+        # Evaluating must not change the random numbers that training gets.
+        if any(registry[op.type].is_random and not op.args.get("is_test") for _, op in ops):
+            binding.wanted.append(Wanted(RANDOM_KEY, True, binding.slots[RANDOM_KEY]))
         lands = set(landing)
         binding.overwritten += [store.blobs[blob] for blob in landing if blob in store.blobs]
         for blob, slot in binding.slots.items():

@@ -12,6 +12,7 @@ from opgraph.kernels.cpu.loop import Entry, Table
 from opgraph.kernels.cpu.pool import pool
 from opgraph.kernels.storage import COUNTER, View
 from opgraph.kernels.work import Address, Launch, NativeLaunch, PythonLaunch
+from opgraph.runtime.interrupts import interruptibly
 from opgraph.runtime.memory import Task
 from opgraph.runtime.plan import Blueprint, Plan, Slots
 from opgraph.schema import Array
@@ -28,6 +29,7 @@ class CpuPlan(Plan):
         super().__init__(blueprint)
         self._threads = threads
         self._segments = self._segments_of(self.tasks)
+        self.is_one_call = all(isinstance(launch, NativeLaunch) for task in self.tasks for launch in task.launches)
 
     def run(self, arena: Array, prepared: Array, inputs: Sequence[Array]) -> list[Array]:
         results = []
@@ -89,8 +91,12 @@ class CpuPlan(Plan):
 
     def _python(self, task: Task, launch: Launch, arrays: Slots) -> None:
         assert isinstance(launch, PythonLaunch)
+        operands = [self._array(view, arrays) for view in launch.views]
         with task.blamed():
-            launch.function(*(self._array(view, arrays) for view in launch.views))
+            if task.work.instructions[0].op == "call":
+                interruptibly(launch.function, *operands)
+            else:
+                launch.function(*operands)
 
     def _array(self, view: View, arrays: Slots) -> Array:
         if not view.size:

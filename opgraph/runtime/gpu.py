@@ -1,5 +1,6 @@
 """The GPU as a workspace's device. Importing this imports CUDA."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from opgraph.kernels.cuda import engine, machine
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream
-from opgraph.kernels.work import Launch, Work
+from opgraph.kernels.work import Launch, PythonLaunch, Work
 from opgraph.runtime import arrays
 from opgraph.runtime.devices import Device
 from opgraph.runtime.gpu_plan import GpuPlan, Status
+from opgraph.runtime.interrupts import interruptibly
 from opgraph.runtime.plan import Blueprint, Plan, Storage
 from opgraph.schema.op_schema import CUBLAS
 from opgraph.schema.tensor_spec import NATIVE_DTYPES
@@ -32,7 +34,6 @@ class Gpu(Device):
 
     def __init__(self, *, tf32: bool, cuda_graph: bool) -> None:
         self._stream, self._captures = open_stream(tf32), cuda_graph
-        self._status = Status(self._stream)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Storage:
         return DeviceArray.empty(self._stream, shape, dtype)
@@ -49,10 +50,15 @@ class Gpu(Device):
         return isinstance(a, DeviceArray) and a.address < b.address + b.nbytes and b.address < a.address + a.nbytes
 
     def launches(self, work: Work) -> Sequence[Launch]:
-        return engine.launches(work, with_cublas=work.instructions[0].origin.engine == CUBLAS)
+        first = work.instructions[0]
+        launches = engine.launches(work, with_cublas=first.origin.engine == CUBLAS)
+        if first.op == "call" and isinstance(launch := launches[0], PythonLaunch):
+            return [launch._replace(function=functools.partial(interruptibly, launch.function))]
+        return launches
 
     def plan(self, blueprint: Blueprint) -> Plan:
-        return GpuPlan(blueprint, self._stream, self._status, self._captures)
+        """It has a status of its own, since one of its Python kernels may run another plan."""
+        return GpuPlan(blueprint, self._stream, Status(self._stream), self._captures)
 
     def __str__(self) -> str:
         return "cuda" + ", simulated" * machine.IS_SIMULATED + ", as a graph" * self._captures

@@ -36,7 +36,7 @@ class GuardedPlan(CpuPlan):
 
     def __init__(self, blueprint: Blueprint, device: Cpu) -> None:
         super().__init__(blueprint, device.threads)
-        self._device = device
+        self._device, self.is_one_call = device, False
         used = {buffer: (self.places[buffer], buffer.nbytes) for task in self.tasks for buffer in task.buffers}
         self._spans = {span: slot for slot, span in enumerate(dict.fromkeys(used.values()))}
         apart = {buffer: Place(self._spans[span], _GUARD_BYTES) for buffer, span in used.items()}

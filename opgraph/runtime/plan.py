@@ -40,6 +40,8 @@ class Preparation(NamedTuple):
 
 class Plan(abc.ABC):
     preparation: Preparation | None = None
+    is_one_call = False
+    """Whether one native call runs it all, so that no signal handler can run in the middle."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.tasks, self.places, self.arena_bytes, self.results = blueprint

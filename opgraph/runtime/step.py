@@ -8,10 +8,11 @@ import numpy as np
 from opgraph.errors import DefinitionError
 from opgraph.kernels import mpi
 from opgraph.runtime import arrays
-from opgraph.runtime.arenas import Prepared
+from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.binding import Binder, Binding
-from opgraph.runtime.engines import Options
+from opgraph.runtime.cpu_plan import out_of_memory
 from opgraph.runtime.explain import explain
+from opgraph.runtime.interrupts import uninterrupted
 from opgraph.runtime.profile import Profile, measure
 from opgraph.runtime.program import Program, Variant, remember
 from opgraph.runtime.store import Blob, Store
@@ -25,10 +26,9 @@ class Step:
     It is planned on the first call with each set of shapes. Later changes to the net do not reach it.
     """
 
-    def __init__(
-        self, store: Store, options: Options, net: NetDef, outputs: Sequence[str], *, keep_all: bool = False
-    ) -> None:
-        self._store, self._options = store, options
+    def __init__(self, store: Store, net: NetDef, outputs: Sequence[str], keep_all: bool = False) -> None:
+        store.declare(net.declared)
+        self._store, self._options = store, store.options
         self._binder = Binder(net, outputs, keep_all)
         self._dtypes = {blob: spec.dtype for blob, spec in net.declared.items()}
         self._is_collective = any(registry[op.type].is_collective for op in net.ops)
@@ -40,42 +40,68 @@ class Step:
         self._last_shapes: Sequence[tuple[str, tuple[int, ...], Any]] | None = None
 
     def __call__(self, feeds: Mapping[str, Any] | None = None) -> tuple[Array, ...]:
+        locks = self._store.locks
+        if locks.queue:
+            locks.give_way()
         try:
-            with self._store.lock:
-                return self._run(feeds)
+            with locks.turn:
+                binding, program, inputs = self._prepare(feeds)
+                if locks.in_step:  # from a signal handler or a Python kernel, so the usual memory is in use
+                    return self._run(binding, program, inputs, Arena(self._store.device), Prepared())
+                try:
+                    locks.in_step = True
+                    return self._run(binding, program, inputs, self._store.arena, self._prepared)
+                finally:
+                    locks.in_step = False
         except Exception as error:
             # The other ranks are inside this step, or will be, so a caller who caught the error would hang them.
             if self._is_collective and isinstance(world := mpi.current_world(), mpi.MpiWorld):
                 world.abort(error)
+            if isinstance(error, MemoryError):
+                raise out_of_memory(error) from None
             raise
 
-    def _run(self, feeds: Mapping[str, Any] | None) -> tuple[Array, ...]:
-        store = self._store
-        binding, program, inputs = self._prepare(feeds)
-        self._prepared.sources = binding.steady
+    def _run(
+        self, binding: Binding, program: Program, inputs: list[Array], arena: Arena, prepared: Prepared
+    ) -> tuple[Array, ...]:
+        """State is written in one native call, or else with signals held back, so none finds half a step."""
+        state, count = self._store.locks.state, self._output_count
+        prepared.sources = binding.steady
         for blob in binding.overwritten:
             blob.touch()
-        variant, results = program.run(store.arena, self._prepared, inputs)
-        if binding.draws:
-            store.advance_random_key()
-        if binding.unkept or len(results) > self._output_count:
-            self._settle(binding, variant, results[self._output_count :])
-        return tuple(results[: self._output_count])
+        while True:
+            variant = program.variant(inputs)
+            settles = not variant.following and (binding.unkept or len(variant.plan.results) > count)
+            with state:
+                if variant.plan.is_one_call and not settles:
+                    results = variant.run(arena, prepared, inputs)
+                else:
+                    with uninterrupted(state):
+                        results = variant.run(arena, prepared, inputs)
+                        if settles:
+                            self._settle(binding, variant, results[count:])
+            if not variant.following:
+                return tuple(results[:count])
+            program, inputs = variant.following, inputs + results
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> str:
         """The steps of the plan, with their fusions, engines, layouts and memory. It changes no blob.
 
         Without feeds it uses the shapes of the last call, or else the declared ones with free dimensions of 1.
         """
-        with self._store.lock:
+        with self._store.locks.queueing(), self._store.locks.turn, arrays.in_memory():
             _, program, inputs = self._prepare(self._stand_ins() if feeds is None else feeds)
             return explain(self._binder.net.name, program, inputs, self._options)
 
     def profile(self, feeds: Mapping[str, Any] | None = None, repeats: int = 10) -> Profile:
         """Times each step of the plan, as the median of `repeats` runs on a copy of the state."""
-        with self._store.lock:
+        with self._store.locks.queueing(), self._store.locks.turn, arrays.in_memory():
             _, program, inputs = self._prepare(feeds)
             return measure(program, inputs, self._store.device, repeats)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copied or pickled along with its workspace, it runs in the workspace's copy."""
+        return Step, (self._store, self._binder.net, self._binder.outputs, self._binder.keep_all)
 
     def _prepare(self, feeds: Mapping[str, Any] | None) -> tuple[Binding, Program, list[Array]]:
         store, shapes, inputs = self._store, [], []

@@ -1,18 +1,26 @@
 """The named tensors of a workspace, as steps see them."""
 
 import itertools
-import threading
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgraph.errors import UnknownNameError, suggest
+from opgraph.errors import DefinitionError, UnknownNameError, suggest
+from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
+from opgraph.runtime import arrays, blocked
 from opgraph.runtime.arenas import Arena
-from opgraph.runtime.devices import Device
+from opgraph.runtime.devices import Device, open_device
+from opgraph.runtime.engines import FiniteCheck, Options
+from opgraph.runtime.guards import GuardedCpu
+from opgraph.runtime.interrupts import uninterrupted
+from opgraph.runtime.locks import Locks
+from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
 from opgraph.schema import Array, TensorSpec
 
-_KEY_STEP = 0xD1B54A32D192ED03  # odd, so that keys repeat only after 2**64 runs
 _stamps = itertools.count()
 
 
@@ -22,6 +30,8 @@ class Blob:
     spec: TensorSpec
     assigned: bool
     """Whether the user or `init` set it, rather than a net that ran."""
+    unrounded: Array | None = None
+    """The Python floats that it was rounded from, in case a net declares it as other than float32."""
     stamp: int = field(default_factory=_stamps.__next__)
     """Changes whenever the array is written."""
     lent: bool = False
@@ -30,10 +40,46 @@ class Blob:
     def touch(self) -> None:
         self.stamp = next(_stamps)
 
+    def read(self) -> Array:
+        """A copy on the host, in its logical shape."""
+        return np.array(value_of(blocked.to_logical(lazy.constant(self.array), self.spec)), order="C")
+
+    def saved(self) -> Array:
+        """The same, for another workspace or a file."""
+        return arrays.Rounded.of(self.read(), self.unrounded)
+
+
+class Settings(NamedTuple):
+    """What a workspace is made with, and keeps. `Workspace` documents them."""
+
+    device: str
+    threads: int | None
+    engines: tuple[str, ...]
+    bypass: tuple[str, ...]
+    check_memory: bool
+    tf32: bool
+    cuda_graph: bool
+
+    def open_device(self) -> Device:
+        if self.check_memory:
+            return GuardedCpu(self.threads)
+        return open_device(self.device, self.threads, tf32=self.tf32, cuda_graph=self.cuda_graph)
+
+
+class _Contents(NamedTuple):
+    """All that a copy takes over, on the host."""
+
+    blobs: dict[str, Blob]
+    random_key: Array
+    unkept: set[str]
+    not_float32: set[str]
+    check_finite: FiniteCheck
+
 
 class Store:
-    def __init__(self, device: Device, seed: int | None) -> None:
-        self.device = device
+    def __init__(self, settings: Settings, seed: int | None = None) -> None:
+        self.settings, self.device = settings, settings.open_device()
+        self.options = Options(self.device, settings.engines, settings.bypass)
         self.blobs: dict[str, Blob] = {}
         self.version = 0
         """Changes whenever a blob is added, removed or given another array, or an option is set."""
@@ -41,9 +87,10 @@ class Store:
         """Blobs that a compiled step wrote and did not keep."""
         self.lent = False
         """Whether any storage has been handed out."""
-        self.lock = threading.Lock()
-        self.arena = Arena(device)
-        self.random_key: Array = np.random.SeedSequence(seed).generate_state(1, np.uint64).reshape(())
+        self.locks = Locks()
+        self.arena = Arena(self.device)
+        self.random_key = self.device.copy(np.random.SeedSequence(seed).generate_state(1, np.uint64).reshape(()))
+        self._not_float32: set[str] = set()
 
     def get(self, name: str) -> Blob:
         if name in self.blobs:
@@ -53,12 +100,12 @@ class Store:
                 f"a compiled step did not keep {name!r}: add it to `outputs` and take it from the step's results, "
                 "or use `ws.run`"
             )
-        raise UnknownNameError(f"the workspace has no blob {name!r}.{suggest(name, self.blobs)}")
+        raise UnknownNameError(f"the workspace has no blob {name!r}.{suggest(name, list(self.blobs))}")
 
     def put(self, name: str, blob: Blob) -> None:
         self.blobs[name] = blob
-        self.unkept.discard(name)
         self.version += 1
+        self.unkept.discard(name)
 
     def remove(self, name: str) -> None:
         del self.blobs[name]
@@ -67,5 +114,82 @@ class Store:
     def is_assigned(self, name: str) -> bool:
         return name in self.blobs and self.blobs[name].assigned
 
-    def advance_random_key(self) -> None:
-        self.random_key[()] = (int(self.random_key) + _KEY_STEP) % 2**64
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """Copies in all of a user's values, or none."""
+        locks = self.locks
+        with locks.queueing(), locks.turn, arrays.in_memory():
+            blobs = {str(name): self._accept(name, value) for name, value in values.items() if name != RANDOM_KEY}
+            for name, blob in blobs.items():
+                if name not in self.blobs or self.blobs[name].spec != blob.spec:
+                    blob.array = self.device.copy(blob.array)
+            if RANDOM_KEY in values:
+                key = arrays.clean(RANDOM_KEY, values[RANDOM_KEY], self.random_key.dtype)
+                if key.size != 1:
+                    raise DefinitionError(f"{RANDOM_KEY!r} is one number, but {key.size} came")
+            with locks.state, uninterrupted(locks.state):
+                for name, blob in blobs.items():
+                    self._overwrite(name, blob)
+                if RANDOM_KEY in values:
+                    self.random_key[...] = key.reshape(())
+
+    def declare(self, specs: Mapping[str, TensorSpec]) -> None:
+        """From now on, Python's floats stay float64 in the blobs that are declared as other than float32."""
+        names = {name for name, spec in specs.items() if spec.dtype != np.float32} - self._not_float32
+        if names:
+            with self.locks.turn:
+                rounded = [name for name in names & self.blobs.keys() if self.blobs[name].unrounded is not None]
+                self.assign({name: arrays.exact(name, self.blobs[name].saved()).astype(float) for name in rounded})
+                self._not_float32 |= names
+
+    def _accept(self, name: str, value: Any) -> Blob:
+        """The value as a blob, whose array may still be the user's."""
+        if not isinstance(name, str):
+            raise DefinitionError(f"a blob's name is a string, but {name!r} came")
+        if not isinstance(value, list | tuple | arrays.Rounded) and type(value) not in (int, float):
+            array = self.device.accept(name, value, None)
+            return Blob(array, TensorSpec(array.shape, array.dtype), assigned=True)
+        exact, old = arrays.exact(name, value), self.blobs.get(name)
+        # `ws[optimizer.lr] = 1` means a float of the precision that was there.
+        kept = old.spec.dtype if old and old.spec.dtype.kind == "f" else None
+        if exact.dtype.kind != "f":
+            array = exact if kept is None or not arrays.holds(kept, exact) else exact.astype(kept)
+        else:
+            array = exact if name in self._not_float32 else arrays.clean(name, value, kept)
+        unrounded = exact if exact.dtype == np.float64 and array.dtype == np.float32 else None
+        return Blob(array, TensorSpec(array.shape, array.dtype), assigned=True, unrounded=unrounded)
+
+    def _overwrite(self, name: str, new: Blob) -> None:
+        old = self.blobs.get(name)
+        if old is None or old.spec != new.spec:
+            self.put(name, new)
+            return
+        old.touch()
+        old.array[...] = new.array
+        old.unrounded = new.unrounded
+        if not old.assigned:
+            self.put(name, replace(old, assigned=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens a device of its own, and holds one whole step."""
+        with self.locks.queueing(), self.locks.state, arrays.in_memory():
+            blobs = {name: replace(blob, array=np.array(blob.array)) for name, blob in self.blobs.items()}
+            contents = _Contents(
+                blobs, np.array(self.random_key), set(self.unkept), set(self._not_float32), self.options.check_finite
+            )
+        return Store, (self.settings,), contents
+
+    def __setstate__(self, contents: _Contents) -> None:
+        for name, blob in contents.blobs.items():
+            self.put(name, Blob(self.device.copy(blob.array), blob.spec, blob.assigned, blob.unrounded))
+        self.random_key[...] = contents.random_key
+        self.unkept, self._not_float32 = contents.unkept, contents.not_float32
+        self.options.check_finite = contents.check_finite
+
+    def __copy__(self) -> "Store":
+        _, _, contents = self.__reduce__()
+        copy = Store(self.settings)
+        copy.__setstate__(contents)
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Store":
+        return self.__copy__()  # its contents are copies already

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import numbers
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 
 from opgraph.errors import DefinitionError, ShapeError
-from opgraph.kernels import lazy
 from opgraph.kernels.cpu.pool import MAX_THREADS
-from opgraph.kernels.known import value_of
-from opgraph.runtime import arrays, blocked
-from opgraph.runtime.devices import open_device
-from opgraph.runtime.engines import FiniteCheck, Options, as_names
-from opgraph.runtime.guards import GuardedCpu
+from opgraph.runtime import arrays
+from opgraph.runtime.engines import FiniteCheck, as_names
 from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
 from opgraph.runtime.step import Step
-from opgraph.runtime.store import Blob, Store
+from opgraph.runtime.store import Settings, Store
 from opgraph.schema import Array, NetDef, TensorSpec
 from opgraph.schema.dims import shapes_differ
 from opgraph.schema.inference import advance
 
 
-@runtime_checkable
 class Runnable(Protocol):
     """`og.Net`, which lives above this package."""
 
@@ -52,7 +47,7 @@ class Workspace(MutableMapping[str, Array]):
         cuda_graph: Capture each step as a CUDA graph, and replay that.
     """
 
-    __slots__ = ("__weakref__", "_device", "_options", "_runs", "_store")  # so that no setting is silently ignored
+    __slots__ = ("__weakref__", "_runs", "_store")  # so that no setting is silently ignored
 
     def __init__(
         self,
@@ -76,45 +71,45 @@ class Workspace(MutableMapping[str, Array]):
         if check_memory and device != "cpu":
             raise DefinitionError("check_memory is for the CPU. On a GPU, run the program under compute-sanitizer")
         threads = threads and int(threads)
-        self._device = (
-            GuardedCpu(threads) if check_memory else open_device(device, threads, tf32=tf32, cuda_graph=cuda_graph)
-        )
-        self._options = Options(self._device, as_names(engine), as_names(bypass))
-        self._store = Store(self._device, seed)
+        settings = Settings(device, threads, as_names(engine), as_names(bypass), check_memory, tf32, cuda_graph)
+        self._store = Store(settings, seed)
         self.check_finite = check_finite
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()
 
     @property
     def check_finite(self) -> FiniteCheck:
         """It can be set at any time, and holds for steps that are compiled already."""
-        return self._options.check_finite
+        return self._store.options.check_finite
 
     @check_finite.setter
     def check_finite(self, mode: FiniteCheck) -> None:
         if mode not in (False, True, "nan"):
             raise DefinitionError(f"check_finite is False, True or 'nan', but {mode!r} came")
-        with self._store.lock:
-            self._options.check_finite = mode
+        with self._store.locks.queueing(), self._store.locks.turn:
+            self._store.options.check_finite = mode
             self._store.version += 1
 
     @property
     def device(self) -> str:
-        return self._device.name
+        return self._store.device.name
 
     @property
     def threads(self) -> int:
-        return self._device.threads
+        return self._store.device.threads
 
     def run(self, net: Runnable, feeds: Mapping[str, Any] | None = None) -> None:
         """Runs a net. Afterwards every blob that it writes can be read."""
         definition = _definition(net)
-        if definition.is_init:
-            self._check_filled(definition)
         planned, step = self._runs.get(net, (None, None))
         if step is None or planned is not definition:
-            step = Step(self._store, self._options, definition, (), keep_all=True)
+            step = Step(self._store, definition, (), keep_all=True)
             self._runs[net] = definition, step
-        step(feeds)
+        if not definition.is_init:
+            step(feeds)
+            return
+        with self._store.locks.queueing(), self._store.locks.turn:
+            self._check_filled(definition)
+            step(feeds)
 
     def compile(self, net: Runnable, outputs: str | Iterable[str] | None = None) -> Step:
         """A step that gives `outputs`, or else the net's declared ones, and updates the state that the net writes."""
@@ -122,7 +117,7 @@ class Workspace(MutableMapping[str, Array]):
         listed = definition.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
         if not all(isinstance(blob, str) for blob in listed):
             raise DefinitionError(f"outputs must be blob names, but {listed} came")
-        return Step(self._store, self._options, definition, [str(blob) for blob in listed])
+        return Step(self._store, definition, [str(blob) for blob in listed])
 
     def storage(self, name: str) -> Storage:
         """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""
@@ -134,15 +129,24 @@ class Workspace(MutableMapping[str, Array]):
         """A blob's shape, dtype and layout, without a copy of it."""
         return self._store.get(name).spec
 
-    def checkpoint(self) -> dict[str, Array]:
-        """Copies of the blobs that the user or `init` set, and the random state. `update` restores them."""
-        names = [name for name in self if self._store.is_assigned(name)]
-        return {**{name: self[name] for name in names}, RANDOM_KEY: self._store.random_key.copy()}
+    def checkpoint(self, also: Iterable[str] = ()) -> dict[str, Array]:
+        """Copies of the blobs that the user or `init` set, and the random state. `update` restores them.
+
+        They are of one whole step, whatever other threads do. `also` names more blobs, to take if they are there.
+        """
+        store, also = self._store, {also} if isinstance(also, str) else set(also)
+        with store.locks.queueing(), store.locks.state, arrays.in_memory():
+            saved = {name: blob.saved() for name, blob in list(store.blobs.items()) if blob.assigned or name in also}
+            return {**saved, RANDOM_KEY: np.array(store.random_key)}
 
     def update(self, blobs: Any = (), /, **named: Any) -> None:
-        if isinstance(blobs, tuple) and blobs and isinstance(blobs[0], Runnable):
+        """As for a dict. A step, a reader and an error find all of the blobs assigned, or none."""
+        if isinstance(blobs, tuple) and blobs and hasattr(blobs[0], "definition"):
             raise DefinitionError("`og.load` gives a pair: write `net, blobs = og.load(...)`, then `ws.update(blobs)`")
-        super().update(blobs, **named)
+        if isinstance(blobs, Workspace):
+            blobs = blobs.checkpoint(also=blobs)
+            del blobs[RANDOM_KEY]
+        self._store.assign(dict(blobs, **named))
 
     def _check_filled(self, init: NetDef) -> None:
         """Checks the blobs that `init` will leave alone against the shapes that it would give them."""
@@ -162,32 +166,16 @@ class Workspace(MutableMapping[str, Array]):
                         self._store.blobs[blob].assigned = True
 
     def __getitem__(self, name: str) -> Array:
-        with self._store.lock:
-            blob = self._store.get(name)
-            return np.array(value_of(blocked.to_logical(lazy.constant(blob.array), blob.spec)), order="C")
+        with self._store.locks.queueing(), self._store.locks.state, arrays.in_memory():
+            return self._store.get(name).read()
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise DefinitionError(f"a blob's name is a string, but {name!r} came")
-        with self._store.lock:
-            if name == RANDOM_KEY:
-                self._store.random_key[()] = arrays.clean(name, value, self._store.random_key.dtype).item()
-                return
-            old = self._store.blobs.get(name)
-            # `ws[optimizer.lr] = 1` means a float of the precision that was there.
-            keeps_dtype = old and old.spec.dtype.kind == "f" and type(value) in (int, float, list)
-            array = self._device.accept(name, value, old.spec.dtype if old and keeps_dtype else None)
-            spec = TensorSpec(array.shape, array.dtype)
-            if old and old.spec == spec:
-                old.touch()
-                old.array[...] = array
-                if not old.assigned:
-                    self._store.put(str(name), dataclasses.replace(old, assigned=True))
-            else:
-                self._store.put(str(name), Blob(self._device.copy(array), spec, assigned=True))
+        self._store.assign({name: value})
 
     def __delitem__(self, name: str) -> None:
-        with self._store.lock:
+        with self._store.locks.queueing(), self._store.locks.turn, self._store.locks.state:
             self._store.get(name)
             self._store.remove(name)
 
@@ -202,11 +190,22 @@ class Workspace(MutableMapping[str, Array]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    def __getstate__(self) -> Store:
+        return self._store
+
+    def __setstate__(self, store: Store) -> None:
+        self._store, self._runs = store, weakref.WeakKeyDictionary()
+
+    def __copy__(self) -> Workspace:
+        """As deep as any other, since steps write blobs in place."""
+        return copy.deepcopy(self)
+
     def __repr__(self) -> str:
         return f"<Workspace on {self.device} with {len(self)} blobs>"
 
 
 def _definition(net: Runnable) -> NetDef:
-    if not isinstance(net, Runnable):
+    definition = getattr(net, "definition", None)
+    if not isinstance(definition, NetDef):
         raise DefinitionError(f"an og.Net is wanted, but a {type(net).__name__} came")
-    return net.definition
+    return definition

@@ -5,6 +5,7 @@ import pytest
 
 import opgraph as og
 from tests import oracle
+from tests.kernels.counting import kernel_counts
 
 
 def steps(net, outputs, rng):
@@ -53,12 +54,17 @@ def test_an_activation_runs_in_the_epilogue(rng, name, weights):
     assert "with epilogue" in row
 
 
-def test_changing_a_scalar_compiles_nothing(compiled):
-    for alpha, beta in [(2, 3), (1, 0), (0, 0), (5, 5)]:
-        net = og.Net()
-        y = net.Elu(net.Linear("x", alpha=alpha, beta=beta), alpha=alpha) * beta
-        og.Workspace().compile(net, [y, net.add_gradient_ops(y)["x"]])({"x": np.ones(9, "f4")})
-        assert compiled() == [] or alpha == 2
+def test_changing_a_scalar_compiles_nothing(python):
+    code = """
+        for alpha, beta in [(2, 3), (1, 0), (0, 0), (5, 5)]:
+            net = og.Net()
+            y = net.Elu(net.Linear("x", alpha=alpha, beta=beta), alpha=alpha) * beta
+            og.Workspace().compile(net, [y, net.add_gradient_ops(y)["x"]])({"x": np.ones(9, "f4")})
+            count_kernels()
+    """
+    first, *later = kernel_counts(python, code)
+    assert first
+    assert later == [0] * 3
 
 
 def test_in_place_needs_no_memory():

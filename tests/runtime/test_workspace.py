@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from tests.kernels.counting import kernel_counts
 from tests.nets import assert_same_blobs, batch, evaluate, f32, mlp, trainer
 
 
@@ -109,17 +110,23 @@ def test_run_follows_a_growing_net_and_a_step_does_not():
     assert (ws["y"], step({"x": f32(1)})[0]) == (4, 2)
 
 
-def test_a_new_batch_size_compiles_nothing(compiled):
-    net, ws = og.Net(), og.Workspace()
-    h = og.layers.conv(net, net.input("x", ("batch", 2, 12, 12)), "conv", channels=5, kernel=3)
-    h = net.Relu(og.layers.fc(net, net.MaxPool(h, kernel=2, stride=2), "fc1", units=40))
-    net.SoftmaxWithLoss([og.layers.fc(net, h, "fc2", units=3), net.input("label", ("batch",), "int32")], ["p", "loss"])
-    og.optim.SGD(momentum=0.9).minimize(net, "loss")
-    ws.run(net.init)
-    step = ws.compile(net, ["loss"])
-    for size in (64, 7, 3, 40, 2000, 1):
-        step({"x": np.ones((size, 2, 12, 12), "f4"), "label": np.zeros(size, "i4")})
-        assert compiled() == [] or size == 64, size
+def test_a_new_batch_size_compiles_nothing(python):
+    code = """
+        net, ws = og.Net(), og.Workspace()
+        h = og.layers.conv(net, net.input("x", ("batch", 2, 12, 12)), "conv", channels=5, kernel=3)
+        h = net.Relu(og.layers.fc(net, net.MaxPool(h, kernel=2, stride=2), "fc1", units=40))
+        scores = og.layers.fc(net, h, "fc2", units=3)
+        net.SoftmaxWithLoss([scores, net.input("label", ("batch",), "int32")], ["p", "loss"])
+        og.optim.SGD(momentum=0.9).minimize(net, "loss")
+        ws.run(net.init)
+        step = ws.compile(net, ["loss"])
+        for size in (64, 7, 3, 40, 2000, 1):
+            step({"x": np.ones((size, 2, 12, 12), "f4"), "label": np.zeros(size, "i4")})
+            count_kernels()
+    """
+    first, *later = kernel_counts(python, code)
+    assert first
+    assert later == [0] * 5
 
 
 def test_a_steady_step_allocates_only_its_results():
@@ -147,6 +154,38 @@ def test_a_tensor_too_large_for_memory():
     net = og.Net()
     with pytest.raises(og.Error, match="do not fit in memory"):
         evaluate(net, [net.ConstantFill(shape=[2**21, 2**22])])
+
+
+def test_any_request_too_large_for_memory(python, tmp_path):
+    code = """
+        import resource
+        import numpy as np
+        import opgraph as og
+
+        image, endless = np.ones((1, 1, 4, 4), "f4"), np.broadcast_to(np.float32(1), (2**36,))
+        net, ws = og.Net(), og.Workspace(threads=1)
+        step = ws.compile(net, [net.Relu(net.input("x", ("n",), "float64"))])
+        step({"x": [1.0]})
+        resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for request in [
+            lambda: og.ops.Pad(np.ones((64, 4), "f4"), pads=[0, 0, 0, 2**28], mode="edge"),  # its table would fit
+            lambda: og.ops.ResizeNearest(image, height_scale=1e9),
+            lambda: og.ops.MaxPool(image, kernel=2**17, pad=2**16),
+            lambda: og.ops.Relu(endless),
+            lambda: step({"x": endless}),
+            lambda: step({"x": np.broadcast_to(np.int8(1), (2**62,))}),
+            lambda: step.explain({"x": range(2**40)}),
+            lambda: ws.update(x=endless),
+            lambda: og.save("large.safetensors", net, {"w": endless}),
+        ]:
+            try:
+                request()
+            except og.ShapeError as error:
+                print("do not fit in memory" in str(error))
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * before, step({"x": [2.0]})[0])
+    """
+    assert python(code, cwd=tmp_path) == "True\n" * 9 + "True [2.]\n"
 
 
 def test_a_shape_that_depends_on_computed_data():

@@ -122,18 +122,18 @@ class Pool:
     def _forget_helpers(self) -> None:
         ctypes.memset(self.address, 0, 8 * self._words)
         self.size = 1
-        self._growing = threading.Lock()
+        self._growing = threading.RLock()  # a signal handler may run a step
 
     def grow(self, size: int) -> None:
         """Starts helpers until `size` threads can work, counting the leader."""
         with self._growing:
-            for worker in range(self.size, size):
+            while (worker := self.size) < size:
+                self.size += 1  # first, since after Ctrl-C a seat may stay empty but must not get two helpers
                 bell = _c_function("PyThread_allocate_lock")()
                 _c_function(_wait_for.symbol, ctypes.c_void_p, ctypes.c_int)(bell, 1)
                 ctypes.c_int64.from_address(self.address + 8 * (_LINE * (1 + worker) + _BELL)).value = bell
                 arguments = (self.address, worker, 0)
                 threading.Thread(target=helper_loop(), args=arguments, name=f"opgraph-{worker}", daemon=True).start()
-                self.size += 1
 
 
 @functools.cache

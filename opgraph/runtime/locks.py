@@ -1,0 +1,75 @@
+"""How threads, signal handlers and forks share a workspace."""
+
+import itertools
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_WAKING_SECONDS = 2e-4
+
+
+class Locks:
+    """Both are reentrant, since a feed, a Python kernel or a signal handler may use the workspace inside a step.
+
+    Take them in a `with` statement of their own: Ctrl-C can stop a wrapper in Python before it has released one.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+        _all[next(_numbers)] = self
+
+    def reset(self) -> None:
+        self.turn = threading.RLock()
+        """Held throughout a step or an assignment, so that there is one at a time."""
+        self.state = threading.RLock()
+        """Held, after `turn`, while blobs are half written. A reader takes only this one."""
+        self.in_step = False
+        """Whether the holder of `turn` is running a plan."""
+        self.queue: list[None] = []
+        """An entry for each call that waits behind a step."""
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        """Asks steps to give way. A loop of them would take a lock again before the thread that waits had woken."""
+        queue = self.queue
+        queue.append(None)
+        try:
+            yield
+        finally:
+            queue.pop()
+
+    def give_way(self) -> None:
+        time.sleep(_WAKING_SECONDS)
+
+
+_numbers = itertools.count()
+_all: weakref.WeakValueDictionary[int, Locks] = weakref.WeakValueDictionary()
+_forking = threading.local()
+
+
+def _before_fork() -> None:
+    """Waits for writes to end, so that the child inherits whole steps."""
+    _forking.held = []
+    for reference in _all.valuerefs():  # a list, in one order for all threads
+        if locks := reference():
+            with locks.queueing():
+                locks.state.acquire()
+            _forking.held.append(locks.state)
+
+
+def _after_fork_in_parent() -> None:
+    for lock in _forking.held:
+        lock.release()
+
+
+def _after_fork_in_child() -> None:
+    """The threads that held turns are gone."""
+    for locks in _all.values():
+        locks.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
