@@ -1,16 +1,19 @@
 """Our own format: a safetensors file with the net in its metadata. docs/formats.md specifies it."""
 
+import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pydantic
+import pydantic_core
 import safetensors.numpy
-from pydantic_core import PydanticSerializationError
 from safetensors import SafetensorError, safe_open
 
 from opgraph import given_shapes
 from opgraph.errors import DefinitionError, FormatError, UnknownNameError, suggest
+from opgraph.formats import large_values
 from opgraph.formats.atomic import replacing
 from opgraph.net import Net
 from opgraph.runtime import Workspace, arrays
@@ -18,7 +21,7 @@ from opgraph.schema import Array, NetDef, TensorSpec, incoming_blobs, registry
 from opgraph.schema.inference import check_declared
 from opgraph.text import listing
 
-VERSION = 1
+VERSION = 2
 METADATA_KEY = "opgraph"
 
 _RESERVED_NAME = "__metadata__"
@@ -31,9 +34,11 @@ class _Versioned(pydantic.BaseModel):
 
 
 class _Metadata(_Versioned):
-    model_config = pydantic.ConfigDict(extra="forbid", ser_json_inf_nan="constants")
+    model_config = pydantic.ConfigDict(extra="forbid")
 
-    net: NetDef
+    net: dict[str, Any]
+    values: dict[str, large_values.Location] = {}
+    """The tensors that are no blobs, each with its place in `net`. Version 1 has none."""
 
 
 def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
@@ -42,23 +47,32 @@ def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, An
     _check_complete(definition, tensors)
     _check_shapes(definition, tensors)
     try:
-        metadata = {METADATA_KEY: _Metadata(version=VERSION, net=definition).model_dump_json()}
+        document, values = large_values.take_out(definition.model_dump())
+        unused = (name for number in itertools.count() if (name := f"@value {number}") not in tensors)
+        places = dict(zip(unused, values, strict=False))
+        tensors |= {name: values[location] for name, location in places.items()}
+        header = {"version": VERSION, "net": document, "values": places}
+        metadata = {METADATA_KEY: pydantic_core.to_json(header, inf_nan_mode="constants").decode()}
         with replacing(path) as draft:
             safetensors.numpy.save_file(tensors, draft, metadata)
             with safe_open(draft, "numpy"):  # some releases write a header that is too long to read
                 pass
-    except (SafetensorError, PydanticSerializationError, UnicodeError) as error:
+    except (SafetensorError, pydantic_core.PydanticSerializationError, UnicodeError) as error:
         raise FormatError(f"it cannot be written: {error}") from error
 
 
 def load(path: Path, shapes: Mapping[str, Any] | None) -> tuple[Net, dict[str, Array]]:
     try:
         with safe_open(path, "numpy") as file:
-            definition = _definition((file.metadata() or {}).get(METADATA_KEY))
+            metadata = _metadata((file.metadata() or {}).get(METADATA_KEY))
             names = file.keys()
             blobs = {name: _read_tensor(file, name) for name in names}
     except SafetensorError as error:
         raise FormatError(f"it is truncated, or is not a safetensors file ({error})") from error
+    if lacking := [name for name in metadata.values if name not in blobs]:
+        raise FormatError(f"its net is damaged: it needs the tensors {listing(lacking)}")
+    large_values.put_back(metadata.net, {location: blobs.pop(name) for name, location in metadata.values.items()})
+    definition = _definition(metadata.net)
     _check_shapes(definition, blobs)
     return Net.from_definition(_with_inputs(definition, shapes)), blobs
 
@@ -81,10 +95,8 @@ def _with_inputs(net: NetDef, shapes: Mapping[str, Any] | None) -> NetDef:
 
 def _tensors(net: NetDef, blobs: Mapping[str, Any]) -> dict[str, Array]:
     if isinstance(blobs, Workspace):
-        saved = blobs.checkpoint()
         # Another net may have computed a blob that this one reads, in which case nobody assigned it.
-        needed = [name for name in _persistent(net) if name in blobs and name not in saved]
-        blobs = saved | {name: blobs[name] for name in needed}
+        blobs = blobs.checkpoint(also=_persistent(net))
     for name in blobs:
         if not isinstance(name, str) or name == _RESERVED_NAME:
             raise DefinitionError(f"a saved blob's name is a string other than {_RESERVED_NAME!r}, but {name!r} came")
@@ -115,22 +127,34 @@ def _check_shapes(net: NetDef, tensors: Mapping[str, Array]) -> None:
     check_declared({name: TensorSpec(array.shape) for name, array in tensors.items()}, net.params | net.states)
 
 
-def _definition(metadata: str | None) -> NetDef:
-    if metadata is None:
+def _metadata(text: str | None) -> _Metadata:
+    if text is None:
         raise FormatError(
             "it holds tensors but no net, so og.save did not write it. "
             "Read such weights with `safetensors.numpy.load_file`, and give them to `ws.update`"
         )
-    try:
-        version = _Versioned.model_validate_json(metadata).version
+    with _checking():
+        version = _Versioned.model_validate_json(text).version
         if version > VERSION:
             raise FormatError(f"it has format version {version}, but this opgraph reads up to {VERSION}: upgrade it")
-        definition = _Metadata.model_validate_json(metadata).net
+        return _Metadata.model_validate_json(text)
+
+
+@contextmanager
+def _checking(*within: str) -> Iterator[None]:
+    try:
+        yield
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        raise FormatError(f"its net is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        location = ".".join(map(str, (*within, *first["loc"])))
+        raise FormatError(f"its net is damaged: {location}: {first['msg']}") from error
     except TypeError as error:  # from a tensor's spec, which validates itself
         raise FormatError(f"its net is damaged: {error}") from error
+
+
+def _definition(document: dict[str, Any]) -> NetDef:
+    with _checking("net"):
+        definition = NetDef.model_validate(document)
     if unknown := sorted({kind for kind in _operator_types(definition) if kind not in registry}):
         raise FormatError(
             f"its net uses operators that are not registered: {', '.join(map(repr, unknown))}. "

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from opgraph.errors import DefinitionError, Error, FormatError
 from opgraph.net import Net
-from opgraph.schema import Array
+from opgraph.runtime import Workspace, arrays
+from opgraph.schema import Array, incoming_blobs
 from opgraph.schema.dims import Shape
 
 FileName: TypeAlias = str | os.PathLike[str]
@@ -94,6 +95,8 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
                 _require_onnx()
                 from opgraph.formats.onnx import writer
 
+                if isinstance(blobs, Workspace):  # one whole step, though another thread may be training
+                    blobs = blobs.checkpoint(also=[*incoming_blobs(net.ops), *net.outputs])
                 writer.save(path, net, blobs, shapes)
             case _:
                 raise FormatError("the name must end in .safetensors or .onnx, which chooses the format")
@@ -110,7 +113,8 @@ def suggested_shapes(path: Path, phase: str, stages: Iterable[str] = (), level: 
 def naming(path: Path, *others: Path) -> Iterator[None]:
     """Makes any failure of the user's inside an `Error` that names `path`, unless it begins with one of the files."""
     try:
-        yield
+        with arrays.in_memory("its tensors"):
+            yield
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from error
     except Error as error:

@@ -3,8 +3,10 @@ import math
 import os
 import stat
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pydantic
 import pytest
 import safetensors.numpy
 from safetensors import safe_open
@@ -61,6 +63,63 @@ def test_a_version_1_file_still_loads_and_trains():
     np.testing.assert_array_equal(ws.compile(net.for_inference("y"))(feeds)[0], [[6.5, 0]])
     (y,) = ws.compile(net)(feeds)
     np.testing.assert_allclose(ws["b"], [0.5, 0] - 0.125 * 2 * y[0] / 0.75, rtol=1e-6)
+
+
+def test_a_version_2_file_still_loads_and_trains():
+    net, blobs = og.load(Path(__file__).with_name("version_2.safetensors"))
+    assert (net.name, net.params, net.outputs) == ("version 2", ["table"], ["rows"])
+    assert [op.args["values"] for op in net.init.ops if op.outputs == ("table",)] == [[i / 4 for i in range(200)]]
+    assert net.definition.multipliers["table"].model_dump() == {"lr": 2, "decay": 0}
+    assert "@value 0" not in blobs
+    ws = og.Workspace()
+    ws.update(blobs)
+    assert ws.compile(net)({"i": [1]})[0].tolist() == [[1.5, 1.75]]
+    assert ws["table"][1].tolist() == [1.25, 1.5]  # at twice the rate of 0.125
+
+
+def test_large_given_values_are_tensors_and_not_text(path):
+    table, net = np.random.default_rng(0).standard_normal((300, 100)).astype("f4"), og.Net()
+    net.Sin(net.param("table", table.shape, fill="GivenTensorFill", values=table.ravel()))
+    og.save(path, net, {"table": table + 1, "@value 0": 7})
+    with safe_open(path, "numpy") as file:
+        assert len(file.metadata()["opgraph"]) < 2000
+    assert path.stat().st_size < 2 * table.nbytes + 3000
+    loaded, blobs = og.load(path)
+    nets.assert_same_blobs(blobs, {"table": table + 1, "@value 0": 7})
+    ws = og.Workspace()
+    ws.run(loaded.init)
+    np.testing.assert_array_equal(ws["table"], table, strict=True)
+
+
+class AnyArgs(pydantic.BaseModel):
+    data: Any
+
+
+@pytest.mark.parametrize(
+    ("data", "tensors"),
+    [
+        ([0.1, math.inf, -0.0, 1e300] * 50, 1),
+        ([0.5, math.nan] * 100, 1),
+        ([True, False] * 100, 1),
+        ([2**63 - 1, -(2**53) - 1] * 100, 1),
+        ([2**64 - 1, 0] * 100, 1),
+        ([[[1, 2]] * 10] * 10, 1),
+        ([[0.5] * 200, [0.25] * 300, []], 2),
+        ({"body": {"ops": [{"args": {"values": [3] * 200, "none": None}}]}}, 1),
+        ([2**53 + 1, 0.5] * 100, 0),
+        ([2**64 - 1, -1] * 100, 0),
+        ([True, 2] * 100, 0),
+        (["text"] * 200, 0),
+        ([[]] * 200, 0),
+    ],
+)
+def test_any_argument_comes_back_exactly(data, tensors, path):
+    og.operator("Holder", inputs={"x": ""}, outputs={"y": ""}, args=AnyArgs)
+    net = og.Net()
+    net.Holder("x", data=data)
+    og.save(path, net, {})
+    assert len(safetensors.numpy.load_file(path)) == tensors
+    assert json.dumps(og.load(path)[0].ops[0].args) == json.dumps({"data": data})
 
 
 def test_arrays_as_people_have_them(path):
@@ -138,7 +197,12 @@ def test_permissions_and_links_are_those_of_a_plain_write(name, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda metadata: metadata.update(version=2, net="in a new form"), "version 2.*upgrade"),
+        (lambda metadata: metadata.update(version=3, net="in a new form"), "version 3.*upgrade"),
+        (lambda metadata: metadata.update(values={"absent": ["name"]}), "damaged: it needs the tensors 'absent'"),
+        *[
+            (lambda metadata, place=place: metadata.update(values={"hidden_b": place}), "damaged: it has no place")
+            for place in ([], ["name"], ["ops", 99], ["ops", "first"], ["name", 0, 0])
+        ],
         (lambda metadata: metadata.pop("version"), "damaged: version"),
         (lambda metadata: metadata["net"].update(ops=3), "damaged: net.ops"),
         (lambda metadata: metadata["net"]["inputs"].update(x={"size": 1}), "damaged"),

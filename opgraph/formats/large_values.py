@@ -1,0 +1,77 @@
+"""Long lists of numbers in a JSON document, as tensors beside it.
+
+It knows nothing of nets, so it serves an argument of any operator, at any depth.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgraph.errors import FormatError
+from opgraph.runtime import arrays
+from opgraph.schema import Array
+
+Location: TypeAlias = tuple[str | int, ...]
+"""The keys and indices that lead to a value."""
+
+LEAST_NUMBERS = 128
+
+
+def take_out(document: Any) -> tuple[Any, dict[Location, Array]]:
+    """The document with None for each long list, and those lists."""
+    taken: dict[Location, Array] = {}
+
+    def visit(value: Any, location: Location) -> Any:
+        if isinstance(value, dict):
+            return {key: visit(item, (*location, key)) for key, item in value.items()}
+        if not isinstance(value, list | tuple):
+            return value
+        if (tensor := _as_tensor(value)) is None:
+            return [visit(item, (*location, index)) for index, item in enumerate(value)]
+        taken[location] = tensor
+        return None
+
+    return visit(document, ()), taken
+
+
+def put_back(document: Any, tensors: Mapping[Location, Array]) -> None:
+    for location, tensor in tensors.items():
+        try:
+            *outer, last = location
+            holder = document
+            for key in outer:
+                holder = holder[key]
+            is_vacant = holder[last] is None
+        except (LookupError, TypeError, ValueError):
+            is_vacant = False
+        if not is_vacant:
+            raise FormatError(f"its net is damaged: it has no place for a tensor at {list(location)}")
+        holder[last] = tensor.tolist()
+
+
+def _as_tensor(values: list[Any] | tuple[Any, ...]) -> Array | None:
+    """None unless they are many, form a rectangle, and have a dtype that holds them exactly."""
+    shape, kinds = [len(values)], set(map(type, values))
+    while kinds and kinds <= {list, tuple} and len(lengths := set(map(len, values))) == 1:
+        shape += lengths
+        values = list(itertools.chain.from_iterable(values))
+        kinds = set(map(type, values))
+    if len(values) < LEAST_NUMBERS:
+        return None
+    return next((flat.reshape(shape) for flat in _exact_arrays(values, kinds)), None)
+
+
+def _exact_arrays(numbers: list[Any] | tuple[Any, ...], kinds: set[type]) -> Iterator[Array]:
+    """From the narrowest dtype to the widest."""
+    if kinds == {bool}:
+        yield np.array(numbers, bool)
+    elif kinds == {int}:
+        least, most = min(numbers), max(numbers)
+        for limits in map(np.iinfo, ("int32", "int64", "uint64")):
+            if limits.min <= least and most <= limits.max:
+                yield np.array(numbers, limits.dtype)
+    elif kinds == {float} or (kinds == {int, float} and all(abs(x) <= 2**53 for x in numbers if type(x) is int)):
+        floats = np.array(numbers, np.float64)
+        yield floats.astype(np.float32) if arrays.holds(np.dtype(np.float32), floats) else floats
