@@ -69,9 +69,9 @@ def _exact_arrays(numbers: list[Any] | tuple[Any, ...], kinds: set[type]) -> Ite
         yield np.array(numbers, bool)
     elif kinds == {int}:
         least, most = min(numbers), max(numbers)
-        for limits in map(np.iinfo, ("int32", "int64", "uint64")):
-            if limits.min <= least and most <= limits.max:
-                yield np.array(numbers, limits.dtype)
+        for dtype in ("int32", "int64", "uint64"):
+            if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
+                yield np.array(numbers, dtype)
     elif kinds == {float} or (kinds == {int, float} and all(abs(x) <= 2**53 for x in numbers if type(x) is int)):
         floats = np.array(numbers, np.float64)
         yield floats.astype(np.float32) if arrays.holds(np.dtype(np.float32), floats) else floats

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,17 +42,19 @@ class Rounded(np.ndarray[Any, Any]):
         return np.where(self.unrounded.astype(_FLOAT32) == array, self.unrounded, array)
 
 
-@contextmanager
-def in_memory(what: str = "the tensors") -> Iterator[None]:
-    """Makes too large a request an `Error`."""
-    try:
-        yield
-    except MemoryError as error:
-        raise ShapeError(f"{what} do not fit in memory. {error}") from None
-    except ValueError as error:
-        if not str(error).startswith(("array is too big", "Maximum allowed")):  # NumPy's words for 2**63 bytes
-            raise
-        raise ShapeError(f"{what} do not fit in memory") from None
+class in_memory:
+    """Makes too large a request an `Error`. It is a class because a generator would cost each feed a microsecond."""
+
+    def __init__(self, what: str = "the tensors") -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        past_the_address_space = kind is ValueError and str(error).startswith(("array is too big", "Maximum allowed"))
+        if past_the_address_space or isinstance(error, MemoryError):
+            raise ShapeError(f"{self._what} do not fit in memory. {error}") from None
 
 
 def clean(name: str, value: Any, dtype: np.dtype[Any] | None = None) -> Array:
@@ -80,7 +80,7 @@ def exact(name: str, value: Any) -> Array:
 
 def has_dtype(value: Any) -> bool:
     if isinstance(value, Rounded):
-        return value.dtype != _FLOAT32
+        return bool(value.dtype != _FLOAT32)
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return isinstance(value, np.generic) or not isinstance(value, int | float | list | tuple)
@@ -100,16 +100,18 @@ def _as_numbers(name: str, value: Any, dtype: np.dtype[Any] | None) -> Array:
         array = value.restored() if isinstance(value, Rounded) else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ShapeError(f"{name!r} is not an array: {error}") from None
-    if isinstance(value, int | list | tuple) and _may_hide_integers(array):
+    if isinstance(value, int | list | tuple) and _may_hide_integers(array, dtype):
         array = _from_objects(name, np.asarray(value, object), array, dtype)
     if array.dtype.kind not in "biuf":
         raise ShapeError(f"{name!r} must hold real numbers, but holds {array.dtype} (it is a {type(value).__name__})")
     return array
 
 
-def _may_hide_integers(array: Array) -> bool:
+def _may_hide_integers(array: Array, wanted: np.dtype[Any] | None) -> bool:
     """NumPy rounds the integers of a list that also has a float or one past int64, and gives up past uint64."""
-    return array.dtype.kind == "O" or (array.dtype.kind == "f" and bool((abs(array) >= _EXACT_IN_FLOAT64).any()))
+    if array.dtype != np.float64 or (wanted is not None and wanted.kind == "f"):
+        return array.dtype.kind == "O"
+    return bool(((abs(array) >= _EXACT_IN_FLOAT64) & (abs(array) <= 2**64)).any())
 
 
 def _from_objects(name: str, objects: Array, guess: Array, dtype: np.dtype[Any] | None) -> Array:

@@ -1,8 +1,12 @@
 """A plan on the CPU: tables of launches for the native loop, with any Python kernels between them."""
 
+from __future__ import annotations
+
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
+from threading import RLock
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +21,7 @@ from opgraph.runtime.memory import Task
 from opgraph.runtime.plan import Blueprint, Plan, Slots
 from opgraph.schema import Array
 
-Segment: TypeAlias = Callable[[Slots], None]
+Segment: TypeAlias = Callable[..., None]
 
 
 def out_of_memory(error: MemoryError) -> ShapeError:
@@ -31,14 +35,14 @@ class CpuPlan(Plan):
         self._segments = self._segments_of(self.tasks)
         self.is_one_call = all(isinstance(launch, NativeLaunch) for task in self.tasks for launch in task.launches)
 
-    def run(self, arena: Array, prepared: Array, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, arena: Array, prepared: Array, inputs: Sequence[Array], lock: RLock | None = None) -> list[Array]:
         results = []
         try:
             for shape, dtype, _ in self.results:
                 results.append(np.empty(shape, dtype))
             arrays = (arena, prepared, *inputs, *results)
             for segment in self._segments:
-                segment(arrays)
+                segment(arrays, lock)
         except MemoryError as error:
             raise out_of_memory(error) from None
         return results
@@ -62,10 +66,16 @@ class CpuPlan(Plan):
     def _native(self, launches: list[tuple[Task, Any]]) -> Segment:
         table = Table([self._entry(launch) for _, launch in launches])
 
-        def run(arrays: Slots) -> None:
+        def run(arrays: Slots, lock: RLock | None = None) -> None:
             if table.team > pool.size:
                 pool.grow(table.team)
-            if refused := table.run(arrays):
+            if lock is None:
+                refused = table.run(arrays)
+            else:  # No bytecode runs between these calls, so no signal handler runs with the lock held.
+                _, refused, _ = itertools.starmap(
+                    operator.call, ((lock.acquire,), (table.run, arrays), (lock.release,))
+                )
+            if refused:
                 task, launch = launches[refused - 1]
                 self._python(task, launch.diagnosis, arrays)
                 with task.blamed():
@@ -89,7 +99,7 @@ class CpuPlan(Plan):
         team = min(self._threads, launch.tasks) if launch.parallel else 1
         return Entry(launch.address, launch.tasks, team, words, relocations)
 
-    def _python(self, task: Task, launch: Launch, arrays: Slots) -> None:
+    def _python(self, task: Task, launch: Launch, arrays: Slots, lock: None = None) -> None:
         assert isinstance(launch, PythonLaunch)
         operands = [self._array(view, arrays) for view in launch.views]
         with task.blamed():

@@ -42,7 +42,7 @@ class GuardedPlan(CpuPlan):
         apart = {buffer: Place(self._spans[span], _GUARD_BYTES) for buffer, span in used.items()}
         self._apart = CpuPlan(blueprint._replace(places=apart), device.threads)
 
-    def run(self, arena: Array, prepared: Array, inputs: Sequence[Array]) -> list[Array]:
+    def run(self, arena: Array, prepared: Array, inputs: Sequence[Array], lock: object = None) -> list[Array]:
         results = [self._poisoned(shape, dtype) for shape, dtype, _ in self.results]
         slots = (arena, prepared, *inputs, *results)
         blocks, copies = [], []

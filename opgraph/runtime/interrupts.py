@@ -1,4 +1,4 @@
-"""Keeping signal handlers out of Python code that writes state.
+"""Keeping signal handlers out of Python code that holds a workspace's state.
 
 A handler may raise, as Ctrl-C's does, or save the workspace, so it must not run between two writes of one step.
 Python runs none during a native call, so a step that is one such call needs nothing from here.
@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from opgraph.errors import KernelError
+
 # `signal` wraps these functions to convert numbers to enums, which makes a scan of the handlers ten times slower.
 _signal = importlib.import_module("_signal")
 _SIGNALS = sorted(_signal.valid_signals())
@@ -23,6 +25,7 @@ class _Section:
 
     def __init__(self, lock: threading.RLock) -> None:
         self.lock = lock
+        self.raised: Exception | None = None
         self._handlers: dict[int, Callable[[int, FrameType | None], Any]] = {}
         self._pending: dict[int, FrameType | None] = {}
 
@@ -47,6 +50,9 @@ class _Section:
             number, frame = self._pending.popitem()
             try:
                 self._handlers[number](number, frame)
+            except Exception as error:
+                self.raised = error
+                raise
             finally:
                 self.deliver()
 
@@ -60,13 +66,14 @@ _thread = _Thread()
 
 @contextmanager
 def uninterrupted(lock: threading.RLock) -> Iterator[None]:
-    """Signals that come inside are handled at the end. The caller holds `lock`, which keeps readers out."""
+    """Holds `lock`. Signals that come meanwhile are handled once it is free, as a handler may wait for a reader."""
     section, outer = _Section(lock), _thread.section
     try:
         if threading.current_thread() is threading.main_thread():  # the one that runs handlers
             section.intercept()
         _thread.section = section
-        yield
+        with lock:
+            yield
     finally:
         try:
             section.restore()
@@ -92,6 +99,10 @@ def interruptibly(kernel: Callable[..., None], *arrays: Any) -> None:
         _thread.section = None
         section.deliver()
         kernel(*arrays)
+    except KernelError as error:
+        if section.raised and error.__cause__ is section.raised:  # a handler's error is not the kernel's
+            raise section.raised from None
+        raise
     finally:
         _thread.section = section
         section.lock.acquire()

@@ -8,13 +8,15 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from opgraph.runtime.interrupts import uninterrupted
+
 _WAKING_SECONDS = 2e-4
 
 
 class Locks:
     """Both are reentrant, since a feed, a Python kernel or a signal handler may use the workspace inside a step.
 
-    Take them in a `with` statement of their own: Ctrl-C can stop a wrapper in Python before it has released one.
+    Take `turn` in a bare `with`, since Ctrl-C can stop a wrapper in Python before it has released it.
     """
 
     def __init__(self) -> None:
@@ -25,7 +27,7 @@ class Locks:
         self.turn = threading.RLock()
         """Held throughout a step or an assignment, so that there is one at a time."""
         self.state = threading.RLock()
-        """Held, after `turn`, while blobs are half written. A reader takes only this one."""
+        """Held while blobs are read or half written. A writer takes it after `turn`, and a reader alone."""
         self.in_step = False
         """Whether the holder of `turn` is running a plan."""
         self.queue: list[None] = []
@@ -40,6 +42,12 @@ class Locks:
             yield
         finally:
             queue.pop()
+
+    @contextmanager
+    def whole_state(self) -> Iterator[None]:
+        """Inside, no step, assignment or signal handler changes a blob or sees one change."""
+        with self.queueing(), uninterrupted(self.state):
+            yield
 
     def give_way(self) -> None:
         time.sleep(_WAKING_SECONDS)

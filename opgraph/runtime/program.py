@@ -11,6 +11,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from threading import RLock
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from opgraph.kernels.lazy.tensor import COLLECTIVES
 from opgraph.runtime import blocked
 from opgraph.runtime.arenas import Arena, Prepared
 from opgraph.runtime.arrays import in_memory
+from opgraph.runtime.cpu_plan import CpuPlan
 from opgraph.runtime.engines import Options, Origin
 from opgraph.runtime.lowering import MOST_BYTES, RANDOM_KEY, Lowering, Scheduled, Stored, claim
 from opgraph.runtime.plan import Plan
@@ -69,15 +71,18 @@ class Variant:
     token: int | None
     """If it has collectives, a hash of them and of the net, which must be the same on every rank."""
 
-    def run(self, arena: Arena, prepared: Prepared, arrays: Sequence[Array]) -> list[Array]:
-        """Returns the fresh arrays."""
+    def run(self, arena: Arena, prepared: Prepared, arrays: Sequence[Array], lock: RLock | None = None) -> list[Array]:
+        """Returns the fresh arrays. Only a plan that is one call takes a lock, which it holds for that call."""
         plan = self.plan
         if self.token is not None:
             mpi.world().agree(self.token)
         if plan.arena_bytes > arena.memory.size:
             arena.grow(plan.arena_bytes)
         weights = prepared.fresh(self.stage, plan.preparation, arena, arrays) if plan.preparation else arena.memory
-        return plan.run(arena.memory, weights, arrays)
+        if lock is None:
+            return plan.run(arena.memory, weights, arrays)
+        assert isinstance(plan, CpuPlan)
+        return plan.run(arena.memory, weights, arrays, lock)
 
 
 class Program:

@@ -15,7 +15,7 @@ from opgraph.runtime.explain import explain
 from opgraph.runtime.interrupts import uninterrupted
 from opgraph.runtime.profile import Profile, measure
 from opgraph.runtime.program import Program, Variant, remember
-from opgraph.runtime.store import Blob, Store
+from opgraph.runtime.store import Blob, Store, stamps
 from opgraph.schema import Array, NetDef, OpSchema, registry
 from opgraph.schema.dims import known
 
@@ -66,20 +66,19 @@ class Step:
     ) -> tuple[Array, ...]:
         """State is written in one native call, or else with signals held back, so none finds half a step."""
         state, count = self._store.locks.state, self._output_count
-        prepared.sources = binding.steady
+        prepared.sources, stamp = binding.steady, next(stamps)
         for blob in binding.overwritten:
-            blob.touch()
+            blob.stamp = stamp
         while True:
             variant = program.variant(inputs)
             settles = not variant.following and (binding.unkept or len(variant.plan.results) > count)
-            with state:
-                if variant.plan.is_one_call and not settles:
+            if variant.plan.is_one_call and not settles:
+                results = variant.run(arena, prepared, inputs, state)
+            else:
+                with uninterrupted(state):
                     results = variant.run(arena, prepared, inputs)
-                else:
-                    with uninterrupted(state):
-                        results = variant.run(arena, prepared, inputs)
-                        if settles:
-                            self._settle(binding, variant, results[count:])
+                    if settles:
+                        self._settle(binding, variant, results[count:])
             if not variant.following:
                 return tuple(results[:count])
             program, inputs = variant.following, inputs + results

@@ -15,13 +15,12 @@ from opgraph.runtime.arenas import Arena
 from opgraph.runtime.devices import Device, open_device
 from opgraph.runtime.engines import FiniteCheck, Options
 from opgraph.runtime.guards import GuardedCpu
-from opgraph.runtime.interrupts import uninterrupted
 from opgraph.runtime.locks import Locks
 from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
 from opgraph.schema import Array, TensorSpec
 
-_stamps = itertools.count()
+stamps = itertools.count()
 
 
 @dataclass
@@ -32,13 +31,10 @@ class Blob:
     """Whether the user or `init` set it, rather than a net that ran."""
     unrounded: Array | None = None
     """The Python floats that it was rounded from, in case a net declares it as other than float32."""
-    stamp: int = field(default_factory=_stamps.__next__)
+    stamp: int = field(default_factory=stamps.__next__)
     """Changes whenever the array is written."""
     lent: bool = False
     """Whether its storage was handed out, so that it may change unseen."""
-
-    def touch(self) -> None:
-        self.stamp = next(_stamps)
 
     def read(self) -> Array:
         """A copy on the host, in its logical shape."""
@@ -126,7 +122,7 @@ class Store:
                 key = arrays.clean(RANDOM_KEY, values[RANDOM_KEY], self.random_key.dtype)
                 if key.size != 1:
                     raise DefinitionError(f"{RANDOM_KEY!r} is one number, but {key.size} came")
-            with locks.state, uninterrupted(locks.state):
+            with locks.whole_state():
                 for name, blob in blobs.items():
                     self._overwrite(name, blob)
                 if RANDOM_KEY in values:
@@ -136,7 +132,7 @@ class Store:
         """From now on, Python's floats stay float64 in the blobs that are declared as other than float32."""
         names = {name for name, spec in specs.items() if spec.dtype != np.float32} - self._not_float32
         if names:
-            with self.locks.turn:
+            with self.locks.queueing(), self.locks.turn:
                 rounded = [name for name in names & self.blobs.keys() if self.blobs[name].unrounded is not None]
                 self.assign({name: arrays.exact(name, self.blobs[name].saved()).astype(float) for name in rounded})
                 self._not_float32 |= names
@@ -163,7 +159,7 @@ class Store:
         if old is None or old.spec != new.spec:
             self.put(name, new)
             return
-        old.touch()
+        old.stamp = next(stamps)
         old.array[...] = new.array
         old.unrounded = new.unrounded
         if not old.assigned:
@@ -171,7 +167,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens a device of its own, and holds one whole step."""
-        with self.locks.queueing(), self.locks.state, arrays.in_memory():
+        with self.locks.whole_state(), arrays.in_memory():
             blobs = {name: replace(blob, array=np.array(blob.array)) for name, blob in self.blobs.items()}
             contents = _Contents(
                 blobs, np.array(self.random_key), set(self.unkept), set(self._not_float32), self.options.check_finite

@@ -135,8 +135,8 @@ class Workspace(MutableMapping[str, Array]):
         They are of one whole step, whatever other threads do. `also` names more blobs, to take if they are there.
         """
         store, also = self._store, {also} if isinstance(also, str) else set(also)
-        with store.locks.queueing(), store.locks.state, arrays.in_memory():
-            saved = {name: blob.saved() for name, blob in list(store.blobs.items()) if blob.assigned or name in also}
+        with store.locks.whole_state(), arrays.in_memory():
+            saved = {name: blob.saved() for name, blob in store.blobs.items() if blob.assigned or name in also}
             return {**saved, RANDOM_KEY: np.array(store.random_key)}
 
     def update(self, blobs: Any = (), /, **named: Any) -> None:
@@ -166,7 +166,7 @@ class Workspace(MutableMapping[str, Array]):
                         self._store.blobs[blob].assigned = True
 
     def __getitem__(self, name: str) -> Array:
-        with self._store.locks.queueing(), self._store.locks.state, arrays.in_memory():
+        with self._store.locks.whole_state(), arrays.in_memory():
             return self._store.get(name).read()
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -175,7 +175,7 @@ class Workspace(MutableMapping[str, Array]):
         self._store.assign({name: value})
 
     def __delitem__(self, name: str) -> None:
-        with self._store.locks.queueing(), self._store.locks.turn, self._store.locks.state:
+        with self._store.locks.queueing(), self._store.locks.turn, self._store.locks.whole_state():
             self._store.get(name)
             self._store.remove(name)
 

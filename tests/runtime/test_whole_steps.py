@@ -49,6 +49,10 @@ def test_a_handler_may_assign_and_evaluate(play):
     play("a_handler_that_assigns_and_evaluates_at_every_moment")
 
 
+def test_a_handler_does_not_tear_a_checkpoint(play):
+    play("a_handler_at_every_moment_of_a_checkpoint")
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("scene", ["ctrl_c_stops_a_python_kernel", "feeds_and_kernels_that_use_the_workspace"])
 def test_a_users_code_inside_a_step(scene, device, play):

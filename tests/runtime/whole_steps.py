@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import faulthandler
+import inspect
 import os
 import pickle
 import signal
@@ -14,6 +15,11 @@ import numpy as np
 
 import opgraph as og
 from tests.nets import assert_same_blobs
+
+
+class Stop(Exception):
+    """What a handler may raise instead of KeyboardInterrupt."""
+
 
 hooks = []
 hooked = og.operator("Hooked", inputs={"x": "A tensor."}, outputs={"y": "A copy, made in Python."})
@@ -59,11 +65,13 @@ def signalled(action, moment):
     events = iter(range(moment, -1, -1))
 
     def count(frame, event, _):
-        if event in ("call", "c_return") and next(events) == 0:  # where Python runs handlers
+        # Python runs handlers at these events, but not as it closes a generator, which also counts as a call.
+        is_call = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if (is_call or event == "c_return") and next(events) == 0:
             sys.setprofile(None)
             signal.raise_signal(signal.SIGUSR1)
 
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt, Stop):
         sys.setprofile(count)
         action()
         sys.setprofile(None)
@@ -76,7 +84,8 @@ def a_signal_at_every_moment(stride=1, **options):
 
     def save_and_raise(*_):
         seen.append(ws.checkpoint())
-        raise KeyboardInterrupt
+        assert_same_blobs(ThreadPoolExecutor().submit(ws.checkpoint).result(), seen[0])  # as a handler may wait
+        raise Stop
 
     signal.signal(signal.SIGUSR1, save_and_raise)
     counts = set()
@@ -131,6 +140,19 @@ def a_handler_that_assigns_and_evaluates_at_every_moment():
         sums.append((evaluate(x)[0][0, 0], 32 * (moment + 2)))  # no stale packed weights are left
     assert sums
     assert all(got == wanted for got, wanted in sums)
+
+
+def a_handler_at_every_moment_of_a_checkpoint():
+    """It waits for a thread that trains, which a lock left held would stop."""
+    counters = Counters()
+    counters.step()
+    signal.signal(signal.SIGUSR1, lambda *_: ThreadPoolExecutor().submit(counters.step).result())
+    for moment in range(10**6):
+        saved = []
+        if not signalled(lambda: saved.append(counters.ws.checkpoint()), moment):  # noqa: B023
+            break
+        assert_whole(*saved)
+    assert counters.ws["a"][0] == moment + 1 > 1
 
 
 def ctrl_c_stops_a_python_kernel(**options):
