@@ -1,17 +1,14 @@
 """Operators that resize images or shuffle their channels."""
 
 import functools
-from collections.abc import Callable
 
-import numpy as np
 import pydantic
 
-from opgraph.kernels import lazy
 from opgraph.kernels.lazy import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.tensors import along
+from opgraph.operators.resampling import ResampleArgs
 from opgraph.schema import DTYPES, FLOATS, Port, TensorSpec
 from opgraph.schema.dims import known
 
@@ -49,7 +46,7 @@ class ResizeArgs(OrderArgs):
         return (2, 3) if self.order == "NCHW" else (1, 2)
 
 
-def resize(name: str, doc: str, along_axis: Callable[[Tensor, int, int, float], Tensor]) -> None:
+def resize(name: str, doc: str, method: ResampleArgs) -> None:
     scales = Port("(height, width), in place of the arguments.", dtypes=FLOATS, optional=True, differentiable=False)
     schema = declare(name, doc, inputs={"x": "Images.", "scales": scales}, args=ResizeArgs, dtypes=FLOATS)
 
@@ -69,23 +66,16 @@ def resize(name: str, doc: str, along_axis: Callable[[Tensor, int, int, float], 
         factors = [args.height_scale, args.width_scale] if scales is None else shapes.contents(scales)
         x = x.moveaxis(args.channel_axis, -1)
         for axis, scale in enumerate(factors, start=1):
-            x = along_axis(x, axis, shapes.scaled(x.shape[axis], scale), scale)
+            x = method.resized(x, axis, shapes.scaled(x.shape[axis], scale), scale)
         return x.moveaxis(-1, args.channel_axis)
 
 
-def _nearest(x: Tensor, axis: int, size: int, scale: float) -> Tensor:
-    sources = (np.arange(size, dtype=np.float32) / np.float32(scale)).astype(np.int64)
-    return lazy.take(x, lazy.constant(np.minimum(sources, x.shape[axis] - 1)), axis)
+NEAREST = ResampleArgs(mode="nearest", coordinates="asymmetric", rounding="floor")
+BILINEAR = ResampleArgs(mode="linear", coordinates="align_corners")
 
-
-def _linear(x: Tensor, axis: int, size: int, scale: float) -> Tensor:
-    positions = np.linspace(0, x.shape[axis] - 1, size)
-    below, above = (lazy.take(x, lazy.constant(side(positions), np.int64), axis) for side in (np.floor, np.ceil))
-    weights = along(lazy.constant(positions % 1, x.dtype), axis, x.ndim)
-    return below + weights * (above - below)
-
-
-resize("ResizeNearest", "Resizes to `floor(size * scale)`. Cell i comes from cell `floor(i / scale)`.", _nearest)
+resize("ResizeNearest", "Resizes to `floor(size * scale)`. Cell i comes from cell `floor(i / scale)`.", NEAREST)
 resize(
-    "UpsampleBilinear", "Resizes to `floor(size * scale)` by bilinear interpolation, with the corners aligned.", _linear
+    "UpsampleBilinear",
+    "Resizes to `floor(size * scale)` by bilinear interpolation, with the corners aligned.",
+    BILINEAR,
 )

@@ -6,7 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from opgraph.kernels import lazy
+from opgraph.kernels.known import value_of
 from opgraph.kernels.lazy import Tensor
+from opgraph.kernels.lazy import math as m
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
@@ -15,7 +17,12 @@ from opgraph.schema import DTYPES, FLOATS, INDICES, Args, Port, TensorSpec
 from opgraph.schema.dims import Dim, known
 from opgraph.schema.tensor_spec import Array
 
-_Coordinates = Literal["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+_Coordinates = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
+]
+_Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"]
+
+_TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two cells for a tie
 
 
 class ResampleArgs(Args):
@@ -24,47 +31,113 @@ class ResampleArgs(Args):
     """Those that the target is for. None listed means all."""
     coordinates: _Coordinates = "half_pixel"
     """How a cell of y maps to a place in x."""
-    rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor"
-    """Which cell is the nearest."""
+    rounding: _Rounding = "round_prefer_floor"
+    """Which cell is the nearest. `ceil_if_shrinking` is `floor` along an axis that grows."""
     cubic_coeff_a: float = -0.75
     exclude_outside: bool = False
     """Cells outside x have no weight. Otherwise they repeat the edge."""
     antialias: bool = False
     """Widen the filter when shrinking."""
 
-    def places(self, size: int, new_size: int, scale: float) -> Array:
-        """Where each new cell lies in x."""
-        cells = np.arange(new_size, dtype=np.float64)
-        centres = (cells + 0.5) / scale - 0.5
+    def places(self, cells: Tensor, size: Tensor, new_size: Tensor, scale: Tensor) -> Tensor:
+        """Where these new cells lie in x, in the scale's dtype. Each step rounds as in ONNX Runtime."""
+        cells, size, new_size = (each.astype(scale.dtype) for each in (cells, size, new_size))
         match self.coordinates:
             case "asymmetric":
                 return cells / scale
             case "align_corners":
-                return cells * (size - 1) / max(new_size - 1, 1)
-            case "pytorch_half_pixel" if new_size == 1:
-                return cells * 0
+                return cells * (size - 1) / m.maximum(new_size - 1, 1)
+            case "tf_half_pixel_for_nn":
+                return (cells + 0.5) / scale
+            case "pytorch_half_pixel":
+                return m.where(new_size > 1, (cells + 0.5) / scale - 0.5, 0)
             case "half_pixel_symmetric":
-                return centres + size / 2 * (1 - new_size / (size * scale))
-        return centres
+                offset = (size / 2 * (1 - new_size / (size * scale))).astype("float64")
+                return (offset + (cells.astype("float64") + 0.5) / scale.astype("float64") - 0.5).astype(scale.dtype)
+        return (cells + 0.5) / scale - 0.5
 
-    def nearest(self, places: Array) -> Array:
-        offset = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(self.rounding, 0)
-        rounded = np.ceil if self.rounding in ("ceil", "round_prefer_floor") else np.floor
-        return np.asarray(rounded(places + offset))
+    def exact_places(self, cells: Tensor, size: Tensor, new_size: Tensor) -> tuple[Tensor, Tensor]:
+        """`places` for the scale `new_size / size`, as integer numerators over an even denominator."""
+        match self.coordinates:
+            case "asymmetric":
+                return 2 * cells * size, 2 * new_size
+            case "align_corners":
+                return 2 * cells * (size - 1), 2 * m.maximum(new_size - 1, 1)
+            case "tf_half_pixel_for_nn":
+                return (2 * cells + 1) * size, 2 * new_size
+            case "pytorch_half_pixel":
+                return m.where(new_size > 1, (2 * cells + 1) * size - new_size, 0), 2 * new_size
+        return (2 * cells + 1) * size - new_size, 2 * new_size
 
-    def taps(self, places: Array, size: int, scale: float) -> tuple[Array, Array]:
+    def nearest(self, cells: Tensor, size: Tensor, new_size: Tensor, scale: Tensor | None = None) -> Tensor:
+        """The cell of x that each new cell copies: exactly for a size, and in float32 for a scale."""
+        if scale is None:
+            numerators, denominator = self.exact_places(cells, size, new_size)
+            numerators = m.maximum(numerators, 0)
+            below = numerators / denominator
+            rest, shrinks = numerators - below * denominator, new_size < size
+            past_middle, from_middle = 2 * rest > denominator, 2 * rest >= denominator
+        else:
+            places = m.maximum(self.places(cells, size, new_size, scale), 0)
+            below = places.astype("int64")
+            rest, shrinks = places - m.floor(places), scale < 1
+            past_middle, from_middle = rest - 0.5 > _TIE, rest - 0.5 >= -_TIE
+        rounds_up = {
+            "round_prefer_floor": past_middle,
+            "round_prefer_ceil": from_middle,
+            "ceil": rest > 0,
+            "ceil_if_shrinking": (rest > 0) & shrinks,
+        }
+        nearest = below if self.rounding == "floor" else m.where(rounds_up[self.rounding], below + 1, below)
+        return m.minimum(nearest, size - 1)
+
+    def sources(self, size: int, new_size: int, scale: float | None) -> Array:
+        """`nearest`, for all cells of an axis whose sizes are known."""
+        given = None if scale is None else lazy.constant(scale, np.float32)
+        return value_of(self.nearest(*_axis(size, new_size), given))
+
+    def taps(self, size: int, new_size: int, scale: float) -> tuple[Array, Array]:
         """The cells of x that each new cell mixes, and their weights. Both have shape (taps, new cells)."""
+        places = value_of(self.places(*_axis(size, new_size), lazy.constant(scale, np.float64)))
         narrowing = min(scale, 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / narrowing)
         cells = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
         d, a = np.abs(cells - places) * narrowing, self.cubic_coeff_a
+        d = np.where(np.abs(d - d.round()) < 1e-10, d.round(), d)  # a rounding error must not give a cell weight
         if self.mode == "linear":
             weights = np.maximum(1 - d, 0)
         else:
-            weights = np.select([d <= 1, d < 2], [((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)])
+            weights = np.select([d < 1, d < 2], [((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)])
         if self.exclude_outside:
             weights *= (cells >= 0) & (cells < size)
+        cells = np.clip(cells, 0, size - 1).astype(np.int64)
+        for tap in range(len(cells) - 1, 0, -1):  # a repeated edge counts once, or its infinity could cancel itself
+            repeats = cells[tap] == cells[tap - 1]
+            weights[tap - 1, repeats] += weights[tap, repeats]
+            weights[tap, repeats] = 0
         return cells, weights / weights.sum(0)
+
+    def resized(self, x: Tensor, axis: int, new_size: int, scale: float | None) -> Tensor:
+        """Along one axis. `scale` is None where the size was given."""
+        size = x.shape[axis]
+        if not new_size:
+            return x.cut(axis, 0, 0)
+        if new_size == size and scale in (None, 1):
+            return x
+        if self.mode == "nearest":
+            return lazy.take(x, lazy.constant(self.sources(size, new_size, scale)), axis)
+        taps = zip(*self.taps(size, new_size, scale or new_size / size), strict=True)
+        return add_up(_weighted(x, axis, cells, weights) for cells, weights in taps if weights.any())
+
+
+def _axis(size: int, new_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    return lazy.iota([new_size]), lazy.constant(size, np.int64), lazy.constant(new_size, np.int64)
+
+
+def _weighted(x: Tensor, axis: int, cells: Array, weights: Array) -> Tensor:
+    """A cell of weight 0 gives 0, even if it is infinite or NaN."""
+    taken, factors = lazy.take(x, lazy.constant(cells), axis), along(lazy.constant(weights, x.dtype), axis, x.ndim)
+    return (taken if weights.all() else m.where(factors == 0, 0, taken)) * factors
 
 
 resample = builtin(
@@ -107,24 +180,12 @@ def resample_shape(args: ResampleArgs, x: TensorSpec, target: TensorSpec) -> Ten
 @resample.lowering
 def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
     is_scale = target.dtype.kind == "f"
-    for axis, wanted in zip(args.axes or range(x.ndim), shapes.contents(target), strict=True):
-        size = x.shape[axis]
-        scale = wanted if is_scale else wanted / size
-        if size and scale != 1:
-            x = _resampled(args, x, axis % x.ndim, _new_size(size, wanted, is_scale), scale)
+    wanted = {
+        axis % x.ndim: each for axis, each in zip(args.axes or range(x.ndim), shapes.contents(target), strict=True)
+    }
+    sizes = {axis: _new_size(x.shape[axis], each, is_scale) for axis, each in wanted.items()}
+    if all(size == x.shape[axis] for axis, size in sizes.items()):  # as in ONNX Runtime, whatever the scales are
+        return x
+    for axis, size in sizes.items():
+        x = args.resized(x, axis, size, wanted[axis] if is_scale else None)
     return x
-
-
-def _resampled(args: ResampleArgs, x: Tensor, axis: int, new_size: int, scale: float) -> Tensor:
-    size = x.shape[axis]
-    if not new_size:
-        return x.cut(axis, 0, 0)
-
-    def taken(cells: Array) -> Tensor:
-        return lazy.take(x, lazy.constant(np.clip(cells, 0, size - 1), np.int64), axis)
-
-    places = args.places(size, new_size, scale)
-    if args.mode == "nearest":
-        return taken(args.nearest(places))
-    taps = zip(*args.taps(places, size, scale), strict=True)
-    return add_up(taken(cells) * along(lazy.constant(weights, x.dtype), axis, x.ndim) for cells, weights in taps)

@@ -17,6 +17,7 @@ from opgraph.formats.onnx.exporters import (
     normalization,
     products,
     reductions,
+    resizing,
     shapes,
     traced,
 )
@@ -25,7 +26,7 @@ from opgraph.formats.onnx.exporters.table import EXPORTERS
 from opgraph.schema import OpSchema
 
 # Importing a family registers its exporters.
-_FAMILIES = activations, detection, fills, images, indexing, normalization, products, reductions, shapes
+_FAMILIES = activations, detection, fills, images, indexing, normalization, products, reductions, resizing, shapes
 
 
 def export(

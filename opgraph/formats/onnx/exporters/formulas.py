@@ -68,7 +68,7 @@ def export(g: Builder, op: str, result: TensorSpec, inputs: Sequence[Value]) -> 
         return _truncated(g, inputs[0], result.dtype) if truncates else g.cast(inputs[0], result.dtype)
     for kinds, rewrites in _REWRITES.items():
         if kind in kinds and op in rewrites:
-            return _export_formula(g, rewrites[op], inputs)
+            return export_formula(g, rewrites[op], inputs)
     if op in _LOGICAL:
         return g.add(op.title() if kind == "b" else f"Bitwise{op.title()}", *inputs)
     if op == "rem":
@@ -90,7 +90,8 @@ def _truncated(g: Builder, x: Value, dtype: np.dtype[Any]) -> str:
     return g.Where(g.Less(x, high), whole, g.Where(g.IsNaN(x), whole, np.array(limits.max, dtype)))  # it was rounded up
 
 
-def _export_formula(g: Builder, formula: Callable[..., Tensor], inputs: Sequence[Value]) -> str:
+def export_formula(g: Builder, formula: Callable[..., Tensor], inputs: Sequence[Value]) -> str:
+    """Adds the nodes of elementwise code on lazy tensors."""
     values = {lazy.constant(0, x.dtype): x for x in inputs}  # broadcasting makes the shapes irrelevant
     result = formula(*values)
     for node in lazy.ancestors([result], stop=values.__contains__):

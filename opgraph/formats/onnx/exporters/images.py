@@ -1,8 +1,6 @@
-"""Convolution, pooling, padding and resizing. ONNX has images with their channels first."""
+"""Convolution, pooling and padding. ONNX has images with their channels first."""
 
 from typing import Any
-
-import numpy as np
 
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
@@ -87,36 +85,3 @@ def _padded(g: Builder, args: Any, x: Value, pads: list[int] | str) -> str | Non
 
 exports("PadImage")(lambda g, args, x: _padded(g, args, x, _starts_then_ends(args.widths(x.ndim))))
 exports("Pad")(lambda g, args, x, pads=None: _padded(g, args, x, g.integers(pads) if pads else args.pads))
-
-
-def _resizing(operator: str, **attributes: str) -> None:
-    @exports(operator)
-    def exporter(g: Builder, args: Any, x: Value, scales: Value | None = None) -> str:
-        given = np.array([args.height_scale, args.width_scale], np.float32)
-        factors = g.Concat(np.ones(2, np.float32), g.cast(g.vector(scales), np.float32) if scales else given, axis=0)
-        return g.in_order(g.Resize(g.channels_first(x, args.order), None, factors, **attributes), x.ndim, args.order)
-
-
-_resizing("ResizeNearest", mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-_resizing("UpsampleBilinear", mode="linear", coordinate_transformation_mode="align_corners")
-
-
-@exports("Resample")
-def resample(g: Builder, args: Any, x: Value, target: Value) -> str | None:
-    axes = [axis % x.ndim for axis in args.axes or range(x.ndim)]
-    if args.mode == "cubic" and target.spec.value is not None and known(*x.shape[1:]):
-        return None  # runtimes have this mode for two axes only
-    scales = g.cast(target, np.float32) if target.dtype.kind == "f" else None
-    return g.Resize(
-        x,
-        None,
-        scales,
-        None if scales else g.integers(target),
-        axes=axes,
-        mode=args.mode,
-        coordinate_transformation_mode=args.coordinates,
-        nearest_mode=args.rounding,
-        cubic_coeff_a=args.cubic_coeff_a,
-        exclude_outside=int(args.exclude_outside),
-        antialias=int(args.antialias and args.mode != "nearest"),
-    )

@@ -146,14 +146,16 @@ def global_lp_pool(node: Node) -> str:
 
 def _target(node: Node, blob: str) -> str:
     """An initializer here is a setting, not a weight."""
-    return node.constant(node.builder.values[blob]) if blob in node.builder.values else blob
+    stored = node.builder.stored(blob)
+    return blob if stored is None else node.constant(stored)
 
 
 @converts("Upsample", "Resize")
 def resize(node: Node) -> str:
     if node.version < 11:
         scales = _target(node, node.input(1)) if node.input(1) else node.constant(node["scales"], "float32")
-        return node.op("Resample", node.x, scales, mode=node["mode"], coordinates="asymmetric", rounding="floor")
+        rule = {"coordinates": "asymmetric", "rounding": "ceil_if_shrinking"}
+        return node.op("Resample", node.x, scales, mode=node["mode"], **rule)
     node.ignore("extrapolation_value")  # like the input `roi`, it concerns tf_crop_and_resize, which is refused
     targets = [blob for blob in node.inputs[2:] if blob and node.length(blob)]
     require(len(targets) == 1, "it needs either scales or sizes")
