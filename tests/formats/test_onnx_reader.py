@@ -1,24 +1,18 @@
 """The ONNX reader, on models that the tests write. ONNX Runtime gives the answers."""
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 
 import opgraph as og
-
-onnx = pytest.importorskip("onnx")
-ort = pytest.importorskip("onnxruntime")
+from tests.formats.onnx_models import parse, run
 
 rng = np.random.default_rng(0)
 
 
 def normal(*shape):
     return rng.standard_normal(shape).astype("f4")
-
-
-def parse(text, opset=17, **initializers):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "mine": 1]> {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in initializers.items())
-    return model
 
 
 @pytest.fixture
@@ -34,12 +28,6 @@ def load(path):
         return og.load(path)
 
     return load
-
-
-def run(net, blobs, feeds):
-    ws = og.Workspace()
-    ws.update(blobs)
-    return ws.compile(net, net.outputs)(feeds)
 
 
 def assert_like_runtime(model, loaded, **feeds):
@@ -219,12 +207,6 @@ def test_all_unsupported_operators_are_listed_at_once(load):
         ("(float[] x) => (float y) { y = Relu (x) }", 17, "how many axes"),
         ("(float[99999999, 99999999] x) => (float y) { y = Relu (x) }", 17, "past the limit"),
         ("(float[1, 1, 4] x) => (float y) { y, i = MaxPool <kernel_shape = [2]> (x) }", 17, "output 'i'"),
-        (
-            """(float[1, 1, 8] x) => (float y) {
-            y = AveragePool <kernel_shape = [3], strides = [2], ceil_mode = 1, count_include_pad = 1> (x) }""",
-            17,
-            "different counts",
-        ),
         ('(float[2] x, int64[2] i) => (float y) { y = ScatterElements <reduction = "mul"> (x, i, x) }', 18, "'mul'"),
         (
             """(float[2] x, int64[1] s) => (float y) {

@@ -1,12 +1,16 @@
 """Convolution, pooling and padding. ONNX has images with their channels first."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
 from opgraph.kernels.lazy import Window
 from opgraph.operators.window_args import PAD_CEIL, PAD_SAME
-from opgraph.schema.dims import known
+from opgraph.schema import Array
+from opgraph.schema.dims import Shape, known
 
 
 def window_attributes(window: Window) -> dict[str, Any]:
@@ -17,26 +21,53 @@ def _starts_then_ends(pairs: Any) -> list[int]:
     return [size for side in zip(*pairs, strict=True) for size in side]
 
 
-def _placement(args: Any, x: Value, kernel: Any = None) -> dict[str, Any]:
-    """The attributes that place the windows. Padding that depends on a free size is left to the runtime."""
-    space = args.split(x.shape)[1]
-    geometry = args.geometry(space, kernel)
-    window = window_attributes(geometry.window)
-    if known(*space) or args.legacy_pad not in (PAD_SAME, PAD_CEIL):
-        return window | {"pads": _starts_then_ends(geometry.pads)}
-    if args.legacy_pad == PAD_SAME:
-        return window | {"auto_pad": "SAME_UPPER"}
-    starts = [start for start, _ in args.explicit_pads(len(space))]
-    return window | {"pads": starts * 2, "ceil_mode": 1}
+def _pads(args: Any, space: Shape, window: Window) -> list[int] | None:
+    """Those with which ONNX, rounding down, places our windows. None if they depend on a free size."""
+    pads = args.geometry(space, window.kernel).pads
+    for axis, (size, reach, stride) in enumerate(zip(space, window.reaches, window.strides, strict=True)):
+        start, _ = pads[axis]
+        if known(size):
+            continue
+        if args.legacy_pad == PAD_CEIL:  # the last window goes if it would begin after the image
+            pads[axis] = start, min(start + stride - 1, max(reach, start) - 1)
+        elif args.legacy_pad == PAD_SAME:
+            if stride > 1 and reach > 1:
+                return None
+            pads[axis] = (reach - 1) // 2, reach // 2
+    return _starts_then_ends(pads)
+
+
+def _placement(pads: list[int] | None, window: Window) -> dict[str, Any] | None:
+    """The attributes for these pads, if there are any."""
+    if pads is not None:
+        return {"pads": pads}
+    # ONNX Runtime ignores a dilation in SAME_UPPER, and shifts windows that are shorter than their stride.
+    is_plain = max(window.dilations) == 1 and all(k >= s for k, s in zip(window.kernel, window.strides, strict=True))
+    return {"auto_pad": "SAME_UPPER"} if is_plain else None
+
+
+def _same_pads(g: Builder, space: Shape, window: Window) -> str:
+    """Computed as the model runs."""
+    sizes, one, two = g.sizes(space), np.array(1), np.array(2)
+    last_steps = g.Add(g.Mod(g.Sub(sizes, one), window.strides), one)
+    totals = g.Max(g.Sub(window.reaches, last_steps), np.array(0))
+    return g.Concat(g.Div(totals, two), g.Sub(totals, g.Div(totals, two)), axis=0)
+
+
+def _framed(g: Builder, images: str, rank: int, pads: list[int] | str, value: Array) -> str:
+    return g.Pad(images, pads, value, range(2, 2 + rank))
 
 
 @exports("Conv")
-def conv(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str | None:
-    placement = _placement(args, x, args.split(w.shape)[1])
-    if "ceil_mode" in placement:
-        return None
+def conv(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str:
+    space = args.split(x.shape)[1]
+    window = args.window(len(space), args.split(w.shape)[1])
     images, filters = (g.channels_first(each, args.order) for each in (x, w))
-    return g.in_order(g.Conv(images, filters, b and g.vector(b), group=args.group, **placement), x.ndim, args.order)
+    placement = _placement(_pads(args, space, window), window)
+    if placement is None:
+        images, placement = _framed(g, images, len(space), _same_pads(g, space, window), x.number(0)), {}
+    y = g.Conv(images, filters, b and g.vector(b), group=args.group, **window_attributes(window), **placement)
+    return g.in_order(y, x.ndim, args.order)
 
 
 @exports("ConvTranspose")
@@ -53,26 +84,64 @@ def conv_transpose(g: Builder, args: Any, x: Value, w: Value, b: Value | None = 
     return g.in_order(y, x.ndim, args.order)
 
 
-def _pool(kind: str, g: Builder, args: Any, x: Value, **attributes: int) -> str | None:
-    images = g.channels_first(x, args.order)
-    if args.global_pooling:
-        return g.in_order(g.add(f"Global{kind}", images), x.ndim, args.order)
-    placement = _placement(args, x)
-    if "ceil_mode" in placement and attributes.get("count_include_pad"):  # ONNX would not count the overhang
-        return None
-    if any(pad >= size for pad, size in zip(placement.get("pads", ()), placement["kernel_shape"] * 2, strict=False)):
-        return None  # ONNX Runtime refuses this, even if the window is dilated
-    return g.in_order(g.add(kind, images, **placement, **attributes), x.ndim, args.order)
+def _pool_placement(pads: list[int] | None, window: Window) -> dict[str, Any] | None:
+    """ONNX Runtime refuses a pad as large as the kernel, even if that is dilated."""
+    fits = all(pad < size for pad, size in zip(pads or (), window.kernel * 2, strict=False))
+    return _placement(pads, window) if fits else None
+
+
+def _with_empty_windows(g: Builder, args: Any, x: Value, y: str, window: Window, empty: float) -> str:
+    """The pooled images y, with what `keep_empty_window` adds, in the operator's order."""
+    space = args.split(x.shape)[1]
+    rank, explicit = len(space), args.explicit_pads(len(space))
+    axes = zip(explicit, window.reaches, window.strides, strict=True)
+    if args.keep_empty_window and any(end + stride > reach for (_, end), reach, stride in axes):
+        axes = zip(explicit, window.reaches, window.strides, strict=True)
+        margins = [sum(pads) - reach + 2 * stride - 1 for pads, reach, stride in axes]
+        lacking = g.Sub(g.Div(g.Add(space, margins), window.strides), g.Shape(y, start=2))
+        y = _framed(g, y, rank, g.Concat([0] * rank, lacking, axis=0), x.number(empty))
+    return g.in_order(y, x.ndim, args.order)
 
 
 @exports("MaxPool")
-def max_pool(g: Builder, args: Any, x: Value) -> str | None:
-    return _pool("MaxPool", g, args, x)
+def max_pool(g: Builder, args: Any, x: Value) -> str:
+    images, space = g.channels_first(x, args.order), args.split(x.shape)[1]
+    if args.global_pooling:
+        return g.in_order(g.GlobalMaxPool(images), x.ndim, args.order)
+    window = args.window(len(space))
+    pads = _pads(args, space, window)
+    placement = _pool_placement(pads, window)
+    if placement is None:
+        images, placement = _framed(g, images, len(space), pads or _same_pads(g, space, window), x.number(-np.inf)), {}
+    y = g.MaxPool(images, **window_attributes(window), **placement)
+    return _with_empty_windows(g, args, x, y, window, float(np.finfo(x.dtype).min))
 
 
 @exports("AveragePool")
-def average_pool(g: Builder, args: Any, x: Value) -> str | None:
-    return _pool("AveragePool", g, args, x, count_include_pad=int(args.count_include_pad))
+def average_pool(g: Builder, args: Any, x: Value) -> str:
+    images, space = g.channels_first(x, args.order), args.split(x.shape)[1]
+    if args.global_pooling:
+        return g.in_order(g.GlobalAveragePool(images), x.ndim, args.order)
+    rank, window, zero = len(space), args.window(len(space)), x.number(0)
+    pads, counts_pads, attributes = _pads(args, space, window), args.count_include_pad, window_attributes(window)
+    if pads and counts_pads and args.ceil_mode:  # the given pads count, and the overhang does not
+        given = _starts_then_ends(args.explicit_pads(rank))
+        images = _framed(g, images, rank, given, zero) if any(given) else images
+        pads, counts_pads = [whole - part for whole, part in zip(pads, given, strict=True)], False
+    placement = _pool_placement(pads, window)
+    if placement is not None:
+        y = g.AveragePool(images, count_include_pad=int(counts_pads), **attributes, **placement)
+        return _with_empty_windows(g, args, x, y, window, 0)
+
+    def averaged(cells: str) -> str:
+        framed = _framed(g, cells, rank, pads or _same_pads(g, space, window), zero)
+        return g.AveragePool(framed, count_include_pad=1, **attributes)
+
+    y = averaged(images)
+    if not counts_pads:
+        share = averaged(g.Expand(x.number(1), g.Concat([1, 1], g.Shape(images, start=2), axis=0)))
+        y = g.Div(y, g.Max(share, x.number(1 / math.prod(window.kernel))))
+    return _with_empty_windows(g, args, x, y, window, 0)
 
 
 def _padded(g: Builder, args: Any, x: Value, pads: list[int] | str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.formats.onnx.importers.node import Node, converts, require
-from opgraph.operators.window_args import PAD_CEIL, PAD_SAME
+from opgraph.operators.window_args import PAD_SAME
 from opgraph.schema.dims import known
 
 
@@ -90,34 +90,14 @@ def conv_transpose(node: Node) -> str:
     return node.op("ConvTranspose", *node.inputs, group=node["group"], pads=pads, adjs=extra, **window.args)
 
 
-def _rounded_up(axes: Sequence[Axis], pads: list[int]) -> list[int]:
-    """The pads with which rounding down gives the windows of `ceil_mode`. Each begins before the image's end."""
-    starts, ends = pads[: len(axes)], []
-    for (size, reach, stride), start, end in zip(axes, starts, pads[len(axes) :], strict=True):
-        last = min(-((reach - size - start - end) // stride), (size + start - 1) // stride)
-        ends.append(max(last * stride + reach - size - start, 0))
-    return starts + ends
-
-
 def _pool(node: Node, type: str, x: str, **args: bool) -> str:
     window = Sliding.of(node, node["kernel_shape"])
-    rank, pads = len(window.axes), _pads(node, window.axes)
-    rounds_up = node["ceil_mode"] and _auto_pad(node) == "NOTSET" and any(axis.stride > 1 for axis in window.axes)
+    rounds_up, pads = node["ceil_mode"], _pads(node, window.axes)
     if pads is None:
         return node.op(type, x, legacy_pad=PAD_SAME, **window.args, **args)
-    if not rounds_up:
-        return node.op(type, x, pads=pads, **window.args, **args)
-    needed = _rounded_up(window.axes, pads) if known(*node.shape(x)[2:]) else None
-    may_overhang = needed is None or any(cells > given for cells, given in zip(needed, pads, strict=True))
-    require(
-        not (may_overhang and args.get("count_include_pad")),
-        "with ceil_mode and count_include_pad a window may pass the padding, and ONNX's reference and ONNX Runtime "
-        "divide such a window by different counts",
-    )
-    if needed is None:
-        require(pads[:rank] == pads[rank:], "ceil_mode with uneven pads needs images of a fixed size")
-        return node.op(type, x, pads=pads, legacy_pad=PAD_CEIL, **window.args, **args)
-    return node.op(type, x, pads=needed, **window.args, **args)
+    if rounds_up and not _auto_pad(node).startswith("SAME"):
+        args["ceil_mode"] = True
+    return node.op(type, x, pads=pads, **window.args, **args)
 
 
 @converts("MaxPool")
