@@ -27,16 +27,22 @@ def _sizes_spec(sizes: Sequence[Dim]) -> TensorSpec:
 
 class ReshapeArgs(Args):
     shape: Integers | None = None
-    """One -1 is inferred. A 0 copies the size at its position, unless x is empty and there is no -1."""
+    """One -1 is inferred."""
+    allowzero: bool | None = None
+    """Whether a 0 is a size. If not, it copies the size at its position. Left out, it is a size where x is empty and
+    there is no -1."""
 
 
-def _reshaped(x: TensorSpec, wanted: list[Dim]) -> Shape:
+def _reshaped(args: ReshapeArgs, x: TensorSpec, wanted: list[Dim]) -> Shape:
     require(wanted.count(-1) <= 1 and all(size >= -1 for size in filter(known, wanted)), f"{wanted} is not a shape")
-    if x.size != 0 or -1 in wanted:
+    if args.allowzero:
+        require(0 not in wanted or -1 not in wanted, f"beside a size of 0, the -1 in {wanted} could be any size")
+    copies_zeros = (x.size != 0 or -1 in wanted) if args.allowzero is None else not args.allowzero
+    if copies_zeros:
         require(0 not in wanted[x.ndim :], f"a 0 in {wanted} has no size of {x} to copy")
         copied = [x.shape[axis] if size == 0 else size for axis, size in enumerate(wanted)]
     else:
-        copied = wanted
+        copied = list(wanted)
     if -1 in wanted:  # copied axes cancel first, so an empty batch leaves the rest clear
         whole = product(size for axis, size in enumerate(x.shape) if wanted[axis : axis + 1] != [0])
         copied[wanted.index(-1)] = whole // product(size for size in wanted if size not in (0, -1))
@@ -57,13 +63,14 @@ reshape = declare(
 @reshape.shape
 def reshape_shape(args: Any, x: TensorSpec, shape: TensorSpec | None = None) -> list[TensorSpec]:
     shapes.require_one_source("shape", shape, args.shape)
-    return [x.with_shape(_reshaped(x, args.shape if shape is None else shapes.listed(shape))), _sizes_spec(x.shape)]
+    wanted = args.shape if shape is None else shapes.listed(shape)
+    return [x.with_shape(_reshaped(args, x, wanted)), _sizes_spec(x.shape)]
 
 
 @reshape.lowering
 def reshape_lowering(args: Any, x: Tensor, shape: Tensor | None = None) -> list[Tensor]:
     wanted = args.shape if shape is None else shapes.contents(shape)
-    return [x.reshape(*_reshaped(_spec(x), wanted)), lazy.constant(x.shape, np.int64)]
+    return [x.reshape(*_reshaped(args, _spec(x), wanted)), lazy.constant(x.shape, np.int64)]
 
 
 def reshaping(

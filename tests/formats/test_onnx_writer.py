@@ -1,20 +1,22 @@
 """Exported models, as ONNX Runtime runs them."""
 
+import contextlib
+
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import opgraph as og
 from opgraph.formats.onnx import writer
 from tests import nets
+from tests.formats import onnx_models
 from tests.operators import records
 
 RECORDS = records.load_all()
 
 RANDOM = {"Dropout", "UniformFill", "GaussianFill", "XavierFill", "MSRAFill"}
 TRAINING_FAMILIES = {"optim", "distributed"}
-SIZE_PORTS = {"shape", "sizes", "size", "starts", "ends", "pads", "scales", "tiles", "axis", "axes", "steps", "target"}
+SIZE_PORTS = {"shape", "sizes", "size", "starts", "ends", "pads", "scales", "tiles", "axis", "axes", "steps", "k"}
 SAMPLES = [
     pytest.param(name, sample, id=f"{name}-{number}")
     for name, record in RECORDS.items()
@@ -29,9 +31,7 @@ def export(tmp_path):
 
     def save(net, blobs=None, shapes=None):
         og.save(tmp_path / "model.onnx", net, {} if blobs is None else blobs, shapes)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        session = onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+        session = onnx_models.session(tmp_path / "model.onnx")
         names = [output.name for output in session.get_outputs()]
         return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
@@ -58,11 +58,39 @@ def one_operator(name, sample):
     return net, feeds
 
 
-def split_off_sizes(name, arrays):
+def split_off_sizes(name, sample, arrays):
     """The inputs that are data, and those that say what shape the result has."""
     ports = list(og.registry[name].inputs)
-    fixed = {blob: x for i, (blob, x) in enumerate(arrays.items()) if ports[min(i, len(ports) - 1)] in SIZE_PORTS}
+    sizes = {"target"} if name == "Resample" else {"like"} if sample.args.get("input_as_shape") else SIZE_PORTS
+    fixed = {blob: x for i, (blob, x) in enumerate(arrays.items()) if ports[min(i, len(ports) - 1)] in sizes}
     return {blob: x for blob, x in arrays.items() if blob not in fixed}, fixed
+
+
+def has_rows(name, sample):
+    """Whether a sample has an axis that could be free."""
+    data, _ = split_off_sizes(name, sample, dict(enumerate(sample.inputs)))
+    return any(x.ndim for x in data.values())
+
+
+def with_rows(x, count):
+    if len(x):
+        return x[np.arange(count) % len(x)]
+    return np.random.default_rng(0).random((count, *x.shape[1:])).astype(x.dtype)
+
+
+def batchings(net, feeds, weights):
+    """The first input gets a free batch, and then one more at a time. Gives the specs, and feeds that the net takes."""
+    rows = next(len(x) for x in feeds.values() if x.ndim)
+    first, *others = [blob for blob, x in feeds.items() if x.shape[:1] == (rows,)]
+    for count in range(len(others) + 1):
+        batched, batches = [first, *others[:count]], []
+        for size in dict.fromkeys([rows, 0, 1, 7, 2 * rows]):
+            batch = feeds | {blob: with_rows(feeds[blob], size) for blob in batched}
+            with contextlib.suppress(og.Error):  # such as an index past the last of these rows
+                ours(net, batch, weights)
+                batches.append(batch)
+        free = {blob: og.TensorSpec(("n", *feeds[blob].shape[1:]), feeds[blob].dtype) for blob in batched}
+        yield feeds | free, batches
 
 
 def check_sample(name, sample, export, net, weights, shapes, batches):
@@ -92,6 +120,8 @@ def refusal(name, sample, weights, shapes):
         pads = sample.args["pads"]
         goes_round = any(not 0 <= pad < size for pad, size in zip(pads, sample.inputs[0].shape * 2, strict=True))
         return "needs a fixed size" if goes_round and any(pads[:: len(pads) // 2]) else None
+    if name == "Glu" and is_free and sample.args.get("dim") == 0:
+        return "needs a fixed size"
     if name == "TopK" and is_free and sample.outputs == 3 and sample.args.get("axis", -1) % sample.inputs[0].ndim == 0:
         return "needs a fixed size"
     return None
@@ -103,26 +133,17 @@ def test_every_operator_with_all_inputs_fed(name, sample, export):
     check_sample(name, sample, export, net, {}, feeds, [feeds])
 
 
-@pytest.mark.parametrize(("name", "sample"), SAMPLES)
+@pytest.mark.parametrize(("name", "sample"), [each for each in SAMPLES if has_rows(*each.values)])
 def test_every_operator_with_a_free_batch(name, sample, export):
     net, arrays = one_operator(name, sample)
-    feeds, weights = split_off_sizes(name, arrays)
-    rows = next((len(x) for x in feeds.values() if x.ndim), 0)
-    # The batch is in the first input, and in as many more with that many rows as the operator needs.
-    candidates = [blob for blob, x in feeds.items() if rows and x.shape[:1] == (rows,)]
-    for batched in (candidates[: count + 1] for count in range(len(candidates))):
-        # An exported Squeeze keeps a free axis of size 1, and a runtime reflects by less than an axis's size.
-        sizes = (5, 7) if name == "Squeeze" or sample.args.get("mode") == "reflect" else (rows, 1, 7)
-        batches = [{b: x[np.arange(n) % rows] if b in batched else x for b, x in feeds.items()} for n in sizes]
-        shapes = {b: og.TensorSpec(("n", *x.shape[1:]), x.dtype) if b in batched else x for b, x in feeds.items()}
-        try:
-            net.infer(weights | shapes)
-            for batch in batches:
-                ours(net, batch, weights)
-        except og.Error:
-            continue
-        return check_sample(name, sample, export, net, weights, shapes, batches)
-    return None
+    feeds, weights = split_off_sizes(name, sample, arrays)
+    shapes, batches = max(batchings(net, feeds, weights), key=lambda batching: len(batching[1]))
+    if name == "Pad" and sample.args.get("mode") == "reflect":  # a runtime reflects by less than an axis's size
+        batches = [batch for batch in batches if len(batch["x0"]) > max(sample.args["pads"])]
+    if name == "DetectionOutput":  # the runtime refuses to reshape an empty batch
+        batches = [batch for batch in batches if len(batch["x0"])]
+    assert batches
+    check_sample(name, sample, export, net, weights, shapes, batches)
 
 
 def convnet(space=(9, 9)):

@@ -92,6 +92,14 @@ record(
     sample([[2.0, 0.0, 3.0]], [1], kind="prod", keepdims=False),
     bad("out of range", normal(3), [1]),
 )
+record(
+    "TopKIndices",
+    lambda x, k, axis=-1: np.argsort(-x, axis, kind="stable").take(range(k.item()), axis),
+    sample(normal(3, 5), [2]),
+    sample(integers(0, 3, 2, 6, 2), 6, axis=1),
+    bad("has only 3 elements", normal(3), [4]),
+    bad("0 or more", normal(3), [-1]),
+)
 
 
 def cumulative(x, axis, kind="sum", exclusive=False, reverse=False):

@@ -21,7 +21,7 @@ from opgraph.formats.onnx.exporters import (
     shapes,
     traced,
 )
-from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.table import EXPORTERS
 from opgraph.schema import OpSchema
 
@@ -33,6 +33,8 @@ def export(
     g: Builder, schema: OpSchema, args: Any, inputs: Sequence[Value], outputs: int, wanted: Collection[int]
 ) -> dict[int, str]:
     """Adds an operator's nodes, and returns the names of at least the `wanted` outputs, by position."""
+    if not g.unranked.isdisjoint(inputs):
+        raise Inexpressible("how many axes its input has depends on a free size; give `dims` to the Squeeze before it")
     g.measure_from(inputs)
     exporter = EXPORTERS.get(schema.name)
     own = schema.apply(functools.partial(exporter, g), args, inputs, outputs) if exporter else []

@@ -66,6 +66,8 @@ class Builder:
         self.names = Names(reserved)
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
+        self.unranked: set[str] = set()
+        """Tensors that lose a free axis when its size is 1, so that their specs hold only for other sizes."""
         self._made: dict[object, tuple[str, ...]] = {}
         self._axes: dict[str, tuple[Value, int]] = {}  # where each free dimension can be measured
 

@@ -11,6 +11,7 @@ import numpy as np
 from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.images import window_attributes
+from opgraph.formats.onnx.exporters.reductions import passing_nan
 from opgraph.kernels.lazy import Window
 from opgraph.kernels.lazy.tensor import ELEMENTWISE
 from opgraph.schema import Array, TensorSpec
@@ -50,10 +51,24 @@ def _iota(g: Builder, y: TensorSpec, steps: Shape) -> str:
     return g.Expand(functools.reduce(g.Add, terms) if terms else np.array(0), y.shape)
 
 
-def _reduce(kind: str, g: Builder, y: TensorSpec, x: Value, axes: Shape) -> str:
-    if x.dtype.kind == "f" or x.dtype in (np.int32, np.int64):
+def _sum(g: Builder, y: TensorSpec, x: Value, axes: Shape) -> str:
+    if x.dtype.kind == "f":
+        return g.ReduceSum(x, axes)
+    total = g.cast(x, np.int64)
+    for axis in axes:  # ONNX Runtime's ReduceSum adds integers as floats, and its CumSum does not
+        running = g.CumSum(g.Pad(total, [1, 0], None, [axis]), np.array(axis))
+        total = g.Slice(running, [-1], [LAST], [axis])
+    return g.cast(total, x.dtype)
+
+
+def _extremum(kind: str, g: Builder, y: TensorSpec, x: Value, axes: Shape) -> str:
+    if x.dtype.kind == "f":
+        return passing_nan(g, kind, x, axes, keepdims=1)
+    if x.dtype in (np.int32, np.int64):
         return g.add(kind, x, axes)
-    return g.cast(g.add(kind, g.cast(x, np.int64), axes), x.dtype)  # ONNX reduces few of the other dtypes
+    # ONNX reduces few of the other dtypes. Shifted by half its range, uint64 keeps its order as int64.
+    shift = np.array(np.iinfo(np.int64).min if x.dtype == np.uint64 else 0)
+    return g.cast(g.BitwiseXor(g.add(kind, g.BitwiseXor(g.cast(x, np.int64), shift), axes), shift), x.dtype)
 
 
 def _slice(g: Builder, y: TensorSpec, x: Value, region: Sequence[Span]) -> str:
@@ -121,9 +136,9 @@ def _segments(g: Builder, y: TensorSpec, lengths: Value, total: Value) -> str:
 _PRIMITIVES: dict[str, Callable[..., str]] = {
     "constant": _constant,
     "iota": _iota,
-    "sum": functools.partial(_reduce, "ReduceSum"),
-    "max": functools.partial(_reduce, "ReduceMax"),
-    "min": functools.partial(_reduce, "ReduceMin"),
+    "sum": _sum,
+    "max": functools.partial(_extremum, "ReduceMax"),
+    "min": functools.partial(_extremum, "ReduceMin"),
     "reshape": lambda g, y, x: g.reshape(x, y.shape),
     "transpose": lambda g, y, x, axes: g.Transpose(x, perm=axes),
     "broadcast": lambda g, y, x: g.Expand(x, y.shape),

@@ -17,6 +17,9 @@ def fc(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> str
 @exports("MatMul")
 def matmul(g: Builder, args: Any, a: Value, b: Value) -> str:
     left, right = g.matrix(a, args.axis_a), g.matrix(b, args.axis_b)
+    if a.dtype.kind != "f":  # runtimes have Gemm for floats only
+        sides = (left, args.trans_a), (right, args.trans_b)
+        return g.MatMul(*(g.Transpose(x) if transposed else x for x, transposed in sides))
     return g.Gemm(left, right, transA=int(args.trans_a), transB=int(args.trans_b))
 
 

@@ -4,9 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.builder import Builder, Operand, Value
 from opgraph.formats.onnx.exporters.table import exports
 from opgraph.schema.dims import known
+
+
+def passing_nan(g: Builder, kind: str, x: Value, axes: Operand, **attributes: int) -> str:
+    """A maximum or minimum of floats that is NaN if any of them is, which ONNX leaves open."""
+    nans = g.ReduceSum(g.Where(g.IsNaN(x), x, x.number(0)), axes, **attributes)
+    return g.Add(g.add(kind, x, axes, **attributes), nans)
 
 
 @exports("ReduceMean")
@@ -18,9 +24,15 @@ def reduce_mean(g: Builder, args: Any, x: Value) -> str | None:
 
 @exports("ReduceAlong")
 def reduce_along(g: Builder, args: Any, x: Value, axes: Value) -> str | None:
+    kind, is_extremum = f"Reduce{args.kind.title()}", args.kind in ("max", "min")
     if axes.spec.value is not None and (0 in x.shape or x.dtype.kind != "f"):
         return None  # the lowering covers what ONNX leaves open, and the dtypes that runtimes lack
-    return g.add(f"Reduce{args.kind.title()}", x, g.integers(axes), keepdims=int(args.keepdims), noop_with_empty_axes=1)
+    if x.dtype.kind != "f" and not is_extremum:
+        return None  # ONNX Runtime would add or multiply them as floats
+    attributes = {"keepdims": int(args.keepdims), "noop_with_empty_axes": 1}
+    if is_extremum and x.dtype.kind == "f":
+        return passing_nan(g, kind, x, g.integers(axes), **attributes)
+    return g.add(kind, x, g.integers(axes), **attributes)
 
 
 @exports("Cumulative")
@@ -44,6 +56,9 @@ def _position(kind: str) -> None:
 
 _position("ArgMax")
 _position("ArgMin")
+
+
+exports("TopKIndices")(lambda g, args, x, k: g.add_many(2, "TopK", x, g.integers(k), axis=args.axis)[1])
 
 
 @exports("TopK")

@@ -6,20 +6,49 @@ import numpy as np
 
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
+from opgraph.operators.reshaping import reshape_shape
 from opgraph.operators.shapes import axes_of, axis_of
+from opgraph.schema import TensorSpec
+from opgraph.schema.dims import known
 
 
 @exports("Reshape")
 def reshape(g: Builder, args: Any, x: Value, shape: Value | None = None) -> list[str | None]:
-    is_empty = 0 in x.shape  # a 0 in the new shape may then mean 0, which the lowering works out
-    return [None if is_empty else g.Reshape(x, g.integers(shape) if shape else args.shape), g.sizes(x.shape)]
+    given = Value(g.sizes(args.shape), TensorSpec.of(np.array(args.shape, np.int64))) if shape is None else shape
+    wanted, listed, old_shape = g.integers(given), given.spec.value, g.sizes(x.shape)
+    if args.allowzero or (listed is not None and listed.all()):
+        return [g.Reshape(x, wanted, allowzero=1), old_shape]
+    if known(*x.shape) and listed is not None:
+        return [g.Reshape(x, reshape_shape(args, x.spec, shape)[0].shape, allowzero=1), old_shape]
+    return [g.Reshape(x, _resolved(g, args, x, wanted, given.spec.size), allowzero=1), old_shape]
+
+
+def _resolved(g: Builder, args: Any, x: Value, wanted: str, length: int) -> str:
+    """The sizes that 0 and -1 stand for. ONNX has no rule like our default, and infers no -1 beside a copied 0."""
+    ones = [1] * max(length - x.ndim, 0)
+    zero, one = np.array(0), np.array(1)
+    own, copied = g.sizes([*x.shape, *ones]), g.sizes([*x.shape[:length], *ones])
+    copies, inferred = g.Equal(wanted, zero), g.Equal(wanted, np.array(-1))
+    if args.allowzero is None:
+        has_inferred = g.cast(g.ReduceMax(g.cast(inferred, np.int32)), bool)
+        copies = g.And(copies, g.Or(has_inferred, g.Greater(g.Size(x), zero)))
+    cancelled = g.Concat(copies, np.zeros(max(x.ndim - length, 0), bool), axis=0)
+    rest = g.Div(g.ReduceProd(g.Where(cancelled, one, own)), g.ReduceProd(g.Max(wanted, one)))
+    return g.Where(copies, copied, g.Where(inferred, rest, wanted))
 
 
 exports("Shape")(lambda g, args, x: g.sizes([x.shape[axis] for axis in args.axes or range(x.ndim)]))
 exports("Flatten")(lambda g, args, x: g.matrix(x, args.axis))
 exports("ExpandDims")(lambda g, args, x: g.Unsqueeze(x, sorted(set(args.dims))) if args.dims else x)
-exports("Squeeze")(lambda g, args, x: g.Squeeze(x, axes_of(x.spec, args.dims)) if args.dims else None)
 exports("Expand")(lambda g, args, x, shape: g.Expand(x, g.Abs(g.integers(shape))))  # -1, like 1, keeps a size
+
+
+@exports("Squeeze")
+def squeeze(g: Builder, args: Any, x: Value) -> str | None:
+    if args.dims is None and not known(*x.shape):
+        g.unranked.add(g.Squeeze(x))
+        return g.Squeeze(x)
+    return g.Squeeze(x, axes_of(x.spec, args.dims)) if args.dims else None
 
 
 @exports("Tile")

@@ -50,6 +50,7 @@ def export(
 
     first = traces[0][1]
     values: dict[Tensor, Value] = {x: Value(y, spec) for x, y, spec in zip(first.inputs, inputs, specs, strict=True)}
+    counts: set[Tensor] = set()  # constants that hold free sizes
     for twins in zip(*graphs, strict=True):
         node = twins[0]
         if node.op in _PASSING_ON:
@@ -57,7 +58,12 @@ def export(
         elif node not in values:
             spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
             attrs = () if node.op == "input" else fitter.fit([twin.attrs for twin in twins])
-            values[node] = primitives.export(g, node.op, spec, [values[x] for x in node.inputs], attrs)
+            operands = [values[x] for x in node.inputs]
+            if node.op == "constant" and isinstance(attrs[0], tuple) and all(twin.attrs[0].min() > 0 for twin in twins):
+                counts.add(node)
+            if node.op == "div" and node.inputs[1] in counts:  # a mean of nothing divides by 1, which no trace shows
+                operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
+            values[node] = primitives.export(g, node.op, spec, operands, attrs)
     return {position: values[first.outputs[position]] for position in wanted}
 
 

@@ -63,15 +63,38 @@ def power(node: Node) -> str:
     value = node.builder.fixed(exponent)
     if value is not None and value.size == 1 and value.ndim <= node.ndim(base) and value.item() in (2, 3):
         return node.op("Sqr" if value.item() == 2 else "Cube", base)
+    if node.dtype(base).kind == "f":
+        return _float_power(node, base, exponent)
+    if node.dtype(exponent).kind == "f":
+        return _truncated_power(node, base, exponent)
+    return _integer_power(node, base, exponent)
+
+
+def _float_power(node: Node, base: str, exponent: str) -> str:
+    y, value = node.op("Pow", base, node.cast(exponent, node.dtype(base))), node.builder.fixed(exponent)
+    if node.dtype(exponent).kind == "f" or (value is not None and (np.abs(value) < 2**24).all()):
+        return y
+    # As a float, a large odd exponent is even.
+    is_odd = node.op("NE", node.op("BitwiseAnd", exponent, 1), 0)
+    return node.op("Where", node.op("And", is_odd, node.op("LT", base, 0)), node.op("Negative", node.op("Abs", y)), y)
+
+
+def _integer_power(node: Node, base: str, exponent: str) -> str:
     dtype = node.dtype(base)
-    if dtype.kind == "f":
-        return node.op("Pow", base, node.cast(exponent, dtype))
+    common = dtype if node.dtype(exponent) == dtype else "int64"
+    return node.cast(node.op("Pow", node.cast(base, common), node.cast(exponent, common)), dtype)
+
+
+def _truncated_power(node: Node, base: str, exponent: str) -> str:
+    """Of integers, to a float exponent. It is exact where that is whole."""
     wide = node.op("Pow", node.cast(base, "float64"), node.cast(exponent, "float64"))
-    # A whole result that is computed a hair too low must not be truncated to the number below.
+    # A whole root that is computed a hair too low must not be truncated to the number below.
     nearest = node.op("Round", wide)
     error = node.op("Abs", node.op("Sub", wide, nearest))
     tolerance = node.op("Scale", node.op("Abs", wide), scale=1e-13)
-    return node.cast(node.op("Where", node.op("LE", error, tolerance), nearest, wide), dtype)
+    root = node.cast(node.op("Where", node.op("LE", error, tolerance), nearest, wide), node.dtype(base))
+    exact = _integer_power(node, base, node.cast(exponent, "int64"))
+    return node.op("Where", node.op("EQ", node.op("Round", exponent), exponent), exact, root)
 
 
 @converts("Mod")

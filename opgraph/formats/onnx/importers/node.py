@@ -130,9 +130,10 @@ class Node:
         sizes = [self.shape(blob)[axis] for axis in axes]
         return self.constant(sizes, np.int64) if known(*sizes) else self.op("Shape", blob, axes=list(axes))
 
-    def reshaped(self, blob: str, sizes: str) -> str:
+    def reshaped(self, blob: str, sizes: str, allowzero: bool = True) -> str:
         shape = self.integers(sizes)
-        return self.op("Reshape", blob, sizes) if shape is None else self.op("Reshape", blob, shape=shape)
+        operands = [blob, sizes] if shape is None else [blob]
+        return self.op("Reshape", *operands, shape=shape, allowzero=allowzero)
 
     def cut(self, blob: str, axis: int, start: int, end: int, step: int = 1) -> str:
         return self.op("StridedSlice", blob, [start], [end], [axis], [step])

@@ -23,13 +23,21 @@ def gemm(node: Node) -> str:
     (a, b), c = node.inputs[:2], node.input(2)
     require(node.ndim(b) == 2, f"input {node.spec(b)} must be a matrix")
     trans_a, trans_b, alpha, beta = bool(node["transA"]), bool(node["transB"]), node["alpha"], node["beta"]
-    if trans_b and not trans_a and alpha == beta == 1 and (not c or node.shape(c) == node.shape(b)[:1]):
+    is_layer = trans_b and not trans_a and alpha == beta == 1 and (not c or node.shape(c) == node.shape(b)[:1])
+    if is_layer and node.dtype(a).kind == "f":
         return node.op("FC", *node.inputs, axis=node.ndim(a) - 1)
     y = node.op("MatMul" if node.ndim(a) == 2 else "BatchMatMul", a, b, trans_a=trans_a, trans_b=trans_b)
-    y = y if alpha == 1 else node.op("Scale", y, scale=alpha)
-    if not c or beta == 0:
-        return y
-    return node.op("Add", y, c if beta == 1 else node.op("Scale", c, scale=beta))
+    y = _scaled(node, y, alpha)
+    return node.op("Add", y, _scaled(node, c, beta)) if c and beta else y
+
+
+def _scaled(node: Node, x: str, factor: float) -> str:
+    if factor == 1:
+        return x
+    if node.dtype(x).kind == "f":
+        return node.op("Scale", x, scale=factor)
+    require(factor.is_integer() and abs(factor) < 2**63, f"integers cannot be scaled by {factor}")
+    return node.op("Mul", x, node.cast(node.constant(int(factor), "int64"), node.dtype(x)))
 
 
 def _labels(term: str, ndim: int) -> list[str]:

@@ -26,6 +26,11 @@ def _centred(node: Node, x: str, zero_point: str, axis: int | None) -> str:
     return node.op("Sub", wide, node.cast(_along(node, zero_point, x, axis), "float64")) if zero_point else wide
 
 
+def _accumulated(node: Node, sums: str) -> str:
+    """As int32, which wraps around. Rounding removes the noise of a fast convolution."""
+    return node.cast(node.cast(node.op("Round", sums), "int64"), "int32")
+
+
 @converts("QuantizeLinear")
 def quantize(node: Node) -> str:
     node.ignore("saturate")  # it concerns 8-bit floats
@@ -47,10 +52,10 @@ def dequantize(node: Node) -> str:
 @converts("MatMulInteger")
 def matmul_integer(node: Node) -> str:
     a, b = (_centred(node, node.inputs[side], node.input(side + 2), axis) for side, axis in enumerate((-2, -1)))
-    return node.cast(matrix_product(node, a, b), "int32")
+    return _accumulated(node, matrix_product(node, a, b))
 
 
 @converts("ConvInteger")
 def conv_integer(node: Node) -> str:
     x, w = (_centred(node, node.inputs[side], node.input(side + 2), 0) for side in range(2))
-    return node.cast(convolve(node, x, w), "int32")
+    return _accumulated(node, convolve(node, x, w))

@@ -22,9 +22,13 @@ def _reduce(node: Node, kind: str, x: str, keepdims: bool | None = None) -> str:
     keepdims = bool(node["keepdims"]) if keepdims is None else keepdims
     if dtype.kind == "b":  # the minimum of no elements, 255, turns back into true
         return node.cast(_reduce(node, kind, node.cast(x, "uint8"), keepdims), dtype)
+    if kind == "mean" and dtype.kind != "f" and dtype.itemsize < 8:  # the mean fits where the sum does not
+        return node.cast(_reduce(node, kind, node.cast(x, "int64"), keepdims), dtype)
     listed = node.integers(axes)
     if listed and kind in _DEDICATED and dtype.kind == "f" and 0 not in node.shape(x):
-        return node.op(_DEDICATED[kind], x, axes=listed, keepdims=keepdims)
+        sizes = [node.shape(x)[node.axis(x, axis)] for axis in listed]
+        if known(*sizes) or kind in ("sum", "mean"):  # a free axis may be empty, which ReduceMax and ReduceMin refuse
+            return node.op(_DEDICATED[kind], x, axes=listed, keepdims=keepdims)
     return node.op("ReduceAlong", x, axes, kind=kind, keepdims=keepdims)
 
 
@@ -48,7 +52,16 @@ def reduce_l2(node: Node) -> str:
     listed, dtype = node.integers(_axes(node)), node.dtype(node.x)
     if listed and dtype.kind == "f":
         return node.op("ReduceL2", node.x, axes=listed, keepdims=bool(node["keepdims"]))
-    return node.cast(node.op("Sqrt", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "float64")))), dtype)
+    root = node.op("Sqrt", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "float64"))))
+    if dtype.kind == "f":
+        return node.cast(root, dtype)
+    # Floats may miss the whole root by one. What its square leaves over is small, so it survives wrapping around.
+    whole = node.cast(root, "int64")
+    rest = node.op("Sub", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "int64"))), node.op("Sqr", whole))
+    low, high = (
+        node.cast(each, "int64") for each in (node.op("GT", rest, node.op("Mul", whole, 2)), node.op("LT", rest, 0))
+    )
+    return node.cast(node.op("Sub", node.op("Add", whole, low), high), dtype)
 
 
 @converts("ReduceLogSum")
@@ -95,18 +108,8 @@ def hardmax(node: Node) -> str:
 def top_k(node: Node) -> list[str]:
     node.ignore("sorted")  # an unsorted result may be in any order
     x, axis, k = node.x, node.axis(node.x, node["axis"]), node.argument("k", 1)
-    size, listed, dtype = node.shape(x)[axis], node.integers(k), node.dtype(x)
-    require(node.length(k) == 1, "k must have one element")
     keys = x
     if node["largest"] == 0:  # unlike negation, flipping the bits reverses the order of all integers
-        keys = node.op("Negative", x) if dtype.kind == "f" else flipped_bits(node, x)
-    if listed is None:
-        require(known(size), f"k must be constant, as axis {axis} of {node.spec(x)} is free")
-        ranking = node.ops("TopK", 2, keys, k=size, axis=axis)[1]
-        indices = node.op("StridedSlice", ranking, [0], k, [axis], [1])
-    else:
-        require(not known(size) or listed[0] <= size, f"k is {listed[0]}, but the axis has only {size} elements")
-        values, indices = node.ops("TopK", 2, keys, k=listed[0], axis=axis)
-        if keys == x:
-            return [values, indices]
+        keys = node.op("Negative", x) if node.dtype(x).kind == "f" else flipped_bits(node, x)
+    indices = node.op("TopKIndices", keys, k, axis=axis)
     return [node.op("GatherElements", x, indices, axis=axis), indices]

@@ -8,13 +8,7 @@ from opgraph.schema.dims import known
 
 @converts("Reshape")
 def reshape(node: Node) -> str:
-    x, sizes = node.inputs
-    wanted, shape = node.integers(sizes), node.shape(x)
-    # Our Reshape copies a size for a 0 unless x is empty, and only an empty x makes `allowzero` valid.
-    if not node["allowzero"] and wanted is not None and 0 in shape and known(*shape):
-        copied = [size or (shape[axis] if axis < len(shape) else 0) for axis, size in enumerate(wanted)]
-        return node.op("Reshape", x, shape=copied)
-    return node.reshaped(x, sizes)
+    return node.reshaped(node.x, node.inputs[1], allowzero=bool(node["allowzero"]))
 
 
 @converts("Flatten")
@@ -136,7 +130,10 @@ def triangle(node: Node) -> str:
 
 
 def _image_sizes(node: Node) -> list[str]:
-    return [node.sizes(node.x, [axis]) for axis in range(4)]
+    """The batch is left to be inferred where that makes all of them constant."""
+    batch, *rest = (node.sizes(node.x, [node.axis(node.x, axis)]) for axis in range(4))
+    image = node.shape(node.x)[1:]
+    return [node.constant([-1], np.int64) if known(*image) and 0 not in image else batch, *rest]
 
 
 def _rearranged(node: Node, split: list[Operand], order: list[int], joined: list[Operand]) -> str:
@@ -146,18 +143,18 @@ def _rearranged(node: Node, split: list[Operand], order: list[int], joined: list
 
 @converts("DepthToSpace")
 def depth_to_space(node: Node) -> str:
-    (_, channels, height, width), block = _image_sizes(node), node["blocksize"]
+    (batch, channels, height, width), block = _image_sizes(node), node["blocksize"]
     depth = node.op("Div", channels, block * block)
-    joined: list[Operand] = [[0], depth, node.op("Mul", height, block), node.op("Mul", width, block)]
+    joined: list[Operand] = [batch, depth, node.op("Mul", height, block), node.op("Mul", width, block)]
     if node.choice("mode", None, "DCR", "CRD") == "CRD":
-        return _rearranged(node, [[0], depth, [block, block], height, width], [0, 1, 4, 2, 5, 3], joined)
-    return _rearranged(node, [[0], [block, block], depth, height, width], [0, 3, 4, 1, 5, 2], joined)
+        return _rearranged(node, [batch, depth, [block, block], height, width], [0, 1, 4, 2, 5, 3], joined)
+    return _rearranged(node, [batch, [block, block], depth, height, width], [0, 3, 4, 1, 5, 2], joined)
 
 
 @converts("SpaceToDepth")
 def space_to_depth(node: Node) -> str:
-    (_, channels, *space), block = _image_sizes(node), node["blocksize"]
+    (batch, channels, *space), block = _image_sizes(node), node["blocksize"]
     height, width = (node.op("Div", size, block) for size in space)
     order = [0, 1, 3, 5, 2, 4] if node.choice("mode", None, "DCR", "CRD") == "CRD" else [0, 3, 5, 1, 2, 4]
     depth = node.op("Mul", channels, block * block)
-    return _rearranged(node, [[0], channels, height, [block], width, [block]], order, [[0], depth, height, width])
+    return _rearranged(node, [batch, channels, height, [block], width, [block]], order, [batch, depth, height, width])
