@@ -111,3 +111,9 @@ def test_an_exported_squeeze_drops_a_free_axis_of_size_one(tmp_path):
     net.outputs = net.Softmax("y", axis=-1)
     with pytest.raises(og.FormatError, match="give `dims`"):
         exported(net, {}, tmp_path)
+
+
+def test_a_stored_shape_with_a_zero_is_exported(tmp_path):
+    net = og.Net()
+    net.outputs = net.Reshape([net.input("x", (3, 2, 4)), "s"], "y")
+    assert exported(net, {"s": np.array([0, -1])}, tmp_path)({"x": np.zeros((3, 2, 4), "f4")})[0].shape == (3, 8)

@@ -57,7 +57,7 @@ def export(
             values[node] = values[node.inputs[0]]
         elif node not in values:
             spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
-            attrs = () if node.op == "input" else fitter.fit([twin.attrs for twin in twins])
+            attrs: Sequence[Any] = () if node.op == "input" else fitter.fit([twin.attrs for twin in twins])
             operands = [values[x] for x in node.inputs]
             if node.op == "constant" and isinstance(attrs[0], tuple) and all(twin.attrs[0].min() > 0 for twin in twins):
                 counts.add(node)
