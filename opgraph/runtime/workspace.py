@@ -18,7 +18,8 @@ from opgraph.runtime.lowering import RANDOM_KEY
 from opgraph.runtime.plan import Storage
 from opgraph.runtime.step import Step
 from opgraph.runtime.store import Settings, Store
-from opgraph.schema import Array, NetDef, TensorSpec
+from opgraph.schema import Array, BlobNames, NetDef, TensorSpec
+from opgraph.schema import as_names as blob_names
 from opgraph.schema.dims import shapes_differ
 from opgraph.schema.inference import advance
 
@@ -111,13 +112,11 @@ class Workspace(MutableMapping[str, Array]):
             self._check_filled(definition)
             step(feeds)
 
-    def compile(self, net: Runnable, outputs: str | Iterable[str] | None = None) -> Step:
+    def compile(self, net: Runnable, outputs: BlobNames | None = None) -> Step:
         """A step that gives `outputs`, or else the net's declared ones, and updates the state that the net writes."""
+        listed = None if outputs is None else blob_names(outputs)  # first, as `a == b` adds its operator now
         definition = _definition(net)
-        listed = definition.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-        if not all(isinstance(blob, str) for blob in listed):
-            raise DefinitionError(f"outputs must be blob names, but {listed} came")
-        return Step(self._store, definition, [str(blob) for blob in listed])
+        return Step(self._store, definition, definition.outputs if listed is None else listed)
 
     def storage(self, name: str) -> Storage:
         """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""

@@ -101,6 +101,13 @@ def test_the_seed_fixes_everything_on_any_thread_count():
     assert not np.array_equal(trainer(seed=1)[1]["hidden_w"], trainer(seed=2)[1]["hidden_w"])
 
 
+def test_a_comparison_may_be_an_output():
+    net, ws = og.Net(), og.Workspace()
+    a, b = net.input("a", (2,)), net.input("b", (2,))
+    for outputs in (a == b, [a == b]):
+        assert ws.compile(net, outputs)({"a": [1, 2], "b": [1, 3]})[0].tolist() == [True, False]
+
+
 def test_run_follows_a_growing_net_and_a_step_does_not():
     net, ws = og.Net(), og.Workspace()
     step = ws.compile(net, [net.Scale("x", "y", scale=2)])
