@@ -56,8 +56,13 @@ def test_zeros_padded_before_a_max_pool_stay_zeros(tmp_path):
 
 
 @pytest.mark.parametrize("space", ["h, w", "7, 10"])
-@pytest.mark.parametrize(("kernel", "stride", "dilation"), WINDOWS)
-@pytest.mark.parametrize("pool", ["MaxPool <", "AveragePool <", "AveragePool <count_include_pad = 1, "])
+@pytest.mark.parametrize(
+    ("pool", "kernel", "stride", "dilation"),
+    [
+        *((pool, *window) for pool in ("MaxPool <", "AveragePool <") for window in WINDOWS),
+        *(("AveragePool <count_include_pad = 1, ", *window) for window in WINDOWS if 1 in window[1:]),
+    ],
+)
 def test_imported_pools_round_up_as_onnx_runtime_does(tmp_path, pool, kernel, stride, dilation, space):
     window = f"kernel_shape = {[kernel] * 2}, strides = {[stride] * 2}, dilations = {[dilation] * 2}, ceil_mode = 1"
     for padding in f"pads = {[kernel // 2] * 4}", f"pads = {[0, kernel - 1, kernel - 1, 0]}", 'auto_pad = "VALID"':
@@ -74,3 +79,15 @@ def test_the_overhang_of_ceil_mode_is_not_padding(tmp_path, opset):
     node = "AveragePool <kernel_shape = [3], strides = [2], pads = [1, 0], ceil_mode = 1, count_include_pad = 1>"
     path = written(parse(f"g (float[1, 1, n] x) => (float[] y) {{ y = {node} (x) }}", opset), tmp_path)
     np.testing.assert_allclose(run(*og.load(path), {"x": [[[1, 2, 3, 4, 5]]]})[0], [[[1, 3, 4.5]]], rtol=1e-6)
+
+
+def test_a_dilated_overhang_has_no_agreed_count(tmp_path):
+    def load(size):
+        window = "kernel_shape = [2], strides = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1"
+        text = f"g (float[1, 1, {size}] x) => (float[] y) {{ y = AveragePool <{window}> (x) }}"
+        return og.load(written(parse(text, 19), tmp_path))
+
+    assert run(*load(5), {"x": [[[1, 2, 3, 4, 5]]]})[0].tolist() == [[[2, 4]]]
+    for size in 4, "n":
+        with pytest.raises(og.Error, match="different counts"):
+            load(size)

@@ -19,7 +19,8 @@ def reshape(g: Builder, args: Any, x: Value, shape: Value | None = None) -> list
     if args.allowzero or (listed is not None and listed.all()):
         return [g.Reshape(x, wanted, allowzero=1), old_shape]
     if known(*x.shape) and listed is not None:
-        return [g.Reshape(x, reshape_shape(args, x.spec, shape.spec if shape else None)[0].shape, allowzero=1), old_shape]
+        y, _ = reshape_shape(args, x.spec, shape.spec if shape else None)
+        return [g.Reshape(x, y.shape, allowzero=1), old_shape]
     return [g.Reshape(x, _resolved(g, args, x, wanted, given.spec.size), allowzero=1), old_shape]
 
 

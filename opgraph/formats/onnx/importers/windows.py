@@ -90,6 +90,18 @@ def conv_transpose(node: Node) -> str:
     return node.op("ConvTranspose", *node.inputs, group=node["group"], pads=pads, adjs=extra, **window.args)
 
 
+def _dilated_window_may_overhang(window: Sliding, pads: list[int]) -> bool:
+    def overhangs(axis: Axis, start: int, end: int) -> bool:
+        if not known(axis.size):
+            return axis.stride > 1
+        excess = (axis.reach - axis.size - start - end) % axis.stride
+        return excess > 0 and end + excess < axis.reach  # a window that would begin after the image is dropped
+
+    rank = len(window.axes)
+    sides = zip(window.axes, window.args["dilations"], pads[:rank], pads[rank:], strict=True)
+    return any(dilation > 1 and overhangs(axis, start, end) for axis, dilation, start, end in sides)
+
+
 def _pool(node: Node, type: str, x: str, **args: bool) -> str:
     window = Sliding.of(node, node["kernel_shape"])
     rounds_up, pads = node["ceil_mode"], _pads(node, window.axes)
@@ -97,6 +109,11 @@ def _pool(node: Node, type: str, x: str, **args: bool) -> str:
         return node.op(type, x, legacy_pad=PAD_SAME, **window.args, **args)
     if rounds_up and not _auto_pad(node).startswith("SAME"):
         args["ceil_mode"] = True
+        require(
+            not (args.get("count_include_pad") and _dilated_window_may_overhang(window, pads)),
+            "with ceil_mode and count_include_pad a dilated window may pass the padding, and ONNX's reference and "
+            "ONNX Runtime divide such a window by different counts",
+        )
     return node.op(type, x, pads=pads, **window.args, **args)
 
 
