@@ -12,6 +12,7 @@ from opgraph.gradients import Losses, SparseGradient
 from opgraph.kernels import mpi
 from opgraph.net import Net
 from opgraph.optim import Optimizer
+from opgraph.runtime.arrays import in_memory
 from opgraph.schema import Array, BlobNames, as_names
 from opgraph.schema.dims import known
 
@@ -35,7 +36,8 @@ def shard(count: int, seed: int | None = None) -> Array:
     """
     if count < size():
         raise DefinitionError(f"{count} items cannot be shared among {size()} ranks")
-    order = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
+    with in_memory(f"the indices of {count} items"):
+        order = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
     return order[rank() : count - count % size() : size()]
 
 

@@ -13,6 +13,8 @@ from opgraph.schema.tensor_spec import as_dtype
 
 _FLOAT32 = np.dtype(np.float32)
 _EXACT_IN_FLOAT64 = 2**53
+# NumPy refuses 2**63 bytes or elements by a ValueError, in these words.
+_PAST_THE_ADDRESS_SPACE = ("array is too big", "Maximum allowed", "broadcast dimensions too", "iterator is too large")
 
 
 class Rounded(np.ndarray[Any, Any]):
@@ -52,8 +54,7 @@ class in_memory:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        past_the_address_space = kind is ValueError and str(error).startswith(("array is too big", "Maximum allowed"))
-        if past_the_address_space or isinstance(error, MemoryError):
+        if isinstance(error, MemoryError) or (kind is ValueError and str(error).startswith(_PAST_THE_ADDRESS_SPACE)):
             raise ShapeError(f"{self._what} do not fit in memory. {error}") from None
 
 

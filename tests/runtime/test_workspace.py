@@ -179,6 +179,8 @@ def test_any_request_too_large_for_memory(python, tmp_path):
             lambda: og.ops.Pad(np.ones((64, 4), "f4"), pads=[0, 0, 0, 2**28], mode="edge"),  # its table would fit
             lambda: og.ops.ResizeNearest(image, height_scale=1e9),
             lambda: og.ops.MaxPool(image, kernel=2**17, pad=2**16),
+            lambda: og.ops.AveragePool(image, kernel=2**33, pad=2**32),
+            lambda: og.distributed.shard(2**36),
             lambda: og.ops.Relu(endless),
             lambda: step({"x": endless}),
             lambda: step({"x": np.broadcast_to(np.int8(1), (2**62,))}),
@@ -192,7 +194,7 @@ def test_any_request_too_large_for_memory(python, tmp_path):
                 print("do not fit in memory" in str(error))
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * before, step({"x": [2.0]})[0])
     """
-    assert python(code, cwd=tmp_path) == "True\n" * 9 + "True [2.]\n"
+    assert python(code, cwd=tmp_path) == "True\n" * 11 + "True [2.]\n"
 
 
 def test_a_shape_that_depends_on_computed_data():
