@@ -75,7 +75,8 @@ def max_pool_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
     padded = geometry.padded(x.moveaxis(args.channel_axis, -1), -math.inf)
-    return args.as_images(lazy.pool_pick(padded, padded, geometry.window), space, float(np.finfo(x.dtype).min))
+    maxima = lazy.pool_pick(padded, padded, geometry.window, tuple(start for start, _ in geometry.pads))
+    return args.as_images(maxima, space, float(np.finfo(x.dtype).min))
 
 
 class AveragePoolArgs(PoolArgs):

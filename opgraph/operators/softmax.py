@@ -28,10 +28,19 @@ def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
     return shifted, exponentials, exponentials.sum(axes, keepdims=True)
 
 
+def _silenced(x: Tensor, rows: Tensor) -> Tensor:
+    """x, but these rows of it get no gradient, not even a NaN."""
+    return lazy.with_gradient(x, [x], lambda dx: [m.where(rows, 0, dx)])
+
+
+def _hidden_rows(x: Tensor, axes: range) -> Tensor:
+    return x.max(axes, keepdims=True) == -math.inf
+
+
 softmax = declare(
     "nn",
     "Softmax",
-    "Turns scores into probabilities.",
+    "Turns scores into probabilities. A row that is all minus infinity gives NaN, and passes no gradient.",
     inputs={"x": "Scores."},
     outputs={"y": "Probabilities."},
     args=SoftmaxArgs,
@@ -41,6 +50,7 @@ softmax.shape(shapes.like_first_with_axis)
 
 @softmax.lowering
 def softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
+    x = _silenced(x, _hidden_rows(x, args.axes(x)))
     _, exponentials, total = _exponentials(x, args.axes(x))
 
     def gradient(dy: Tensor) -> list[Tensor]:  # from the result alone, so the backward pass keeps nothing else
@@ -63,7 +73,7 @@ log_softmax.shape(shapes.like_first_with_axis)
 
 @log_softmax.lowering
 def log_softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
-    shifted, _, total = _exponentials(x, args.axes(x))
+    shifted, _, total = _exponentials(_silenced(x, _hidden_rows(x, args.axes(x))), args.axes(x))
     return shifted - m.log(total)
 
 
@@ -139,11 +149,10 @@ def _weighted_loss(scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
         label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
     # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
     ignored = (weights == 0) & ~(abs(_cross_entropies(scores, label)) < math.inf)
-
-    def guarded(x: Tensor) -> Tensor:
-        return lazy.with_gradient(x, [x], lambda dx: [m.where(ignored, 0, dx)]) if x.dtype.kind == "f" else x
-
-    weighted = m.where(ignored, 0, weights * _cross_entropies(guarded(scores), guarded(label)))
+    losses = _cross_entropies(
+        _silenced(scores, ignored), _silenced(label, ignored) if label.dtype.kind == "f" else label
+    )
+    weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
 
 

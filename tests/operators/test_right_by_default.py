@@ -96,3 +96,18 @@ def test_a_row_of_weight_zero_adds_nothing(ws, row, label, label_prob):
 def test_a_label_out_of_range_is_refused_where_it_has_weight(ws):
     with pytest.raises(og.DataError, match=r"is -100 at \[1\]"):
         apply(ws, "SoftmaxWithLoss", np.zeros((2, 3), "f4"), [-100, -100], f32(0, 1))
+
+
+@pytest.mark.parametrize(("dilation", "row_counts"), [(1, [2, 1, 0]), (2, [1, 2, 0])])
+def test_padding_never_wins_a_max_pool(ws, dilation, row_counts):
+    """Among equal cells, each window's gradient goes to its first one in the image."""
+    y, dx = apply(
+        ws,
+        "MaxPool",
+        np.full((2, 2, 3, 3), -inf, "f4"),
+        kernel=2,
+        dilation=dilation,
+        pads=[1, 1, dilation - 1, dilation - 1],
+    )
+    np.testing.assert_array_equal(y, -inf)
+    np.testing.assert_array_equal(dx, np.broadcast_to(np.outer(row_counts, row_counts), dx.shape))

@@ -136,7 +136,8 @@ def lrn(layer: Layer) -> None:
 def mean_variance_normalization(layer: Layer) -> None:
     p, net = layer.message.mvn_param, layer.net
     axes = range(layer.axis(1 if p.across_channels else 2), len(layer.shape))
-    centring = [layer.bottom, net.ReduceMean(layer.bottom, axes=axes)]
+    deviations = net.Sub([layer.bottom, net.ReduceMean(layer.bottom, axes=axes)])
+    centring = [deviations, net.ReduceMean(deviations, axes=axes)]  # what the first mean missed, so a constant gives 0
     if p.normalize_variance:
         centred = net.Sub(centring)
         layer.emit("Div", [centred, net.Linear(net.Sqrt(net.ReduceMean(net.Sqr(centred), axes=axes)), beta=p.eps)])

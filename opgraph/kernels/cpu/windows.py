@@ -41,7 +41,7 @@ class Share(NamedTuple):
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (window,), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
+    (window, *margins), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
     kernel = _KERNELS[instruction.op]
     pooling = instruction.op in ("pool_sum", "pool_pick")
     image = inputs[-1] if pooling else y
@@ -49,14 +49,16 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     taps = math.prod(window.kernel)
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
+    firsts = [View.of_constant(window.first_taps(image.shape[1:-1], each)) for each in margins]
     if pooling:
         sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
-        return [calling.launch(kernel, *inputs[:-1], patches, y, sizes, tasks=tasks, parallel=parallel)]
+        picking = [*inputs[:1], *firsts, firsts[0].size] if firsts else []
+        return [calling.launch(kernel, *picking, patches, y, sizes, tasks=tasks, parallel=parallel)]
 
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
     share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
-    sources: Sequence[View | Patches] = inputs
+    sources: Sequence[View | Patches] = [*inputs, *firsts]
     if instruction.op == "fold":
         source = inputs[0]
         if share.channel_blocks == 1 and source.strides[-2] == view.strides[-2] == channels:
@@ -90,16 +92,21 @@ def pool_sum(task: int, worker: int, x: Patches, y: Pointer, sizes: Sizes) -> No
 
 
 @native
-def pool_pick(task: int, worker: int, values: Pointer, keys: Patches, y: Pointer, sizes: Sizes) -> None:
+def pool_pick(
+    task: int, worker: int, values: Pointer, firsts: Pointer, positions: int, keys: Patches, y: Pointer, sizes: Sizes
+) -> None:
     lanes, offsets = simd.lanes(y), stack_words(_PIXEL_BLOCK)
     first = task * _PIXEL_BLOCK
     count = min(_PIXEL_BLOCK, sizes.pixels - first)
     list_offsets(keys.pixels, first, count, offsets)
+    position = first % positions
     for pixel in range(count):
+        first_tap, position = firsts[position], position + 1 if position + 1 < positions else 0
         for vector in range((sizes.channels + lanes - 1) // lanes):
             corner, left = offsets[pixel] + vector * lanes, sizes.channels - vector * lanes
-            best, picked = simd.load(keys.data, corner, left), simd.load(values, corner, left)
-            for tap in range(1, sizes.taps):
+            cell = corner + keys.taps[first_tap]
+            best, picked = simd.load(keys.data, cell, left), simd.load(values, cell, left)
+            for tap in range(first_tap + 1, sizes.taps):
                 key = simd.load(keys.data, corner + keys.taps[tap], left)
                 picked = simd.if_beats(key, best, simd.load(values, corner + keys.taps[tap], left), picked)
                 best = simd.if_beats(key, best, key, best)
@@ -139,7 +146,9 @@ def fold(task: int, worker: int, x: Patches, y: Patches, sizes: Sizes, share: Sh
 
 
 @native
-def pool_route(task: int, worker: int, pooled: Pointer, keys: Pointer, y: Patches, sizes: Sizes, share: Share) -> None:
+def pool_route(
+    task: int, worker: int, pooled: Pointer, keys: Pointer, firsts: Pointer, y: Patches, sizes: Sizes, share: Share
+) -> None:
     lanes, offsets = simd.lanes(keys), stack_words(_PIXEL_BLOCK)
     image, channel, channels = _claim(task, y.data, share)
     for block in range((sizes.pixels + _PIXEL_BLOCK - 1) // _PIXEL_BLOCK):
@@ -156,7 +165,7 @@ def pool_route(task: int, worker: int, pooled: Pointer, keys: Pointer, y: Patche
                     best = simd.if_beats(key, best, key, best)
                 unplaced = simd.load(pooled, (first + pixel) * sizes.channels + start, left)
                 nothing = simd.zeros(keys)
-                for tap in range(sizes.taps):
+                for tap in range(firsts[block * _PIXEL_BLOCK + pixel], sizes.taps):
                     cell = corner + y.taps[tap]
                     key = simd.load(keys, cell, left)
                     placed = simd.if_beats(best, key, nothing, unplaced)

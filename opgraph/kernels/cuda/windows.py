@@ -15,13 +15,15 @@ _NOWHERE = -1
 
 
 def launches(instruction: Instruction) -> list[DeviceLaunch]:
-    (window,), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
+    (window, *margins), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
     op, rank = instruction.op, len(window.kernel)
     image = inputs[-1] if op in ("pool_sum", "pool_pick") else y
     patches, channels, taps = image.windows(window), image.shape[-1], math.prod(window.kernel)
     pixel_axes, tap_axes = slice(1, 1 + rank), slice(1 + rank, -1)
     pixels, cells = math.prod(patches.shape[pixel_axes]), math.prod(image.shape[1:-1])
-    pooling = (offsets_of(patches, pixel_axes), offsets_of(patches, tap_axes), pixels, taps, channels, cells * channels)
+    firsts = View.of_constant(window.first_taps(image.shape[1:-1], margins[0] if margins else (0,) * rank))
+    tables = offsets_of(patches, pixel_axes), offsets_of(patches, tap_axes), firsts
+    pooling = (*tables, pixels, taps, channels, cells * channels)
     if op in ("pool_sum", "pool_pick"):
         return [Kernel(_pooling, (y.dtype, op)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
 
@@ -65,6 +67,7 @@ def _pooling(dtype: np.dtype[Any], op: str) -> Function:
         y: int,
         corners: int,
         offsets: int,
+        firsts: int,
         pixels: int,
         taps: int,
         channels: int,
@@ -75,8 +78,9 @@ def _pooling(dtype: np.dtype[Any], op: str) -> Function:
         for index in range(cuda.grid(1), count, cuda.gridsize(1)):
             image, pixel, channel = _locate(index, pixels, channels)
             corner = image * image_size + load(np.int64, corners, pixel) + channel
-            best, winner = load(number, keys, corner), 0
-            for tap in range(1, taps):
+            winner = load(np.int64, firsts, pixel)
+            best = load(number, keys, corner + load(np.int64, offsets, winner))
+            for tap in range(winner + 1, taps):
                 key = load(number, keys, corner + load(np.int64, offsets, tap))
                 if sums:
                     best += key

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from opgraph.kernels.lazy.tensor import Shape, Tensor, full
 
 _LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
@@ -27,6 +30,15 @@ class Window(NamedTuple):
     def pooled(self, shape: Sequence[int]) -> Shape:
         return (shape[0], *self.positions(shape[1:-1]), shape[-1])
 
+    def first_taps(self, space: Sequence[int], margins: Shape) -> NDArray[np.int64]:
+        """For each position, the number of its first tap past the `margins` at the start of each axis."""
+        axes = zip(self.positions(space), margins, *self, strict=True)
+        taps = [
+            np.clip(-((np.arange(count) * stride - margin) // dilation), 0, kernel - 1)
+            for count, margin, kernel, stride, dilation in axes
+        ]
+        return np.asarray(np.ravel_multi_index(np.ix_(*taps), self.kernel), np.int64)
+
 
 def windows(x: Tensor, window: Window) -> Tensor:
     """A view of shape (batch, *positions, *kernel, channels). A convolution is its product with the weights."""
@@ -41,21 +53,24 @@ def fold(patches: Tensor, window: Window, shape: Sequence[int]) -> Tensor:
     """Adds overlapping windows up into images of `shape`: the transpose of `windows`."""
     if not patches.size:
         return full(shape, 0, patches.dtype)
-    return _summing("fold", [patches], shape, window, _overlaps(window, shape))
+    return _summing("fold", [patches], shape, _overlaps(window, shape), window)
 
 
 def pool_sum(x: Tensor, window: Window) -> Tensor:
-    return _summing("pool_sum", [x], window.pooled(x.shape), window, math.prod(window.kernel))
+    return _summing("pool_sum", [x], window.pooled(x.shape), math.prod(window.kernel), window)
 
 
-def pool_pick(values: Tensor, keys: Tensor, window: Window) -> Tensor:
-    """From each window of `values`, the element at which `keys` first has its maximum or a NaN."""
-    return Tensor("pool_pick", [values, keys], window.pooled(keys.shape), values.dtype, window)
+def pool_pick(values: Tensor, keys: Tensor, window: Window, margins: Shape) -> Tensor:
+    """From each window of `values`, the element at which `keys` first has its maximum or a NaN.
+
+    The search begins past the `margins`, so padding of minus infinity wins no tie.
+    """
+    return Tensor("pool_pick", [values, keys], window.pooled(keys.shape), values.dtype, window, margins)
 
 
-def pool_route(pooled: Tensor, keys: Tensor, window: Window) -> Tensor:
+def pool_route(pooled: Tensor, keys: Tensor, window: Window, margins: Shape) -> Tensor:
     """Adds each element of `pooled` to the place that it was picked from: the transpose of `pool_pick`."""
-    return _summing("pool_route", [pooled, keys], keys.shape, window, _overlaps(window, keys.shape))
+    return _summing("pool_route", [pooled, keys], keys.shape, _overlaps(window, keys.shape), window, margins)
 
 
 def _overlaps(window: Window, shape: Sequence[int]) -> int:
@@ -63,7 +78,7 @@ def _overlaps(window: Window, shape: Sequence[int]) -> int:
     return math.prod(map(min, window.kernel, window.positions(shape[1:-1])))
 
 
-def _summing(op: str, inputs: Sequence[Tensor], shape: Sequence[int], window: Window, terms: int) -> Tensor:
+def _summing(op: str, inputs: Sequence[Tensor], shape: Sequence[int], terms: int, *attrs: object) -> Tensor:
     """These kernels add their terms one by one, which for many is accurate only in float64."""
     dtype = "float64" if terms > _LONGEST_SUM else inputs[0].dtype
-    return Tensor(op, [x.astype(dtype) for x in inputs], shape, dtype, window).astype(inputs[0].dtype)
+    return Tensor(op, [x.astype(dtype) for x in inputs], shape, dtype, *attrs).astype(inputs[0].dtype)

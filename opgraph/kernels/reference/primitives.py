@@ -64,15 +64,19 @@ def _fold(shape: Shape, patches: Array, window: Window) -> Array:
     return images
 
 
-def _pool_pick(shape: Shape, values: Array, keys: Array, window: Window) -> Array:
-    first = _stacked(keys, window).argmax(-2, keepdims=True)
-    return np.take_along_axis(_stacked(values, window), first, -2).reshape(shape)
+def _winners(keys: Array, window: Window, margins: Shape) -> Any:
+    """Where all keys tie, the first past the margins wins. Elsewhere no padding does."""
+    stacked, firsts = _stacked(keys, window), window.first_taps(keys.shape[1:-1], margins)
+    return np.maximum(stacked.argmax(-2, keepdims=True), firsts[..., None, None])
 
 
-def _pool_route(shape: Shape, pooled: Array, keys: Array, window: Window) -> Array:
-    stacked = _stacked(keys, window)
-    patches = np.zeros_like(stacked)
-    np.put_along_axis(patches, stacked.argmax(-2, keepdims=True), pooled[..., None, :], -2)
+def _pool_pick(shape: Shape, values: Array, keys: Array, window: Window, margins: Shape) -> Array:
+    return np.take_along_axis(_stacked(values, window), _winners(keys, window, margins), -2).reshape(shape)
+
+
+def _pool_route(shape: Shape, pooled: Array, keys: Array, window: Window, margins: Shape) -> Array:
+    patches = np.zeros_like(_stacked(keys, window))
+    np.put_along_axis(patches, _winners(keys, window, margins), pooled[..., None, :], -2)
     return _fold(shape, patches, window)
 
 

@@ -115,7 +115,7 @@ def _pool_sum(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
     return g.Mul(_pool("AveragePool", g, x, window), x.number(math.prod(window.kernel)))
 
 
-def _pool_pick(g: Builder, y: TensorSpec, values: Value, keys: Value, window: Window) -> str:
+def _pool_pick(g: Builder, y: TensorSpec, values: Value, keys: Value, window: Window, margins: Shape) -> str:
     if values != keys:
         raise Inexpressible("ONNX cannot pick from one tensor by the maxima of another")
     return _pool("MaxPool", g, values, window)

@@ -88,6 +88,16 @@ def layer_normalization(node: Node) -> list[str]:
     return [y, node.cast(mean, "float32"), node.cast(node.op("Reciprocal", std), "float32")]
 
 
+@converts("MeanVarianceNormalization")
+def mean_variance_normalization(node: Node) -> str:
+    """ONNX's own body subtracts two large squares. Centring twice gives 0 for a constant, and keeps the digits."""
+    centred = node.x
+    for _ in range(2):
+        centred = node.op("Sub", centred, node.op("ReduceMean", centred, axes=node["axes"]))
+    deviation = node.op("Sqrt", node.op("ReduceMean", node.op("Sqr", centred), axes=node["axes"]))
+    return node.op("Div", centred, node.op("Add", deviation, 1e-9))
+
+
 @converts("LRN")
 def local_response_normalization(node: Node) -> str:
     return node.op("LRN", node.x, **{name: node[name] for name in ("size", "alpha", "beta", "bias")})
