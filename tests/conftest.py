@@ -1,4 +1,3 @@
-import logging
 import os
 import subprocess
 import sys
@@ -20,19 +19,6 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-@pytest.fixture
-def compiled(caplog):
-    """A function that lists what has been compiled since it was last called."""
-    caplog.set_level(logging.INFO, "opgraph")
-
-    def since_last_time():
-        messages = list(caplog.messages)
-        caplog.clear()
-        return messages
-
-    return since_last_time
 
 
 @pytest.fixture

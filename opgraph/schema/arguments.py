@@ -44,6 +44,8 @@ def as_data(args: pydantic.BaseModel) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
+    if isinstance(value, list | tuple) and set(map(type, value)) <= {bool, int, float}:  # there may be millions
+        return list(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, list | tuple | range):

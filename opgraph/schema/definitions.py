@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from opgraph.errors import Error
+from opgraph.errors import Error, ShapeError
 from opgraph.schema.tensor_spec import TensorSpec
 
 Role: TypeAlias = Literal["forward", "gradient", "update"]
@@ -85,6 +85,8 @@ class OperatorDef(_Definition):
         except Error as error:
             error.args = (f"{self.describe(index)}: {error}",)
             raise
+        except MemoryError as error:
+            raise ShapeError(f"{self.describe(index)}: it does not fit in memory. {error}") from None
 
     def __str__(self) -> str:
         options = {**self.args, **self.model_dump(include={"name", "engine"}, exclude_none=True)}

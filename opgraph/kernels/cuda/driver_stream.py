@@ -9,7 +9,6 @@ import functools
 import re
 import weakref
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ def _context() -> tuple[Any, tuple[int, int]]:
 
 def ptx_of(kernel: Kernel, capability: tuple[int, int]) -> bytes:
     description = f"{kernel.make.__module__}.{kernel.make.__name__}{kernel.variant}"
-    key = cache.key((capability, metadata.version("numba-cuda")), description)
+    key = cache.key((capability, hardware.compilers()), description)
     return cache.fetch(
         key,
         f"the GPU kernel {kernel.make.__name__}",
