@@ -12,7 +12,7 @@ from opgraph.kernels.work import Instruction, NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
 _LONGEST_PREFETCH = 512
-_LONGEST_SUM = 128  # terms in one float32 accumulator
+_LONGEST_SUM = 32  # terms in one float32 accumulator
 _CYCLES_A_ROW = 12
 
 

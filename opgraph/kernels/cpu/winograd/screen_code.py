@@ -117,4 +117,4 @@ def _may_tie(under: Sequence[Sequence[Vector]]) -> Vector:
         if below - i <= _FARTHEST_TIE and (j == beside or 0 in (j, beside))  # the next columns have the other pairs
     )
     bits = functools.reduce(operator.or_, (energy.view(np.int32) for row in under for energy in row))
-    return functools.reduce(operator.or_, repeats, (bits & 1) == 0)
+    return functools.reduce(operator.or_, repeats, (bits & 0b11) == 0)
