@@ -1,8 +1,6 @@
 """opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
 
 from opgraph import distributed, layers, math, ops, optim, testing
-from opgraph.differentiation import differentiate
-from opgraph.eager import call
 from opgraph.errors import (
     DataError,
     DefinitionError,
@@ -17,9 +15,10 @@ from opgraph.errors import (
 )
 from opgraph.formats import load, save
 from opgraph.gradients import GradientContext
-from opgraph.net import Net
+from opgraph.net import Net, differentiate
 from opgraph.operators import elementwise, operator
 from opgraph.runtime import Profile, Step, Workspace
+from opgraph.runtime.eager import call
 from opgraph.schema import Blob, NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
 
 __all__ = [

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opgraph import formats
-from opgraph.errors import DefinitionError
+from opgraph import formats, mpi
+from opgraph.dims import known
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, in_memory
 from opgraph.gradients import Losses, SparseGradient
-from opgraph.kernels import mpi
 from opgraph.net import Net
 from opgraph.optim import Optimizer
-from opgraph.runtime.arrays import in_memory
-from opgraph.schema import Array, BlobNames, as_names
-from opgraph.schema.dims import known
+from opgraph.schema import BlobNames, as_names
 
 _UNSIZED_PER_BUCKET = 8
 _SAVED = 1

@@ -1,7 +1,12 @@
-"""Every error that a user can cause."""
+"""Every error that a user can cause, and the pieces of their messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_MOST_LISTED = 8
+# NumPy refuses 2**63 bytes or elements by a ValueError, in these words.
+_PAST_THE_ADDRESS_SPACE = ("array is too big", "Maximum allowed", "broadcast dimensions too", "iterator is too large")
 
 
 class Error(Exception):
@@ -61,3 +66,41 @@ def suggest(name: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(typed, by_lowercase, n=5)
     nearest.sort(key=lambda candidate: sorted(candidate) != sorted(typed))  # swapped letters are the likeliest slip
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+class in_memory:
+    """Makes too large a request an `Error`. It is a class because a generator would cost each feed a microsecond."""
+
+    def __init__(self, what: str = "the tensors") -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, MemoryError) or (kind is ValueError and str(error).startswith(_PAST_THE_ADDRESS_SPACE)):
+            raise ShapeError(f"{self._what} do not fit in memory. {error}") from None
+
+
+@contextmanager
+def blaming(culprit: Callable[[], str]) -> Iterator[None]:
+    """Names the culprit in any `Error` raised inside."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{culprit()}: {error}",)
+        raise
+    except MemoryError as error:
+        raise ShapeError(f"{culprit()}: it does not fit in memory. {error}") from None
+
+
+def printable(text: str) -> str:
+    """`text` with Python's escapes for what a terminal or a parser would obey, line breaks included."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def listing(names: Sequence[str]) -> str:
+    """The first few names, in quotes, for a message."""
+    hidden = len(names) - _MOST_LISTED
+    listed = ", ".join(map(repr, names[:_MOST_LISTED]))
+    return f"{listed} and {hidden} more" if hidden > 0 else listed

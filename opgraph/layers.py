@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from opgraph.dims import Dim, known
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.operators.declare import require
 from opgraph.schema import Blob, TensorSpec, as_names, registry
-from opgraph.schema.dims import Dim, known
 
 
 def fc(net: Net, x: str, name: str, units: int, *, bias: bool = True, axis: int = 1) -> Blob:

@@ -4,8 +4,8 @@ import functools as _functools
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
-from opgraph import eager as _eager
 from opgraph import errors as _errors
+from opgraph.runtime import eager as _eager
 from opgraph.schema import registry as _registry
 
 

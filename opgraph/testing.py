@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.eager import as_arrays
+from opgraph.dims import shapes_differ
+from opgraph.dtypes import Array
 from opgraph.errors import CheckError, GradientError
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.net import Net
 from opgraph.runtime import Workspace
-from opgraph.schema import REFERENCE, Array, NetDef, TensorSpec, registry
-from opgraph.schema.dims import shapes_differ
+from opgraph.runtime.eager import as_arrays
+from opgraph.schema import REFERENCE, TUNED, NetDef, TensorSpec, registry
 
 # The step and the relative tolerance of finite differences, by precision.
 _DIFFERENCES = {"float64": (1e-6, 1e-5), "float32": (1e-2, 1e-2)}
@@ -76,7 +77,8 @@ def check_operator(
             *arrays, **{name: value for name, value in schema.parse_args(args) if name in beyond_inputs}
         )
     wanted = None if expected is None else list(expected) if isinstance(expected, tuple) else [expected]
-    engines = sorted({engine for _, engine in schema.kernels}, key=lambda engine: (engine != REFERENCE, engine))
+    offered = {engine for _, engine in schema.kernels}.union([TUNED, REFERENCE] if schema.lowering_rule else [])
+    engines = sorted(offered, key=lambda engine: (engine != REFERENCE, engine))
     for engine in engines or [None]:  # type: ignore[list-item]
         net, feeds, results = _net(type, arrays, outputs, engine, args)
         specs, ws = net.infer(feeds), Workspace(seed=0)

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
+os.environ.setdefault("OPGRAPH_DEBUG", "verify")
 os.environ["UCX_TLS"] = "self,sm"  # so that MPI opens no network port
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -7,9 +7,8 @@ are checked against the records' answers and against finite differences.
 import numpy as np
 
 import opgraph as og
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import random
+from opgraph import ir
+from opgraph.ir import random, value_of
 
 
 def run(net, feeds, seed=0):
@@ -18,19 +17,19 @@ def run(net, feeds, seed=0):
         blob: np.asarray(x, net.definition.declared[blob].dtype if blob in net.definition.declared else None)
         for blob, x in feeds.items()
     }
-    key, draws = lazy.constant(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]), 0
+    key, draws = ir.constant(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]), 0
     for op in net.ops:
         schema, inputs = og.registry[op.type], [blobs[blob] for blob in op.inputs]
-        args, kernel = schema.parse_args(op.args), schema.kernels["cpu", "reference"]
-        if kernel.is_lowering:
+        args = schema.parse_args(op.args)
+        if schema.lowering_rule:
             keys = {"key": random.derive(key, draws)} if schema.is_random else {}
             draws += schema.is_random
-            results = schema.apply(kernel.function, args, list(map(lazy.constant, inputs)), len(op.outputs), **keys)
+            results = schema.lower(args, list(map(ir.constant, inputs)), len(op.outputs), **keys)
             values = [np.broadcast_to(value_of(y), y.shape) for y in results]
         else:
             specs = schema.infer(args, list(map(og.TensorSpec.of, inputs)), len(op.outputs))
             values = [np.zeros(spec.shape, spec.dtype) for spec in specs]
-            kernel.function(*inputs, *values, *(value for _, value in args))
+            schema.kernels["cpu", "reference"].function(*inputs, *values, *(value for _, value in args))
         blobs.update(zip(op.outputs, values, strict=False))
     return blobs
 

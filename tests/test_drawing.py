@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 import opgraph as og
-from opgraph import drawing
+from opgraph.net import drawing
 from tests import nets
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="the dot program is not installed")

@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opgraph.cli import commands
-from opgraph.errors import Error
-from opgraph.schema.dims import Shape
-from opgraph.text import printable
+from opgraph.dims import Shape
+from opgraph.errors import Error, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

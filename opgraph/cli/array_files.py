@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, FormatError
 from opgraph.formats.atomic import replacing
 from opgraph.formats.files import naming
-from opgraph.schema import Array
 
 
 def read_feeds(arguments: Iterable[str], inputs: Sequence[str]) -> dict[str, Array]:

@@ -11,15 +11,15 @@ import numpy as np
 from opgraph import catalogue, formats
 from opgraph.cli.array_files import read_feeds, write_arrays
 from opgraph.cli.summary import summary, with_batch_of_one
-from opgraph.errors import FormatError, ShapeError
+from opgraph.dims import known
+from opgraph.dtypes import Array
+from opgraph.errors import FormatError, ShapeError, printable
 from opgraph.formats.atomic import replacing
 from opgraph.formats.files import naming, suggested_shapes
 from opgraph.net import Net
+from opgraph.net.serving import default_outputs, fed_blobs
 from opgraph.runtime import Workspace
-from opgraph.schema import Array, TensorSpec, registry
-from opgraph.schema.dims import known
-from opgraph.serving import default_outputs, fed_blobs
-from opgraph.text import printable
+from opgraph.schema import TensorSpec, registry
 
 
 class Model(NamedTuple):

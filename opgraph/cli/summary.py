@@ -1,18 +1,15 @@
 """The table that `opgraph inspect` prints."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opgraph import tracing
-from opgraph.errors import Error
-from opgraph.kernels.known import NotYetKnown
-from opgraph.kernels.lazy import Tensor, ancestors
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, REDUCTIONS
+from opgraph.dims import known
+from opgraph.errors import Error, printable
+from opgraph.ir import NotYetKnown
+from opgraph.operators import tracing
 from opgraph.runtime.explain import table
-from opgraph.schema import NetDef, TensorSpec, registry
-from opgraph.schema.dims import known
-from opgraph.text import printable
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, registry
+from opgraph.schema.inference import annotate
 
 _HEADER = ("#", "operator", "name", "inputs", "outputs", "parameters", "FLOPs")
 
@@ -23,7 +20,7 @@ def summary(net: NetDef, inputs: Sequence[str], incoming: Mapping[str, TensorSpe
     unsized = len(net.params) - len(uncounted)
     costs = _costs(net, incoming)
     rows = []
-    for index, ((op, _, specs), flops) in enumerate(zip(tracing.annotate(net.ops, incoming), costs, strict=True)):
+    for index, ((op, _, specs), flops) in enumerate(zip(annotate(net.ops, incoming), costs, strict=True)):
         own = sum(uncounted.pop(blob, 0) for blob in op.inputs)  # a shared one counts at its first use
         outputs = (f"{blob}: {spec or '?'}" for blob, spec in zip(op.outputs, specs, strict=True))
         cells = (str(index), op.type, op.name or "", ", ".join(op.inputs), ", ".join(outputs))
@@ -52,37 +49,17 @@ def with_batch_of_one(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
 
 def _costs(net: NetDef, incoming: Mapping[str, TensorSpec]) -> list[int | None]:
     try:
-        return [_flops(each) for each in tracing.annotate(net.ops, with_batch_of_one(incoming))]
+        return [_flops(op, inputs) for op, inputs, _ in annotate(net.ops, with_batch_of_one(incoming))]
     except Error:  # the net does not take a batch of 1
         return [None] * len(net.ops)
 
 
-def _flops(annotated: tracing.Annotated) -> int | None:
-    op, schema = annotated.op, registry[annotated.op.type]
-    specs = [spec for spec in annotated.inputs if spec and known(*spec.shape)]
-    if len(specs) < len(op.inputs) or not tracing.has_lowering(schema):
+def _flops(op: OperatorDef, inputs: Sequence[TensorSpec | None]) -> int | None:
+    schema, specs = registry[op.type], [spec for spec in inputs if spec and known(*spec.shape)]
+    if len(specs) < len(op.inputs) or not schema.lowering_rule:
         return None
     try:
-        traced = tracing.trace(schema, schema.parse_args(op.args), specs, len(op.outputs))
+        graph = tracing.trace(schema, schema.parse_args(op.args), specs, len(op.outputs))
     except NotYetKnown:
         return None
-    return sum(_primitive_flops(node) for node in ancestors(traced.outputs) if node.dtype.kind == "f")
-
-
-def _primitive_flops(node: Tensor) -> int:
-    """Two for a multiply-add, and one for any other step of arithmetic."""
-    if node.is_constant or node.op == "cast":
-        return 0
-    if node.op == "contract":
-        (a, b), (a_axes, b_axes, _) = node.inputs, node.attrs
-        return 2 * math.prod(dict(zip(a_axes + b_axes, a.shape + b.shape, strict=True)).values())
-    if node.op in ("convolve", "convolve_back", "correlate"):
-        # Each element of the filtered images meets one whole filter, in the convolution and in its transposes.
-        a, b = node.inputs
-        images, filters = {"convolve": (node, b), "convolve_back": (a, b), "correlate": (b, node)}[node.op]
-        return 2 * images.size * math.prod(filters.shape[1:])
-    if node.op in ("pool_sum", "pool_pick"):
-        return int(node.size * math.prod(node.attrs[0].kernel))
-    if node.op in REDUCTIONS or node.op == "fold":
-        return node.inputs[0].size
-    return node.size if node.op in ELEMENTWISE else 0
+    return sum(y.primitive.flops(y, *y.inputs) for y in graph.nodes if y.dtype.kind == "f" and not y.is_constant)

@@ -11,15 +11,14 @@ import pydantic_core
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from opgraph import given_shapes
-from opgraph.errors import DefinitionError, FormatError, UnknownNameError, suggest
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, FormatError, UnknownNameError, listing, suggest
 from opgraph.formats import large_values
 from opgraph.formats.atomic import replacing
-from opgraph.net import Net
-from opgraph.runtime import Workspace, arrays
-from opgraph.schema import Array, NetDef, TensorSpec, incoming_blobs, registry
+from opgraph.net import Net, given_shapes
+from opgraph.runtime import Workspace
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry
 from opgraph.schema.inference import check_declared
-from opgraph.text import listing
 
 VERSION = 2
 METADATA_KEY = "opgraph"

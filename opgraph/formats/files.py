@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from opgraph.errors import DefinitionError, Error, FormatError
+from opgraph.dims import Shape
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, Error, FormatError, in_memory
 from opgraph.net import Net
-from opgraph.runtime import Workspace, arrays
-from opgraph.schema import Array, incoming_blobs
-from opgraph.schema.dims import Shape
+from opgraph.runtime import Workspace
+from opgraph.schema import incoming_blobs
 
 FileName: TypeAlias = str | os.PathLike[str]
 
@@ -113,7 +114,7 @@ def suggested_shapes(path: Path, phase: str, stages: Iterable[str] = (), level: 
 def naming(path: Path, *others: Path) -> Iterator[None]:
     """Makes any failure of the user's inside an `Error` that names `path`, unless it begins with one of the files."""
     try:
-        with arrays.in_memory("its tensors"):
+        with in_memory("its tensors"):
             yield
     except OSError as error:
         raise FormatError(f"{path}: {error.strerror or error}") from error

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
-from opgraph.runtime import arrays
-from opgraph.schema import Array
+from opgraph.schema import arrays
 
 Location: TypeAlias = tuple[str | int, ...]
 """The keys and indices that lead to a value."""

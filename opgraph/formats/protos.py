@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
+from opgraph.dims import Dim, known
 from opgraph.errors import Error, FormatError
-from opgraph.schema.dims import Dim, known
 
 Message: TypeAlias = Any  # its class is made at run time
 Outline: TypeAlias = dict[str, list[Any]]

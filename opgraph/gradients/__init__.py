@@ -2,5 +2,3 @@
 
 from opgraph.gradients.backward import Losses, derive_backward
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
-
-__all__ = ["Gradient", "GradientContext", "Losses", "SparseGradient", "derive_backward"]

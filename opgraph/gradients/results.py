@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from opgraph.dims import known
 from opgraph.errors import GradientError
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 from opgraph.schema import as_names
 from opgraph.schema.blob import Tensorial
-from opgraph.schema.dims import known
 
 
 def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gradient]:

@@ -1,1 +1,1 @@
-"""The kernel families: lazy tensors that name them, and an implementation for each engine."""
+"""The back ends, a folder each, and what they share: instructions on buffers, schedules, and the cache of code."""

@@ -25,8 +25,9 @@ def folder() -> Path:
 
 @functools.cache
 def _toolchain(target: Hashable) -> bytes:
-    """The compilers, the target and all the kernels' source, so that no edit to a callee is missed."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    """The compilers, the target and the source of all kernels and primitives, so that no edit is missed."""
+    package = Path(__file__).parents[1]
+    sources = (path.read_bytes() for folder in ("ir", "kernels") for path in sorted(package.glob(f"{folder}/**/*.py")))
     versions = repr((numba.__version__, llvmlite.__version__, target)).encode()
     return hashlib.sha256(b"\0".join([versions, *sources])).digest()
 

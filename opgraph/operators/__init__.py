@@ -1,14 +1,12 @@
 """The built-in operators, which register themselves when this package is imported."""
 
-from opgraph.operators import (  # noqa: F401
+from opgraph.operators import (
     accumulations,
     activations,
     arithmetic,
-    caffe2_updates,
-    caffe_layers,
     collectives,
+    compat,
     convolution,
-    detection,
     distances,
     fills,
     gates,
@@ -37,5 +35,3 @@ from opgraph.operators import (  # noqa: F401
 )
 from opgraph.operators.declare import Operator, operator
 from opgraph.operators.formulas import elementwise
-
-__all__ = ["Operator", "elementwise", "operator"]

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
-from opgraph.kernels.lazy import Tensor
+from opgraph.dims import known
+from opgraph.dtypes import INDICES, NUMBERS
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.tensors import pad_axis
-from opgraph.schema import INDICES, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import known
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "reduce", dtypes=NUMBERS)
 

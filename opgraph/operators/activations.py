@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from opgraph.kernels.lazy import Tensor, with_gradient
-from opgraph.kernels.lazy import math as m
+from opgraph.dtypes import NUMBERS
+from opgraph.ir import Tensor, math as m, with_gradient
 from opgraph.operators.formulas import builtin as declare
-from opgraph.schema import NUMBERS
 
 
 def gated(x: Tensor, gate: Tensor) -> Tensor:

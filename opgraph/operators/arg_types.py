@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import pydantic
 
-from opgraph.kernels.lazy import Tensor
-from opgraph.schema import DTYPES, Args
+from opgraph.dtypes import DTYPES
+from opgraph.ir import Tensor
+from opgraph.schema import Args
 
 Order: TypeAlias = Annotated[Literal["NCHW", "NHWC"], pydantic.Field(description="Channels second, or last.")]
 

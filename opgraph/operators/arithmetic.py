@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Shape, differ
+from opgraph.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS
+from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import formulas, shapes
 from opgraph.operators.declare import Operator, builtin, require
 from opgraph.operators.tensors import add_up
-from opgraph.schema import DTYPES, FLOATS, INTEGERS, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import Shape, differ
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "elementwise", outputs={"y": "The result."})
 
@@ -60,8 +59,8 @@ def binary(
         dtypes=dtypes,
         inplace=[(0, 0), (1, 0)],
         differentiable=not logical,
+        keeps_layout=lambda args: not args.broadcast,
     )
-    schema.keeps_layout = lambda args: not args.broadcast
     schema.shape(lambda args, a, b: TensorSpec(args.result_shape(a, b), bool if logical else a.dtype))
     schema.lowering(lambda args, a, b: formula(a, b.reshape(*args.aligned(a.ndim, b.shape))))
     return schema
@@ -134,8 +133,8 @@ power = declare(
     args=PowArgs,
     dtypes=NUMBERS,
     inplace=[(0, 0), (1, 0)],
+    keeps_layout=lambda args: not args.broadcast,
 )
-power.keeps_layout = lambda args: not args.broadcast
 
 
 @power.shape
@@ -151,13 +150,13 @@ def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
     exponent = args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape))
     if a.dtype.kind == "f":
         return m.pow(a, exponent)
-    return _integer_power(a, lazy.constant(exponent, "int64") if b is None else exponent)
+    return _integer_power(a, ir.constant(exponent, "int64") if b is None else exponent)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     """By repeated squaring. It wraps around as a product does."""
     bits = int(value_of(exponent).astype("uint64").max(initial=1)).bit_length() if exponent.is_constant else 64
-    result, square = lazy.constant(1, base.dtype), base
+    result, square = ir.constant(1, base.dtype), base
     for bit in range(min(bits, np.iinfo(exponent.dtype).max.bit_length())):
         result = m.where((exponent & (1 << bit)) != 0, result * square, result)
         square = square * square
@@ -176,8 +175,8 @@ weighted_sum = declare(
     args=WeightedSumArgs,
     dtypes=FLOATS,
     inplace=[(0, 0)],
+    keeps_layout=lambda args: True,
 )
-weighted_sum.keeps_layout = lambda args: True
 
 
 @weighted_sum.shape

@@ -1,25 +1,23 @@
 """Operators that exchange tensors among MPI ranks. Every rank must run them, in one order, at one size."""
 
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
 import pydantic
 
-from opgraph.kernels import lazy, mpi
-from opgraph.kernels.lazy import Tensor, collectives
-from opgraph.kernels.lazy import math as m
+from opgraph import ir, mpi
+from opgraph.dims import differ, known
+from opgraph.dtypes import DTYPES, FLOATS, INDICES, NUMBERS
+from opgraph.ir import Tensor, math as m
+from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.operators import shapes
-from opgraph.operators.declare import Operator, builtin, require
+from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import pad_axis
-from opgraph.schema import DTYPES, FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import differ, known
+from opgraph.schema import Args, Port, TensorSpec
 
-
-def declare(name: str, doc: str, **options: Any) -> Operator:
-    schema = builtin("distributed", name, doc, **options)
-    schema.is_collective = True
-    return schema
+declare = functools.partial(builtin, "distributed", is_collective=True)
 
 
 class AllreduceArgs(Args):
@@ -33,8 +31,8 @@ allreduce = declare(
     inputs={"x": Port("Tensors.", dtypes=NUMBERS, variadic=True)},
     outputs={"y": Port("The sum of each.", variadic=True)},
     args=AllreduceArgs,
+    output_count=lambda args, inputs: inputs,
 )
-allreduce.output_count = lambda args, inputs: inputs
 
 
 @allreduce.shape
@@ -49,8 +47,8 @@ def allreduce_lowering(args: AllreduceArgs, *inputs: Tensor, outputs: int) -> li
     results = []
     for _, run in itertools.groupby(inputs, key=lambda x: x.dtype):
         parts = list(run)
-        bucket = lazy.concatenate([(x / mpi.world().size if args.average else x).reshape(x.size) for x in parts], 0)
-        total, ends = collectives.allreduce(bucket), itertools.accumulate(x.size for x in parts)
+        bucket = ir.concatenate([(x / mpi.world().size if args.average else x).reshape(x.size) for x in parts], 0)
+        total, ends = Allreduce()(bucket), itertools.accumulate(x.size for x in parts)
         results += [total[end - x.size : end].reshape(*x.shape) for x, end in zip(parts, ends, strict=True)]
     return results
 
@@ -68,7 +66,7 @@ broadcast = declare(
     dtypes=DTYPES,
     inplace=[(0, 0)],
 )
-broadcast.lowering(lambda args, x: collectives.from_root(x, args.root))
+broadcast.lowering(lambda args, x: FromRoot(args.root)(x))
 
 
 @broadcast.shape
@@ -84,7 +82,7 @@ allgather = declare(
     outputs={"y": "Rank 0's rows come first."},
     dtypes=DTYPES,
 )
-allgather.lowering(lambda args, x: collectives.allgather(x))
+allgather.lowering(lambda args, x: Allgather()(x))
 
 
 @allgather.shape
@@ -106,7 +104,7 @@ common_capacity.shape(lambda args, x: TensorSpec([1], "int64"))
 @common_capacity.lowering
 def common_capacity_lowering(args: Any, x: Tensor) -> Tensor:
     own = 1 << (x.size - 1).bit_length() if x.size else 0
-    return collectives.allreduce(lazy.constant([own], np.int64), "max")
+    return Allreduce("max")(ir.constant([own], np.int64))
 
 
 average_rows = declare(
@@ -136,7 +134,7 @@ def average_rows_shape(args: Any, indices: TensorSpec, rows: TensorSpec, capacit
 @average_rows.lowering
 def average_rows_lowering(args: Any, indices: Tensor, rows: Tensor, capacity: Tensor) -> list[Tensor]:
     spare = shapes.contents(capacity)[0] - indices.size
-    everyones = collectives.allgather(pad_axis(indices, 0, 0, spare, -1))
-    shares = collectives.allgather(pad_axis(rows / mpi.world().size, 0, 0, spare))
+    everyones = Allgather()(pad_axis(indices, 0, 0, spare, -1))
+    shares = Allgather()(pad_axis(rows / mpi.world().size, 0, 0, spare))
     # The padding names a row that is in use anyway, so that a lazy optimizer touches no other.
     return [m.where(everyones == -1, everyones.max(), everyones), shares]

@@ -4,16 +4,17 @@ import functools
 
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph import ir
+from opgraph.dims import Dim, Shape, differ, known
+from opgraph.dtypes import FLOATS
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import WindowArgs
-from opgraph.schema import FLOATS, Port, TensorSpec
-from opgraph.schema.dims import Dim, Shape, differ, known
+from opgraph.schema import Port, TensorSpec
 
-declare = functools.partial(builtin, "nn", dtypes=FLOATS, has_products=True)
+declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
 BIAS = Port("A bias for each output channel.", optional=True)
 
@@ -48,7 +49,7 @@ def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | Non
 def conv_lowering(args: ConvArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
     geometry = args.geometry(x.shape[1:-1], w.shape[1:-1])
-    return _with_bias(args, lazy.convolve(x, w, lazy.Convolution(geometry.window, tuple(geometry.pads), args.group)), b)
+    return _with_bias(args, ir.convolve(x, w, ir.Convolution(geometry.window, tuple(geometry.pads), args.group)), b)
 
 
 def _check_ranks(args: ConvArgs, x: TensorSpec, w: TensorSpec) -> None:
@@ -70,7 +71,7 @@ class ConvTransposeArgs(ConvArgs):
     adj_h: int | None = None
     adj_w: int | None = None
 
-    def spread(self, space: Shape, kernel: Shape) -> tuple[lazy.Convolution, list[Dim]]:
+    def spread(self, space: Shape, kernel: Shape) -> tuple[ir.Convolution, list[Dim]]:
         """The convolution that this one transposes, and the size of the images that it gives."""
         rank = len(space)
         window, extra = self.window(rank, kernel), self.spelt("adj", rank, [0] * rank)
@@ -83,7 +84,7 @@ class ConvTransposeArgs(ConvArgs):
             (size - 1) * stride + dilation * (k - 1) + 1 - sum(pad)
             for size, pad, k, stride, dilation in zip(space, pads, *window, strict=True)
         ]
-        return lazy.Convolution(window, pads, self.group), sizes
+        return ir.Convolution(window, pads, self.group), sizes
 
 
 conv_transpose = declare(
@@ -114,4 +115,4 @@ def conv_transpose_shape(
 def conv_transpose_lowering(args: ConvTransposeArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
     how, sizes = args.spread(x.shape[1:-1], w.shape[1:-1])
-    return _with_bias(args, lazy.convolve_back(x, w, how, (x.shape[0], *sizes, args.group * w.shape[-1])), b)
+    return _with_bias(args, ir.ConvolveBack((x.shape[0], *sizes, args.group * w.shape[-1]), how)(x, w), b)

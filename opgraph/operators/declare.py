@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pydantic
 
+from opgraph import ir
+from opgraph.dims import known, shapes_differ
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
-from opgraph.kernels import lazy
-from opgraph.kernels.cuda import cublas
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor
-from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
-from opgraph.schema.dims import known, shapes_differ
-from opgraph.schema.op_schema import CUBLAS, DEVICES, Function
+from opgraph.ir import Tensor
+from opgraph.operators import tracing
+from opgraph.schema import Args, OpSchema, Port, TensorSpec, registry
+from opgraph.schema.op_schema import Function
+from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
 
 _MOST_SIZES = 64
@@ -27,47 +26,24 @@ _MOST_SIZES = 64
 class Operator(OpSchema):
     """A schema that can also be given a lowering."""
 
-    has_products = False
-    """Whether its lowering has matrix products, which cuBLAS can take."""
-
     def lowering(self, function: Function) -> Function:
-        """Registers `function(args, *lazy_tensors)`, which gives every engine its kernel.
+        """Registers `function(args, *tensors)`, from which every engine makes its kernel.
 
         Unless the operator has a gradient maker of its own, this gives it one too, for every order.
         """
-        for device, engine in itertools.product(DEVICES, (TUNED, REFERENCE)):
-            self.kernels[device, engine] = Kernel(function, is_lowering=True)
-        if self.has_products:
-            self.kernels["cuda", CUBLAS] = Kernel(function, is_lowering=True, declines=cublas.declines)
+        self.lowering_rule = function
         if self.differentiable and self.gradient_maker is None:
-            self.gradient_maker = makers.from_inputs
-            self.gradient_operator = functools.cache(lambda: _derive(self))
+            self.gradient(makers.from_inputs, functools.cache(lambda: _derive(self)))
         return function
-
-    def gradient(self, maker: Function) -> Function:
-        self.gradient_operator = None
-        return super().gradient(maker)
-
-    def lower(self, args: Any, inputs: Iterable[Tensor], outputs: int) -> list[Tensor]:
-        return self.apply(self.kernels["cpu", REFERENCE].function, args, list(inputs), outputs)
 
     def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
         """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
         specs = super().infer(args, inputs, outputs)
-        if not (inputs and all(x.peek for x in inputs) and self._is_pure_lowering()):
+        is_pure = self.lowering_rule and not (self.is_random or self.is_collective)
+        if not (is_pure and inputs and all(x.peek for x in inputs) and all(map(_may_hold_sizes, [*inputs, specs[0]]))):
             return specs
-        if not all(map(_may_hold_sizes, [*inputs, specs[0]])):
-            return specs
-
-        @functools.cache
-        def value() -> Any:
-            return value_of(self.lower(args, [lazy.constant(x.value) for x in inputs], outputs)[0])
-
+        value = functools.cache(lambda: tracing.evaluate(self, args, inputs, outputs)[0])
         return [replace(specs[0], peek=value), *specs[1:]]
-
-    def _is_pure_lowering(self) -> bool:
-        kernel = self.kernels.get(("cpu", REFERENCE))
-        return kernel is not None and kernel.is_lowering and not (self.is_random or self.is_collective)
 
 
 def _may_hold_sizes(spec: TensorSpec) -> bool:
@@ -101,25 +77,21 @@ def operator(
         raise DefinitionError(f"{name}: inputs and outputs are dicts from a name to a description")
     if not (isinstance(args, type) and issubclass(args, pydantic.BaseModel)):
         raise DefinitionError(f"{name}: args must be a pydantic model class, but {args!r} came")
-    schema = Operator(
-        name,
-        doc=doc,
-        inputs=inputs,
-        outputs=outputs,
-        args=args,
-        dtypes=dtypes,
-        inplace=inplace,
-        differentiable=differentiable,
+    return registered(
+        name, doc, inputs, outputs, args=args, dtypes=dtypes, inplace=inplace, differentiable=differentiable
     )
-    registry.add(schema)
+
+
+def registered(
+    name: str, doc: str, inputs: Mapping[str, str | Port], outputs: Mapping[str, str | Port], **options: Any
+) -> Operator:
+    """With any of `OpSchema`'s options."""
+    registry.add(schema := Operator(name=name, doc=doc, inputs=Ports(inputs), outputs=Ports(outputs), **options))
     return schema
 
 
-def builtin(family: str, name: str, doc: str, *, has_products: bool = False, **options: Any) -> Operator:
-    """One of opgraph's own operators. `family` is its section in the reference."""
-    schema = operator(name, doc=doc, **options)
-    schema.family, schema.has_products = family, has_products
-    return schema
+def builtin(family: str, name: str, doc: str, **options: Any) -> Operator:
+    return registered(name, doc, family=family, **options)
 
 
 def require(condition: Any, message: str) -> None:
@@ -127,13 +99,13 @@ def require(condition: Any, message: str) -> None:
         raise ShapeError(message)
 
 
-def gradient_schema(forward: Operator, doc: str, **options: Any) -> Operator:
+def gradient_schema(
+    forward: Operator, doc: str, inputs: Mapping[str, Any], outputs: Mapping[str, Any], **options: Any
+) -> Operator:
     """`<Name>Gradient`. The registry finds it through `forward`, so it is replaced along with it."""
-    schema = Operator(forward.name + GRADIENT, doc=doc, **options)
-    schema.family, schema.gradient_of, schema.keeps_layout = forward.family, forward, forward.keeps_layout
-    schema.has_products = forward.has_products
-    schema.is_collective, schema.owner = forward.is_collective, forward.owner
-    return schema
+    shared = {each: getattr(forward, each) for each in ("family", "owner", "keeps_layout", "is_collective")}
+    options |= {"inputs": Ports(inputs), "outputs": Ports(outputs), "gradient_of": forward}
+    return Operator(name=forward.name + GRADIENT, doc=doc, **shared, **options)
 
 
 def check_gradient_fits(dy: TensorSpec, y: TensorSpec) -> None:
@@ -165,6 +137,7 @@ def _derive(forward: Operator) -> Operator:
         inputs=_gradient_inputs(forward),
         outputs={"dx": Port("The gradient of each input that is wanted.", variadic=True)},
         args=pydantic.create_model(f"{forward.name}GradientArgs", __base__=forward.args, **selectors),
+        output_count=lambda args, count: len(split(args, [None] * count)[2]),
     )
 
     def split(args: Any, inputs: Any) -> tuple[Any, dict[int, Any], list[int], int]:
@@ -189,7 +162,6 @@ def _derive(forward: Operator) -> Operator:
     @schema.lowering
     def lowering(args: Any, *tensors: Tensor, outputs: int) -> list[Tensor]:
         inputs, seeds, wrt, traced = split(args, tensors)
-        return lazy.gradients(lambda *variables: forward.lower(args, variables, traced), inputs, seeds, wrt)
+        return ir.gradients(lambda *variables: forward.lower(args, variables, traced), inputs, seeds, wrt)
 
-    schema.output_count = lambda args, count: len(split(args, [None] * count)[2])
     return schema

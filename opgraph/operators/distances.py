@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph.dtypes import FLOATS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.reductions import norm
-from opgraph.schema import FLOATS, Args, TensorSpec
+from opgraph.schema import Args, TensorSpec
 
 declare = functools.partial(builtin, "linalg", dtypes=FLOATS)
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor, random
+from opgraph import ir
+from opgraph.dims import FreeDim, differ, known
+from opgraph.dtypes import FLOATS, NUMBERS, DType
+from opgraph.ir import Tensor, random, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import DTypeName, Integers
 from opgraph.operators.declare import Operator, builtin, require
-from opgraph.schema import FLOATS, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import FreeDim, differ, known
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "fill", outputs={"y": "The new tensor."}, differentiable=False)
 
@@ -40,13 +40,16 @@ class FillArgs(Args):
         return y
 
 
+def _is_noise(args: FillArgs) -> bool:
+    return isinstance(args, NoiseArgs) and bool(args.per_rank)
+
+
 def fill(
     name: str, doc: str, args: type[FillArgs], values: Callable[..., Tensor], *, is_random: bool = False
 ) -> Operator:
     """Declares a fill from `values(args, shape, dtype)`, which also takes a `key` if it is random."""
-    schema = declare(name, doc, inputs={"like": Port("What gives the shape.", optional=True)}, args=args)
-    schema.is_random = is_random
-    schema.differs_by_rank = lambda args: isinstance(args, NoiseArgs) and bool(args.per_rank)
+    inputs = {"like": Port("What gives the shape.", optional=True)}
+    schema = declare(name, doc, inputs=inputs, args=args, is_random=is_random, differs_by_rank=_is_noise)
 
     @schema.shape
     def shape(args: FillArgs, like: TensorSpec | None = None) -> TensorSpec:
@@ -65,7 +68,7 @@ def fill(
     return schema
 
 
-def _check_fits(value: float, dtype: np.dtype[Any]) -> None:
+def _check_fits(value: float, dtype: DType) -> None:
     if dtype.kind in "iu":
         whole, limits = math.isfinite(value) and value == int(value), np.iinfo(dtype)
         require(whole and limits.min <= value <= limits.max, f"the value {value} does not fit {dtype}")
@@ -87,7 +90,7 @@ fill(
     "ConstantFill",
     "One value throughout.",
     ConstantFillArgs,
-    lambda args, shape, dtype: lazy.full(shape, args.value, dtype),
+    lambda args, shape, dtype: ir.full(shape, args.value, dtype),
 )
 
 
@@ -112,8 +115,8 @@ class GivenInt64Args(GivenArgs):
     dtype: DTypeName = "int64"
 
 
-def _given(args: GivenArgs, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
-    return lazy.constant(args.values, dtype).reshape(*shape)
+def _given(args: GivenArgs, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    return ir.constant(args.values, dtype).reshape(*shape)
 
 
 fill("GivenTensorFill", "The given values.", GivenArgs, _given)
@@ -139,20 +142,20 @@ class GaussianArgs(NoiseArgs):
     std: pydantic.NonNegativeFloat = 1.0
 
 
-def _uniform(args: UniformArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+def _uniform(args: UniformArgs, shape: tuple[int, ...], dtype: DType, key: Tensor) -> Tensor:
     return args.min + (args.max - args.min) * random.uniform(key, shape, dtype)
 
 
-def _gaussian(args: GaussianArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+def _gaussian(args: GaussianArgs, shape: tuple[int, ...], dtype: DType, key: Tensor) -> Tensor:
     return args.mean + args.std * random.normal(key, shape, dtype)
 
 
-def _xavier(args: FillArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+def _xavier(args: FillArgs, shape: tuple[int, ...], dtype: DType, key: Tensor) -> Tensor:
     fan_in = max(math.prod(shape[1:]), 1)
     return math.sqrt(3 / fan_in) * (2 * random.uniform(key, shape, dtype) - 1)
 
 
-def _msra(args: FillArgs, shape: tuple[int, ...], dtype: np.dtype[Any], key: Tensor) -> Tensor:
+def _msra(args: FillArgs, shape: tuple[int, ...], dtype: DType, key: Tensor) -> Tensor:
     fan_out = max(math.prod(shape[:1] + shape[2:]), 1)
     return math.sqrt(2 / fan_out) * random.normal(key, shape, dtype)
 
@@ -177,7 +180,7 @@ fill_like = declare(
     inputs={"x": "A tensor, whose values are not read."},
     args=FillLikeArgs,
 )
-fill_like.lowering(lambda args, x: lazy.full(() if args.scalar else x.shape, args.value, x.dtype))
+fill_like.lowering(lambda args, x: ir.full(() if args.scalar else x.shape, args.value, x.dtype))
 
 
 @fill_like.shape
@@ -232,5 +235,5 @@ def range_shape(args: RangeArgs, *bounds: TensorSpec) -> TensorSpec:
 def range_lowering(args: RangeArgs, *bounds: Tensor) -> Tensor:
     start, step, count = args.bounds([shapes.contents(bound)[0] for bound in bounds])
     dtype = bounds[0].dtype if bounds else np.dtype(args.dtype)
-    values: Tensor = start + step * lazy.iota([count]).astype("float64" if dtype.kind == "f" else "int64")
+    values: Tensor = start + step * ir.iota([count]).astype("float64" if dtype.kind == "f" else "int64")
     return values.astype(dtype)

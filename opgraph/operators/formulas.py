@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pydantic
 
+from opgraph import ir
+from opgraph.dtypes import FLOATS
 from opgraph.errors import DefinitionError, Error
 from opgraph.gradients import GradientContext, makers
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, check_gradient_fits, gradient_schema
-from opgraph.schema import FLOATS, Args, Port, TensorSpec, registry
+from opgraph.schema import Args, Port, TensorSpec, registry
 from opgraph.schema.op_schema import Function
+from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
 
 Formula = Callable[..., Any]
@@ -45,16 +47,8 @@ def elementwise(
         raise DefinitionError('an operator needs a name: write @og.elementwise("Name")')
 
     def register(formula: Function) -> Function:
-        doc = inspect.getdoc(formula) or ""
-        declare(
-            name,
-            doc,
-            formula,
-            dtypes=dtypes,
-            gradient=gradient,
-            output_tells=output_tells,
-            differentiable=differentiable,
-        )
+        options: dict[str, Any] = {"dtypes": dtypes, "gradient": gradient, "output_tells": output_tells}
+        declare(name, inspect.getdoc(formula) or "", formula, differentiable=differentiable, **options)
         return formula
 
     return register
@@ -68,9 +62,9 @@ def declare(
     dtypes: Iterable[Any] = FLOATS,
     gradient: Formula | None = None,
     output_tells: Callable[..., bool] | None = None,
-    differentiable: bool = True,
     args: type[pydantic.BaseModel] | None = None,
     ports: Mapping[str, Port] | None = None,
+    **options: Any,
 ) -> Operator:
     parameters = inspect.signature(formula, eval_str=True).parameters.values()
     inputs = {each.name: _port(name, each) for each in parameters if each.kind != each.KEYWORD_ONLY} | dict(ports or {})
@@ -78,26 +72,19 @@ def declare(
         raise DefinitionError(f"{name}: a formula takes at least one input, and exactly one if it states its gradient")
     args = args or _args_model(name, [each for each in parameters if each.kind == each.KEYWORD_ONLY])
     allowed = list(dtypes)
-    samples = [lazy.constant(1, (port.dtypes or allowed)[0]) for port in inputs.values()]
+    samples = [ir.constant(1, (port.dtypes or allowed)[0]) for port in inputs.values()]
     count = _count_results(name, formula, gradient, samples, args)
 
     outputs = {"y": "The result."} if count == 1 else {f"y{i}": f"Result {i}." for i in range(count)}
+    options |= {"inplace": [(i, 0) for i in range(len(inputs))], "keeps_layout": lambda args: True}
     schema = Operator(
-        name,
-        doc=doc,
-        inputs=inputs,
-        outputs=outputs,
-        args=args,
-        dtypes=allowed,
-        inplace=[(i, 0) for i in range(len(inputs))],
-        differentiable=differentiable,
+        name=name, doc=doc, inputs=Ports(inputs), outputs=Ports(outputs), args=args, dtypes=allowed, **options
     )
-    schema.keeps_layout = lambda args: True
     schema.lowering(lambda args, *tensors: _trace(formula, tensors, _values(args, schema)))
 
     @schema.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
-        results = _trace(formula, [lazy.constant(1, spec.dtype) for spec in specs], _values(args, schema))
+        results = _trace(formula, [ir.constant(1, spec.dtype) for spec in specs], _values(args, schema))
         return [TensorSpec(shapes.broadcast([spec.shape for spec in specs], specs), y.dtype) for y in results]
 
     if gradient:
@@ -123,7 +110,6 @@ def _count_results(
 def _use_stated_gradient(
     forward: Operator, formula: Formula, gradient: Formula, output_tells: Callable[..., bool]
 ) -> None:
-    @forward.gradient
     def maker(g: GradientContext) -> list[str]:
         if output_tells(**_values(g.args, forward)):
             return makers.from_output(g)
@@ -133,7 +119,7 @@ def _use_stated_gradient(
         values = _values(args, forward)
         if output_tells(**values):
             return _trace(gradient, [y, dy], values)
-        return lazy.gradients(lambda x: _trace(formula, [x], values), [y], {0: dy}, [0])
+        return ir.gradients(lambda x: _trace(formula, [x], values), [y], {0: dy}, [0])
 
     def shape(args: Any, y: TensorSpec, dy: TensorSpec) -> TensorSpec:
         check_gradient_fits(dy, y)
@@ -153,11 +139,11 @@ def _use_stated_gradient(
             dtypes=forward.dtypes,
             inplace=[(0, 0), (1, 0)],
         )
-        schema.shape_rule = shape
+        schema.shape(shape)
         schema.lowering(lowering)
         return schema
 
-    forward.gradient_operator = gradient_operator
+    forward.gradient(maker, gradient_operator)
 
 
 def _values(args: Any, schema: Operator) -> dict[str, Any]:
@@ -174,7 +160,7 @@ def _trace(formula: Formula, inputs: Sequence[Tensor], args: Mapping[str, Any]) 
         raise DefinitionError(f"its formula raised {type(error).__name__}: {error}.{hint}") from error
     shape = np.broadcast_shapes(*(x.shape for x in inputs))
     results = returned if isinstance(returned, tuple | list) else [returned]
-    return [(y if isinstance(y, Tensor) else lazy.as_tensor(y, inputs[0].dtype)).broadcast_to(shape) for y in results]
+    return [(y if isinstance(y, Tensor) else ir.as_tensor(y, inputs[0].dtype)).broadcast_to(shape) for y in results]
 
 
 def _port(name: str, parameter: inspect.Parameter) -> Port:
@@ -195,7 +181,4 @@ def _args_model(name: str, parameters: Sequence[inspect.Parameter]) -> type[pyda
     return pydantic.create_model(f"{name}Args", __base__=Args, **fields) if fields else Args
 
 
-def builtin(name: str, doc: str, formula: Formula, **options: Any) -> Operator:
-    schema = declare(name, doc, formula, **options)
-    schema.family = "elementwise"
-    return schema
+builtin = functools.partial(declare, family="elementwise")

@@ -4,16 +4,16 @@ import functools
 
 import pydantic
 
+from opgraph import ir
+from opgraph.dims import known
+from opgraph.dtypes import FLOATS
 from opgraph.gradients import GradientContext
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor, random
-from opgraph.kernels.lazy import math as m
+from opgraph.ir import Tensor, math as m, random
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import equal_parts
-from opgraph.schema import FLOATS, Args, Port, TensorSpec
-from opgraph.schema.dims import known
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
@@ -80,8 +80,8 @@ dropout = declare(
     outputs={"y": "In the shape of x.", "mask": Port("Which were kept.", dtypes=("bool",), optional=True)},
     args=DropoutArgs,
     inplace=[(0, 0)],
+    is_random=True,
 )
-dropout.is_random = True
 dropout.shape(lambda args, x: [x, TensorSpec(x.shape, bool)])
 
 
@@ -97,6 +97,6 @@ def dropout_gradient(g: GradientContext) -> list[str]:
 @dropout.lowering
 def dropout_lowering(args: DropoutArgs, x: Tensor, key: Tensor) -> list[Tensor]:
     if args.is_test:
-        return [x, lazy.full(x.shape, True, bool)]
+        return [x, ir.full(x.shape, True, bool)]
     kept = random.uniform(key, x.shape, "float32") >= args.ratio
     return [m.where(kept, x * (1 / (1 - args.ratio)), 0), kept]

@@ -2,11 +2,12 @@
 
 import functools
 
+from opgraph.dims import shapes_differ
+from opgraph.dtypes import INTEGERS
 from opgraph.errors import GradientError
 from opgraph.gradients import GradientContext
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import INTEGERS, Args, Port, TensorSpec
-from opgraph.schema.dims import shapes_differ
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", outputs={"y": "The first input's values."})
 

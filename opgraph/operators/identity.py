@@ -9,12 +9,13 @@ from opgraph.schema import PLAIN, Args, Layout, TensorSpec
 
 declare = functools.partial(builtin, "shape", inputs={"x": "A tensor."}, outputs={"y": "Its values."}, inplace=[(0, 0)])
 
-copy = declare("Copy", "The same values under another name. In a compiled step it costs nothing.")
+passing = functools.partial(declare, keeps_layout=lambda args: True)
+
+copy = passing("Copy", "The same values under another name. In a compiled step it costs nothing.")
 copy.gradient(pass_through)
-stop_gradient = declare("StopGradient", "The same values, through which no gradient passes.", differentiable=False)
+stop_gradient = passing("StopGradient", "The same values, through which no gradient passes.", differentiable=False)
 
 for schema in (copy, stop_gradient):
-    schema.keeps_layout = lambda args: True
     schema.shape(shapes.like_first)
     schema.lowering(lambda args, x: x)
 

@@ -4,13 +4,14 @@ import functools
 
 import pydantic
 
-from opgraph.kernels.lazy import Tensor
+from opgraph.dims import known
+from opgraph.dtypes import DTYPES, FLOATS
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.resampling import ResampleArgs
-from opgraph.schema import DTYPES, FLOATS, Port, TensorSpec
-from opgraph.schema.dims import known
+from opgraph.schema import Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The new images."}, dtypes=DTYPES)
 

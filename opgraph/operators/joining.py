@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from opgraph import ir
+from opgraph.dims import Dim, FreeDim, differ, known, shapes_differ
+from opgraph.dtypes import DTYPES, INDICES
 from opgraph.gradients import GradientContext
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, differ, known, shapes_differ
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)
 
@@ -58,12 +59,16 @@ def concat_shape(args: JoinArgs, first: TensorSpec, *others: TensorSpec) -> list
 def concat_lowering(args: JoinArgs, *pieces: Tensor) -> list[Tensor]:
     axis = args.along % (pieces[0].ndim + args.add_axis)
     parts = [x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) if args.add_axis else x for x in pieces]
-    return [lazy.concatenate(parts, axis), lazy.constant([x.shape[axis] for x in parts], np.int32)]
+    return [ir.concatenate(parts, axis), ir.constant([x.shape[axis] for x in parts], np.int32)]
 
 
 class SplitArgs(JoinArgs):
     split: Integers = []
     """The size of each piece. Left out, they are equal."""
+
+    def count(self, inputs: int) -> int:
+        require(self.split, "say how many pieces there are, by `outputs` or `split`")
+        return len(self.split)
 
 
 split = declare(
@@ -72,15 +77,8 @@ split = declare(
     inputs={"x": "The whole.", "sizes": Port("In place of `split`.", dtypes=INDICES, optional=True)},
     outputs={"y": Port("The pieces.", variadic=True)},
     args=SplitArgs,
+    output_count=SplitArgs.count,
 )
-
-
-def _split_count(args: SplitArgs, inputs: int) -> int:
-    require(args.split, "say how many pieces there are, by `outputs` or `split`")
-    return len(args.split)
-
-
-split.output_count = _split_count
 
 
 @split.gradient

@@ -6,13 +6,14 @@ from typing import Any
 
 import pydantic
 
+from opgraph import ir
+from opgraph.dtypes import DTYPES, INDICES, INTEGERS
 from opgraph.gradients import GradientContext, SparseGradient, makers
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, builtin, check_gradient_fits, require
 from opgraph.operators.tensors import valid_indices
-from opgraph.schema import DTYPES, INDICES, INTEGERS, Args, Port, TensorSpec
+from opgraph.schema import Args, Port, TensorSpec
 
 ROW_INDICES = Port("Indices of rows.", dtypes=INTEGERS)
 
@@ -32,8 +33,8 @@ def with_sparse_gradient(
         outputs={"row_indices": Port("A vector.", dtypes=("int64",)), "rows": "The gradient of each."},
         args=forward.args,
         dtypes=forward.dtypes,
+        gradient_of=forward,
     )
-    rows_gradient.gradient_of = forward
 
     @rows_gradient.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
@@ -47,7 +48,7 @@ def with_sparse_gradient(
     def lowering(args: Any, *tensors: Tensor) -> list[Tensor]:
         table, *others, dy = tensors
         indices = valid_indices(tensors[position], table.shape[0], wrap=getattr(args, "wrap_negative", False))
-        (rows,) = lazy.gradients(lambda rows: [reduce(rows, *others)], [lazy.take(table, indices)], {0: dy}, [0])
+        (rows,) = ir.gradients(lambda rows: [reduce(rows, *others)], [ir.take(table, indices)], {0: dy}, [0])
         return [indices.reshape(indices.size), rows.reshape(indices.size, *table.shape[1:])]
 
     def maker(g: GradientContext) -> list[Any]:
@@ -56,7 +57,7 @@ def with_sparse_gradient(
         pair = g.op(rows_gradient.name, [*g.inputs(), g.output_grad(0)], 2, **g.definition.args)
         return [SparseGradient(*pair), *makers.from_inputs(g, first=1)[1:]]
 
-    forward.gradient_maker = maker
+    forward.gradient(maker, forward.gradient_operator)
 
 
 class GatherArgs(Args):
@@ -72,7 +73,7 @@ def _gathered(x: TensorSpec, indices: TensorSpec, axis: int) -> TensorSpec:
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
-    return lazy.take(x, valid_indices(indices, x.shape[axis], wrap=wrap), axis % x.ndim)
+    return ir.take(x, valid_indices(indices, x.shape[axis], wrap=wrap), axis % x.ndim)
 
 
 declare_gather = functools.partial(
@@ -123,5 +124,5 @@ def one_hot_shape(args: OneHotArgs, indices: TensorSpec, size: TensorSpec | None
 @one_hot.lowering
 def one_hot_lowering(args: Any, indices: Tensor, size: Tensor | None = None) -> Tensor:
     count = args.size if size is None else shapes.contents(size)[0]
-    classes = lazy.iota((*indices.shape, count), -1)
+    classes = ir.iota((*indices.shape, count), -1)
     return (classes == valid_indices(indices, count).reshape(*indices.shape, 1)).astype("float32")

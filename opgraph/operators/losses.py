@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Dim
+from opgraph.dtypes import FLOATS, INTEGERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.softmax import is_label
-from opgraph.schema import FLOATS, INTEGERS, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "loss", dtypes=FLOATS)
 
@@ -33,7 +33,7 @@ def _rows(x: Tensor) -> Tensor:
 
 def _log_probability(p: Tensor) -> Tensor:
     """Finite at 0. Its slope there is as steep as at the floor, so that training can leave."""
-    floored = lazy.with_gradient(m.maximum(p, _LEAST_PROBABILITY), [p], lambda dy: [dy])
+    floored = ir.with_gradient(m.maximum(p, _LEAST_PROBABILITY), [p], lambda dy: [dy])
     return m.log(floored)
 
 
@@ -90,7 +90,7 @@ def accuracy_shape(args: AccuracyArgs, scores: TensorSpec, label: TensorSpec) ->
 def accuracy_lowering(args: AccuracyArgs, scores: Tensor, label: Tensor) -> Tensor:
     rows = _rows(scores)
     own = m.where(is_label(label, *rows.shape), rows, 0).sum(1, keepdims=True)
-    earlier = lazy.iota(rows.shape, 1) < label.reshape(*own.shape).astype("int64")
+    earlier = ir.iota(rows.shape, 1) < label.reshape(*own.shape).astype("int64")
     ahead = ~(rows <= own) | ((rows == own) & earlier)
     hits = (ahead.astype("int32").sum(1, keepdims=True) < args.top_k) & ~m.isnan(own)
     return hits.astype(scores.dtype).mean()
@@ -128,7 +128,7 @@ def sigmoid_cross_entropy_shape(args: Any, x: TensorSpec, target: TensorSpec) ->
 @sigmoid_cross_entropy.lowering
 def sigmoid_cross_entropy_lowering(args: Any, x: Tensor, target: Tensor) -> Tensor:
     largest = float(np.finfo(x.dtype).max)  # so that a certain, right answer is 0, not 0 times infinity
-    finite = lazy.with_gradient(m.clip(x, -largest, largest), [x], lambda dy: [dy])
+    finite = ir.with_gradient(m.clip(x, -largest, largest), [x], lambda dy: [dy])
     losses = target * m.softplus(-finite) + (1 - target) * m.softplus(finite)
     return losses.mean(range(x.ndim)[-1:])
 
@@ -158,5 +158,5 @@ def margin_ranking_shape(args: MarginArgs, x1: TensorSpec, *others: TensorSpec) 
 
 @margin_ranking.lowering
 def margin_ranking_lowering(args: MarginArgs, x1: Tensor, x2: Tensor, y: Tensor) -> Tensor:
-    one = lazy.checked(abs(y), 1, 1, "the magnitude of a label in {y}")
+    one = ir.checked(abs(y), 1, 1, "the magnitude of a label in {y}")
     return m.maximum(0, args.margin - (y * one).astype(x1.dtype) * (x1 - x2))

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Dim
+from opgraph.dtypes import FLOATS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin
 from opgraph.operators.tensors import add_up, pad_axis
-from opgraph.schema import FLOATS, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
@@ -40,9 +40,9 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Standardized:
 
     So a large mean costs no accuracy, and a constant row gives 0.
     """
-    share = 1 / lazy.constant(max(math.prod(x.shape[axis] for axis in axes), 1), x.dtype)
+    share = 1 / ir.constant(max(math.prod(x.shape[axis] for axis in axes), 1), x.dtype)
     largest = float(np.finfo(x.dtype).max)  # a sum of shares passes it only by rounding
-    estimate = lazy.stop_gradient(m.clip((x * share).sum(axes, keepdims=True), -largest, largest))
+    estimate = ir.stop_gradient(m.clip((x * share).sum(axes, keepdims=True), -largest, largest))
     deviations = x - estimate
     missed, square = deviations.mean(axes, keepdims=True), (deviations**2).mean(axes, keepdims=True)
     variance = m.where(square <= missed**2, 0, square - missed**2)
@@ -52,7 +52,7 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Standardized:
     def gradient(dy: Tensor) -> list[Tensor]:
         return [factor * (dy - dy.mean(axes, keepdims=True) - y * (dy * y).mean(axes, keepdims=True))]
 
-    y = lazy.with_gradient((deviations - missed) * factor, [x], gradient)
+    y = ir.with_gradient((deviations - missed) * factor, [x], gradient)
     return Standardized(y, estimate + missed, variance, rstd)
 
 

@@ -6,14 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph import ir
+from opgraph.dims import Dim, known
+from opgraph.dtypes import DTYPES, INDICES
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import PadArgs
-from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, known
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, dtypes=DTYPES)
 
@@ -35,12 +36,12 @@ class BorderArgs(Args):
 
     def padded(self, x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
         if self.mode == "constant":
-            return lazy.pad(x, widths, self.value)
-        x = lazy.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
+            return ir.pad(x, widths, self.value)
+        x = ir.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
         for axis, (before, after) in enumerate(widths):
             if max(before, after) > 0:
                 sources = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), self.mode)
-                x = lazy.take(x, lazy.constant(sources), axis)
+                x = ir.take(x, ir.constant(sources), axis)
         return x
 
 

@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph import ir
+from opgraph.dims import Dim, Shape
+from opgraph.dtypes import FLOATS, Array
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import Geometry, WindowArgs
-from opgraph.schema import FLOATS, Array, TensorSpec
-from opgraph.schema.dims import Dim, Shape
+from opgraph.schema import TensorSpec
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The pooled images."}, dtypes=FLOATS)
 
@@ -46,7 +47,7 @@ class PoolArgs(WindowArgs):
     def as_images(self, pooled: Tensor, space: Shape, empty: float) -> Tensor:
         """Channels-last results in the operator's order, with `empty` for a window that holds no cell."""
         lacking = [(0, wanted - size) for wanted, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
-        return lazy.pad(pooled, [(0, 0), *lacking, (0, 0)], empty).moveaxis(-1, self.channel_axis)
+        return ir.pad(pooled, [(0, 0), *lacking, (0, 0)], empty).moveaxis(-1, self.channel_axis)
 
 
 def pool_shape(args: PoolArgs, x: TensorSpec) -> TensorSpec:
@@ -75,7 +76,7 @@ def max_pool_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
     padded = geometry.padded(x.moveaxis(args.channel_axis, -1), -math.inf)
-    maxima = lazy.pool_pick(padded, padded, geometry.window, tuple(start for start, _ in geometry.pads))
+    maxima = ir.PoolPick(geometry.window, tuple(start for start, _ in geometry.pads))(padded, padded)
     return args.as_images(maxima, space, float(np.finfo(x.dtype).min))
 
 
@@ -94,12 +95,12 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
         return x.mean(args.space_axes(x.ndim), keepdims=True)
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
-    totals = lazy.pool_sum(geometry.padded(x.moveaxis(args.channel_axis, -1)), geometry.window)
+    totals = ir.pool_sum(geometry.padded(x.moveaxis(args.channel_axis, -1)), geometry.window)
     if not any(map(any, geometry.pads)) or (args.count_include_pad and not args.ceil_mode):
-        return args.as_images(totals / math.prod(geometry.window.kernel), space, 0)
+        return args.as_images(totals / geometry.window.taps, space, 0)
     counted_pads = args.explicit_pads(len(space)) if args.count_include_pad else [(0, 0)] * len(space)
     counted = [range(-start, size + end) for size, (start, end) in zip(space, counted_pads, strict=True)]
-    return args.as_images(totals / lazy.constant(_cells_within(counted, geometry), x.dtype), space, 0)
+    return args.as_images(totals / ir.constant(_cells_within(counted, geometry), x.dtype), space, 0)
 
 
 def _cells_within(spans: list[range], geometry: Geometry) -> Array:

@@ -2,14 +2,15 @@
 
 import functools
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph import ir
+from opgraph.dims import Shape, differ
+from opgraph.dtypes import FLOATS, NUMBERS
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import FLOATS, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import Shape, differ
+from opgraph.schema import Args, Port, TensorSpec
 
-declare = functools.partial(builtin, "linalg", dtypes=FLOATS, has_products=True)
+declare = functools.partial(builtin, "linalg", dtypes=FLOATS)
 
 
 class FCArgs(Args):
@@ -43,7 +44,7 @@ def fc_shape(args: FCArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = 
 
 @fc.lowering
 def fc_lowering(args: FCArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
-    y = lazy.contract(x.as_matrix(args.axis), "mk", w.as_matrix(args.axis_w), "nk", "mn")
+    y = ir.contract(x.as_matrix(args.axis), "mk", w.as_matrix(args.axis_w), "nk", "mn")
     y = y.reshape(*x.shape[: args.axis], y.shape[1])
     return y if b is None else y + b.reshape(b.size)
 
@@ -89,7 +90,7 @@ def matmul_shape(args: MatMulArgs, a: TensorSpec, b: TensorSpec) -> TensorSpec:
 
 @matmul.lowering
 def matmul_lowering(args: MatMulArgs, a: Tensor, b: Tensor) -> Tensor:
-    return lazy.contract(a.as_matrix(args.axis_a), args.labels[0], b.as_matrix(args.axis_b), args.labels[1], "mn")
+    return ir.contract(a.as_matrix(args.axis_a), args.labels[0], b.as_matrix(args.axis_b), args.labels[1], "mn")
 
 
 class BatchMatMulArgs(TransposeArgs):
@@ -129,5 +130,5 @@ def batch_matmul_lowering(args: BatchMatMulArgs, a: Tensor, b: Tensor) -> Tensor
 
     left, right = args.labels_for(a.ndim, b.ndim)
     result = [*range(-len(batch), 0), *(left + right).replace("k", "")]
-    y = lazy.contract(*without_stretched_axes(a, left), *without_stretched_axes(b, right), result)
+    y = ir.contract(*without_stretched_axes(a, left), *without_stretched_axes(b, right), result)
     return y if y.ndim else y.reshape(1)

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dtypes import FLOATS, INDICES, NUMBERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.reductions import reduced_spec
 from opgraph.operators.softmax import is_label
 from opgraph.operators.tensors import pad_axis
-from opgraph.schema import FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
 
@@ -35,7 +35,7 @@ def position(name: str, doc: str, extremum: Callable[..., Tensor]) -> None:
     @schema.lowering
     def lowering(args: PositionArgs, x: Tensor) -> Tensor:
         axis = args.axis % x.ndim
-        first = lazy.first_position(x, extremum(x, axis, True), lazy.iota(x.shape, axis), axis)
+        first = ir.first_position(x, extremum(x, axis, True), ir.iota(x.shape, axis), axis)
         return first if args.keepdims else first.reshape(*shapes.with_size(x.shape, axis))
 
 
@@ -71,11 +71,11 @@ def top_k_shape(args: TopKArgs, x: TensorSpec) -> list[TensorSpec]:
 def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
     axis = args.axis % x.ndim
     last, found = x.moveaxis(axis, -1), min(args.k, x.shape[axis])
-    indices = lazy.top_k(last.as_matrix(-1), found).reshape(*last.shape[:-1], found).moveaxis(-1, axis)
-    row_starts = lazy.iota(x.shape[:axis] + (1,) * (x.ndim - axis)) * math.prod(x.shape[axis:])
-    flat = row_starts + indices * math.prod(x.shape[axis + 1 :]) + lazy.iota(x.shape[axis + 1 :])
+    indices = ir.top_k(last.as_matrix(-1), found).reshape(*last.shape[:-1], found).moveaxis(-1, axis)
+    row_starts = ir.iota(x.shape[:axis] + (1,) * (x.ndim - axis)) * math.prod(x.shape[axis:])
+    flat = row_starts + indices * math.prod(x.shape[axis + 1 :]) + ir.iota(x.shape[axis + 1 :])
     missing = args.k - found
-    values = pad_axis(lazy.take(x.reshape(x.size), flat), axis, 0, missing)
+    values = pad_axis(ir.take(x.reshape(x.size), flat), axis, 0, missing)
     indices, flat = (pad_axis(each, axis, 0, missing, -1) for each in (indices, flat))
     return [values, indices, flat.reshape(values.size)]
 

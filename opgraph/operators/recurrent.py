@@ -3,14 +3,14 @@
 import functools
 from typing import Any
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import shapes_differ
+from opgraph.dtypes import FLOATS, INDICES
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import equal_parts
-from opgraph.schema import FLOATS, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import shapes_differ
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
@@ -48,7 +48,7 @@ def _unless_ended(args: UnitArgs, new: Tensor, old: Tensor, timing: tuple[Tensor
     if len(timing) < 2:
         return new
     lengths, step = (each.astype("int64") for each in timing)
-    lengths = lazy.checked(lengths, 0, 2**63 - 1, "a sequence's length")
+    lengths = ir.checked(lengths, 0, 2**63 - 1, "a sequence's length")
     return m.where(step.reshape() < lengths.reshape(lengths.size, 1), new, 0 if args.drop_states else old)
 
 

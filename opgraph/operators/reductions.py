@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Shape, product
+from opgraph.dtypes import FLOATS, INDICES, NUMBERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import FLOATS, INDICES, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import Shape, product
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
 
@@ -78,9 +78,9 @@ def end_reduction(name: str, doc: str, *, front: bool, mean: bool) -> None:
         rows = x.as_matrix(args.num_reduce_dim).transpose(1, 0) if front else x.as_matrix(x.ndim - args.num_reduce_dim)
         if lengths is None:
             return (rows.mean(1) if mean else rows.sum(1)).reshape(*kept(args, x.shape))
-        valid = lazy.checked(lengths, 0, rows.shape[1], "a length in {lengths}")
+        valid = ir.checked(lengths, 0, rows.shape[1], "a length in {lengths}")
         counts = valid.astype("int64").reshape(lengths.size, 1)
-        total = m.where(lazy.iota(rows.shape, 1) < counts, rows, 0).sum(1, keepdims=True)
+        total = m.where(ir.iota(rows.shape, 1) < counts, rows, 0).sum(1, keepdims=True)
         return (total / m.maximum(counts, 1).astype(x.dtype) if mean else total).reshape(*kept(args, x.shape))
 
 

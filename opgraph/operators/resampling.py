@@ -5,17 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Dim, known
+from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array
+from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import add_up, along
-from opgraph.schema import DTYPES, FLOATS, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, known
-from opgraph.schema.tensor_spec import Array
+from opgraph.schema import Args, Port, TensorSpec
 
 _Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
@@ -93,12 +91,12 @@ class ResampleArgs(Args):
 
     def sources(self, size: int, new_size: int, scale: float | None) -> Array:
         """`nearest`, for all cells of an axis whose sizes are known."""
-        given = None if scale is None else lazy.constant(scale, np.float32)
+        given = None if scale is None else ir.constant(scale, np.float32)
         return value_of(self.nearest(*_axis(size, new_size), given))
 
     def taps(self, size: int, new_size: int, scale: float) -> tuple[Array, Array]:
         """The cells of x that each new cell mixes, and their weights. Both have shape (taps, new cells)."""
-        places = value_of(self.places(*_axis(size, new_size), lazy.constant(scale, np.float64)))
+        places = value_of(self.places(*_axis(size, new_size), ir.constant(scale, np.float64)))
         narrowing = min(scale, 1) if self.antialias else 1
         reach = math.ceil((1 if self.mode == "linear" else 2) / narrowing)
         cells = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
@@ -125,18 +123,18 @@ class ResampleArgs(Args):
         if new_size == size and scale in (None, 1):
             return x
         if self.mode == "nearest":
-            return lazy.take(x, lazy.constant(self.sources(size, new_size, scale)), axis)
+            return ir.take(x, ir.constant(self.sources(size, new_size, scale)), axis)
         taps = zip(*self.taps(size, new_size, scale or new_size / size), strict=True)
         return add_up(_weighted(x, axis, cells, weights) for cells, weights in taps if weights.any())
 
 
 def _axis(size: int, new_size: int) -> tuple[Tensor, Tensor, Tensor]:
-    return lazy.iota([new_size]), lazy.constant(size, np.int64), lazy.constant(new_size, np.int64)
+    return ir.iota([new_size]), ir.constant(size, np.int64), ir.constant(new_size, np.int64)
 
 
 def _weighted(x: Tensor, axis: int, cells: Array, weights: Array) -> Tensor:
     """A cell of weight 0 gives 0, even if it is infinite or NaN."""
-    taken, factors = lazy.take(x, lazy.constant(cells), axis), along(lazy.constant(weights, x.dtype), axis, x.ndim)
+    taken, factors = ir.take(x, ir.constant(cells), axis), along(ir.constant(weights, x.dtype), axis, x.ndim)
     return (taken if weights.all() else m.where(factors == 0, 0, taken)) * factors
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
+from opgraph import ir
+from opgraph.dims import Dim, Shape, differ, known, product
+from opgraph.dtypes import DTYPES, INDICES
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import DTYPES, INDICES, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, Shape, differ, known, product
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", inputs={"x": "A tensor."}, outputs={"y": "Its elements."}, dtypes=DTYPES)
 
@@ -70,7 +71,7 @@ def reshape_shape(args: Any, x: TensorSpec, shape: TensorSpec | None = None) -> 
 @reshape.lowering
 def reshape_lowering(args: Any, x: Tensor, shape: Tensor | None = None) -> list[Tensor]:
     wanted = args.shape if shape is None else shapes.contents(shape)
-    return [x.reshape(*_reshaped(args, _spec(x), wanted)), lazy.constant(x.shape, np.int64)]
+    return [x.reshape(*_reshaped(args, _spec(x), wanted)), ir.constant(x.shape, np.int64)]
 
 
 def reshaping(
@@ -160,7 +161,7 @@ shape_of = declare(
     differentiable=False,
 )
 shape_of.shape(lambda args, x: _sizes_spec([x.shape[shapes.axis_of(x, axis)] for axis in args.axes or range(x.ndim)]))
-shape_of.lowering(lambda args, x: lazy.constant([x.shape[axis] for axis in args.axes or range(x.ndim)], np.int64))
+shape_of.lowering(lambda args, x: ir.constant([x.shape[axis] for axis in args.axes or range(x.ndim)], np.int64))
 
 
 def _stretched(x: TensorSpec, wanted: list[Dim]) -> Shape:

@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import shapes_differ
+from opgraph.dtypes import DTYPES, FLOATS, NUMBERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.lookups import ROW_INDICES
 from opgraph.operators.tensors import add_up, valid_indices
-from opgraph.schema import DTYPES, FLOATS, NUMBERS, Port, TensorSpec
-from opgraph.schema.dims import shapes_differ
+from opgraph.schema import Port, TensorSpec
 
 declare = functools.partial(builtin, "sparse", outputs={"y": "x with those rows changed."}, inplace=[(0, 0)])
 
@@ -34,14 +34,14 @@ def rows_shape(args: Any, x: TensorSpec, indices: TensorSpec, rows: TensorSpec) 
 
 
 def write_rows(table: Tensor, indices: Tensor, rows: Tensor, *, add: bool) -> Tensor:
-    return lazy.scatter(table, valid_indices(indices, table.shape[0]), rows, add=add)
+    return ir.scatter(table, valid_indices(indices, table.shape[0]), rows, add=add)
 
 
 def merge_repeats(table: Tensor, indices: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The checked indices as a vector, the last position of each, and rows that hold each one's total there."""
     flat = valid_indices(indices, table.shape[0]).reshape(indices.size)
-    last = lazy.last_occurrence(flat, table.shape[0])
-    return flat, last, lazy.sum_by_segment(rows.reshape(flat.size, *table.shape[1:]), last, flat.size)
+    last = ir.last_occurrence(flat, table.shape[0])
+    return flat, last, ir.sum_by_segment(rows.reshape(flat.size, *table.shape[1:]), last, flat.size)
 
 
 def update_rows(
@@ -50,8 +50,8 @@ def update_rows(
     """The tables, with `step(merged gradient, *their rows)` as the indexed rows."""
     flat, _, totals = merge_repeats(tables[0], indices, grad)
     # Only the last of repeated indices has the total, and it is the one that lands.
-    rows = step(totals, *(lazy.take(table, flat) for table in tables))
-    return [lazy.scatter(table, flat, new, add=False) for table, new in zip(tables, rows, strict=True)]
+    rows = step(totals, *(ir.take(table, flat) for table in tables))
+    return [ir.scatter(table, flat, new, add=False) for table, new in zip(tables, rows, strict=True)]
 
 
 scatter_assign = declare(
@@ -113,5 +113,5 @@ def scatter_weighted_sum_lowering(args: Any, x: Tensor, w0: Tensor, indices: Ten
         for rows, weight in zip(pairs[::2], pairs[1::2], strict=True)
     )
     flat, last, totals = merge_repeats(x, indices, add_up(terms))
-    repeats = lazy.sum_by_segment(lazy.full((flat.size, *[1] * (x.ndim - 1)), 1, x.dtype), last, flat.size)
-    return lazy.scatter(x, flat, m.pow(w0.reshape().astype(x.dtype), repeats) * lazy.take(x, flat) + totals, add=False)
+    repeats = ir.sum_by_segment(ir.full((flat.size, *[1] * (x.ndim - 1)), 1, x.dtype), last, flat.size)
+    return ir.scatter(x, flat, m.pow(w0.reshape().astype(x.dtype), repeats) * ir.take(x, flat) + totals, add=False)

@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.updates import require_scalars, wide_scalar
@@ -72,7 +71,7 @@ def _cosine(args: LearningRateArgs, t: Tensor) -> Tensor:
 
 
 _FACTORS: dict[str, Callable[[Any, Tensor], Tensor]] = {
-    "fixed": lambda args, t: lazy.constant(1.0),
+    "fixed": lambda args, t: ir.constant(1.0),
     "step": lambda args, t: m.pow(args.gamma, m.floor(t / args.stepsize)),
     "exp": lambda args, t: m.pow(args.gamma, t),
     "inv": lambda args, t: m.pow(1 + args.gamma * t, -args.power),

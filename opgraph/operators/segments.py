@@ -6,16 +6,15 @@ from typing import Any
 
 import pydantic
 
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import FreeDim
+from opgraph.dtypes import FLOATS, INDICES, INTEGERS, Array
+from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.lookups import ROW_INDICES, with_sparse_gradient
 from opgraph.operators.tensors import along, valid_indices
-from opgraph.schema import FLOATS, INDICES, INTEGERS, Args, Array, Port, TensorSpec
-from opgraph.schema.dims import FreeDim
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "sparse", dtypes=FLOATS, outputs={"y": "A row for each segment."})
 
@@ -23,7 +22,7 @@ LENGTHS = Port("The number of rows in each segment.", dtypes=INDICES)
 
 
 def _sum(rows: Tensor, lengths: Tensor) -> Tensor:
-    return lazy.sum_by_segment(rows, lazy.segments_of(lengths, rows.shape[0], "{lengths}"), lengths.size)
+    return ir.sum_by_segment(rows, ir.segments_of(lengths, rows.shape[0], "{lengths}"), lengths.size)
 
 
 def _mean(rows: Tensor, lengths: Tensor) -> Tensor:
@@ -63,7 +62,7 @@ def bag(name: str, doc: str, reduce: Callable[..., Tensor], args: type[Args] = A
     @schema.lowering
     def lowering(args: Any, table: Tensor, *others: Tensor) -> Tensor:
         indices = others[-2]
-        return reduce(lazy.take(table, valid_indices(indices, table.shape[0])), *others)
+        return reduce(ir.take(table, valid_indices(indices, table.shape[0])), *others)
 
     with_sparse_gradient(schema, reduce)
 
@@ -109,8 +108,8 @@ def unsorted_segment_sum_shape(args: SegmentArgs, x: TensorSpec, ids: TensorSpec
 @unsorted_segment_sum.lowering
 def unsorted_segment_sum_lowering(args: SegmentArgs, x: Tensor, ids: Tensor) -> Tensor:
     count = _count_of(value_of(ids)) if args.num_segments is None else args.num_segments
-    valid = lazy.checked(ids, 0, count - 1, "an id in {ids}")
-    return lazy.sum_by_segment(x, valid, count)
+    valid = ir.checked(ids, 0, count - 1, "an id in {ids}")
+    return ir.sum_by_segment(x, valid, count)
 
 
 def _count_of(ids: Array) -> int:

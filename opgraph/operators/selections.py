@@ -4,14 +4,14 @@ import functools
 import math
 from typing import Any
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dims import Dim, FreeDim, Shape, known, shapes_differ
+from opgraph.dtypes import DTYPES, INDICES, NUMBERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import add_up, valid_indices
-from opgraph.schema import DTYPES, INDICES, NUMBERS, Args, Port, TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, Shape, known, shapes_differ
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)
 
@@ -74,7 +74,7 @@ class ElementArgs(Args):
         def coordinate(axis: int) -> Tensor:
             if axis == self.axis % x.ndim:
                 return valid_indices(indices, x.shape[axis], wrap=True)
-            return lazy.iota(indices.shape, axis)
+            return ir.iota(indices.shape, axis)
 
         return add_up(coordinate(axis) * math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
 
@@ -97,7 +97,7 @@ gather_elements = declare(
     outputs={"y": "In the shape of the indices."},
     args=ElementArgs,
 )
-gather_elements.lowering(lambda args, x, indices: lazy.take(x.reshape(x.size), args.flat_positions(x, indices)))
+gather_elements.lowering(lambda args, x, indices: ir.take(x.reshape(x.size), args.flat_positions(x, indices)))
 
 
 @gather_elements.shape
@@ -124,7 +124,7 @@ def scatter_elements_shape(args: Any, x: TensorSpec, indices: TensorSpec, update
 
 @scatter_elements.lowering
 def scatter_elements_lowering(args: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return lazy.scatter(x.reshape(x.size), args.flat_positions(x, indices), updates, add=args.add).reshape(*x.shape)
+    return ir.scatter(x.reshape(x.size), args.flat_positions(x, indices), updates, add=args.add).reshape(*x.shape)
 
 
 class GatherNDArgs(Args):
@@ -144,7 +144,7 @@ def _addressed_shape(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Sha
 def _addressed_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
     """x with its addressed axes as one, and the row that each address means."""
     depth = batch_dims + indices.shape[-1]
-    row = lazy.iota(indices.shape[:batch_dims] + (1,) * (indices.ndim - batch_dims))
+    row = ir.iota(indices.shape[:batch_dims] + (1,) * (indices.ndim - batch_dims))
     for position, size in enumerate(x.shape[batch_dims:depth]):
         row = row * size + valid_indices(indices.cut(-1, position, position + 1), size, wrap=True)
     return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), row.reshape(*indices.shape[:-1])
@@ -160,7 +160,7 @@ gather_nd = declare(
     args=GatherNDArgs,
 )
 gather_nd.shape(lambda args, x, indices: x.with_shape(_addressed_shape(x, indices, args.batch_dims)))
-gather_nd.lowering(lambda args, x, indices: lazy.take(*_addressed_rows(x, indices, args.batch_dims)))
+gather_nd.lowering(lambda args, x, indices: ir.take(*_addressed_rows(x, indices, args.batch_dims)))
 
 scatter_nd = declare(
     "ScatterND",
@@ -180,7 +180,7 @@ def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, upda
 
 @scatter_nd.lowering
 def scatter_nd_lowering(args: ScatterArgs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return lazy.scatter(*_addressed_rows(x, indices, 0), updates, add=args.add).reshape(*x.shape)
+    return ir.scatter(*_addressed_rows(x, indices, 0), updates, add=args.add).reshape(*x.shape)
 
 
 class RankingArgs(Args):
@@ -211,7 +211,7 @@ def top_k_indices_shape(args: RankingArgs, x: TensorSpec, given: TensorSpec) -> 
 @top_k_indices.lowering
 def top_k_indices_lowering(args: RankingArgs, x: Tensor, given: Tensor) -> Tensor:
     last, (k,) = x.moveaxis(args.axis, -1), shapes.contents(given)
-    return lazy.top_k(last.as_matrix(-1), k).reshape(*last.shape[:-1], k).moveaxis(-1, args.axis)
+    return ir.top_k(last.as_matrix(-1), k).reshape(*last.shape[:-1], k).moveaxis(-1, args.axis)
 
 
 class TriangleArgs(Args):
@@ -237,5 +237,5 @@ def triangle_shape(args: TriangleArgs, x: TensorSpec) -> TensorSpec:
 
 @triangle.lowering
 def triangle_lowering(args: TriangleArgs, x: Tensor) -> Tensor:
-    diagonal = lazy.iota(x.shape, -1) - lazy.iota(x.shape, -2)
-    return m.where(diagonal >= args.k if args.upper else diagonal <= args.k, x, lazy.constant(0, x.dtype))
+    diagonal = ir.iota(x.shape, -1) - ir.iota(x.shape, -2)
+    return m.where(diagonal >= args.k if args.upper else diagonal <= args.k, x, ir.constant(0, x.dtype))

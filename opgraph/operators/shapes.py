@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dims import Dim, FreeDim, Shape, differ, known, product, shapes_differ
 from opgraph.errors import ShapeError
-from opgraph.kernels.known import value_of
-from opgraph.kernels.lazy import Tensor
+from opgraph.ir import Tensor, value_of
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, Shape, differ, known, product, shapes_differ
 
 LONGEST_LIST = 2**16
 

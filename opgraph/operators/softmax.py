@@ -3,12 +3,12 @@
 import functools
 import math
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.dtypes import FLOATS, INTEGERS, NUMBERS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import FLOATS, INTEGERS, NUMBERS, Args, OperatorDef, Port, TensorSpec
+from opgraph.schema import Args, OperatorDef, Port, TensorSpec
 
 declare = functools.partial(builtin, dtypes=FLOATS)
 
@@ -23,14 +23,14 @@ class SoftmaxArgs(Args):
 
 def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
     """x less its maximum, so that nothing overflows; the exponentials of that; and their sum."""
-    shifted = x - lazy.stop_gradient(x.max(axes, keepdims=True))
+    shifted = x - ir.stop_gradient(x.max(axes, keepdims=True))
     exponentials = m.exp(shifted)
     return shifted, exponentials, exponentials.sum(axes, keepdims=True)
 
 
 def _silenced(x: Tensor, rows: Tensor) -> Tensor:
     """x, but these rows of it get no gradient, not even a NaN."""
-    return lazy.with_gradient(x, [x], lambda dx: [m.where(rows, 0, dx)])
+    return ir.with_gradient(x, [x], lambda dx: [m.where(rows, 0, dx)])
 
 
 def _hidden_rows(x: Tensor, axes: range) -> Tensor:
@@ -56,7 +56,7 @@ def softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
     def gradient(dy: Tensor) -> list[Tensor]:  # from the result alone, so the backward pass keeps nothing else
         return [y * (dy - (dy * y).sum(args.axes(x), keepdims=True))]
 
-    y = lazy.with_gradient(exponentials / total, [x], gradient)
+    y = ir.with_gradient(exponentials / total, [x], gradient)
     return y
 
 
@@ -79,14 +79,20 @@ def log_softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
 
 def is_label(label: Tensor, rows: int, classes: int) -> Tensor:
     """A (rows, classes) mask of each row's class. A label out of range refuses the step."""
-    valid = lazy.checked(label, 0, classes - 1, "a label in {label}")
-    return lazy.iota((rows, classes), 1) == valid.reshape(rows, 1).astype("int64")
+    valid = ir.checked(label, 0, classes - 1, "a label in {label}")
+    return ir.iota((rows, classes), 1) == valid.reshape(rows, 1).astype("int64")
 
 
 class SoftmaxWithLossArgs(SoftmaxArgs):
     scale: float = 1.0
     label_prob: bool = False
     """Each label is a distribution over the classes."""
+
+
+def _without_loss(op: OperatorDef) -> OperatorDef:
+    """So that a trained net gives probabilities without labels."""
+    args = {name: value for name, value in op.args.items() if name == "axis"}
+    return op.model_copy(update={"type": "Softmax", "inputs": op.inputs[:1], "outputs": op.outputs[:1], "args": args})
 
 
 softmax_with_loss = declare(
@@ -103,6 +109,7 @@ softmax_with_loss = declare(
     },
     outputs={"probabilities": "In the shape of x.", "loss": "A scalar."},
     args=SoftmaxWithLossArgs,
+    first_output_alone=_without_loss,
 )
 
 
@@ -154,12 +161,3 @@ def _weighted_loss(scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
     )
     weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())
-
-
-def _without_loss(op: OperatorDef) -> OperatorDef:
-    """So that a trained net gives probabilities without labels."""
-    args = {name: value for name, value in op.args.items() if name == "axis"}
-    return op.model_copy(update={"type": "Softmax", "inputs": op.inputs[:1], "outputs": op.outputs[:1], "args": args})
-
-
-softmax_with_loss.first_output_alone = _without_loss

@@ -4,9 +4,8 @@ import functools
 import operator
 from collections.abc import Iterable
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph import ir
+from opgraph.ir import Tensor, math as m
 
 
 def add_up(terms: Iterable[Tensor]) -> Tensor:
@@ -25,10 +24,10 @@ def equal_parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
 
 
 def pad_axis(x: Tensor, axis: int, before: int, after: int, value: int = 0) -> Tensor:
-    return lazy.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
+    return ir.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
 
 
 def valid_indices(indices: Tensor, count: int, *, wrap: bool = False) -> Tensor:
     """As int64. One out of range refuses the step. With `wrap`, a negative one counts from the end."""
-    valid = lazy.checked(indices, -count if wrap else 0, count - 1, "an index in {indices}").astype("int64")
+    valid = ir.checked(indices, -count if wrap else 0, count - 1, "an index in {indices}").astype("int64")
     return m.where(valid < 0, valid + count, valid) if wrap else valid

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from opgraph import ir
+from opgraph.dtypes import DTYPES, INTEGERS, NUMBERS
 from opgraph.errors import DataError
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph.ir import Tensor, math as m
 from opgraph.operators.arg_types import DTypeName
 from opgraph.operators.formulas import builtin as declare
-from opgraph.schema import DTYPES, INTEGERS, NUMBERS, Args
+from opgraph.schema import Args
 
 declare("Sin", "The sine, of radians.", m.sin)
 declare("Cos", "The cosine, of radians.", m.cos)
@@ -51,7 +51,7 @@ declare("IsNaN", "Whether x is NaN, as bool.", m.isnan, dtypes=NUMBERS, differen
 declare(
     "Not",
     "Logical negation, keeping the dtype: a number gives 1 if it is 0, and else 0.",
-    lambda x: (x == lazy.constant(0, x.dtype)).astype(x.dtype),
+    lambda x: (x == ir.constant(0, x.dtype)).astype(x.dtype),
     dtypes=DTYPES,
     differentiable=False,
 )

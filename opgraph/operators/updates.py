@@ -8,13 +8,13 @@ from typing import Annotated, Any, TypeAlias
 
 import pydantic
 
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph.dtypes import FLOATS
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.lookups import ROW_INDICES
 from opgraph.operators.scatters import require_rows, update_rows, write_rows
-from opgraph.schema import FLOATS, Args, Port, TensorSpec
+from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "optim", dtypes=FLOATS, differentiable=False)
 
@@ -168,6 +168,7 @@ def update(name: str, rule: type[Rule]) -> None:
         "state": Port("What the arguments need, shaped like the parameter.", optional=True, variadic=True),
     }
     options: dict[str, Any] = {"outputs": {"new": Port("The parameter, then the state.", variadic=True)}, "args": rule}
+    options["output_count"] = lambda rule, inputs: 1 + len(rule.state)
     dense = declare(
         f"{name}Update",
         f"One step of `og.optim.{name}`.",
@@ -180,7 +181,6 @@ def update(name: str, rule: type[Rule]) -> None:
         inputs={"param": "The table.", "indices": ROW_INDICES, "rows": "The gradient of each.", **others},
         **options,
     )
-    dense.output_count = sparse.output_count = lambda rule, inputs: 1 + len(rule.state)
 
     @dense.shape
     def dense_shape(
@@ -234,8 +234,8 @@ clip_by_norm = builtin(
     inputs={"grads": Port("Gradients.", dtypes=FLOATS, variadic=True)},
     outputs={"clipped": Port("Each of them, scaled.", variadic=True)},
     args=ClipArgs,
+    output_count=lambda args, inputs: inputs,
 )
-clip_by_norm.output_count = lambda args, inputs: inputs
 clip_by_norm.shape(lambda args, *grads, outputs: grads)
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor, Window
+from opgraph import ir
+from opgraph.dims import Dim, Shape, known
+from opgraph.ir import Tensor, Window
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, Shape, known
 
 PAD_VALID, PAD_SAME, PAD_CEIL = 1, 2, 3  # the codes of `legacy_pad`
 
@@ -19,7 +19,7 @@ class Geometry(NamedTuple):
     positions: Shape
 
     def padded(self, x: Tensor, value: float = 0) -> Tensor:
-        return lazy.pad(x, [(0, 0), *self.pads, (0, 0)], value)
+        return ir.pad(x, [(0, 0), *self.pads, (0, 0)], value)
 
 
 class PadArgs(OrderArgs):

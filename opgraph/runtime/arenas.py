@@ -1,15 +1,11 @@
 """The memory that plans run in."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-import numpy as np
-
-from opgraph.runtime.arrays import in_memory
-from opgraph.runtime.devices import Device
-from opgraph.runtime.plan import Preparation, Storage
-
-_BYTE = np.dtype(np.uint8)
+from opgraph.dtypes import BYTE
+from opgraph.errors import in_memory
+from opgraph.kernels.device import Device, Plan, Storage
 
 
 class Arena:
@@ -17,12 +13,12 @@ class Arena:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.memory: Storage = device.empty((0,), _BYTE)
+        self.memory: Storage = device.empty((0,), BYTE)
 
     def grow(self, nbytes: int) -> None:
-        self.memory = self.device.empty((0,), _BYTE)  # so that the old and the new are never both held
+        self.memory = self.device.empty((0,), BYTE)  # so that the old and the new are never both held
         with in_memory("the tensors of this step"):
-            self.memory = self.device.empty((nbytes,), _BYTE)
+            self.memory = self.device.empty((nbytes,), BYTE)
 
 
 class Stamped(Protocol):
@@ -30,29 +26,22 @@ class Stamped(Protocol):
     lent: bool
 
 
-class _Kept(NamedTuple):
-    preparation: Preparation
-    memory: Storage
-    stamps: list[int] | None
-
-
-class Prepared:
-    """A step's packed weights. It keeps those of its latest plan only."""
+class PreparedWeights:
+    """What a step has made of its weights, such as packed panels. It keeps those of its latest plan only."""
 
     def __init__(self) -> None:
         self.sources: Mapping[int, Stamped] = {}
-        """The blob behind each steady input."""
-        self._stages: dict[int, _Kept] = {}
+        """The blob behind each input that is a weight."""
+        self._stages: dict[int, tuple[Plan | None, list[int], Storage]] = {}
 
-    def fresh(self, stage: int, preparation: Preparation, arena: Arena, inputs: Sequence[Storage]) -> Storage:
-        sources = [self.sources[slot] for slot in preparation.watched]
+    def current(self, stage: int, plan: Plan, arena: Arena, inputs: Sequence[Storage]) -> Storage:
+        sources, nbytes = [self.sources[slot] for slot in plan.schedule.watched], plan.schedule.prepared_bytes
         stamps = [source.stamp for source in sources if not source.lent]
-        kept = self._stages.get(stage)
-        if kept and kept.preparation is preparation and kept.stamps == stamps and len(stamps) == len(sources):
-            return kept.memory
-        fits = kept and kept.memory.size == preparation.nbytes
-        memory = kept.memory if kept and fits else arena.device.empty((preparation.nbytes,), _BYTE)
-        self._stages[stage] = _Kept(preparation, memory, None)  # in case the run is interrupted
-        preparation.plan.run(arena.memory, memory, inputs)
-        self._stages[stage] = _Kept(preparation, memory, stamps)
+        maker, known_stamps, memory = self._stages.get(stage, (None, [], None))
+        if memory is None or memory.size != nbytes:
+            memory = arena.device.empty((nbytes,), BYTE)
+        if plan.preparation and not (maker is plan and known_stamps == stamps and len(stamps) == len(sources)):
+            self._stages[stage] = None, [], memory  # in case the run is interrupted
+            plan.preparation.run(arena.memory, memory, inputs)
+            self._stages[stage] = plan, stamps, memory
         return memory

@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from opgraph.compiler.lowering import RANDOM_KEY, Program, Wanted
 from opgraph.errors import UnknownNameError, suggest
-from opgraph.runtime import arrays
-from opgraph.runtime.lowering import RANDOM_KEY, Scheduled
-from opgraph.runtime.program import Wanted
+from opgraph.kernels.device import Storage
 from opgraph.runtime.store import Blob, Store
-from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, incoming_blobs, registry
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry
 from opgraph.schema.assignment import needed_ops
 from opgraph.schema.inference import check_declared
 
@@ -18,28 +17,20 @@ from opgraph.schema.inference import check_declared
 class Binding:
     """One way to run a net, which holds until the workspace changes. Its arrays follow the feeds."""
 
-    ops: list[Scheduled]
-    specs: list[TensorSpec]
-    slots: dict[str, int]
-    wanted: list[Wanted] = field(default_factory=list)
-    """The outputs, then the blobs that land in the workspace, then the random key if it moves on."""
-    arrays: list[Array] = field(default_factory=list)
+    program: Program
+    """It wants the outputs, then the blobs that land in the workspace, then the random key if it moves on."""
+    arrays: list[Storage] = field(default_factory=list)
     converted: dict[int, str] = field(default_factory=dict)
     """Arrays that the workspace holds in another dtype than the declared one, by position."""
     unkept: list[str] = field(default_factory=list)
-    steady: dict[int, Blob] = field(default_factory=dict)
+    weights: dict[int, Blob] = field(default_factory=dict)
     """The blobs that are read and not written, by slot."""
     overwritten: list[Blob] = field(default_factory=list)
 
     @property
     def signature(self) -> tuple[object, ...]:
-        return (
-            tuple(self.specs),
-            tuple(self.slots.items()),
-            tuple(self.wanted),
-            tuple(self.steady),
-            tuple((each.position, each.op.type) for each in self.ops),
-        )
+        ops, specs, slots, wanted, weights = self.program
+        return tuple(specs), tuple(slots.items()), tuple(wanted), weights, tuple((i, op.type) for i, op, _ in ops)
 
 
 class Binder:
@@ -65,43 +56,41 @@ class Binder:
             raise UnknownNameError(f"{name!r} cannot be fed, as net {self.net.name!r} computes it")
         raise UnknownNameError(f"net {self.net.name!r} has no input {name!r}.{suggest(name, self._feedable)}")
 
-    def bind(self, store: Store, feeds: Mapping[str, Array]) -> Binding:
+    def bind(self, store: Store, feeds: Mapping[str, Storage]) -> Binding:
         landing, ops = self._choose(store, feeds)
-        binding = Binding(
-            ops=[Scheduled(index, op, self._streams[index]) for index, op in ops],
-            specs=[TensorSpec(x.shape, x.dtype) for x in feeds.values()],
-            slots={blob: slot for slot, blob in enumerate(feeds)},
-        )
+        specs, slots = [TensorSpec(x.shape, x.dtype) for x in feeds.values()], dict(zip(feeds, itertools.count()))
+        wanted = list(map(Wanted, self.outputs))
+        binding = Binding(Program([(index, op, self._streams[index]) for index, op in ops], specs, slots, wanted))
         written = {blob for _, op in ops for blob in op.outputs}
         for blob in [*incoming_blobs(op for _, op in ops), *(blob for blob in self.outputs if blob not in written)]:
-            if blob not in binding.slots:
+            if blob not in slots:
                 self._check_present(store, blob, ops)
-                binding.slots[blob] = self._add_stored(binding, store, blob)
-        check_declared({blob: binding.specs[slot] for blob, slot in binding.slots.items()}, self.declared)
+                slots[blob] = self._add_stored(binding, store, blob)
+        check_declared({blob: specs[slot] for blob, slot in slots.items()}, self.declared)
         if any(registry[op.type].is_random for _, op in ops):
-            binding.slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
+            slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
 
-        binding.wanted += map(Wanted, self.outputs)
         for blob in landing:
-            if blob in binding.slots and blob not in feeds:
-                slot = binding.slots[blob]
+            if blob in slots and blob not in feeds:
+                slot = slots[blob]
                 destination = None if slot - len(feeds) in binding.converted else slot
             else:
                 stored = store.blobs.get(blob)
                 destination = None if stored is None else _add(binding, stored.array, stored.spec)
-            binding.wanted.append(Wanted(blob, True, destination))
+            wanted.append(Wanted(blob, True, destination))
         # Evaluating must not change the random numbers that training gets.
         if any(registry[op.type].is_random and not op.args.get("is_test") for _, op in ops):
-            binding.wanted.append(Wanted(RANDOM_KEY, True, binding.slots[RANDOM_KEY]))
+            wanted.append(Wanted(RANDOM_KEY, True, slots[RANDOM_KEY]))
         lands = set(landing)
         binding.overwritten += [store.blobs[blob] for blob in landing if blob in store.blobs]
-        for blob, slot in binding.slots.items():
+        for blob, slot in slots.items():
             if blob in store.blobs and blob not in feeds and blob not in lands:
-                binding.steady[slot] = store.blobs[blob]
+                binding.weights[slot] = store.blobs[blob]
         binding.unkept += [] if self.net.is_init else [blob for blob in self._written if blob not in lands]
+        binding.program = binding.program._replace(weights=tuple(binding.weights))
         return binding
 
-    def _choose(self, store: Store, feeds: Mapping[str, Array]) -> tuple[list[str], list[tuple[int, OperatorDef]]]:
+    def _choose(self, store: Store, feeds: Mapping[str, Storage]) -> tuple[list[str], list[tuple[int, OperatorDef]]]:
         """The blobs that land in the workspace, and the operators that must run."""
         ops = list(enumerate(self.net.ops))
         if self.net.is_init:
@@ -144,7 +133,7 @@ class Binder:
         return _add(binding, arrays.clean(blob, stored.array, declared.dtype), spec)
 
 
-def _add(binding: Binding, array: Array, spec: TensorSpec) -> int:
+def _add(binding: Binding, array: Storage, spec: TensorSpec) -> int:
     binding.arrays.append(array)
-    binding.specs.append(spec)
-    return len(binding.specs) - 1
+    binding.program.specs.append(spec)
+    return len(binding.program.specs) - 1

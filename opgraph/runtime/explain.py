@@ -3,28 +3,31 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opgraph.kernels.work import NativeLaunch, PythonLaunch
-from opgraph.runtime.engines import Options
-from opgraph.runtime.memory import Task
-from opgraph.runtime.program import Program, Variant
-from opgraph.schema import PLAIN, TUNED, Array
-from opgraph.schema.op_schema import CUBLAS
-from opgraph.text import printable
+from opgraph.errors import printable
+from opgraph.kernels.instructions import Gemm
+from opgraph.kernels.launches import NativeLaunch, PythonLaunch
+from opgraph.kernels.schedule import Group
+from opgraph.runtime.plans import Stage
 
 
-def explain(name: str, program: Program, inputs: Sequence[Array], options: Options) -> str:
-    variant = program.variant(inputs)
-    plan = variant.plan
+def explain(title: str, stage: Stage) -> str:
+    schedule, device = stage.plan.schedule, stage.plan.device
     header = (
-        f"{name} on {options.device}: {len(variant.origins)} operators in "
-        f"{len(plan.tasks)} steps, with {plan.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
+        f"{title}: {len(stage.origins)} operators in "
+        f"{len(schedule.groups)} steps, with {schedule.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
     )
     rows = [
-        (str(number), engine_of(task), operators_of(task), kernel_of(task), _notes(task))
-        for number, task in enumerate(plan.tasks)
+        (str(number), device.engine_of(group), operators_of(group), kernel_of(group), ", ".join(_notes(group)))
+        for number, group in enumerate(schedule.groups)
     ]
     lines = table(("step", "engine", "operators", "kernel", "notes"), rows).splitlines()
-    return "\n".join(map(printable, [header, *lines, *_remarks(variant, options)]))
+    lines += [f"{origin.title}: {remark}" for origin in stage.origins for remark in origin.remarks]
+    if schedule.preparation:
+        steps, size = len(schedule.preparation.groups), schedule.prepared_bytes / 2**20
+        lines.append(f"Weights are prepared when they change, in {steps} more steps and {size:.3f} MiB.")
+    if stage.following:
+        lines.append("The shapes of the remaining operators depend on data, so they are planned as the step runs.")
+    return "\n".join(map(printable, [header, *lines]))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = (0,)) -> str:
@@ -37,63 +40,35 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequenc
     )
 
 
-def engine_of(task: Task) -> str:
-    engine = str(task.work.instructions[0].origin.engine)
-    return TUNED if engine == CUBLAS and task.is_guarded else engine  # cuBLAS takes only an operator's products
-
-
-def operators_of(task: Task) -> str:
-    """Such as `FC + Relu`: the operators that were fused into one step."""
-    origins = dict.fromkeys(instruction.origin for instruction in task.work.instructions)
-    counts = Counter(
-        origin.op.type if origin.op.name is None else f"{origin.op.type} {origin.op.name!r}" for origin in origins
-    )
+def operators_of(group: Group) -> str:
+    """Such as `FC + Relu`: the operators that were fused into one group."""
+    counts = Counter(origin.label for origin in dict.fromkeys(each.origin for each in group.instructions))
     return " + ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
-def kernel_of(task: Task) -> str:
-    primitive, work = task.work.primitive, task.work.map
-    if primitive is None:
-        assert work is not None
-        reductions = dict.fromkeys(reduction for _, reduction in work.formula.results if reduction)
-        kinds = ["map", *reductions] if work.formula.operations else [*reductions] or ["copy"]
-        return f"{' and '.join(kinds)} {_sizes(work.shape)}"
-    if primitive.is_product:
-        batch, rows, columns = primitive.result_shape
-        sizes = _sizes([batch] * (batch > 1) + [rows, primitive.depth, columns])
-        return f"{primitive.op.replace('_', ' ')} {sizes}{' with epilogue' * (work is not None)}"
-    return f"{primitive.op} {_sizes((primitive.outputs or primitive.reads)[0].shape)}"
+def kernel_of(group: Group) -> str:
+    main = group.main
+    if main is None:
+        assert group.map
+        reductions = dict.fromkeys(each.primitive.name for each in group.instructions if each.is_reduction)
+        kinds = ["map", *reductions] if group.map.body.operations else [*reductions] or ["copy"]
+        return f"{' and '.join(kinds)} {_sizes(group.map.shape)}"
+    if not isinstance(gemm := main.primitive, Gemm):
+        return f"{main.primitive.name} {_sizes((main.outputs or main.reads)[0].shape)}"
+    batch, rows, columns = gemm.sizes(main.outputs[0].shape)
+    sizes = _sizes([batch, rows, gemm.depth, columns] if batch > 1 else [rows, gemm.depth, columns])
+    return f"{gemm.name} {sizes} with epilogue" if group.map else f"{gemm.name} {sizes}"
 
 
 def _sizes(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
-def _notes(task: Task) -> str:
-    launch, work = task.launches[0], task.work.map
-    notes = ["in Python"] * isinstance(launch, PythonLaunch)
+def _notes(group: Group) -> Iterator[str]:
+    launch = group.launches[0]
+    if isinstance(launch, PythonLaunch):
+        yield "in Python"
     if isinstance(launch, NativeLaunch) and launch.parallel and launch.tasks > 1:
-        notes.append(f"{launch.tasks} tasks")
-    if work and not task.work.primitive:
-        views = [view for view in work.stored if not view.is_broadcast]
-        if not all(view.is_contiguous for view in views):
-            notes.append("strided")
-    return ", ".join(notes)
-
-
-def _remarks(variant: Variant, options: Options) -> Iterator[str]:
-    for origin in variant.origins:
-        who = origin.op.describe(origin.index)
-        for engine, reason in origin.declined:
-            yield f"{who}: engine {engine!r} declined ({reason}), so {origin.engine!r} runs it"
-        if origin.device != options.device.name:
-            yield f"{who}: it runs on the CPU, with copies of its inputs to the host and of its outputs back"
-        for blob, layout in origin.reordered:
-            yield f"{who}: a Reorder of {blob!r} from {layout} is inserted"
-        if origin.layout != PLAIN:
-            yield f"{who}: its result has layout {origin.layout}"
-    if preparation := variant.plan.preparation:
-        steps, size = len(preparation.plan.tasks), preparation.nbytes / 2**20
-        yield f"Weights are prepared when they change, in {steps} more steps and {size:.3f} MiB."
-    if variant.following:
-        yield "The shapes of the remaining operators depend on data, so they are planned as the step runs."
+        yield f"{launch.tasks} tasks"
+    if group.map and not group.main and not all(x.is_broadcast or x.is_contiguous for x in group.map.stored):
+        yield "strided"

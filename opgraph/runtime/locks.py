@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opgraph.runtime.interrupts import uninterrupted
+from opgraph.kernels.interrupts import uninterrupted
 
 _WAKING_SECONDS = 2e-4
 

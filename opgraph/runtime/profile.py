@@ -1,7 +1,6 @@
 """Where a step's time goes."""
 
 import json
-import math
 import os
 import statistics
 import time
@@ -10,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from opgraph.dtypes import BYTE
 from opgraph.errors import DefinitionError
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import Work
-from opgraph.runtime.devices import Device
-from opgraph.runtime.explain import engine_of, kernel_of, operators_of, table
-from opgraph.runtime.plan import Storage
-from opgraph.runtime.program import Program
+from opgraph.kernels.buffers import View
+from opgraph.kernels.device import Device, Storage
+from opgraph.kernels.schedule import Group
+from opgraph.runtime.explain import kernel_of, operators_of, table
+from opgraph.runtime.plans import PlanCache
 
 
 @dataclass(frozen=True)
@@ -76,18 +73,18 @@ class Profile:
         return f"{table(header, rows, numeric=range(5))}\ntotal {self.seconds * 1e3:.3f} ms"
 
 
-def measure(program: Program | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
+def measure(plans: PlanCache | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
     if repeats < 1:
         raise DefinitionError(f"repeats must be at least 1, but {repeats} came")
     timings, arrays = [], [device.copy(array) for array in inputs]
-    while program:
-        variant = program.variant(arrays)
-        plan = variant.plan
-        results = [device.empty(shape, dtype) for shape, dtype, _ in plan.results]
-        sizes = plan.arena_bytes, plan.preparation.nbytes if plan.preparation else 0
-        arena, prepared = (device.empty((size,), np.dtype(np.uint8)) for size in sizes)
+    while plans:
+        _, plan, _, plans, _ = plans.stage(arrays)
+        results = [device.empty(each.shape, each.spec.dtype) for each in plan.schedule.fresh]
+        arena, prepared = (
+            device.empty((size,), BYTE) for size in (plan.schedule.arena_bytes, plan.schedule.prepared_bytes)
+        )
         if plan.preparation:
-            plan.preparation.plan.run(arena, prepared, arrays)
+            plan.preparation.run(arena, prepared, arrays)
         steps = plan.stepwise((arena, prepared, *arrays, *results))
         times: list[list[float]] = [[] for _ in steps]
         for _ in range(1 + repeats):  # the first run touches the memory
@@ -95,25 +92,19 @@ def measure(program: Program | None, inputs: Sequence[Storage], device: Device, 
                 start = time.perf_counter()
                 step()
                 samples.append(time.perf_counter() - start)
-        for task, samples in zip(plan.tasks, times, strict=True):
-            names = operators_of(task), engine_of(task), kernel_of(task)
-            timings.append(Timing(*names, statistics.median(samples[1:]), _bytes(task.work), _flops(task.work)))
-        program, arrays = variant.following, arrays + results
+        for group, samples in zip(plan.schedule.groups, times, strict=True):
+            names = operators_of(group), plan.device.engine_of(group), kernel_of(group)
+            flops = sum(
+                each.primitive.flops(each.outputs[0], *each.inputs) for each in group.instructions if each.outputs
+            )
+            timings.append(Timing(*names, statistics.median(samples[1:]), _bytes(group), flops))
+        arrays += results
     return Profile(timings)
 
 
-def _bytes(work: Work) -> int:
-    views = [x for x in [*work.map.inputs, *work.map.outputs] if isinstance(x, View)] if work.map else []
-    if work.primitive:
-        in_cache = {y.buffer for y in work.primitive.outputs if work.map}
-        views = [
-            view for view in [*views, *work.primitive.reads, *work.primitive.outputs] if view.buffer not in in_cache
-        ]
+def _bytes(group: Group) -> int:
+    views = [x for x in [*group.map.inputs, *group.map.outputs] if isinstance(x, View)] if group.map else []
+    if group.main:
+        in_cache = {y.buffer for y in group.main.outputs if group.map}
+        views = [view for view in views + group.main.reads + group.main.outputs if view.buffer not in in_cache]
     return sum(min(view.size, view.buffer.size) * view.dtype.itemsize for view in dict.fromkeys(views))
-
-
-def _flops(work: Work) -> int:
-    flops = sum(math.prod(each.shape) for each in work.instructions if each.is_map and each.op != "cast")
-    if work.primitive and work.primitive.is_product:
-        flops += 2 * work.primitive.outputs[0].size * work.primitive.depth
-    return flops

@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgraph.errors import DefinitionError, UnknownNameError, suggest
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
-from opgraph.runtime import arrays, blocked
+from opgraph.compiler import blocked
+from opgraph.compiler.engines import FiniteCheck, Options
+from opgraph.compiler.lowering import RANDOM_KEY
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, UnknownNameError, in_memory, suggest
+from opgraph.kernels.backends import open_device
+from opgraph.kernels.device import Storage
 from opgraph.runtime.arenas import Arena
-from opgraph.runtime.devices import Device, open_device
-from opgraph.runtime.engines import FiniteCheck, Options
-from opgraph.runtime.guards import GuardedCpu
 from opgraph.runtime.locks import Locks
-from opgraph.runtime.lowering import RANDOM_KEY
-from opgraph.runtime.plan import Storage
-from opgraph.schema import Array, TensorSpec
+from opgraph.schema import TensorSpec, arrays
 
 stamps = itertools.count()
 
@@ -38,7 +36,7 @@ class Blob:
 
     def read(self) -> Array:
         """A copy on the host, in its logical shape."""
-        return np.array(value_of(blocked.to_logical(lazy.constant(self.array), self.spec)), order="C")
+        return np.array(blocked.logical_array(self.array, self.spec), order="C")
 
     def saved(self) -> Array:
         """The same, for another workspace or a file."""
@@ -56,11 +54,6 @@ class Settings(NamedTuple):
     tf32: bool
     cuda_graph: bool
 
-    def open_device(self) -> Device:
-        if self.check_memory:
-            return GuardedCpu(self.threads)
-        return open_device(self.device, self.threads, tf32=self.tf32, cuda_graph=self.cuda_graph)
-
 
 class _Contents(NamedTuple):
     """All that a copy takes over, on the host."""
@@ -74,7 +67,7 @@ class _Contents(NamedTuple):
 
 class Store:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
-        self.settings, self.device = settings, settings.open_device()
+        self.settings, self.device = settings, open_device(settings.device, **settings._asdict())
         self.options = Options(self.device, settings.engines, settings.bypass)
         self.blobs: dict[str, Blob] = {}
         self.version = 0
@@ -113,7 +106,7 @@ class Store:
     def assign(self, values: Mapping[str, Any]) -> None:
         """Copies in all of a user's values, or none."""
         locks = self.locks
-        with locks.queueing(), locks.turn, arrays.in_memory():
+        with locks.queueing(), locks.turn, in_memory():
             blobs = {str(name): self._accept(name, value) for name, value in values.items() if name != RANDOM_KEY}
             for name, blob in blobs.items():
                 if name not in self.blobs or self.blobs[name].spec != blob.spec:
@@ -167,7 +160,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens a device of its own, and holds one whole step."""
-        with self.locks.whole_state(), arrays.in_memory():
+        with self.locks.whole_state(), in_memory():
             blobs = {name: replace(blob, array=np.array(blob.array)) for name, blob in self.blobs.items()}
             contents = _Contents(
                 blobs, np.array(self.random_key), set(self.unkept), set(self._not_float32), self.options.check_finite

@@ -10,17 +10,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opgraph.errors import DefinitionError, ShapeError
-from opgraph.kernels.cpu.pool import MAX_THREADS
-from opgraph.runtime import arrays
-from opgraph.runtime.engines import FiniteCheck, as_names
-from opgraph.runtime.lowering import RANDOM_KEY
-from opgraph.runtime.plan import Storage
+from opgraph.compiler.engines import FiniteCheck, as_names
+from opgraph.compiler.lowering import RANDOM_KEY
+from opgraph.dims import shapes_differ
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, ShapeError, in_memory
+from opgraph.kernels.device import MAX_THREADS, Storage
 from opgraph.runtime.step import Step
 from opgraph.runtime.store import Settings, Store
-from opgraph.schema import Array, BlobNames, NetDef, TensorSpec
-from opgraph.schema import as_names as blob_names
-from opgraph.schema.dims import shapes_differ
+from opgraph.schema import BlobNames, NetDef, TensorSpec, as_names as blob_names
 from opgraph.schema.inference import advance
 
 
@@ -134,7 +132,7 @@ class Workspace(MutableMapping[str, Array]):
         They are of one whole step, whatever other threads do. `also` names more blobs, to take if they are there.
         """
         store, also = self._store, {also} if isinstance(also, str) else set(also)
-        with store.locks.whole_state(), arrays.in_memory():
+        with store.locks.whole_state(), in_memory():
             saved = {name: blob.saved() for name, blob in store.blobs.items() if blob.assigned or name in also}
             return {**saved, RANDOM_KEY: np.array(store.random_key)}
 
@@ -165,7 +163,7 @@ class Workspace(MutableMapping[str, Array]):
                         self._store.blobs[blob].assigned = True
 
     def __getitem__(self, name: str) -> Array:
-        with self._store.locks.whole_state(), arrays.in_memory():
+        with self._store.locks.whole_state(), in_memory():
             return self._store.get(name).read()
 
     def __setitem__(self, name: str, value: Any) -> None:

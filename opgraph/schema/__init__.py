@@ -6,32 +6,4 @@ from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, S
 from opgraph.schema.op_schema import REFERENCE, TUNED, Kernel, OpSchema
 from opgraph.schema.ports import Port
 from opgraph.schema.registry import registry
-from opgraph.schema.tensor_spec import DTYPES, FLOATS, INDICES, INTEGERS, NUMBERS, PLAIN, Array, Layout, TensorSpec
-
-__all__ = [
-    "DTYPES",
-    "FLOATS",
-    "INDICES",
-    "INTEGERS",
-    "NUMBERS",
-    "PLAIN",
-    "REFERENCE",
-    "TUNED",
-    "Args",
-    "Array",
-    "Blob",
-    "BlobNames",
-    "Kernel",
-    "Layout",
-    "Multipliers",
-    "NetDef",
-    "OpSchema",
-    "OperatorDef",
-    "Port",
-    "Role",
-    "Source",
-    "TensorSpec",
-    "as_names",
-    "incoming_blobs",
-    "registry",
-]
+from opgraph.schema.tensor_spec import PLAIN, Layout, TensorSpec

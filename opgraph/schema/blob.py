@@ -8,8 +8,9 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
+from opgraph.dims import Shape
+from opgraph.dtypes import DType
 from opgraph.errors import DefinitionError, UnknownAttributeError
-from opgraph.schema.dims import Shape
 from opgraph.schema.tensor_spec import TensorSpec
 
 BlobNames: TypeAlias = str | Iterable[str]
@@ -138,7 +139,7 @@ class Tensorial:
         return self._spec().ndim
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self._spec().dtype
 
     def _spec(self) -> TensorSpec:
@@ -244,7 +245,7 @@ def _is_mask(x: Any) -> bool:
     return spec is not None and spec.dtype.kind == "b"
 
 
-def _integer_dtype(x: Blob) -> np.dtype[Any] | None:
+def _integer_dtype(x: Blob) -> DType | None:
     spec = x.net.spec(str(x))
     return spec.dtype if spec and spec.dtype.kind in "iu" else None
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from opgraph.errors import Error, ShapeError
+from opgraph.errors import blaming, printable
 from opgraph.schema.tensor_spec import TensorSpec
 
 Role: TypeAlias = Literal["forward", "gradient", "update"]
@@ -77,16 +77,9 @@ class OperatorDef(_Definition):
         title = self.type if self.name is None else f"{self.type} {self.name!r}"
         return f"{title} ({', '.join(where)})" if where else title
 
-    @contextmanager
-    def blamed(self, index: int | None = None) -> Iterator[None]:
+    def blamed(self, index: int | None = None) -> AbstractContextManager[None]:
         """Names this operator in any `Error` raised inside."""
-        try:
-            yield
-        except Error as error:
-            error.args = (f"{self.describe(index)}: {error}",)
-            raise
-        except MemoryError as error:
-            raise ShapeError(f"{self.describe(index)}: it does not fit in memory. {error}") from None
+        return blaming(lambda: self.describe(index))
 
     def __str__(self) -> str:
         options = {**self.args, **self.model_dump(include={"name", "engine"}, exclude_none=True)}
@@ -126,6 +119,16 @@ class NetDef(_Definition):
     @property
     def declared(self) -> dict[str, TensorSpec]:
         return self.inputs | self.params | self.states
+
+    def listing(self) -> str:
+        kinds = {"input": self.inputs, "param": self.params, "state": self.states}
+        lines = [f"{kind} {name}: {spec}" for kind, specs in kinds.items() for name, spec in specs.items()]
+        lines += [
+            f"multipliers {name}: lr={each.lr:g}, decay={each.decay:g}" for name, each in self.multipliers.items()
+        ]
+        lines += [f"{index:>3}  {op}" for index, op in enumerate(self.ops)]
+        lines += [f"output {name}" for name in self.outputs]
+        return "\n  ".join(map(printable, [f"net {self.name}", *lines]))
 
 
 def incoming_blobs(ops: Iterable[OperatorDef]) -> list[str]:

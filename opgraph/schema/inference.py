@@ -1,11 +1,11 @@
 """Shape inference over a list of operators."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from opgraph.dims import Dim, known, shapes_differ
 from opgraph.errors import ShapeError
 from opgraph.schema.definitions import OperatorDef
-from opgraph.schema.dims import Dim, known, shapes_differ
 from opgraph.schema.registry import registry
 from opgraph.schema.tensor_spec import TensorSpec
 
@@ -48,3 +48,15 @@ def check_declared(given: Mapping[str, TensorSpec], declared: Mapping[str, Tenso
                 earlier, other = sizes.setdefault(name, (size, blob))
                 if size != earlier:
                     raise ShapeError(f"dimension {name!r} is {earlier} in {other!r}, but {size} in {blob!r}")
+
+
+def annotate(
+    ops: Iterable[OperatorDef], incoming: Mapping[str, TensorSpec]
+) -> Iterator[tuple[OperatorDef, list[TensorSpec | None], list[TensorSpec | None]]]:
+    """Each operator with the specs of its inputs and outputs, or None. It tells the values of a reused name apart."""
+    specs = dict(incoming)
+    for index, op in enumerate(ops):
+        inputs = [specs.get(blob) for blob in op.inputs]
+        with op.blamed(index):
+            advance(op, specs)
+        yield op, inputs, [specs.get(blob) for blob in op.outputs]

@@ -4,84 +4,78 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
+from opgraph.dtypes import FLOATS, as_dtype
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
 from opgraph.schema.definitions import OperatorDef, Owner
-from opgraph.schema.ports import Port, Ports
-from opgraph.schema.tensor_spec import FLOATS, PLAIN, Layout, TensorSpec, as_dtype
+from opgraph.schema.ports import Ports
+from opgraph.schema.tensor_spec import PLAIN, Layout, TensorSpec
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-DEVICES = ("cpu", "cuda")
-CUBLAS, TUNED, REFERENCE = "cublas", "tuned", "reference"
+TUNED, REFERENCE = "tuned", "reference"
+ENGINES: dict[str, tuple[str, ...]] = {}
+"""By device, the engines that run any operator with a lowering. The table of back ends enters them."""
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One way to compute an operator."""
+    """A function that fills an operator's outputs, which are arrays."""
 
     function: Callable[..., Any]
-    is_lowering: bool = False
-    """A lowering builds its outputs from lazy tensors. Any other kernel fills arrays."""
-    declines: Callable[..., str | None] | None = None
-    owner: Owner | None = None
+    declines: Callable[..., str | None] | None
+    owner: Owner
 
 
+@dataclass(eq=False, kw_only=True, repr=False)
 class OpSchema:
     """An operator's ports, arguments, shape rule, gradient maker and kernels. See `og.operator`."""
 
-    revision = 0
+    revision: ClassVar[int] = 0
     """Counts changes to any schema, so that plans made before one are dropped."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        doc: str,
-        inputs: Mapping[str, str | Port],
-        outputs: Mapping[str, str | Port],
-        args: type[pydantic.BaseModel] = Args,
-        dtypes: Iterable[Any] | None = None,
-        inplace: Iterable[tuple[int, int]] = (),
-        differentiable: bool = True,
-    ) -> None:
-        self.name, self.doc, self.args = name, doc, args
-        self.inputs, self.outputs = Ports(inputs), Ports(outputs)
-        self.dtypes = None if dtypes is None else tuple(as_dtype(dtype).name for dtype in dtypes)
-        self.inplace = frozenset(inplace)
-        self.differentiable = differentiable
-        self.shape_rule: Callable[..., Any] | None = None
-        self.gradient_maker: Callable[..., Any] | None = None
-        self.kernels: dict[tuple[str, str], Kernel] = {}
-        self.family: str | None = None
-        """Set for built-in operators only."""
-        self.owner = Owner.of_caller()
-        self.gradient_of: OpSchema | None = None
-        self.gradient_operator: Callable[[], OpSchema] | None = None
-        """Gives the operator named `<name>Gradient`. Each order has a next one, so they are made on demand."""
-        self.keeps_layout: Callable[[Any], bool] = lambda args: False
-        """Whether, with these arguments, it works element by element and so on storage in any layout."""
-        self.first_output_alone: Callable[[OperatorDef], OperatorDef] | None = None
-        """A simpler operator, which reads fewer inputs, for when no other output is wanted."""
-        self.is_collective = False
-        """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
-        self.is_random = False
-        """If so its lowering takes a `key`."""
-        self.differs_by_rank: Callable[[Any], bool] = lambda args: True
-        """Whether, with these arguments, each MPI rank draws other random numbers."""
-        self.output_count: Callable[..., int] | None = None
-        """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
-        self._check_declaration()
+    name: str
+    doc: str
+    inputs: Ports
+    outputs: Ports
+    args: type[pydantic.BaseModel] = Args
+    dtypes: Collection[Any] | None = None
+    inplace: Collection[tuple[int, int]] = ()
+    differentiable: bool = True
+    owner: Owner = field(default_factory=Owner.of_caller)
+    family: str | None = None
+    """For a built-in operator, its section in the reference."""
+    gradient_of: OpSchema | None = None
+    keeps_layout: Callable[[Any], bool] = lambda args: False
+    """Whether, with these arguments, it works element by element and so on storage in any layout."""
+    first_output_alone: Callable[[OperatorDef], OperatorDef] | None = None
+    """A simpler operator, which reads fewer inputs, for when no other output is wanted."""
+    output_count: Callable[..., int] | None = None
+    """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
+    is_collective: bool = False
+    """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
+    is_random: bool = False
+    """If so its lowering takes a `key`."""
+    differs_by_rank: Callable[[Any], bool] = lambda args: True
+    """Whether, with these arguments, each MPI rank draws other random numbers."""
 
-    def _check_declaration(self) -> None:
-        name = self.name
+    # The decorators register these.
+    shape_rule: Callable[..., Any] | None = field(default=None, init=False)
+    lowering_rule: Callable[..., Any] | None = field(default=None, init=False)
+    gradient_maker: Callable[..., Any] | None = field(default=None, init=False)
+    gradient_operator: Callable[[], OpSchema] | None = field(default=None, init=False)
+    kernels: dict[tuple[str, str], Kernel] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        name, self.inplace = self.name, frozenset(self.inplace)
+        self.dtypes = None if self.dtypes is None else tuple(as_dtype(dtype).name for dtype in self.dtypes)
         if reserved := {"name", "engine", "inputs", "outputs", "type"} & self.args.model_fields.keys():
             raise DefinitionError(f"{name}: an argument cannot be called {reserved.pop()!r}, as `net.add` takes that")
         if not self.outputs.fewest:
@@ -100,9 +94,12 @@ class OpSchema:
         OpSchema.revision += 1
         return rule
 
-    def gradient(self, maker: Function) -> Function:
-        """Registers `maker(g)`, which emits operators by `g.op` and returns a gradient for each input."""
-        self.gradient_maker = maker
+    def gradient(self, maker: Function, operator: Callable[[], OpSchema] | None = None) -> Function:
+        """Registers `maker(g)`, which emits operators by `g.op` and returns a gradient for each input.
+
+        `operator()` gives the one named `<name>Gradient`. Each order has a next one, so they are made on demand.
+        """
+        self.gradient_maker, self.gradient_operator = maker, operator
         return maker
 
     def kernel(
@@ -112,19 +109,23 @@ class OpSchema:
 
         `declines(args, *input_specs)` may return a reason to leave the operator to the next engine.
         """
-        if device not in DEVICES:
-            raise DefinitionError(f"{self.name}: write @op.kernel(device=...) with one of {DEVICES}, not {device!r}")
-        if self.family and engine in (CUBLAS, TUNED, REFERENCE):
+        if not isinstance(device, str) or device not in ENGINES:
+            raise DefinitionError(
+                f"{self.name}: write @op.kernel(device=...) with one of {tuple(ENGINES)}, not {device!r}"
+            )
+        if self.family and engine in (*ENGINES[device], REFERENCE):
             raise DefinitionError(f"{self.name} is built in: give your kernel an engine name of its own")
 
         def register(function: Function) -> Function:
             owner, earlier = Owner.of_caller(), self.kernels.get((device, engine))
-            if earlier and not owner.is_same_as(other := earlier.owner or self.owner):
+            other = earlier.owner if earlier else self.owner
+            replaces = earlier or (self.lowering_rule and engine in (*ENGINES[device], REFERENCE))
+            if replaces and not owner.is_same_as(other):
                 raise DefinitionError(
                     f"{self.name} has a {device} kernel on engine {engine!r} already, from module {other.module!r}: "
                     "give yours another engine name"
                 )
-            self.kernels[device, engine] = Kernel(function, declines=declines, owner=owner)
+            self.kernels[device, engine] = Kernel(function, declines, owner)
             OpSchema.revision += 1
             return function
 
@@ -162,10 +163,14 @@ class OpSchema:
         following = (self.updated_blob(position, inputs) for position in range(len(outputs), len(self.outputs)))
         return tuple(map(str, itertools.takewhile(bool, following)))
 
+    def lower(self, args: Any, inputs: Sequence[Any], outputs: int, **key: Any) -> list[Any]:
+        assert self.lowering_rule
+        return self.apply(self.lowering_rule, args, inputs, outputs, **key)
+
     def apply(
         self, function: Callable[..., Any], args: Any, inputs: Sequence[Any], outputs: int, **extra: Any
     ) -> list[Any]:
-        """Calls a shape rule or a lowering. One with variadic outputs is told how many are wanted."""
+        """A rule with variadic outputs is told how many are wanted."""
         if self.outputs.variadic:
             extra["outputs"] = outputs
         results = function(args, *inputs, **extra)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
-from opgraph.schema.op_schema import OpSchema
+from opgraph.schema.op_schema import ENGINES, REFERENCE, OpSchema
 
 GRADIENT = "Gradient"
 
@@ -52,8 +52,11 @@ class Registry(Mapping[str, OpSchema]):
         del self._declared[name]
         OpSchema.revision += 1
 
-    def engines(self) -> set[str]:
-        return {engine for schema in self._declared.values() for _, engine in schema.kernels}
+    def check_engine(self, name: str) -> None:
+        if name not in (known := {REFERENCE}.union(*ENGINES.values())):
+            known.update(engine for schema in self._declared.values() for _, engine in schema.kernels)
+        if name not in known:
+            raise UnknownNameError(f"no kernel is registered for an engine {name!r}.{suggest(name, known)}")
 
     def suggest(self, name: str, known: Iterable[str]) -> str:
         """A sentence that offers our name for another framework's operator, or else the nearest known one."""

@@ -7,33 +7,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from pydantic_core import core_schema
 
+from opgraph.dims import Dim, FreeDim, Shape, product
+from opgraph.dtypes import Array, DType, as_dtype
 from opgraph.errors import ShapeError, suggest
-from opgraph.schema.dims import Dim, FreeDim, Shape, product
 
-Array: TypeAlias = NDArray[Any]
 Layout: TypeAlias = Literal["nchw", "nhwc", "nChw8c", "nChw16c"]
 PLAIN: Layout = "nchw"  # row-major, at any rank
-
-FLOATS = ("float32", "float64")
-INDICES = ("int32", "int64")
-INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
-NUMBERS = (*FLOATS, *INTEGERS)
-DTYPES = (*NUMBERS, "bool")
-
-_NATIVE = {each: dtype for dtype in map(np.dtype, DTYPES) for each in (dtype, dtype.newbyteorder())}
-NATIVE_DTYPES = frozenset(_NATIVE.values())
-
-
-def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """The supported dtype, in native byte order, that `dtype` names."""
-    try:
-        return _NATIVE[np.dtype(dtype)]
-    except (TypeError, KeyError):
-        raise ShapeError(f"dtype {dtype} is not one of {', '.join(DTYPES)}") from None
 
 
 def _as_dim(dim: object) -> Dim:
@@ -51,7 +33,7 @@ class TensorSpec:
     """A tensor's shape, dtype and storage layout. A string in the shape is a free dimension."""
 
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: DType
     layout: Layout
     blob: str | None = field(compare=False)
     peek: Callable[[], Array | None] | None = field(compare=False)

@@ -12,10 +12,9 @@ import numpy as np
 vars(np).pop("row_stack", None)  # as in NumPy 2.5
 
 import opgraph as og  # noqa: E402
-from opgraph.kernels.cuda import driver_stream, formula_code  # noqa: E402
+from opgraph.ir.primitives.elementwise import Unary  # noqa: E402
+from opgraph.kernels.cuda import device, driver_stream, loop_code  # noqa: E402
 from opgraph.kernels.cuda.stream import Stream  # noqa: E402
-from opgraph.kernels.lazy.tensor import ELEMENTWISE  # noqa: E402
-from opgraph.runtime import gpu  # noqa: E402
 
 CAPABILITY = (9, 0)
 LONG_PI = {"sin", "cos", "tan"}  # libdevice reduces a huge argument in a local array, and with one float64 product
@@ -47,11 +46,7 @@ def collect(name, *inputs, outputs=None, gradient=False, **args):
 @og.elementwise("EveryFunction")
 def every_function(x, y):
     m = og.math
-    unary = [
-        getattr(m, name)(x)
-        for name in m.__all__
-        if name in ELEMENTWISE - LONG_PI - {"where", "maximum", "minimum", "pow"}
-    ]
+    unary = [each(x) for name, each in vars(m).items() if isinstance(each, Unary) and name not in LONG_PI]
     return (
         *unary,
         x**y,
@@ -89,7 +84,7 @@ def collect_each_form():
     collect("LengthsSum", np.ones(4, "f4"), ids)
     collect("Not", np.ones(9, bool))
     for kernel, words in list(kernels.items()):  # the first plain map and the first reduction, at 64-bit indices
-        if kernel.make is formula_code.make_kernel and kernel.variant[0].inner_ndim + kernel.variant[0].kept_ndim > 1:
+        if kernel.make is loop_code.make_kernel and kernel.variant[0].inner_ndim + kernel.variant[0].kept_ndim > 1:
             kernels[kernel._replace(variant=(kernel.variant[0]._replace(wide=True),))] = words
             if kernel.variant[0].kept_ndim:
                 break
@@ -102,7 +97,7 @@ def collect_records():
         sample = record.samples[0]
         inputs = [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs]
         gradient = og.registry[name].differentiable and name != "Cast" and inputs and inputs[0].dtype.kind == "f"
-        if ("cuda", "tuned") in og.registry[name].kernels:
+        if og.registry[name].lowering_rule:
             collect(name, *inputs, outputs=sample.outputs, gradient=gradient, **sample.args)
 
 
@@ -122,8 +117,8 @@ def assembler_report(ptx):
 def faults(kernel, words):
     ptx = driver_stream.ptx_of(kernel, CAPABILITY)
     text, report = ptx.decode(), assembler_report(ptx)
-    loop = kernel.variant[0] if kernel.make is formula_code.make_kernel else None
-    long_pi = loop and any(operation.op in LONG_PI for operation in loop.formula.operations)
+    loop = kernel.variant[0] if kernel.make is loop_code.make_kernel else None
+    long_pi = loop and any(operation.primitive.name in LONG_PI for operation in loop.formula.operations)
     stack, *spills = map(int, re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+)", report).groups())
     parameters = re.search(r"\.entry\s+[\w$]+\(([^)]*)\)", text)[1]
     problems = {
@@ -143,7 +138,7 @@ def faults(kernel, words):
 
 
 if __name__ == "__main__":
-    gpu.open_stream = Collector
+    device.open_stream = Collector
     sys.modules["numba.cuda.dispatcher"].get_current_device = lambda: types.SimpleNamespace(
         compute_capability=CAPABILITY
     )

@@ -10,9 +10,9 @@ import pytest
 from numba import cuda
 
 import opgraph as og
+from opgraph.ir import PRIMITIVES
+from opgraph.ir.primitives.elementwise import Binary, Unary
 from opgraph.kernels.cuda import cublas
-from opgraph.kernels.lazy.tensor import ELEMENTWISE, apply
-from opgraph.kernels.reference.elementwise import FUNCTIONS
 from tests import oracle, random_nets
 from tests.kernels import test_families
 from tests.nets import assert_same_blobs, batch, f32, trainer
@@ -58,13 +58,14 @@ def test_operators(name, sample):
     agree(name, [x.astype("f4") if x.dtype == "f8" else x for x in sample.inputs], sample.outputs, sample.args)
 
 
-@pytest.mark.parametrize("primitive", sorted(ELEMENTWISE - {"cast", "where"}))
+@pytest.mark.parametrize(
+    "primitive", [each for each in PRIMITIVES.values() if isinstance(each, Unary | Binary)], ids=str
+)
 def test_every_elementwise_primitive(primitive):
     """In the simulator too, which runs only a slice of the operators."""
-    on_integers = primitive in ("and", "or", "xor", "not", "shift_right")
-    is_binary = getattr(FUNCTIONS.get(primitive) or getattr(np, primitive), "nin", 1) == 2 or primitive == "div"
+    on_integers = primitive.name.startswith(("bitwise", "invert", "right_shift"))
     formula = og.elementwise("Primitive", dtypes=["int32" if on_integers else "float32"])
-    formula(lambda a, b: apply(primitive, a, b) if is_binary else apply(primitive, a))
+    formula(lambda a, b: primitive(a, b) if isinstance(primitive, Binary) else primitive(a))
     agree("Primitive", np.array([[1, 6, 3], [2, 1, 3]], "i4") if on_integers else f32([0.3, 0.9, 0.5], [2, -0.4, 0.5]))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import opgraph as og
-from opgraph.kernels import mpi
+from opgraph import mpi
 from tests.nets import batch, mlp
 
 RANK, SIZE = og.distributed.rank(), og.distributed.size()

@@ -7,7 +7,7 @@ import types
 import pytest
 
 import opgraph as og
-from opgraph.kernels import mpi
+from opgraph import mpi
 
 ALONE = types.SimpleNamespace(COMM_WORLD=types.SimpleNamespace(size=1), get_vendor=lambda: ("MPICH", (5, 0, 2)))
 

@@ -8,7 +8,7 @@ import scipy.stats
 from numpy import inf, nan
 
 import opgraph as og
-from opgraph.kernels.cpu import formula_code
+from opgraph.kernels.cpu import loop_code
 
 LENGTH = 67  # a loop's body and its tail
 
@@ -104,12 +104,12 @@ def test_the_side_not_taken_spoils_no_gradient(compute):
 def test_a_float32_kernel_has_no_float64(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "opgraph.kernels.cpu.tiles.body_address", lambda *key: seen.append(key) or formula_code.body_address(*key)
+        "opgraph.kernels.cpu.tiles.body_address", lambda *key: seen.append(key) or loop_code.body_address(*key)
     )
     og.elementwise("Halve")(lambda x: og.math.where(x > 0, 0.5, 0.25) * x + 1)
     og.ops.Halve(np.ones(3, "f4"))
-    assert "float" in formula_code.assembly(*seen[0])
-    assert "double" not in formula_code.assembly(*seen[0])
+    assert "float" in loop_code.assembly(*seen[0])
+    assert "double" not in loop_code.assembly(*seen[0])
 
 
 EXACT = {

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph import tracing
-from opgraph.kernels.lazy import ancestors
+from opgraph.operators import tracing
 from tests.operators import records
 
 RECORDS = records.load_all()
@@ -40,13 +39,11 @@ def dtypes_within(name, sample):
     schema = og.registry[name]
     args, specs = schema.parse_args(sample.args), list(map(og.TensorSpec.of, sample.inputs))
     traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, len(specs)))
-    return ({x.dtype for x in nodes} for nodes in (traced.inputs + traced.outputs, ancestors(traced.outputs)))
+    return ({x.dtype for x in nodes} for nodes in (traced.inputs + traced.outputs, traced.nodes))
 
 
 # Dropout draws its mask in float32, so that it is the same in either precision.
-@pytest.mark.parametrize(
-    "name", [name for name in RECORDS if tracing.has_lowering(og.registry[name]) and name != "Dropout"]
-)
+@pytest.mark.parametrize("name", [name for name in RECORDS if og.registry[name].lowering_rule and name != "Dropout"])
 def test_no_operator_goes_through_a_float_that_its_tensors_lack(name):
     for sample in RECORDS[name].samples:
         if sample.message is None:

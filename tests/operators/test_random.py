@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph.runtime import lowering
+from opgraph.compiler import lowering
 from tests.nets import evaluate
 
 

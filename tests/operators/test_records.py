@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from opgraph.schema.dims import shapes_differ
+from opgraph.dims import shapes_differ
 from tests import oracle
 from tests.operators import records
 
@@ -41,7 +41,7 @@ def test_schema_is_documented_and_complete(name):
     assert schema.doc
     assert all(port.doc for port in [*schema.inputs.values(), *schema.outputs.values()])
     assert schema.gradient_maker or not schema.differentiable
-    assert {("cpu", "tuned"), ("cpu", "reference")} <= schema.kernels.keys()
+    assert schema.lowering_rule or {("cpu", "tuned"), ("cpu", "reference")} <= schema.kernels.keys()
 
 
 @pytest.mark.parametrize(("name", "sample"), samples(bad=False))

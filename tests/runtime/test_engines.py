@@ -26,7 +26,11 @@ def test_engine_on_an_operator_reaches_its_gradient():
     net = og.Net()
     y = net.Sin(net.Tanh(net.input("x", (3,)), engine="reference"))
     step = og.Workspace().compile(net, [y, net.add_gradient_ops(y)["x"]])
-    assert engines(step) == {("Tanh", "reference"), ("Sin", "tuned"), ("TanhGradient", "reference")}
+    assert engines(step) == {
+        (name + suffix, engine)
+        for name, engine in [("Tanh", "reference"), ("Sin", "tuned")]
+        for suffix in ("", "Gradient")
+    }
 
 
 @pytest.mark.parametrize("by", ["environment", "option"])

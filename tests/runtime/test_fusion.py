@@ -35,7 +35,7 @@ def test_several_outputs_and_broadcasts_are_one_loop(rng):
 def test_common_subexpressions_are_merged(rng):
     net = og.Net()
     x = net.input("x", (4, 4))
-    assert sum("product" in row for row in steps(net, [net.Tanh(x @ x) + net.Tanh(x @ x)], rng)) == 1
+    assert sum("gemm" in row for row in steps(net, [net.Tanh(x @ x) + net.Tanh(x @ x)], rng)) == 1
 
 
 def test_constants_are_folded(rng):
@@ -49,7 +49,7 @@ def test_constants_are_folded(rng):
 def test_an_activation_runs_in_the_epilogue(rng, name, weights):
     net = og.Net()
     y = net.Elu(net.add(name, [net.input("x", (3, 2, 5, 5)), net.input("w", weights), net.input("b", (7,))]))
-    (row,) = (row for row in steps(net, [y], rng) if "product" in row)
+    (row,) = (row for row in steps(net, [y], rng) if "gemm" in row)
     assert f"{name} + Elu" in row
     assert "with epilogue" in row
 
@@ -86,7 +86,7 @@ def test_an_epilogue_stores_each_heads_product_in_its_place(rng):
     heads = net.input("a", (2, 3, 50, 4)) @ net.input("b", (2, 3, 4, 16))
     merged = net.Reshape(net.Transpose(heads, axes=[0, 2, 1, 3]), shape=[100, 48])
     (row,) = steps(net, [net.Concat([merged, merged * 2], axis=1)], rng)[:1]
-    assert "product 6x50x4x16 with epilogue" in row
+    assert "gemm 6x50x4x16 with epilogue" in row
 
 
 def test_an_epilogue_may_overwrite_its_other_input(rng):

@@ -46,7 +46,7 @@ def test_a_shared_weights_gradient_is_one_product(rng):
     for _ in range(5):
         h = net.Tanh(net.FC([h, w]))
     rows = steps(net, [net.add_gradient_ops(h, [w])[w]], rng)
-    assert sum("product 9x" in row for row in rows) == sum("product 9x10x9" in row for row in rows) == 1
+    assert sum("gemm 9x" in row for row in rows) == sum("gemm 9x10x9" in row for row in rows) == 1
     assert sum(" pack " in row for row in rows) == 2
 
 
@@ -59,7 +59,7 @@ def test_looked_up_rows_are_summed_where_they_lie():
 
 
 @pytest.mark.parametrize("threads", [2, 16, 64])
-@pytest.mark.parametrize(("channels", "side", "kernel", "family"), [(64, 56, 3, "winograd"), (256, 28, 1, "product")])
+@pytest.mark.parametrize(("channels", "side", "kernel", "family"), [(64, 56, 3, "winograd"), (256, 28, 1, "gemm")])
 def test_one_image_divides_among_many_threads(channels, side, kernel, family, threads):
     net = og.Net()
     y = net.Conv(

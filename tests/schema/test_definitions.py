@@ -5,7 +5,7 @@ import pydantic
 import pytest
 
 import opgraph as og
-from opgraph.schema.dims import FreeDim
+from opgraph.dims import FreeDim
 from tests.nets import batch, evaluate, trainer
 
 

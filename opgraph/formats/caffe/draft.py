@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from opgraph.dims import Dim, Shape, known
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import free_sizes
 from opgraph.formats.protos import Message, check_size
 from opgraph.net import Net
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, Shape, known
 from opgraph.schema.names import Names
-from opgraph.schema.tensor_spec import Array
 
 
 class Draft:

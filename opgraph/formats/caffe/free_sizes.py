@@ -6,9 +6,9 @@ Caffe lets a program reshape any input, so a size is free unless the layers need
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from opgraph.dims import Dim, Shape, known
 from opgraph.errors import Error
 from opgraph.schema import NetDef, TensorSpec
-from opgraph.schema.dims import Dim, Shape, known
 from opgraph.schema.inference import infer_where_known
 
 Resize = Callable[[Shape], Shape]

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from opgraph.dims import Dim, Shape, known, product, shapes_differ
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers, weights
 from opgraph.formats.caffe.draft import Draft
@@ -12,8 +14,6 @@ from opgraph.formats.protos import Message, Outline
 from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Dim, Shape, known, product, shapes_differ
-from opgraph.schema.tensor_spec import Array
 
 
 @dataclass

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from opgraph.dims import Shape
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe import weights as stored_weights
@@ -17,8 +19,6 @@ from opgraph.formats.caffe.state import State, rules_of
 from opgraph.formats.caffe.upgrade import Upgraded, layers_of
 from opgraph.formats.protos import Message, Parsed, blaming
 from opgraph.net import Net
-from opgraph.schema.dims import Shape
-from opgraph.schema.tensor_spec import Array
 
 
 def load(

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from opgraph.dims import Dim
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
 from opgraph.formats.caffe.messages import Filler
 from opgraph.formats.protos import Message, check_size
-from opgraph.schema.dims import Dim
 
 _CLASSIFIERS = {"SoftmaxWithLoss", "Accuracy", "HingeLoss", "MultinomialLogisticLoss", "InfogainLoss"}
 _ON_IMAGES = {"Convolution", "Deconvolution", "Pooling", "SPP", "Im2col", "LRN", "MVN", "Crop", "PriorBox"}

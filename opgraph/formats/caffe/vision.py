@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from opgraph.dims import known
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
 from opgraph.formats.protos import Message, check_size, enum_name
 from opgraph.operators import shapes
-from opgraph.schema.dims import known
 
 
 def _per_axis(settings: Message, field: str, rank: int, default: int) -> list[int]:

@@ -1,10 +1,10 @@
 """Layers with parameters, other than convolutions."""
 
+from opgraph.dims import Shape, product
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import Layer, builtin
 from opgraph.formats.protos import Message
 from opgraph.operators import shapes
-from opgraph.schema.dims import Shape, product
 
 
 def filler_or(settings: Message, field: str, value: float) -> Message | float:

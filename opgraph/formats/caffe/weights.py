@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from opgraph.dims import Dim, shapes_differ
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.messages import WeightsMessage
 from opgraph.formats.protos import Message, blaming, check_size, enum_name
-from opgraph.schema.dims import Dim, shapes_differ
-from opgraph.schema.tensor_spec import Array
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _MOST_AXES = 32

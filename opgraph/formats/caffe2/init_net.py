@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe2.messages import as_operator, value_of
 from opgraph.formats.protos import Message
-from opgraph.schema import Array, OperatorDef, TensorSpec, registry
+from opgraph.schema import OperatorDef, TensorSpec, registry
 from opgraph.schema.inference import advance
 
 GIVEN_DTYPES = {

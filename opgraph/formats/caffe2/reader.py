@@ -7,14 +7,15 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe2 import init_net, roles, stand_ins
 from opgraph.formats.caffe2.messages import NetMessage, as_operator, is_supported
 from opgraph.formats.protos import Message, blaming
 from opgraph.net import Net
-from opgraph.schema import Array, NetDef, OperatorDef, incoming_blobs
-from opgraph.serving import default_outputs
+from opgraph.net.serving import default_outputs
+from opgraph.schema import NetDef, OperatorDef, incoming_blobs
 
 
 def recognises(data: bytes) -> bool:

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from opgraph.dims import Dim
 from opgraph.errors import FormatError
 from opgraph.schema import OperatorDef, TensorSpec, registry
-from opgraph.schema.dims import Dim
 
 WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
 _STATE_PORTS = {"table", "param", "m", "v", "lr", "iter"}

@@ -7,11 +7,11 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
+from opgraph.dtypes import Array
 from opgraph.errors import Error, FormatError
 from opgraph.formats import protos
 from opgraph.formats.onnx.importers.graphs import ModelImporter
 from opgraph.net import Net
-from opgraph.schema.tensor_spec import Array
 
 
 def load(path: Path, phase: str = "test", shapes: Mapping[str, Any] | None = None) -> tuple[Net, dict[str, Array]]:

@@ -9,16 +9,15 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from opgraph.errors import FormatError, UnknownNameError
+from opgraph.dtypes import Array
+from opgraph.errors import FormatError, UnknownNameError, listing
 from opgraph.formats.atomic import replacing
 from opgraph.formats.onnx.exporters.builder import element_type
 from opgraph.formats.onnx.exporters.graphs import Graph
 from opgraph.net import Net
-from opgraph.runtime import arrays
-from opgraph.schema import Array, NetDef, TensorSpec, incoming_blobs
+from opgraph.net.serving import default_outputs, fed_blobs
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs
 from opgraph.schema.inference import check_declared
-from opgraph.serving import default_outputs, fed_blobs
-from opgraph.text import listing
 
 MOST_INLINE_BYTES = 2**31 - 2**27  # a protobuf message holds less than 2 GiB, and the nodes need room too
 

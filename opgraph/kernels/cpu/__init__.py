@@ -1,5 +1,1 @@
-"""The tuned engine for the CPU."""
-
-from opgraph.kernels.cpu.engine import launches
-
-__all__ = ["launches"]
+"""The CPU back end."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opgraph.ir import PRIMITIVES, Primitive
 from opgraph.kernels.cpu.vector import Vector, pin
 
 # Adding this leaves the nearest whole number in the low bits of the sum.
@@ -161,7 +162,7 @@ def softplus(x: Vector) -> Vector:
     return x.at_least(0) + (small * small).fma(_polynomial(small, _LOG_UNIT), small)
 
 
-FLOAT32: dict[str, Callable[..., Vector]] = {
-    function.__name__: function
+FLOAT32: dict[Primitive, Callable[..., Vector]] = {
+    PRIMITIVES[function.__name__]: function
     for function in (exp, expm1, tanh, log, log1p, sin, cos, erf, normal_pdf, normal_cdf, softplus)
 }

@@ -17,9 +17,9 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic as numba_intrinsic
 
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import machine_code
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import NativeLaunch, Word, address
+from opgraph.kernels.launches import NativeLaunch, Word, address
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,20 +1,21 @@
-"""The check that data is in range, which comes before anything uses it as an index."""
+"""The check that data is in range. The primitive's NumPy meaning then finds the words for a failure."""
 
 from typing import Any
 
-from opgraph.kernels import reference
+from opgraph.ir.primitives.checks import Check
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer
-from opgraph.kernels.reference.primitives import bounds_of
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import Instruction, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import NativeLaunch
+from opgraph.kernels.reference.launches import in_python
 
 
-def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+def launches(instruction: Instruction[Check], threads: int) -> list[NativeLaunch]:
     (x,) = instruction.reads
-    bounds = View.of_constant(bounds_of(x.dtype, *instruction.attrs[:2]))
-    return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=reference.launch(instruction))]
+    bounds = View.of_constant(instruction.primitive.bounds(x.dtype))
+    return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=in_python(instruction))]
 
 
 @native

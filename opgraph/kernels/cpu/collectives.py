@@ -7,14 +7,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from opgraph import mpi
 from opgraph.errors import DistributedError
-from opgraph.kernels import mpi
+from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
 from opgraph.kernels.cpu.intrinsics import Pointer
 from opgraph.kernels.cpu.vector import INT32, INT64
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import Instruction, NativeLaunch, PythonLaunch, Word, address
+from opgraph.kernels.instructions import Await, Instruction
+from opgraph.kernels.launches import NativeLaunch, PythonLaunch, Word, address
 
 _ARGUMENTS = 7
 _LARGEST_COUNT = 2**31 - 1
@@ -27,17 +29,17 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
         raise DistributedError(f"MPI exchanges at most {_LARGEST_COUNT} elements at once, but {y.size} came")
     kind, comm = job.mpi.Datatype.fromcode(y.dtype.char).handle, job.comm.handle
     arguments: list[Word]
-    match instruction.op, instruction.reads:
-        case "allreduce", _:
-            reduction, request = getattr(job.mpi, instruction.attrs[0].upper()).handle, instruction.outputs[1]
+    match instruction.primitive, instruction.reads:
+        case Allreduce(operation), _:
+            reduction, request = getattr(job.mpi, operation.upper()).handle, instruction.outputs[1]
             name = "Iallreduce"
             arguments = [int(job.mpi.IN_PLACE), address(y), y.size, kind, reduction, comm, address(request)]
-        case "await", [request, _]:  # it lists y too, whose memory MPI is using until then
+        case Await(), [request, _]:  # it lists y too, whose memory MPI is using until then
             status = View.allocate([_STATUS_WORDS], request.dtype)
             name, arguments = "Wait", [address(request), address(status), address(y)]
-        case "from_root", _:
-            name, arguments = "Bcast", [address(y), y.size, kind, instruction.attrs[0], comm]
-        case _, [x, *_]:
+        case FromRoot(root), _:
+            name, arguments = "Bcast", [address(y), y.size, kind, root, comm]
+        case Allgather(), [x, *_]:
             name, arguments = "Allgather", [address(x), x.size, kind, address(y), x.size, kind, comm]
 
     def fail() -> None:

@@ -5,11 +5,11 @@ Each share of the table's rows groups the positions that point into it, in a par
 
 from typing import NamedTuple
 
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import NativeLaunch
+from opgraph.kernels.launches import NativeLaunch
 
 _NONE = -1
 _SLOTS_EACH = 4  # at most, so that the hash table is at most half full

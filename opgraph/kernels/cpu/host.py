@@ -5,12 +5,12 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
 from numba.core.codegen import get_host_cpu_features
+
+from opgraph.dtypes import DType
 
 # NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another target, for numba's code and ours alike.
 CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
@@ -32,11 +32,11 @@ CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _LEAST_PARALLEL_CYCLES = 30_000
 
 
-def lanes(dtype: np.dtype[Any]) -> int:
+def lanes(dtype: DType) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
-def in_odd_lines(count: int, dtype: np.dtype[Any]) -> int:
+def in_odd_lines(count: int, dtype: DType) -> int:
     """`count` elements, rounded up to an odd number of cache lines. Rows that far apart use all of a cache's sets."""
     line = CACHE_LINE // dtype.itemsize
     return (math.ceil(count / line) | 1) * line

@@ -3,12 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
+from opgraph.kernels.buffers import View, ceil_divide
 from opgraph.kernels.cpu import calling, grouping, host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.grouping import Groups
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes
-from opgraph.kernels.storage import View, ceil_divide
-from opgraph.kernels.work import Instruction, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import NativeLaunch
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
 _LONGEST_PREFETCH = 512
@@ -46,11 +47,11 @@ def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
 
 def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
+    indices, slices, *sources, table = instruction.reads
     parallel = _is_large(slices._replace(shape=(table.shape[0], indices.size, table.shape[2])))
     shares = ceil_divide(threads, table.shape[0]) if parallel else 1
     target, tasks = _indexed(table, indices), table.shape[0] * shares
-    if not add:
+    if not instruction.primitive.add:
         return [calling.launch(scatter_set, target, slices, shares, tasks=tasks, parallel=parallel)]
     first, groups = grouping.launch(indices, table.shape[1], shares, parallel)
     terms = _indexed(slices, *sources or [indices])

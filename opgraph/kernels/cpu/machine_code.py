@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from opgraph.kernels import cache
+from opgraph.kernels import cache, debugging
 from opgraph.kernels.cpu import host
 
 _loaded: dict[str, int] = {}
@@ -32,6 +32,8 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
         with global_compiler_lock:
             key = cache.key((host.TRIPLE, host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
             code = cache.fetch(key, title, lambda: _compile(*build(), symbol=f"opgraph_{key}"))
+            if debugging.wants("kernels"):
+                debugging.show(title, build()[0])
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _loaded[description] = _engine().get_function_address(f"opgraph_{key}")

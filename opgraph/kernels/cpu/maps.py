@@ -2,10 +2,11 @@
 
 import math
 
+from opgraph.kernels.buffers import View, ceil_divide, coalesce
 from opgraph.kernels.cpu import calling, host, operations
 from opgraph.kernels.cpu.tiles import cut, run_tiles
-from opgraph.kernels.storage import View, ceil_divide, coalesce
-from opgraph.kernels.work import Map, NativeLaunch
+from opgraph.kernels.instructions import Map
+from opgraph.kernels.launches import NativeLaunch
 
 _TILE = 8192
 _LONGEST_SUM = 256  # terms in one float32 accumulator
@@ -26,13 +27,13 @@ def launches(work: Map, threads: int) -> list[NativeLaunch]:
 
 def cycles(work: Map) -> float:
     moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in work.stored)
-    computing = sum(operations.cycles(operation.op, operation.dtype) for operation in work.formula.operations)
+    computing = sum(operations.cycles(operation.primitive, operation.dtype) for operation in work.body.operations)
     vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
     return vectors * (moving + computing)
 
 
 def _reductions(work: Map) -> list[View]:
-    return [y for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True) if reduction]
+    return [y for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True) if reduction]
 
 
 def _arranged(work: Map) -> Map:

@@ -1,31 +1,39 @@
 """Each elementwise primitive on SIMD values."""
 
-import math
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
+from opgraph.dtypes import DType
+from opgraph.ir import math as m
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.kernels.cpu import approximations
 from opgraph.kernels.cpu.vector import Vector
-from opgraph.kernels.lazy.tensor import TRANSCENDENTAL
 
 POLYNOMIAL_CYCLES, LIBM_CYCLES = 8, 200
 
-
-def apply(op: str, dtype: str, *operands: Vector) -> Vector:
-    if op == "cast":
-        return operands[0].cast(dtype)
-    if dtype == "float32" and op in approximations.FLOAT32:
-        return approximations.FLOAT32[op](*operands)
-    return _EXACT[op](*operands) if op in _EXACT else operands[0].libm(op, *operands[1:])
+_IN_LIBM = {m.exp, m.expm1, m.log, m.log1p, m.pow, m.cbrt, m.erf, m.erfc}
+_IN_LIBM |= {m.sin, m.cos, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh, m.tanh}
 
 
-def cycles(op: str, dtype: str) -> float:
+def has_code(kind: object, dtype: DType) -> bool:
+    return kind is Cast or kind in _EXACT or kind in _IN_LIBM or (dtype == "float32" and kind in approximations.FLOAT32)
+
+
+def apply(primitive: Elementwise, *operands: Vector) -> Vector:
+    if isinstance(primitive, Cast):
+        return operands[0].cast(primitive.to)
+    if operands[0].dtype == "float32" and primitive in approximations.FLOAT32:
+        return approximations.FLOAT32[primitive](*operands)
+    return operands[0].libm(primitive.name, *operands[1:]) if primitive in _IN_LIBM else _EXACT[primitive](*operands)
+
+
+def cycles(primitive: Elementwise, dtype: str) -> float:
     """About how long a vector takes, to judge what is worth sharing among threads."""
-    if op not in TRANSCENDENTAL:
-        return 4 if op in ("div", "sqrt") else 0.5
-    return POLYNOMIAL_CYCLES if dtype == "float32" and op in (*approximations.FLOAT32, "sigmoid") else LIBM_CYCLES
+    if dtype == "float32" and primitive in approximations.FLOAT32:
+        return POLYNOMIAL_CYCLES
+    return LIBM_CYCLES if primitive in _IN_LIBM else 4 if primitive in (m.divide, m.sqrt) else 0.5
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
@@ -58,44 +66,33 @@ def _remainder(a: Vector, b: Vector) -> Vector:
     return a.libm("fmod", b) if a.is_float else (b == 0).select(0, a - _divide(a, b) * b)
 
 
-def _sigmoid(x: Vector) -> Vector:
-    small = apply("exp", x.dtype.name, -abs(x))
-    return (x < 0).select(small, 1) / (1 + small)
-
-
 def _rounding(name: str) -> Callable[[Vector], Vector]:
     return lambda x: x.intrinsic(name) if x.is_float else x
 
 
-_EXACT: dict[str, Callable[..., Vector]] = {
-    "where": Vector.select,
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": _divide,
-    "rem": _remainder,
-    "neg": operator.neg,
-    "abs": abs,
-    "maximum": maximum,
-    "minimum": minimum,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
-    "floor": _rounding("floor"),
-    "ceil": _rounding("ceil"),
-    "round": _rounding("rint"),
-    "lt": operator.lt,
-    "le": operator.le,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "signbit": lambda x: (x.view(np.dtype(f"i{x.dtype.itemsize}")) if x.is_float else x) < 0,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "not": operator.invert,
-    "shift_right": operator.rshift,
-    "normal_cdf": lambda x: (x * -math.sqrt(0.5)).libm("erfc") * 0.5,
-    "normal_pdf": lambda x: (x * x * -0.5).libm("exp") / math.sqrt(2 * math.pi),
-    "sigmoid": _sigmoid,
-    "softplus": lambda x: x.at_least(0) + (-abs(x)).libm("exp").libm("log1p"),
+_EXACT: dict[Elementwise, Callable[..., Vector]] = {
+    m.where: Vector.select,
+    m.add: operator.add,
+    m.subtract: operator.sub,
+    m.multiply: operator.mul,
+    m.divide: _divide,
+    m.fmod: _remainder,
+    m.negative: operator.neg,
+    m.abs: abs,
+    m.maximum: maximum,
+    m.minimum: minimum,
+    m.sqrt: lambda x: x.intrinsic("sqrt"),
+    m.floor: _rounding("floor"),
+    m.ceil: _rounding("ceil"),
+    m.round: _rounding("rint"),
+    m.less: operator.lt,
+    m.less_equal: operator.le,
+    m.equal: operator.eq,
+    m.not_equal: operator.ne,
+    m.signbit: lambda x: (x.view(np.dtype(f"i{x.dtype.itemsize}")) if x.is_float else x) < 0,
+    m.bitwise_and: operator.and_,
+    m.bitwise_or: operator.or_,
+    m.bitwise_xor: operator.xor,
+    m.invert: operator.invert,
+    m.right_shift: operator.rshift,
 }
-
-COMBINERS: dict[str, Callable[[Vector, Vector], Vector]] = {"sum": operator.add, "max": maximum, "min": minimum}

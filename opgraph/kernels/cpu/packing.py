@@ -4,18 +4,30 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgraph.ir import Primitive
+from opgraph.kernels.buffers import View, ceil_divide
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
-from opgraph.kernels.cpu.product_blocks import DEPTH_BLOCK
 from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
-from opgraph.kernels.storage import View, ceil_divide
-from opgraph.kernels.work import Instruction, NativeLaunch, Product
+from opgraph.kernels.instructions import Gemm, Instruction
+from opgraph.kernels.launches import NativeLaunch
 
 _MOST_PANELS, _FEWEST_LEVELS = 32, 32
 _MOST_LANES = host.VECTOR_BYTES // 4
 _LEVELS_AHEAD = 12  # what the forward pass kept has often left the caches
+
+
+class Pack(Primitive):
+    """The right operand of this GEMM as panels, of shape (batch, panels, depth, columns)."""
+
+    gemm: Gemm
+
+
+class PackedGemm(Gemm):
+    """Its right operand is packed already."""
 
 
 class Matrices(NamedTuple):
@@ -46,18 +58,20 @@ def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
     return Matrices(x, *(axes_of(x.shape[each], x.strides[each]) for each in axes))
 
 
-def packing_for(product: Instruction) -> Instruction:
+def packing_for(product: Instruction[Gemm]) -> Instruction:
     """The step that packs the whole of its B beforehand."""
-    b, (batch, _, columns) = product.reads[1], product.result_shape
+    b, (batch, _, columns) = product.reads[1], product.primitive.sizes(product.outputs[0].shape)
     lanes = host.lanes(b.dtype)
     vectors = ceil_divide(columns, lanes)
-    panels = View.allocate((batch, ceil_divide(vectors, WIDEST), product.depth, min(vectors, WIDEST) * lanes), b.dtype)
-    return Instruction("pack", [b], [panels], product.attrs, product.origin)
+    panels = View.allocate(
+        (batch, ceil_divide(vectors, WIDEST), product.primitive.depth, min(vectors, WIDEST) * lanes), b.dtype
+    )
+    return Instruction(Pack(product.primitive), [b], [panels], product.origin)
 
 
-def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
+def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]:
     (b,), (panels,) = instruction.reads, instruction.outputs
-    axes = Product(*instruction.attrs).operand_axes(b.ndim)[1]
+    axes = instruction.primitive.gemm.operand_axes(b.ndim)[1]
     batch, count, depth, width = panels.shape
     source = matrices_of(b, axes)
     # A task reads along B's memory: a few levels of many panels, or many levels of one.

@@ -28,8 +28,7 @@ from opgraph.kernels.cpu.intrinsics import (
     call_kernel,
     pause,
 )
-
-MAX_THREADS = 1024
+from opgraph.kernels.device import MAX_THREADS
 
 # The pool is an array of words in lines of 128 bytes: one for the job, then one for each seat.
 _LINE = 16

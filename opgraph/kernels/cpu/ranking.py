@@ -3,7 +3,8 @@
 from opgraph.kernels.cpu import calling, host
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
-from opgraph.kernels.work import Instruction, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import NativeLaunch
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:

@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import call_function
@@ -35,7 +36,7 @@ class Matrix(NamedTuple):
     row_stride: Any
 
 
-def multipliers(dtype: np.dtype[Any]) -> list[int]:
+def multipliers(dtype: DType) -> list[int]:
     """The address of the code for each width of panel, as `multiply_panel` takes them."""
     return [_address_of(dtype, vectors) for vectors in range(1, WIDEST + 1)]
 
@@ -56,12 +57,12 @@ def panel_start(panel: int, vectors: int) -> int:
     return start - 1 if 0 < start == vectors - 1 else min(start, vectors)
 
 
-def _address_of(dtype: np.dtype[Any], vectors: int) -> int:
+def _address_of(dtype: DType, vectors: int) -> int:
     title = f"a {dtype} register tile of width {vectors}"
     return machine_code.address_of(title, title, lambda: (_assembly(dtype, vectors), "multiply"))
 
 
-def _assembly(dtype: np.dtype[Any], vectors: int) -> str:
+def _assembly(dtype: DType, vectors: int) -> str:
     data, offsets = element_type(dtype).as_pointer(), INT64.as_pointer()
     left, matrix = map(ir.LiteralStructType, [Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)])
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [left, matrix, matrix, INT64]), "multiply")
@@ -85,7 +86,7 @@ def _assembly(dtype: np.dtype[Any], vectors: int) -> str:
 class _Tile:
     """Sums that stay in registers."""
 
-    def __init__(self, builder: Any, dtype: np.dtype[Any], rows: int, vectors: int) -> None:
+    def __init__(self, builder: Any, dtype: DType, rows: int, vectors: int) -> None:
         self.builder, self.dtype, self.lanes, self.vectors = builder, dtype, host.lanes(dtype), vectors
         self.zero = Vector.constant(builder, [0] * self.lanes, dtype)
         self.sums = [[cgutils.alloca_once_value(builder, self.zero.value) for _ in range(vectors)] for _ in range(rows)]

@@ -8,13 +8,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
+from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.calling import WORDS, intrinsic
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: np.dtype[Any], width: int) -> None:
+    def __init__(self, element: DType, width: int) -> None:
         self.element, self.width = element, width
         super().__init__(f"{element}x{width}")
 

@@ -8,23 +8,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from opgraph.ir import math as m
+from opgraph.ir.primitives.elementwise import Binary
+from opgraph.kernels.buffers import View, ceil_divide, dense_strides
 from opgraph.kernels.cpu import calling, host
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.formula_code import body_address
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
-from opgraph.kernels.storage import View, ceil_divide, dense_strides
-from opgraph.kernels.work import (
-    Access,
-    Argument,
-    Formula,
-    Instruction,
-    Map,
-    NativeLaunch,
-    Word,
-    access_of,
-    address,
-    bits_of,
-)
+from opgraph.kernels.cpu.loop_code import body_address
+from opgraph.kernels.instructions import Argument, Body, Instruction, Map
+from opgraph.kernels.launches import Access, NativeLaunch, Word, access_of, address, bits_of
 
 _SUM, _MAX, _MIN = range(3)
 _COMBINED_AT_ONCE = 512
@@ -56,7 +48,7 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
     for x in work.inputs:
         words += _words(x, blocks, [0] * len(grid))
         accesses.append(access_of(x))
-    for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True):
+    for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
         part_strides = [0] * len(grid)
         if reduction:
             parts = [1 if stride else count for stride, count in zip(y.strides, grid, strict=True)]
@@ -66,11 +58,11 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
                 finishers.append(finisher)
                 y = y._replace(buffer=partial.buffer)
                 part_strides = [
-                    step * partial.shape[1] * (n > 1) for step, n in zip(dense_strides(parts), parts, strict=True)
+                    step * partial.shape[1] if n > 1 else 0 for step, n in zip(dense_strides(parts), parts, strict=True)
                 ]
         words += _words(y, blocks, part_strides)
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
-    body = body_address(work.formula, tuple(accesses))
+    body = body_address(work.body, tuple(accesses))
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
 
 
@@ -78,8 +70,8 @@ def cut_epilogue(
     product: Instruction, epilogue: Map | None, scratch: View, stride: int, row_block: int, column_block: int
 ) -> tuple[Tiles, int, list[NativeLaunch]]:
     """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
-    c = product.result_matrices
-    copy = Map(Formula.copy_of(c.dtype), c.shape, [c], [c])
+    c = product.primitive.matrices(product.outputs[0])
+    copy = Map(Body.copy_of(c.dtype), c.shape, [c], [c])
     cut(copy, row_block, column_block)  # another batch size may need it, and must compile nothing
     epilogue = epilogue or copy
     (operand,) = (i for i, x in enumerate(epilogue.inputs) if isinstance(x, View) and x.buffer is c.buffer)
@@ -117,9 +109,9 @@ def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
     return min(rows, tiles.row_block), min(columns, tiles.column_block)
 
 
-def _combining(reduction: str, partial: View, y: View) -> NativeLaunch:
+def _combining(reduction: Binary, partial: View, y: View) -> NativeLaunch:
     parts, size = partial.shape
-    kind = {"sum": _SUM, "max": _MAX, "min": _MIN}[reduction]
+    kind = {m.add: _SUM, m.maximum: _MAX, m.minimum: _MIN}[reduction]
     tasks = ceil_divide(size, _COMBINED_AT_ONCE)
     zero = 0.0 if y.dtype.kind == "f" else 0
     return calling.launch(

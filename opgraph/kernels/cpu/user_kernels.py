@@ -11,22 +11,24 @@ import numba
 from numba.core.errors import NumbaError
 
 from opgraph.errors import KernelError
-from opgraph.kernels import reference
+from opgraph.ir.primitives.calls import Call
 from opgraph.kernels.cache import log
 from opgraph.kernels.checked_jit import CheckedKernel, checked
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import AsArray, Frozen
-from opgraph.kernels.work import Call, Instruction, Launch, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import Launch, NativeLaunch
+from opgraph.kernels.reference.launches import in_python
 
 
-def launches(instruction: Instruction, threads: int) -> list[Launch]:
-    call, in_python = Call(*instruction.attrs), reference.launch(instruction)
+def launches(instruction: Instruction[Call], threads: int) -> list[Launch]:
+    call, plain = instruction.primitive, in_python(instruction)
     if not numba.extending.is_jitted(call.function):
-        return [in_python]
+        return [plain]
     inputs, outputs = instruction.reads[: len(instruction.inputs)], instruction.outputs
-    given = call.arguments_for([AsArray(x, readonly=True) for x in inputs], list(map(AsArray, outputs)))
+    given = call.arguments_for([*(AsArray(x, readonly=True) for x in inputs), *map(AsArray, outputs)])
     words, kinds = calling.pack([each if isinstance(each, AsArray) else _packable(each) for each in given])
-    return [NativeLaunch(_compile(checked(call.function), kinds).address, words, 1, False, diagnosis=in_python)]
+    return [NativeLaunch(_compile(checked(call.function), kinds).address, words, 1, False, diagnosis=plain)]
 
 
 def _packable(argument: Any) -> Any:

@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import DTypeLike
 
+from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host
 
 Operand: TypeAlias = "Vector | float"
@@ -18,7 +19,7 @@ INT32, INT64 = ir.IntType(32), ir.IntType(64)
 _BOOL = np.dtype(bool)
 
 
-def element_type(dtype: np.dtype[Any]) -> Any:
+def element_type(dtype: DType) -> Any:
     if dtype.kind == "f":
         return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
@@ -97,7 +98,7 @@ class Vector:
         return mask
 
     @classmethod
-    def load(cls, builder: Any, pointer: Any, width: int, dtype: np.dtype[Any], mask: Vector | None = None) -> Vector:
+    def load(cls, builder: Any, pointer: Any, width: int, dtype: DType, mask: Vector | None = None) -> Vector:
         """From consecutive elements, or from a vector of pointers. Lanes outside the mask are 0, and not read."""
         if dtype == _BOOL:
             return cls.load(builder, pointer, width, np.dtype(np.uint8), mask) != 0

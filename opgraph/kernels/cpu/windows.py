@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum, Window
+from opgraph.kernels.buffers import View, ceil_divide
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
-from opgraph.kernels.lazy.windows import Window
-from opgraph.kernels.storage import View, ceil_divide
-from opgraph.kernels.work import Instruction, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import NativeLaunch
 
 _PIXEL_BLOCK = 128
 
@@ -41,15 +42,15 @@ class Share(NamedTuple):
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (window, *margins), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
-    kernel = _KERNELS[instruction.op]
-    pooling = instruction.op in ("pool_sum", "pool_pick")
+    primitive, (y,), inputs = instruction.primitive, instruction.outputs, instruction.reads
+    window, kernel, pooling = primitive.window, _KERNELS[primitive.kind], primitive.kind in (PoolSum, PoolPick)
     image = inputs[-1] if pooling else y
     view = image.windows(window)
-    taps = math.prod(window.kernel)
+    taps = window.taps
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
-    firsts = [View.of_constant(window.first_taps(image.shape[1:-1], each)) for each in margins]
+    picks = isinstance(primitive, PoolPick)
+    firsts = [View.of_constant(window.first_taps(image.shape[1:-1], primitive.margins))] if picks else []
     if pooling:
         sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
         picking = [*inputs[:1], *firsts, firsts[0].size] if firsts else []
@@ -59,7 +60,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
     share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
     sources: Sequence[View | Patches] = [*inputs, *firsts]
-    if instruction.op == "fold":
+    if isinstance(primitive, Fold):
         source = inputs[0]
         if share.channel_blocks == 1 and source.strides[-2] == view.strides[-2] == channels:
             # A row of a window is one run of memory on both sides.
@@ -173,6 +174,4 @@ def pool_route(
                     simd.store(y.data, cell, left, simd.add(simd.load(y.data, cell, left), placed))
 
 
-_KERNELS: dict[str, Callable[..., None]] = {
-    kernel.__name__: kernel for kernel in (pool_sum, pool_pick, fold, pool_route)
-}
+_KERNELS: dict[type, Callable[..., None]] = {PoolSum: pool_sum, PoolPick: pool_pick, PoolRoute: pool_route, Fold: fold}

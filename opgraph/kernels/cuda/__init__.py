@@ -1,1 +1,1 @@
-"""The GPU back end. Importing this package, or `cublas`, imports no CUDA; its other modules do."""
+"""The GPU back end."""

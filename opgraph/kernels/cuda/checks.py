@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import DType
+from opgraph.ir.primitives.checks import Check
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cuda.launching import Function, Kernel
 from opgraph.kernels.cuda.machine import atomic_max, cuda, load, store
-from opgraph.kernels.reference.primitives import bounds_of, out_of_range
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import DeviceLaunch, Instruction
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import DeviceLaunch
 
 # The words of the status. The first bad element is the one with the most elements from it to the end.
 _REFUSER, _REMAINING, _VALUE = range(3)
@@ -17,21 +19,21 @@ _REFUSER, _REMAINING, _VALUE = range(3)
 _identities = itertools.count(1)
 
 
-def launches(instruction: Instruction) -> list[DeviceLaunch]:
+def launches(instruction: Instruction[Check]) -> list[DeviceLaunch]:
     (x,), identity = instruction.reads, next(_identities)
-    bounds = View.of_constant(bounds_of(x.dtype, *instruction.attrs[:2]))
+    bounds = View.of_constant(instruction.primitive.bounds(x.dtype))
 
     def raise_if_refuser(status: np.ndarray[Any, Any]) -> None:
         if status[_REFUSER] == identity:
             index = np.unravel_index(x.size - status[_REMAINING], x.shape)
-            raise out_of_range(status[_VALUE:].view(x.dtype)[0], index, *instruction.attrs)
+            raise instruction.primitive.refusal(status[_VALUE:].view(x.dtype)[0], index)
 
     kernel = Kernel(_checking, (x.dtype, bounds.dtype))
     recording = kernel.launch(x.size, x, bounds, identity, 1, blocks=1, threads=1)
     return [kernel.over(x.size, x, bounds, identity, 0), recording._replace(diagnosis=raise_if_refuser)]
 
 
-def _checking(dtype: np.dtype[Any], bounds_dtype: np.dtype[Any]) -> Function:
+def _checking(dtype: DType, bounds_dtype: DType) -> Function:
     number, bound = dtype.type, bounds_dtype.type
     value_cell = _VALUE * 8 // dtype.itemsize
 

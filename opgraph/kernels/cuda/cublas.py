@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numba
 
 from opgraph.errors import KernelError
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import DeviceLaunch, Instruction, address
+from opgraph.kernels.buffers import View
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import DeviceLaunch, address
 
 _PLAIN, _TRANSPOSED = 0, 1
 _EXACT_MATH, _TF32_MATH = 0, 3
@@ -31,10 +32,6 @@ def library() -> Any:
         return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
     except pathfinder.DynamicLibNotFoundError:
         return "cuBLAS is not installed"
-
-
-def declines(*_: Any) -> str | None:
-    return library() if isinstance(library(), str) else None
 
 
 class Handle:
@@ -72,8 +69,7 @@ def _as_matrices(x: View, shape: tuple[int, int, int]) -> _Matrices | None:
 def launches(product: Instruction, copying: Callable[[View, View], list[DeviceLaunch]]) -> list[DeviceLaunch] | None:
     """None if the product is too large for cuBLAS, or its operands are to copy."""
     (a, b), (c,) = product.reads, product.outputs
-    batch, rows, columns = product.result_shape
-    depth = product.depth
+    (batch, rows, columns), depth = product.primitive.sizes(c.shape), product.primitive.depth
     if max(batch, rows, columns, depth) > _LARGEST_SIZE:
         return None
     copies, operands = [], []

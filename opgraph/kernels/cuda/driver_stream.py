@@ -15,13 +15,13 @@ import numpy as np
 from cuda.bindings import driver
 
 from opgraph.errors import DeviceError, ShapeError
-from opgraph.kernels import cache
+from opgraph.kernels import cache, debugging
+from opgraph.kernels.buffers import ceil_divide
 from opgraph.kernels.cuda import hardware
 from opgraph.kernels.cuda.launching import Kernel
 from opgraph.kernels.cuda.machine import BLOCK, cuda
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
-from opgraph.kernels.storage import ceil_divide
 
 
 def _checked(function: Any, *arguments: Any) -> Any:
@@ -62,6 +62,8 @@ def ptx_of(kernel: Kernel, capability: tuple[int, int]) -> bytes:
 @functools.cache
 def _function(kernel: Kernel) -> Any:
     ptx = ptx_of(kernel, _context()[1])
+    if debugging.wants("kernels"):
+        debugging.show(kernel.make.__name__, ptx.decode())
     (name,) = re.findall(rb"\.entry\s+([\w$]+)", ptx)
     image = ctypes.create_string_buffer(ptx)
     return _checked(driver.cuModuleGetFunction, _checked(driver.cuModuleLoadData, ctypes.addressof(image)), name)

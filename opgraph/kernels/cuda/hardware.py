@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import DType
+
 if not hasattr(np, "row_stack"):  # numba-cuda needs it to compile, and NumPy 2.5 removed it
     vars(np)["row_stack"] = np.vstack
 
@@ -67,7 +69,7 @@ atomic_add = _writing(_add_atomically)
 atomic_max = _writing(lambda builder, pointer, value: builder.atomic_rmw("max", pointer, value, "monotonic"))
 
 
-def pack_access(dtype: np.dtype[Any], count: int) -> tuple[Any, Any]:
+def pack_access(dtype: DType, count: int) -> tuple[Any, Any]:
     """Intrinsics that load and store `count` aligned elements as a tuple, in one instruction of up to 16 bytes."""
     kind = getattr(types, dtype.name)
     pack, alignment, lane = types.UniTuple(kind, count), count * dtype.itemsize, ir.IntType(32)

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import DType
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cuda import maps
 from opgraph.kernels.cuda.launching import Function, Kernel, raw, refused
 from opgraph.kernels.cuda.machine import BLOCK, atomic_add, atomic_max, cuda, device_function, load, store
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import DeviceLaunch, Instruction
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import DeviceLaunch
 
 _RUN = 64  # neighbours with one index are summed before the atomic, which spares contention
 
@@ -19,12 +21,12 @@ def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
 
 
 def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
-    (indices, slices, *sources, table), (add,) = instruction.reads, instruction.attrs
+    indices, slices, *sources, table = instruction.reads
     sizes = (indices.size, *table.shape[1:])
     winners = View.allocate(table.shape[1:2], indices.dtype)  # each row's last position among the indices
     elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
     count = table.shape[0] * indices.size * table.shape[2]
-    if not add:
+    if not instruction.primitive.add:
         return [*elections, Kernel(_setting, (raw(table),)).over(count, table, indices, slices, *sizes, winners)]
     # A row's terms are summed in 64 bits before they meet the table, whose values would round each small one away.
     totals = View.allocate([count], np.dtype(np.float64 if table.dtype.kind == "f" else np.int64))
@@ -56,7 +58,7 @@ def _locate(index: int, indices: int, positions: int, rows: int, width: int) -> 
     return position, row, (block * rows + row) * width + column
 
 
-def _taking(dtype: np.dtype[Any]) -> Function:
+def _taking(dtype: DType) -> Function:
     number = dtype.type
 
     def take(status: int, count: int, table: int, indices: int, y: int, positions: int, rows: int, width: int) -> None:
@@ -67,7 +69,7 @@ def _taking(dtype: np.dtype[Any]) -> Function:
     return take
 
 
-def _summing(dtype: np.dtype[Any], wide_dtype: np.dtype[Any]) -> Function:
+def _summing(dtype: DType, wide_dtype: DType) -> Function:
     number, wide = dtype.type, wide_dtype.type
 
     def sum_repeats(
@@ -101,7 +103,7 @@ def _summing(dtype: np.dtype[Any], wide_dtype: np.dtype[Any]) -> Function:
     return sum_repeats
 
 
-def _adding(dtype: np.dtype[Any], wide_dtype: np.dtype[Any]) -> Function:
+def _adding(dtype: DType, wide_dtype: DType) -> Function:
     number, wide = dtype.type, wide_dtype.type
 
     def add_totals(
@@ -130,7 +132,7 @@ def _electing() -> Function:
     return elect
 
 
-def _setting(dtype: np.dtype[Any]) -> Function:
+def _setting(dtype: DType) -> Function:
     number = dtype.type
 
     def scatter_set(
@@ -175,7 +177,7 @@ def _listing_segments() -> Function:
     return list_segments
 
 
-def _ranking(dtype: np.dtype[Any]) -> Function:
+def _ranking(dtype: DType) -> Function:
     number = dtype.type
 
     @device_function

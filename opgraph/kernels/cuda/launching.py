@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from opgraph.dtypes import DType
+from opgraph.kernels.buffers import STATUS, View, ceil_divide
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, device_function, load
-from opgraph.kernels.storage import STATUS, View, ceil_divide
-from opgraph.kernels.work import Address, DeviceLaunch, Word, address
+from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
 
 Function: TypeAlias = Callable[..., None]
 
@@ -32,7 +33,7 @@ class Kernel(NamedTuple):
         return self.launch(count, *arguments, blocks=min(ceil_divide(count, BLOCK), RESIDENT_BLOCKS))
 
 
-def raw(view: View) -> np.dtype[Any]:
+def raw(view: View) -> DType:
     """A dtype of the same size, for kernels that only move data."""
     return np.dtype(f"u{view.dtype.itemsize}")
 

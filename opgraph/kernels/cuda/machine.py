@@ -1,13 +1,17 @@
 """What kernels are written against: a GPU, or with NUMBA_ENABLE_CUDASIM=1 numba's simulator of one."""
 
-import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 import numba
 
+from opgraph.errors import DeviceError
+
 IS_SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
+if not (IS_SIMULATED or importlib.util.find_spec("numba_cuda")):
+    raise DeviceError('the `cuda` extra is not installed: pip install "opgraph[cuda]"')
 _target: Any = importlib.import_module(f"{__package__}.{'simulated' if IS_SIMULATED else 'hardware'}")
 cuda: Any = importlib.import_module("numba.cuda")
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from opgraph.kernels.cuda.formula_code import Loop, make_kernel
+from opgraph.ir.primitives.elementwise import Binary
+from opgraph.kernels.buffers import View, ceil_divide, coalesce
 from opgraph.kernels.cuda.launching import Kernel
+from opgraph.kernels.cuda.loop_code import Loop, make_kernel
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, WARP
-from opgraph.kernels.storage import View, ceil_divide, coalesce
-from opgraph.kernels.work import Argument, DeviceLaunch, Formula, Map, Operation, Word, access_of, address, bits_of
+from opgraph.kernels.instructions import Argument, Body, Map
+from opgraph.kernels.launches import DeviceLaunch, Word, access_of, address, bits_of
 
 _PACK_BYTES = 16
 _MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction
@@ -15,17 +17,16 @@ _PACKED_OPERATIONS = 24  # a longer formula is not bound by memory, and its lane
 
 
 def copying(source: View, target: View) -> list[DeviceLaunch]:
-    formula = Formula((source.dtype.name,), (Operation("cast", (0,), target.dtype.name),), ((1, None),))
-    return launches(Map(formula, source.shape, [source], [target]))
+    return launches(Map(Body.copy_of(source.dtype), source.shape, [source], [target]))
 
 
 def clearing(target: View) -> list[DeviceLaunch]:
-    return launches(Map(Formula.copy_of(target.dtype), target.shape, [target.dtype.type(0)], [target]))
+    return launches(Map(Body.copy_of(target.dtype), target.shape, [target.dtype.type(0)], [target]))
 
 
-def reducing(reduction: str, parts: View, target: View) -> list[DeviceLaunch]:
+def reducing(reduction: Binary, parts: View, target: View) -> list[DeviceLaunch]:
     """From dense (parts, size) to all of the target's buffer."""
-    formula = Formula((parts.dtype.name,), (), ((0, reduction),))
+    formula = Body((parts.dtype.name,), (), ((0, reduction),))
     return launches(Map(formula, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]))
 
 
@@ -34,7 +35,7 @@ def launches(work: Map) -> list[DeviceLaunch]:
     work = work.in_memory_order()
     groups: dict[tuple[int, ...], list[int]] = {}
     plain: list[int] = []
-    for position, (y, (_, reduction)) in enumerate(zip(work.outputs, work.formula.results, strict=True)):
+    for position, (y, (_, reduction)) in enumerate(zip(work.outputs, work.body.results, strict=True)):
         axes = tuple(axis for axis, stride in enumerate(y.strides) if not stride)
         (groups.setdefault(axes, []) if reduction else plain).append(position)
     groups = groups or {tuple(range(len(work.shape))): []}
@@ -43,8 +44,8 @@ def launches(work: Map) -> list[DeviceLaunch]:
 
 
 def _only(outputs: Sequence[int], work: Map) -> Map:
-    formula = work.formula._replace(results=tuple(work.formula.results[i] for i in outputs))
-    return work._replace(formula=formula, outputs=[work.outputs[i] for i in outputs])
+    formula = work.body._replace(results=tuple(work.body.results[i] for i in outputs))
+    return work._replace(body=formula, outputs=[work.outputs[i] for i in outputs])
 
 
 def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
@@ -52,12 +53,12 @@ def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
     shape, operands = work.shape, [*work.inputs, *work.outputs]
     kept, inner = math.prod(shape[:kept_ndim]), math.prod(shape[kept_ndim:])
     dense = [x for x in operands if isinstance(x, View) and access_of(x) == "dense"]
-    packs = dense and len(work.formula.operations) <= _PACKED_OPERATIONS
+    packs = dense and len(work.body.operations) <= _PACKED_OPERATIONS
     pack = min(4, _PACK_BYTES // max(x.dtype.itemsize for x in dense)) if packs else 1
     inner_ndim, wide = len(shape) - kept_ndim, kept * inner >= 2**31
     stays_in_a_row = inner_ndim == 1 or shape[-1] % pack == 0
     packed = int(stays_in_a_row and all(_rows_are_aligned(x, pack) for x in dense))
-    loop = Loop(work.formula, tuple(map(access_of, operands)), kept_ndim, inner_ndim, pack, wide)
+    loop = Loop(work.body, tuple(map(access_of, operands)), kept_ndim, inner_ndim, pack, wide)
     kernel = Kernel(make_kernel, (loop,))
     if not kept_ndim:
         blocks = min(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
@@ -70,7 +71,7 @@ def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
     chunks = max(ceil_divide(inner, team * _MOST_TERMS), chunks_to_fill_the_gpu)
     chunk = ceil_divide(inner, chunks * pack) * pack
     chunks, finishers = ceil_divide(inner, chunk), []
-    for y, (_, reduction) in zip(work.outputs, work.formula.results, strict=True):
+    for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
         if reduction and chunks > 1:
             parts = View.allocate((chunks, kept), y.dtype)
             operands = [
@@ -90,7 +91,7 @@ def _coalesced(work: Map, inner_axes: Sequence[int]) -> tuple[Map, int]:
         coalesce([work.shape[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
         for axes in (kept_axes, inner_axes)
     )
-    if not any(reduction for _, reduction in work.formula.results):
+    if not any(reduction for _, reduction in work.body.results):
         kept_sizes, kept_strides = [], [[] for _ in views]
     shape = (*kept_sizes, *inner_sizes)
     strides = {view: (*a, *b) for view, a, b in zip(views, kept_strides, inner_strides, strict=True)}

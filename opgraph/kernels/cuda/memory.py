@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from opgraph.dtypes import Array, DType
+from opgraph.kernels.buffers import dense_strides
 from opgraph.kernels.cuda.stream import Stream
-from opgraph.kernels.storage import dense_strides
 
 _ALIGNMENT = 16
 _LEGACY_STREAM = 1
@@ -23,17 +23,17 @@ class DeviceArray:
     stream: Stream
     address: int
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     owner: object
     """What keeps the memory alive."""
 
     @classmethod
-    def empty(cls, stream: Stream, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    def empty(cls, stream: Stream, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         address, owner = stream.allocate(max(math.prod(shape) * dtype.itemsize, 1))
         return cls(stream, address, shape, dtype, owner)
 
     @classmethod
-    def borrow(cls, stream: Stream, foreign: Any) -> DeviceArray | NDArray[Any]:
+    def borrow(cls, stream: Stream, foreign: Any) -> DeviceArray | Array:
         """Another library's array as it lies, or if kernels cannot read it so, a copy on the host."""
         interface = foreign.__cuda_array_interface__
         shape, dtype, address = tuple(interface["shape"]), np.dtype(interface["typestr"]), interface["data"][0]
@@ -67,7 +67,7 @@ class DeviceArray:
             "version": 3,
         }
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         host = np.empty(self.shape, self.dtype)
         self.stream.copy(host.ctypes.data, self.address, self.nbytes)
         self.stream.wait()

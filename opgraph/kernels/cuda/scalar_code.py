@@ -3,69 +3,75 @@
 Every result is cast to its dtype, since numba would widen integers and mix float64 into float32.
 """
 
+from typing import Any
+
 import numpy as np
 
-from opgraph.kernels.lazy.tensor import TRANSCENDENTAL
+from opgraph.dtypes import DType
+from opgraph.ir import math as m
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
+
+LIBDEVICE = {m.fmod: "fmod", m.round: "rint", m.abs: "fabs"} | {
+    function: function.name
+    for function in (
+        *(m.exp, m.expm1, m.log, m.log1p, m.pow, m.sqrt, m.cbrt, m.erf, m.erfc, m.floor, m.ceil),
+        *(m.sin, m.cos, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh, m.tanh),
+    )
+}
 
 _ANY = {
-    "where": "{1} if {0} else {2}",
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "maximum": "{1} if {0} < {1} or {1} != {1} else {0}",
-    "minimum": "{1} if {0} > {1} or {1} != {1} else {0}",
-    "lt": "{0} < {1}",
-    "le": "{0} <= {1}",
-    "eq": "{0} == {1}",
-    "ne": "{0} != {1}",
-    "and": "{0} & {1}",
-    "or": "{0} | {1}",
-    "xor": "{0} ^ {1}",
-    "shift_right": "{0} >> {1}",
+    m.where: "{1} if {0} else {2}",
+    m.add: "{0} + {1}",
+    m.subtract: "{0} - {1}",
+    m.multiply: "{0} * {1}",
+    m.maximum: "{1} if {0} < {1} or {1} != {1} else {0}",
+    m.minimum: "{1} if {0} > {1} or {1} != {1} else {0}",
+    m.less: "{0} < {1}",
+    m.less_equal: "{0} <= {1}",
+    m.equal: "{0} == {1}",
+    m.not_equal: "{0} != {1}",
+    m.bitwise_and: "{0} & {1}",
+    m.bitwise_or: "{0} | {1}",
+    m.bitwise_xor: "{0} ^ {1}",
+    m.right_shift: "{0} >> {1}",
 }
-_FLOAT = {
-    **{op: f"libdevice.{op}{{f}}({{0}})" for op in [*TRANSCENDENTAL, "sqrt", "floor", "ceil"]},
-    "pow": "libdevice.pow{f}({0}, {1})",
-    "rem": "libdevice.fmod{f}({0}, {1})",
-    "round": "libdevice.rint{f}({0})",
-    "abs": "libdevice.fabs{f}({0})",
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "signbit": "libdevice.copysign{f}({T}(1), {0}) < {T}(0)",
-    "normal_cdf": "{T}(0.5) * libdevice.erfc{f}({0} * {T}(-0.7071067811865476))",
-    "normal_pdf": "{T}(0.3989422804014327) * libdevice.exp{f}({T}(-0.5) * {0} * {0})",
-    "sigmoid": "(libdevice.exp{f}({0}) if {0} < {T}(0) else {T}(1))"
-    " / ({T}(1) + libdevice.exp{f}(-libdevice.fabs{f}({0})))",
-    "softplus": "({T}(0) if {0} < {T}(0) else {0}) + libdevice.log1p{f}(libdevice.exp{f}(-libdevice.fabs{f}({0})))",
+_FLOAT: dict[Any, str] = {
+    **{function: f"libdevice.{name}{{f}}({{all}})" for function, name in LIBDEVICE.items()},
+    m.divide: "{0} / {1}",
+    m.negative: "-{0}",
+    m.signbit: "libdevice.copysign{f}({T}(1), {0}) < {T}(0)",
 }
 # Python's division floors, so a quotient with a remainder and a negative sign is one too low.
 _TRUNCATED = "{T}({0} // {1} + {T}({0} % {1} != 0 and ({0} < 0) != ({1} < 0)))"
 _INTEGER = {
-    "div": "{T}(0) if {1} == 0 else {T}({T}(0) - {0}) if {1} == -1 else " + _TRUNCATED,
-    "rem": "{T}(0) if {1} == 0 or {1} == -1 else {T}({0} - {1} * " + _TRUNCATED + ")",
-    "neg": "{T}(0) - {0}",
-    "abs": "{T}({T}(0) - {0}) if {0} < 0 else {0}",
-    "not": "~{0}",
-    "signbit": "{0} < 0",
-    **dict.fromkeys(["floor", "ceil", "round"], "{0}"),
+    m.divide: "{T}(0) if {1} == 0 else {T}({T}(0) - {0}) if {1} == -1 else " + _TRUNCATED,
+    m.fmod: "{T}(0) if {1} == 0 or {1} == -1 else {T}({0} - {1} * " + _TRUNCATED + ")",
+    m.negative: "{T}(0) - {0}",
+    m.abs: "{T}({T}(0) - {0}) if {0} < 0 else {0}",
+    m.invert: "~{0}",
+    m.signbit: "{0} < 0",
+    **dict.fromkeys([m.floor, m.ceil, m.round], "{0}"),
 }
-_BOOL = {"not": "not {0}", "abs": "{0}"}
-
-COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+_BOOL = {m.invert: "not {0}", m.abs: "{0}"}
 
 
-def expression(op: str, result: str, operand: str, *values: str) -> str:
-    """`op` of these values, whose last has the dtype `operand`, as the dtype `result`."""
-    kind = np.dtype(operand).kind
-    if op == "cast":
-        template = _cast(np.dtype(operand), np.dtype(result))
-    else:
-        template = _ANY.get(op) or (_FLOAT if kind == "f" else _BOOL if kind == "b" else _INTEGER)[op]
-    code = template.format(*values, T=operand, f="f" * (operand == "float32"))
+def has_code(kind: object, dtype: DType) -> bool:
+    return kind is Cast or kind in _templates(dtype)
+
+
+def _templates(dtype: DType) -> dict[Any, str]:
+    return {**_ANY, **(_FLOAT if dtype.kind == "f" else _BOOL if dtype.kind == "b" else _INTEGER)}
+
+
+def expression(primitive: Elementwise, result: str, operand: str, *values: str) -> str:
+    """The primitive on these values, whose last has the dtype `operand`, as the dtype `result`."""
+    dtype = np.dtype(operand)
+    template = _cast(dtype, primitive.to) if isinstance(primitive, Cast) else _templates(dtype)[primitive]
+    code = template.format(*values, all=", ".join(values), T=operand, f="f" if operand == "float32" else "")
     return code if result == "bool" else f"{result}({code})"
 
 
-def _cast(source: np.dtype[np.generic], target: np.dtype[np.generic]) -> str:
+def _cast(source: DType, target: DType) -> str:
     if target.kind == "b":
         return "{0} != {T}(0)"
     if source.kind != "f" or target.kind == "f":

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.kernels.lazy.tensor import TRANSCENDENTAL
-from opgraph.kernels.reference import elementwise
-from opgraph.kernels.storage import array_at
+from opgraph.dtypes import DType
+from opgraph.kernels.buffers import array_at
+from opgraph.kernels.cuda.scalar_code import LIBDEVICE
 
 _TRUE_TO_SIZE = os.environ.get("OPGRAPH_SIMULATE_FULL_BLOCKS") == "1"
 WARP, BLOCK, TILE_SIDE, RESIDENT_BLOCKS = (32, 256, 16, 2) if _TRUE_TO_SIZE else (2, 4, 2, 2)
@@ -56,7 +56,7 @@ def atomic_max(dtype: Any, address: int, index: Any, value: Any) -> None:
     store(dtype, address, index, max(load(dtype, address, index), value))
 
 
-def pack_access(dtype: np.dtype[Any], count: int) -> tuple[Any, Any]:
+def pack_access(dtype: DType, count: int) -> tuple[Any, Any]:
     return (
         lambda address, index: tuple(_cells(dtype, address, index, count)),
         lambda address, index, values: np.copyto(_cells(dtype, address, index, count), values),
@@ -82,10 +82,9 @@ def shuffle_xor(value: Any, mask: int) -> Any:
     return other
 
 
-def _in_numpy(op: str) -> Callable[..., Any]:
-    return lambda *xs: elementwise.apply(op, xs[0].dtype, *map(np.asarray, xs))[()]
+def _in_numpy(meaning: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *xs: xs[0].dtype.type(meaning(*map(np.asarray, xs)))
 
 
-_OPS = {op: op for op in [*TRANSCENDENTAL, "sqrt", "floor", "ceil", "copysign"]}
-_OPS |= {"fabs": "abs", "rint": "round", "fmod": "rem"}
-libdevice = types.SimpleNamespace(**{name + suffix: _in_numpy(op) for name, op in _OPS.items() for suffix in ("", "f")})
+_MEANINGS = {name: function.evaluate for function, name in LIBDEVICE.items()} | {"copysign": np.copysign}
+libdevice = types.SimpleNamespace(**{name + f: _in_numpy(each) for name, each in _MEANINGS.items() for f in ("", "f")})

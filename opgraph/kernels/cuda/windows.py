@@ -5,37 +5,40 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import DType
+from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cuda.launching import Function, Kernel, offsets_in, offsets_of, refused
 from opgraph.kernels.cuda.machine import cuda, device_function, load, store
-from opgraph.kernels.lazy.windows import Window
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import DeviceLaunch, Instruction
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import DeviceLaunch
 
 _NOWHERE = -1
 
 
 def launches(instruction: Instruction) -> list[DeviceLaunch]:
-    (window, *margins), (y,), inputs = instruction.attrs, instruction.outputs, instruction.reads
-    op, rank = instruction.op, len(window.kernel)
-    image = inputs[-1] if op in ("pool_sum", "pool_pick") else y
-    patches, channels, taps = image.windows(window), image.shape[-1], math.prod(window.kernel)
+    primitive, (y,), inputs = instruction.primitive, instruction.outputs, instruction.reads
+    kind, window, rank = primitive.kind, primitive.window, len(primitive.window.kernel)
+    image = inputs[-1] if kind in (PoolSum, PoolPick) else y
+    patches, channels, taps = image.windows(window), image.shape[-1], window.taps
     pixel_axes, tap_axes = slice(1, 1 + rank), slice(1 + rank, -1)
     pixels, cells = math.prod(patches.shape[pixel_axes]), math.prod(image.shape[1:-1])
-    firsts = View.of_constant(window.first_taps(image.shape[1:-1], margins[0] if margins else (0,) * rank))
+    margins = primitive.margins if isinstance(primitive, PoolPick) else (0,) * rank
+    firsts = View.of_constant(window.first_taps(image.shape[1:-1], margins))
     tables = offsets_of(patches, pixel_axes), offsets_of(patches, tap_axes), firsts
     pooling = (*tables, pixels, taps, channels, cells * channels)
-    if op in ("pool_sum", "pool_pick"):
-        return [Kernel(_pooling, (y.dtype, op)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
+    if kind in (PoolSum, PoolPick):
+        return [Kernel(_pooling, (y.dtype, kind)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
 
     x, covering = inputs[0], View.of_constant(_covering(image.shape[1:-1], window))
     gathering = (x, y, covering, cells, taps, channels)
-    if op == "fold":
+    if kind is Fold:
         places = (x.strides[0], offsets_of(x, pixel_axes), offsets_of(x, tap_axes))
-        return [Kernel(_gathering, (y.dtype, op)).over(y.size, *gathering, *places, 0)]
+        return [Kernel(_gathering, (y.dtype, kind)).over(y.size, *gathering, *places, 0)]
     winners = View.allocate(x.shape, np.dtype(np.int32))
     return [
-        Kernel(_pooling, (y.dtype, "winner")).over(x.size, inputs[1], inputs[1], winners, *pooling),
-        Kernel(_gathering, (y.dtype, op)).over(y.size, *gathering, pixels * channels, 0, 0, winners),
+        Kernel(_pooling, (y.dtype, kind)).over(x.size, inputs[1], inputs[1], winners, *pooling),
+        Kernel(_gathering, (y.dtype, kind)).over(y.size, *gathering, pixels * channels, 0, 0, winners),
     ]
 
 
@@ -56,8 +59,9 @@ def _locate(index: int, pixels: int, channels: int) -> Any:
     return image, pixel, channel
 
 
-def _pooling(dtype: np.dtype[Any], op: str) -> Function:
-    number, sums, picks = dtype.type, op == "pool_sum", op == "pool_pick"
+def _pooling(dtype: DType, kind: type) -> Function:
+    """For a route, it gives the tap that wins each window."""
+    number, sums, picks = dtype.type, kind is PoolSum, kind is PoolPick
 
     def pool(
         status: int,
@@ -96,8 +100,8 @@ def _pooling(dtype: np.dtype[Any], op: str) -> Function:
     return pool
 
 
-def _gathering(dtype: np.dtype[Any], op: str) -> Function:
-    number, folds = dtype.type, op == "fold"
+def _gathering(dtype: DType, kind: type) -> Function:
+    number, folds = dtype.type, kind is Fold
 
     def gather(
         status: int,

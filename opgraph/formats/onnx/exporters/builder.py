@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from opgraph.schema import Array, TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, Shape, known
+from opgraph.dims import Dim, FreeDim, Shape, known
+from opgraph.dtypes import Array, DType
+from opgraph.schema import TensorSpec
 from opgraph.schema.names import Names
 
 LAST = np.iinfo(np.int64).max
@@ -31,7 +32,7 @@ class Value(str):
 
     spec: TensorSpec
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: DType
     ndim: int
 
     def __new__(cls, name: str, spec: TensorSpec) -> Value:

@@ -2,25 +2,24 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from opgraph import ir
+from opgraph.dtypes import DType
 from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
-from opgraph.kernels import lazy
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
+from opgraph.ir import Tensor, math as m
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.schema import TensorSpec
 
-_SAME_NAME = "add sub mul div neg abs sqrt floor ceil round exp log pow where sin cos tan asin acos atan sinh cosh tanh"
-_NODES = {op: op.title() for op in [*_SAME_NAME.split(), "erf", "sigmoid", "softplus"]} | {
-    "maximum": "Max",
-    "minimum": "Min",
-    "lt": "Less",
-    "le": "LessOrEqual",
-    "eq": "Equal",
-}
-_LOGICAL = ("and", "or", "xor", "not")
+_SAME_NAME = (
+    *(m.add, m.abs, m.sqrt, m.floor, m.ceil, m.round, m.exp, m.log, m.pow, m.where, m.equal, m.less, m.erf),
+    *(m.sin, m.cos, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh, m.tanh, m.sigmoid, m.softplus),
+)
+_NODES: dict[Elementwise, str] = {function: function.name.title() for function in _SAME_NAME}
+_NODES |= {m.subtract: "Sub", m.multiply: "Mul", m.divide: "Div", m.negative: "Neg"}
+_NODES |= {m.maximum: "Max", m.minimum: "Min", m.less_equal: "LessOrEqual"}
+_LOGICAL: dict[Elementwise, str] = {m.bitwise_and: "And", m.bitwise_or: "Or", m.bitwise_xor: "Xor", m.invert: "Not"}
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -36,51 +35,47 @@ def _expm1(x: Tensor) -> Tensor:
 
 
 # What ONNX lacks, in terms of what it has, by NumPy's letters for the kinds of dtype.
-_REWRITES: dict[str, dict[str, Callable[..., Tensor]]] = {
-    "fiub": {"ne": lambda a, b: ~(a == b)},
+_REWRITES: dict[str, dict[Elementwise, Callable[..., Tensor]]] = {
+    "fiub": {m.not_equal: lambda a, b: ~(a == b)},
     "f": {
-        "log1p": _log1p,
-        "expm1": _expm1,
-        "erfc": lambda x: 1 - m.erf(x),
-        "normal_cdf": lambda x: 0.5 + 0.5 * m.erf(x * math.sqrt(0.5)),
-        "normal_pdf": lambda x: m.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
-        "cbrt": lambda x: m.where(x < 0, -m.pow(-x, 1 / 3), m.pow(x, 1 / 3)),
-        "signbit": lambda x: (x < 0) | (1 / x < 0),
+        m.log1p: _log1p,
+        m.expm1: _expm1,
+        m.erfc: lambda x: 1 - m.erf(x),
+        m.cbrt: lambda x: m.where(x < 0, -m.pow(-x, 1 / 3), m.pow(x, 1 / 3)),
+        m.signbit: lambda x: (x < 0) | (1 / x < 0),
     },
-    "iub": {"floor": lambda x: x, "ceil": lambda x: x, "round": lambda x: x, "signbit": lambda x: x < 0},
-    "u": {"neg": lambda x: 0 - x},
+    "iub": {m.floor: lambda x: x, m.ceil: lambda x: x, m.round: lambda x: x, m.signbit: lambda x: x < 0},
+    "u": {m.negative: lambda x: 0 - x},
     "b": {
-        "lt": lambda a, b: ~a & b,
-        "le": lambda a, b: ~a | b,
-        "maximum": lambda a, b: a | b,
-        "minimum": lambda a, b: a & b,
-        "mul": lambda a, b: a & b,
-        "abs": lambda x: x,
-        "where": lambda condition, a, b: (condition & a) | (~condition & b),
+        m.less: lambda a, b: ~a & b,
+        m.less_equal: lambda a, b: ~a | b,
+        m.maximum: lambda a, b: a | b,
+        m.minimum: lambda a, b: a & b,
+        m.multiply: lambda a, b: a & b,
+        m.abs: lambda x: x,
+        m.where: lambda condition, a, b: (condition & a) | (~condition & b),
     },
 }
 
 
-def export(g: Builder, op: str, result: TensorSpec, inputs: Sequence[Value]) -> str:
+def export(g: Builder, primitive: Elementwise, inputs: Sequence[Value]) -> str:
     kind = inputs[-1].dtype.kind
-    if op == "cast":
-        truncates = kind == "f" and result.dtype.kind in "iu"
-        return _truncated(g, inputs[0], result.dtype) if truncates else g.cast(inputs[0], result.dtype)
+    if isinstance(primitive, Cast):
+        truncates = kind == "f" and primitive.to.kind in "iu"
+        return _truncated(g, inputs[0], primitive.to) if truncates else g.cast(inputs[0], primitive.to)
     for kinds, rewrites in _REWRITES.items():
-        if kind in kinds and op in rewrites:
-            return export_formula(g, rewrites[op], inputs)
-    if op in _LOGICAL:
-        return g.add(op.title() if kind == "b" else f"Bitwise{op.title()}", *inputs)
-    if op == "rem":
+        if kind in kinds and primitive in rewrites:
+            return export_formula(g, rewrites[primitive], inputs)
+    if primitive in _LOGICAL:
+        return g.add(_LOGICAL[primitive] if kind == "b" else f"Bitwise{_LOGICAL[primitive]}", *inputs)
+    if primitive is m.fmod:
         return g.Mod(*inputs, fmod=1)
-    if op == "shift_right" and kind == "u":
+    if primitive is m.right_shift and kind == "u":
         return g.BitShift(*inputs, direction="RIGHT")
-    if op not in _NODES:
-        raise Inexpressible(f"ONNX has no {op} of {inputs[-1].dtype}")
-    return g.add(_NODES[op], *inputs)
+    return g.add(_NODES[primitive], *inputs) if primitive in _NODES else export_formula(g, primitive.decompose, inputs)
 
 
-def _truncated(g: Builder, x: Value, dtype: np.dtype[Any]) -> str:
+def _truncated(g: Builder, x: Value, dtype: DType) -> str:
     """Our cast gives the nearest bound for a float out of range, and 0 for NaN. ONNX leaves both open."""
     limits = np.iinfo(dtype)
     low, high = x.number(limits.min), x.number(limits.max)
@@ -90,13 +85,13 @@ def _truncated(g: Builder, x: Value, dtype: np.dtype[Any]) -> str:
     return g.Where(g.Less(x, high), whole, g.Where(g.IsNaN(x), whole, np.array(limits.max, dtype)))  # it was rounded up
 
 
-def export_formula(g: Builder, formula: Callable[..., Tensor], inputs: Sequence[Value]) -> str:
+def export_formula(g: Builder, formula: Callable[..., Tensor | None], inputs: Sequence[Value]) -> str:
     """Adds the nodes of elementwise code on lazy tensors."""
-    values = {lazy.constant(0, x.dtype): x for x in inputs}  # broadcasting makes the shapes irrelevant
-    result = formula(*values)
-    for node in lazy.ancestors([result], stop=values.__contains__):
-        spec = TensorSpec((), node.dtype)
-        operands = [values[x] for x in node.inputs]
-        name = g.constant(*node.attrs) if node.op == "constant" else export(g, node.op, spec, operands)
-        values[node] = Value(name, spec)
+    values = {ir.constant(0, x.dtype): x for x in inputs}  # broadcasting makes the shapes irrelevant
+    if (result := formula(*values)) is None:
+        raise Inexpressible(f"ONNX lacks one of its functions for {inputs[-1].dtype}")
+    for node in ir.ancestors([result], stop=values.__contains__):
+        operands, primitive = [values[x] for x in node.inputs], node.primitive
+        name = export(g, primitive, operands) if isinstance(primitive, Elementwise) else g.constant(ir.value_of(node))
+        values[node] = Value(name, TensorSpec((), node.dtype))
     return values[result]

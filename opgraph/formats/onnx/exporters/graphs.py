@@ -6,13 +6,14 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from opgraph import tracing
+from opgraph.dims import known
+from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.onnx import exporters
 from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Node, Value, element_type
-from opgraph.schema import Array, NetDef, OperatorDef, TensorSpec, registry
+from opgraph.operators import tracing
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, registry
 from opgraph.schema.assignment import SingleAssignment
-from opgraph.schema.dims import known
 
 OPSET, IR_VERSION = 19, 9
 
@@ -101,7 +102,7 @@ def _with_contents(op: OperatorDef, inputs: Sequence[Value], specs: list[TensorS
     """Computes small results of constants, so that shapes which the net works out from other shapes are known."""
     schema = registry[op.type]
     small = all(known(spec.size) and spec.size <= LONGEST_SHAPE for spec in specs)
-    if not small or schema.is_random or not tracing.has_lowering(schema) or any(x.spec.value is None for x in inputs):
+    if not small or schema.is_random or not schema.lowering_rule or any(x.spec.value is None for x in inputs):
         return specs
     results = tracing.evaluate(schema, schema.parse_args(op.args), [x.spec for x in inputs], len(op.outputs))
     return [TensorSpec.of(array) for array in results]

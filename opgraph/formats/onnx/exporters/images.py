@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dims import Shape, known
+from opgraph.dtypes import Array
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
-from opgraph.kernels.lazy import Window
+from opgraph.ir import Window
 from opgraph.operators.window_args import PAD_CEIL, PAD_SAME
-from opgraph.schema import Array
-from opgraph.schema.dims import Shape, known
 
 
 def window_attributes(window: Window) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The primitives of lazy tensors in ONNX. Each takes the result's spec, then its inputs, then its attributes."""
+"""The primitives in ONNX. Each takes the result's spec, then its inputs, then its attributes."""
 
 import functools
 import itertools
@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgraph.dims import Dim, Shape
+from opgraph.dtypes import Array
 from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.images import window_attributes
 from opgraph.formats.onnx.exporters.reductions import passing_nan
-from opgraph.kernels.lazy import Window
-from opgraph.kernels.lazy.tensor import ELEMENTWISE
-from opgraph.schema import Array, TensorSpec
-from opgraph.schema.dims import Dim, Shape
+from opgraph.ir import Primitive, Window
+from opgraph.ir.primitives import assembly, indexing, products, reductions, sources, views, windows
+from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.schema import TensorSpec
 
 
 class Span(NamedTuple):
@@ -26,14 +28,14 @@ class Span(NamedTuple):
     step: int
 
 
-def export(g: Builder, op: str, y: TensorSpec, inputs: Sequence[Value], attrs: Sequence[Any]) -> Value:
-    if op in ELEMENTWISE:
-        return Value(formulas.export(g, op, y, inputs), y)
-    if op == "input":  # the one input that is not the operator's own is the random key
+def export(g: Builder, primitive: Primitive, y: TensorSpec, inputs: Sequence[Value], attrs: Sequence[Any]) -> Value:
+    if isinstance(primitive, Elementwise):
+        return Value(formulas.export(g, primitive, inputs), y)
+    if isinstance(primitive, sources.Input):  # the one input that is not the operator's own is the random key
         raise Inexpressible("it draws random numbers")
-    if op not in _PRIMITIVES:
-        raise Inexpressible(f"ONNX has nothing for its {op!r} step")
-    return Value(_PRIMITIVES[op](g, y, *inputs, *attrs), y)
+    if primitive.kind not in _PRIMITIVES:
+        raise Inexpressible(f"ONNX has nothing for its {primitive.name!r} step")
+    return Value(_PRIMITIVES[primitive.kind](g, y, *inputs, *attrs), y)
 
 
 def _constant(g: Builder, y: TensorSpec, contents: Array | Shape) -> str:
@@ -81,7 +83,7 @@ def _slice(g: Builder, y: TensorSpec, x: Value, region: Sequence[Span]) -> str:
     return g.Slice(x, *zip(*cuts, strict=True)) if cuts else x
 
 
-def _mosaic(g: Builder, y: TensorSpec, *pieces_then_regions: Any) -> str:
+def _assemble(g: Builder, y: TensorSpec, *pieces_then_regions: Any) -> str:
     """Pieces in a row along one axis, or else one piece in a frame of constants."""
     *pieces, regions = pieces_then_regions
     cut = {axis for region in regions for axis, span in enumerate(region) if span != (0, y.shape[axis], 1)}
@@ -133,24 +135,24 @@ def _segments(g: Builder, y: TensorSpec, lengths: Value, total: Value) -> str:
     return g.Slice(g.CumSum(endings, np.array(0)), [0], [-1])
 
 
-_PRIMITIVES: dict[str, Callable[..., str]] = {
-    "constant": _constant,
-    "iota": _iota,
-    "sum": _sum,
-    "max": functools.partial(_extremum, "ReduceMax"),
-    "min": functools.partial(_extremum, "ReduceMin"),
-    "reshape": lambda g, y, x: g.reshape(x, y.shape),
-    "transpose": lambda g, y, x, axes: g.Transpose(x, perm=axes),
-    "broadcast": lambda g, y, x: g.Expand(x, y.shape),
-    "slice": _slice,
-    "mosaic": _mosaic,
-    "contract": _contract,
-    "windows": _windows,
-    "pool_sum": _pool_sum,
-    "pool_pick": _pool_pick,
-    "unset": lambda g, y: g.Expand(np.zeros((), y.dtype), y.shape),
-    "take": lambda g, y, x, indices: g.Gather(x, indices, axis=1),
-    "scatter": _scatter,
-    "segments": _segments,
-    "top_k": lambda g, y, rows: g.add_many(2, "TopK", rows, y.shape[1:], axis=1)[1],
+_PRIMITIVES: dict[object, Callable[..., str]] = {
+    sources.Constant: _constant,
+    sources.Iota: _iota,
+    reductions.Sum: _sum,
+    reductions.Max: functools.partial(_extremum, "ReduceMax"),
+    reductions.Min: functools.partial(_extremum, "ReduceMin"),
+    views.Reshape: lambda g, y, x: g.reshape(x, y.shape),
+    views.Transpose: lambda g, y, x, axes: g.Transpose(x, perm=axes),
+    views.Broadcast: lambda g, y, x: g.Expand(x, y.shape),
+    views.Slice: _slice,
+    assembly.Assemble: _assemble,
+    products.Contract: _contract,
+    windows.Windows: _windows,
+    windows.PoolSum: _pool_sum,
+    windows.PoolPick: _pool_pick,
+    sources.Unset: lambda g, y: g.Expand(np.zeros((), y.dtype), y.shape),
+    indexing.Take: lambda g, y, x, indices: g.Gather(x, indices, axis=1),
+    indexing.Scatter: _scatter,
+    indexing.Segments: _segments,
+    indexing.TopK: lambda g, y, rows: g.add_many(2, "TopK", rows, y.shape[1:], axis=1)[1],
 }

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.formats.onnx.exporters.builder import Builder, Operand, Value
 from opgraph.formats.onnx.exporters.table import exports
-from opgraph.schema.dims import known
 
 
 def passing_nan(g: Builder, kind: str, x: Value, axes: Operand, **attributes: int) -> str:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.formulas import export_formula
 from opgraph.formats.onnx.exporters.table import exports
 from opgraph.operators import images, shapes
 from opgraph.operators.resampling import ResampleArgs
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import known
 
 
 def _listed(target: Value) -> list[Any] | None:

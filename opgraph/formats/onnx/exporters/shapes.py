@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
 from opgraph.operators.reshaping import reshape_shape
 from opgraph.operators.shapes import axes_of, axis_of
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import known
 
 
 @exports("Reshape")

@@ -13,19 +13,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph import tracing
+from opgraph.dims import Dim, FreeDim, Shape, known
 from opgraph.errors import Error
 from opgraph.formats.onnx.exporters import primitives
 from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Value
-from opgraph.kernels.known import NotYetKnown
-from opgraph.kernels.lazy import Tensor, ancestors
+from opgraph.ir import Graph, NotYetKnown, Tensor, ancestors, math as m
+from opgraph.ir.primitives.calls import CustomVjp
+from opgraph.ir.primitives.checks import Check
+from opgraph.ir.primitives.sources import Constant
+from opgraph.operators import tracing
 from opgraph.schema import OpSchema, TensorSpec
-from opgraph.schema.dims import Dim, FreeDim, Shape, known
 
 _LEAST_SIZES = 2, 13, 101, 1009
 _FEWEST_TRACES = 3
 _MOST_FACTORS = 4
-_PASSING_ON = frozenset({"marker", "check"})  # a gradient's rule and a check on data, neither of which ONNX keeps
 _TOO_FREE = "it needs a fixed size where there is a free one; give the inputs' sizes in `shapes`"
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -34,7 +35,7 @@ Sizes: TypeAlias = Mapping[str, int]
 def export(
     g: Builder, schema: OpSchema, args: Any, inputs: Sequence[Value], outputs: int, wanted: Sequence[int]
 ) -> dict[int, str]:
-    if not tracing.has_lowering(schema):
+    if not schema.lowering_rule:
         raise Inexpressible("its kernel is code, not a formula")
     specs = [x.spec for x in inputs]
     if schema.keeps_layout(args):
@@ -53,17 +54,20 @@ def export(
     counts: set[Tensor] = set()  # constants that hold free sizes
     for twins in zip(*graphs, strict=True):
         node = twins[0]
-        if node.op in _PASSING_ON:
+        if isinstance(node.primitive, CustomVjp | Check):  # ONNX keeps neither
             values[node] = values[node.inputs[0]]
         elif node not in values:
             spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
-            attrs: Sequence[Any] = () if node.op == "input" else fitter.fit([twin.attrs for twin in twins])
+            given = [tuple(twin.primitive.attributes().values()) for twin in twins]
+            attrs = fitter.fit(given)
             operands = [values[x] for x in node.inputs]
-            if node.op == "constant" and isinstance(attrs[0], tuple) and all(twin.attrs[0].min() > 0 for twin in twins):
+            if node.primitive.kind is Constant and isinstance(attrs[0], tuple) and all(x.min() > 0 for (x,) in given):
                 counts.add(node)
-            if node.op == "div" and node.inputs[1] in counts:  # a mean of nothing divides by 1, which no trace shows
+            if (
+                node.primitive is m.divide and node.inputs[1] in counts
+            ):  # a mean of nothing divides by 1, which no trace shows
                 operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
-            values[node] = primitives.export(g, node.op, spec, operands, attrs)
+            values[node] = primitives.export(g, node.primitive, spec, operands, attrs)
     return {position: values[first.outputs[position]] for position in wanted}
 
 
@@ -78,7 +82,7 @@ def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list
 
 def _traces(
     schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int, free: Sequence[str]
-) -> Iterator[tuple[Sizes, tracing.Trace]]:
+) -> Iterator[tuple[Sizes, Graph]]:
     """A trace for each choice of sizes for the `free` names that the operator takes."""
     for turn, least in enumerate(_LEAST_SIZES if free else _LEAST_SIZES[:1]):
         # Primes tell products apart, and taking turns to be the greater exposes a minimum of two dimensions.
@@ -105,7 +109,7 @@ def _evaluated(dim: Dim, sizes: Sizes) -> int:
 def _structure(graph: Sequence[Tensor]) -> tuple[object, ...]:
     """The graph without its sizes. Traces must agree in this."""
     places = {node: place for place, node in enumerate(graph)}
-    return tuple((node.op, node.dtype, node.ndim, tuple(places[x] for x in node.inputs)) for node in graph)
+    return tuple((node.primitive.kind, node.dtype, node.ndim, tuple(places[x] for x in node.inputs)) for node in graph)
 
 
 class _Fitter:

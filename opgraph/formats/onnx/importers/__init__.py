@@ -1,6 +1,6 @@
 """Turns an ONNX graph into a net. The converters, one module a family, register themselves on import."""
 
-from opgraph.formats.onnx.importers import (  # noqa: F401
+from opgraph.formats.onnx.importers import (
     elementwise,
     indexing,
     normalization,

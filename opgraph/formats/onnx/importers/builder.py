@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from opgraph import ir
+from opgraph.dims import known
+from opgraph.dtypes import Array
 from opgraph.formats.onnx.importers.tensors import check_size
 from opgraph.gradients.makers import differentiable_inputs
-from opgraph.kernels import lazy
-from opgraph.kernels.known import value_of
+from opgraph.ir import value_of
 from opgraph.net import Net
 from opgraph.operators import Operator
 from opgraph.schema import NetDef, OperatorDef, TensorSpec, registry
-from opgraph.schema.dims import known
 from opgraph.schema.names import Names
-from opgraph.schema.tensor_spec import Array
 
 _LARGEST_CONSTANT = 256
 """In elements. A constant up to this size lives in the net, and a larger one in the workspace."""
@@ -82,7 +82,7 @@ class Builder:
             check_size(spec, "its result")
         foldable = all(self._is_inline(blob) for blob in inputs) and all(map(_is_small, specs))
         if foldable and isinstance(schema, Operator) and not schema.is_random:
-            results = schema.lower(parsed, [lazy.constant(self.values[blob]) for blob in inputs], count)
+            results = schema.lower(parsed, [ir.constant(self.values[blob]) for blob in inputs], count)
             for blob, result in zip(outputs, results, strict=False):
                 self._set_value(blob, np.asarray(value_of(result)))
         else:

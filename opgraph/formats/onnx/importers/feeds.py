@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx
 
-from opgraph import given_shapes
 from opgraph.errors import UnknownNameError, suggest
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.node import require
+from opgraph.net import given_shapes
 from opgraph.schema import NetDef, TensorSpec
 from opgraph.schema.inference import check_declared
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import onnx
 
+from opgraph.dtypes import Array
 from opgraph.errors import Error, FormatError
 from opgraph.formats.onnx.importers import definitions, feeds, tensors
 from opgraph.formats.onnx.importers.builder import Builder
 from opgraph.formats.onnx.importers.node import CONVERTERS, Node, require
 from opgraph.net import Net
-from opgraph.schema.tensor_spec import Array
 
 # Functions that call functions let a small file stand for a net of any size.
 _DEEPEST_NESTING = 32

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
+from opgraph.dims import Shape, known
+from opgraph.dtypes import Array, DType
 from opgraph.errors import FormatError
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.builder import Builder
 from opgraph.operators.shapes import axis_of, listed
 from opgraph.schema import TensorSpec
-from opgraph.schema.dims import Shape, known
-from opgraph.schema.tensor_spec import Array
 
 Operand: TypeAlias = str | float | list[int] | Array
 """A blob; a number, which takes the dtype of the last blob beside it; a vector of int64; or an array."""
@@ -88,7 +88,7 @@ class Node:
     def ndim(self, blob: str) -> int:
         return len(self.shape(blob))
 
-    def dtype(self, blob: str) -> np.dtype[Any]:
+    def dtype(self, blob: str) -> DType:
         return self.builder.specs[blob].dtype
 
     def axis(self, blob: str, axis: int) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from opgraph.dims import known
 from opgraph.formats.onnx.importers.node import Node, converts, require
-from opgraph.schema.dims import known
 
 _MOST_STEPS = 2048
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")

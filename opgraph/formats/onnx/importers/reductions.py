@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.formats.onnx.importers.elementwise import flipped_bits
 from opgraph.formats.onnx.importers.indexing import positions_along
 from opgraph.formats.onnx.importers.node import TO_THE_END, Node, converts, require
-from opgraph.schema.dims import known
 
 _DEDICATED = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.formats.onnx.importers.node import Node, Operand, converts, require
-from opgraph.schema.dims import known
 
 
 @converts("Reshape")

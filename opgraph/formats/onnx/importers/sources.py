@@ -1,9 +1,8 @@
 """Converters of operators that make tensors: constants, ranges, sizes and random numbers."""
 
-from typing import Any
-
 import numpy as np
 
+from opgraph.dtypes import DType
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.node import Node, converts, require
 
@@ -49,7 +48,7 @@ def range_(node: Node) -> str:
     return node.op("Range", *node.inputs)
 
 
-def _result_dtype(node: Node) -> np.dtype[Any]:
+def _result_dtype(node: Node) -> DType:
     return node.dtype(node.x) if node["dtype"] is None else tensors.dtype_of(node["dtype"], "its result")
 
 

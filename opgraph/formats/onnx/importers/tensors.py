@@ -2,24 +2,21 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 
+from opgraph.compiler.lowering import MOST_BYTES
+from opgraph.dims import known
+from opgraph.dtypes import DTYPES, Array, DType
 from opgraph.errors import FormatError
-from opgraph.runtime.lowering import MOST_BYTES
-from opgraph.schema import DTYPES, TensorSpec
-from opgraph.schema.dims import known
-from opgraph.schema.tensor_spec import Array
+from opgraph.schema import TensorSpec
 
-_DTYPES: dict[int, np.dtype[Any]] = {
-    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES
-}
+_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES}
 _MOST_AXES = 32
 
 
-def dtype_of(code: int, subject: str) -> np.dtype[Any]:
+def dtype_of(code: int, subject: str) -> DType:
     if code not in _DTYPES:
         name = onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else code
         raise FormatError(f"{subject} has the dtype {name}, which is not one of {', '.join(DTYPES)}")

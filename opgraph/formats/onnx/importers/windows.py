@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgraph.dims import known
 from opgraph.formats.onnx.importers.node import Node, converts, require
 from opgraph.operators.window_args import PAD_SAME
-from opgraph.schema.dims import known
 
 
 class Axis(NamedTuple):

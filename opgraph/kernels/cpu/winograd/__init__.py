@@ -6,7 +6,13 @@ of the 36 points, and transforms back, all within the cache. Where that could gi
 beyond their rounding, the kernels take direct sums.
 """
 
-from opgraph.kernels.cpu.winograd import convolving, correlating
-from opgraph.kernels.cpu.winograd.expansion import expand
+from typing import Any
 
-__all__ = ["convolving", "correlating", "expand"]
+from opgraph.kernels.cpu.winograd import convolving, correlating
+from opgraph.kernels.cpu.winograd.choice import specialize
+
+KERNELS: dict[object, Any] = {
+    convolving.Winograd: convolving.launches,
+    correlating.WinogradSums: correlating.launches,
+    correlating.DirectSums: correlating.direct_launches,
+}

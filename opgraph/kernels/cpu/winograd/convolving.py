@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from opgraph.ir.core import Shaped
+from opgraph.kernels.buffers import View, ceil_divide
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
@@ -15,6 +17,7 @@ from opgraph.kernels.cpu.winograd.strip_code import LANES, Strip
 from opgraph.kernels.cpu.winograd.strips import (
     Images,
     Points,
+    Squares,
     Strips,
     copy_strip,
     copy_vectors,
@@ -25,11 +28,17 @@ from opgraph.kernels.cpu.winograd.strips import (
     transform_strips,
 )
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
-from opgraph.kernels.storage import View, ceil_divide
-from opgraph.kernels.work import Instruction, Map, NativeLaunch
+from opgraph.kernels.instructions import Gemm, Instruction, Map
+from opgraph.kernels.launches import NativeLaunch
 
 _FILTERS_AT_ONCE = 128
 _DEPTH_BLOCK = 64  # short, as the transform back magnifies the rounding of each sum
+
+
+class Winograd(Gemm, Shaped):
+    """A convolution, from the images, the filters' points, their taps, and how many of each filter's are 0."""
+
+    patches: Squares
 
 
 class Filters(NamedTuple):
@@ -62,8 +71,8 @@ class Result(NamedTuple):
     operand: int
 
 
-def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> list[NativeLaunch]:
-    (x, w, taps, zero_counts), (y,), (squares, depth) = instruction.reads, instruction.outputs, instruction.attrs
+def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
+    (x, w, taps, zero_counts), (y,), squares = instruction.reads, instruction.outputs, instruction.primitive.patches
     filters, side, width = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype)), squares.step, y.shape[2]
     strips = strips_of(y, side)
     strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
@@ -77,7 +86,7 @@ def launches(instruction: Instruction, epilogue: Map | None, threads: int) -> li
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, pixels, block, side * width, block)
     result = Result(pixels, side, width, strip_code.address_of(side, to_points=False), tiles, operand)
     inputs, outputs = (scratch_points(threads, strips, channels) for channels in (x.shape[-1], block))
-    screen = screening.screen_for(y, side, strips, zero_counts, depth, threads)
+    screen = screening.screen_for(y, side, strips, zero_counts, instruction.primitive.depth, threads)
     patches = View.allocate((threads, PATCH * strips.span * x.shape[-1] + LANES), y.dtype)
     sums = View.allocate((threads, (side * width + TALLEST) * block), y.dtype)
     direct = Direct(patches, patches.shape[1], sums, sums.shape[1])

@@ -1,5 +1,7 @@
 """The kernels of a convolution's gradient in the filters: by the points of two images, and directly for a few taps."""
 
+from opgraph.ir.core import Shaped
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
@@ -20,12 +22,22 @@ from opgraph.kernels.cpu.winograd.strips import (
     transform_strips,
 )
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
-from opgraph.kernels.storage import View
-from opgraph.kernels.work import Instruction, NativeLaunch
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import NativeLaunch
 
 
-def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (x, y), (sums,), (patches,) = instruction.reads, instruction.outputs, instruction.attrs
+class WinogradSums(Shaped):
+    """For each thread and point, the channels of the images times the filters of the gradient."""
+
+    patches: Squares
+
+
+class DirectSums(WinogradSums):
+    """The same for each tap, where the third input wants it."""
+
+
+def launches(instruction: Instruction[WinogradSums], threads: int) -> list[NativeLaunch]:
+    (x, y), (sums,), patches = instruction.reads, instruction.outputs, instruction.primitive.patches
     strips, parts = strips_of(y, patches.step), sums.shape[0]
     images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
     scratch = (scratch_points(threads, strips, each.channels) for each in images)
@@ -37,7 +49,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
 
 def direct_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (x, y, wanted), (sums,), (patches,) = instruction.reads, instruction.outputs, instruction.attrs
+    (x, y, wanted), (sums,), patches = instruction.reads, instruction.outputs, instruction.primitive.patches
     strips, (parts, _, stride) = strips_of(y, patches.step), sums.shape
     images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
     scratch = View.allocate((threads, PATCH * strips.span * (x.shape[-1] + stride) + LANES), y.dtype)

@@ -7,15 +7,14 @@ where the windows are all about as strong as the patch, and no result should be 
 import math
 from typing import NamedTuple
 
+from opgraph.ir import Tensor, math as m
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
 from opgraph.kernels.cpu.winograd import screen_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.strips import Images, Strips
 from opgraph.kernels.cpu.winograd.transforms import PATCH
-from opgraph.kernels.lazy import Tensor
-from opgraph.kernels.lazy import math as m
-from opgraph.kernels.storage import View
 
 _MOST_CONTRAST = 8.0**2  # of energies, between a patch's strongest pixel and that of any of its windows
 _LARGEST = 2.0**50  # below this, no transform or product overflows

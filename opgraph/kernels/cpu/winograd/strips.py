@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opgraph.kernels.buffers import View, ceil_divide
 from opgraph.kernels.cpu import host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
@@ -11,7 +12,6 @@ from opgraph.kernels.cpu.register_tile import TALLEST
 from opgraph.kernels.cpu.winograd import strip_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Strip
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
-from opgraph.kernels.storage import View, ceil_divide
 
 _TILES_AT_ONCE = 24
 

@@ -1,0 +1,1 @@
+"""From operators to a schedule, a module for each pass. `pipeline` lists them."""

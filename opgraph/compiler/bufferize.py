@@ -1,0 +1,220 @@
+"""Gives each tensor a view of a buffer, and lists the instructions that fill the buffers.
+
+Reshapes, transposes, slices, broadcasts and windows become strides. A result lies in memory as its input does,
+so the channels-last order that a convolution produces carries through a whole net, forward and backward.
+"""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opgraph.compiler.gemms import as_gemm
+from opgraph.dtypes import INT64
+from opgraph.ir import Graph, Primitive, Tensor, ancestors
+from opgraph.ir.origin import NOWHERE
+from opgraph.ir.primitives.assembly import Assemble
+from opgraph.ir.primitives.calls import Call, Output
+from opgraph.ir.primitives.checks import Check
+from opgraph.ir.primitives.collectives import Allreduce, FromRoot
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
+from opgraph.ir.primitives.indexing import Scatter
+from opgraph.ir.primitives.products import Contract
+from opgraph.ir.primitives.reductions import Reduction
+from opgraph.ir.primitives.sources import Constant, Input, Iota, Unset
+from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, inverse_of
+from opgraph.ir.primitives.windows import Fold, Windows
+from opgraph.kernels.buffers import COUNTER, Buffer, View
+from opgraph.kernels.instructions import Argument, Await, Instruction
+from opgraph.kernels.schedule import Result
+
+WITHOUT_KERNEL = Input, Constant, Iota, Unset, Reshape, Transpose, Broadcast, Slice, Windows, Assemble, Output, Contract
+"""What this pass turns into views, copies and GEMMs, so that no back end sees it."""
+
+
+def bufferize(
+    graph: Graph, results: Sequence[Result], has_epilogues: bool
+) -> tuple[list[Instruction], list[Buffer], dict[Buffer, Result]]:
+    """The instructions, each input's buffer, and a dense buffer of its own for each output that changes anything."""
+    bufferizer = _Bufferizer(graph, has_epilogues)
+    outputs = {
+        bufferizer.result(node): result
+        for node, result in zip(graph.outputs, results, strict=True)
+        if result.destination is None or node is not graph.inputs[result.destination]
+    }
+    return bufferizer.instructions, bufferizer.inputs, outputs
+
+
+class _Bufferizer:
+    def __init__(self, graph: Graph, has_epilogues: bool) -> None:
+        self.instructions: list[Instruction] = []
+        self._views = {x: View.allocate(x.shape, x.dtype) for x in graph.inputs}
+        self.inputs = [view.buffer for view in self._views.values()]
+        self._outputs: dict[Tensor, list[View]] = {}
+        self._spoken_for = {*self.inputs, COUNTER}
+        self._in_flight: dict[Buffer, Instruction] = {}
+        self._has_epilogues, self._origin = has_epilogues, NOWHERE
+        # Whatever may refuse the step goes first, so that state can be written in place after it.
+        early = set(ancestors(node for node in graph.nodes if node.primitive.may_refuse))
+        for node in sorted(graph.nodes, key=lambda node: node not in early):
+            self._origin = node.origin
+            self._views[node] = self._place(node)
+
+    def result(self, node: Tensor) -> Buffer:
+        view, self._origin = self._views[node], node.origin
+        is_shared = view.buffer in self._spoken_for or view.buffer.contents is not None
+        if is_shared or not (view.is_whole and view.is_contiguous):
+            view = self.copy(view)
+        self._await(view.buffer)
+        self._spoken_for.add(view.buffer)
+        return view.buffer
+
+    def emit(
+        self, primitive: Primitive, inputs: Sequence[View], outputs: Sequence[View], updates: bool = False
+    ) -> None:
+        if not (isinstance(primitive, Call) or all(view.size for view in outputs or inputs)):
+            return
+        for view in inputs:
+            self._await(view.buffer)
+        if isinstance(primitive, Elementwise | Reduction):
+            # With the axes in the order of memory, maps fuse whatever transposes stand between them.
+            lead = inputs[0] if isinstance(primitive, Reduction) else outputs[0]
+            order = sorted(lead.order, key=lambda axis: axis if lead.shape[axis] == 1 else lead.ndim)
+            inputs, outputs = ([view.transpose(order) for view in views] for views in (inputs, outputs))
+            if isinstance(primitive, Reduction):
+                primitive = replace(primitive, axes=tuple(sorted(map(order.index, primitive.axes))))
+        arguments = [_argument(x) if isinstance(primitive, Elementwise) else x for x in inputs]
+        self.instructions.append(Instruction(primitive, arguments, list(outputs), self._origin, updates))
+
+    def _await(self, buffer: Buffer) -> None:
+        """An Allreduce runs beside what follows it, until its result is needed."""
+        if buffer in self._in_flight:
+            self.instructions.append(self._in_flight.pop(buffer))
+
+    def copy(self, view: View) -> View:
+        copy = View.allocate(view.shape, view.dtype)
+        self.emit(Cast(view.dtype), [view], [copy])
+        return copy
+
+    def contiguous(self, view: View) -> View:
+        return view if view.is_contiguous and view.buffer is not COUNTER else self.copy(view)
+
+    def _place(self, node: Tensor) -> View:
+        inputs = [self._views[x] for x in node.inputs]
+        primitive = node.primitive
+        match primitive, inputs:
+            case Elementwise(), _:
+                inputs = [x.broadcast_to(node.shape) for x in inputs]
+                return self._computed(node, inputs, _order_of(inputs))
+            case Reduction(), _:
+                return self._computed(node, inputs, _order_of(inputs))
+            case Constant() as constant, _:
+                return View.of_constant(constant.compact()).broadcast_to(node.shape)
+            case Iota(steps=steps), _:
+                return View(COUNTER, node.shape, steps)
+            case Unset(), _:
+                return View.allocate(node.shape, node.dtype)
+            case Reshape(), [x]:
+                return x.reshape(node.shape) or self._reshaped_copy(x, node.shape)
+            case Transpose(axes), [x]:
+                return x.transpose(axes)
+            case Broadcast(), [x]:
+                return x.broadcast_to(node.shape)
+            case Slice(region), [x]:
+                return x.slice(region)
+            case Windows(window), [x]:
+                return x.windows(window)
+            case Assemble(regions=regions), pieces:
+                whole = View.allocate(node.shape, node.dtype, _order_of(pieces))
+                for piece, region in zip(node.inputs, regions, strict=True):
+                    self._fill(whole.slice(region), piece)
+                return whole
+            case Contract() as contract, [a, b]:
+                gemm, y = as_gemm(node, contract, a, b, self._has_epilogues)
+                self.emit(gemm.primitive, gemm.reads, gemm.outputs)
+                return y
+            case Check(), [x]:
+                self.emit(primitive, [self.contiguous(x)], [])
+                return x
+            case Call(outputs=count), _:
+                arguments = [self.contiguous(x) for x in inputs[:-count]]
+                self._outputs[node] = [self._writable(x) for x in node.inputs[-count:]]
+                self.emit(primitive, arguments, self._outputs[node], updates=True)
+                return self._outputs[node][0]
+            case Output(index=index), _:
+                return self._outputs[node.inputs[0]][index]
+            case FromRoot(), [x]:
+                self.emit(primitive, [], [y := self.copy(x)], updates=True)
+                return y
+            case Allreduce(), [x]:
+                y, request = self.copy(x), View.allocate([1], INT64)
+                self.emit(primitive, [], [y, request], updates=True)
+                if y.size:
+                    self._in_flight[y.buffer] = Instruction(Await(), [request], [y], node.origin, updates=True)
+                return y
+            case Scatter(), [_, *others]:
+                arguments, y = [self.contiguous(each) for each in others], self._writable(node.inputs[0])
+                if arguments[0].size:
+                    self.emit(primitive, arguments, [y], updates=True)
+                return y
+            case Fold(), [x] if x.shape[-1] == 1 or x.strides[-1] == 1:
+                return self._computed(node, [x], None)
+            case _:  # what a kernel gets unless it is listed here: row-major operands
+                return self._computed(node, [self.contiguous(x) for x in inputs], None)
+
+    def _writable(self, node: Tensor) -> View:
+        """For an update. The memory planner can often drop the copy."""
+        return self._views[node] if isinstance(node.primitive, Unset) else self.copy(self._views[node])
+
+    def _fill(self, target: View, piece: Tensor) -> None:
+        """A piece that was copied only to be reshaped is read where it first lay."""
+        best, place = (self._views[piece], target), target
+        while isinstance(step := piece.primitive, Reshape | Transpose):
+            (original,) = piece.inputs
+            undone = (
+                place.reshape(original.shape) if isinstance(step, Reshape) else place.transpose(inverse_of(step.axes))
+            )
+            if undone is None:
+                break
+            piece, place = original, undone
+            if self._views[piece].buffer is not best[0].buffer:
+                best = self._views[piece], place
+        self.emit(Cast(target.dtype), best[:1], best[1:])
+
+    def _reshaped_copy(self, x: View, shape: Sequence[int]) -> View:
+        """Runs of axes that do not mix keep their order in memory, so shuffled channels stay last."""
+        boundaries = set(itertools.accumulate(shape, operator.mul))
+        runs: list[list[int]] = [[]]
+        for axis, size in enumerate(itertools.accumulate(x.shape, operator.mul)):
+            runs[-1].append(axis)
+            if size in boundaries and axis + 1 < x.ndim:
+                runs.append([])
+        runs.sort(key=lambda run: -min(abs(x.strides[axis]) for axis in run))
+        copy = View.allocate(x.shape, x.dtype, None if x.is_broadcast else itertools.chain(*runs))
+        self.emit(Cast(x.dtype), [x], [copy])
+        reshaped = copy.reshape(shape)
+        assert reshaped
+        return reshaped
+
+    def _computed(self, node: Tensor, inputs: Sequence[View], order: Sequence[int] | None) -> View:
+        y = View.allocate(node.shape, node.dtype, order)
+        self.emit(node.primitive, inputs, [y])
+        return y
+
+
+def _order_of(views: Sequence[View]) -> list[int] | None:
+    """The order in memory of the first view that has one."""
+    return next(
+        (view.order for view in views if not view.is_broadcast and view.size > 1 and view.buffer is not COUNTER), None
+    )
+
+
+def _argument(view: View) -> Argument:
+    """A single constant travels in the kernel's arguments."""
+    contents = view.buffer.contents
+    if contents is None or contents.size != 1:
+        return view
+    scalar: np.generic = contents.flat[0]
+    return scalar

@@ -1,0 +1,50 @@
+"""An operator as one call over arrays: of a user's kernel, or of the interpreter, which is the reference engine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opgraph import ir
+from opgraph.dtypes import Array
+from opgraph.ir import Graph, Tensor
+from opgraph.ir.primitives.calls import ArraySlot, Call
+from opgraph.ir.primitives.sources import Unset
+from opgraph.schema import Kernel, OpSchema, TensorSpec, kernel_parameters
+
+
+def call_kernel(
+    schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec]
+) -> list[Tensor]:
+    """An output starts as the input that it may overwrite, or else as zeros."""
+    shared: dict[int, int] = {}
+    initial = [ir.full(spec.shape, 0, spec.dtype) for spec in results]
+    for source, target in sorted(schema.inplace):
+        is_free = (
+            source < len(inputs) and target < len(results) and source not in shared and target not in shared.values()
+        )
+        if is_free and (inputs[source].shape, inputs[source].dtype) == (initial[target].shape, initial[target].dtype):
+            shared[source], initial[target] = target, inputs[source]
+    others = [position for position in range(len(inputs)) if position not in shared]
+    written = [ArraySlot(len(others) + position) for position in range(len(results))]
+    read = [written[shared[i]] if i in shared else ArraySlot(others.index(i)) for i in range(len(inputs))]
+    values = {name: _frozen(value) for name, value in args}
+    bound = kernel_parameters.bind(schema, kernel.function, read, written, values)
+    call = Call(kernel.function, len(results), tuple(bound.positional), tuple(bound.keywords.items()))
+    return call.results([inputs[position] for position in others], initial)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def call_interpreter(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The same outputs, with what lies between them and the inputs hidden from every pass."""
+    if all(y.is_constant for y in outputs):  # now, as a later shape may depend on them
+        return [ir.constant(ir.value_of(y)) for y in outputs]
+    graph = Graph.of(list(dict.fromkeys(inputs)), outputs)
+
+    def interpret(*arrays: Array) -> None:
+        for y, value in zip(arrays[len(graph.inputs) :], ir.interpret(graph, arrays[: len(graph.inputs)]), strict=True):
+            y[...] = value
+
+    call = Call(interpret, len(outputs), tuple(map(ArraySlot, range(len(graph.inputs) + len(outputs)))))
+    return call.results(graph.inputs, [Unset(y.shape, y.dtype)() for y in outputs])

@@ -1,0 +1,172 @@
+"""Groups maps that visit the same elements, so that each group is one loop.
+
+Instructions are visited last first, and move later. One joins its first reader's group, and groups that read the
+same tensor merge. Then work moves back where that keeps less in memory, and a product takes the first group that
+reads it as its epilogue.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from opgraph.compiler.loops import as_epilogue, as_map
+from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.kernels.buffers import Buffer, View
+from opgraph.kernels.device import Device
+from opgraph.kernels.instructions import Gemm, Instruction
+from opgraph.kernels.schedule import Group
+
+
+def fuse(instructions: Sequence[Instruction], results: Collection[Buffer], device: Device) -> list[Group]:
+    return _Fusion(instructions, set(results), device.largest_group).finish(device.has_epilogues)
+
+
+class _Fusion:
+    def __init__(self, instructions: Sequence[Instruction], results: set[Buffer], largest: int) -> None:
+        self.results, self.largest, self.end = results, largest, len(instructions)
+        self.position: dict[Instruction | Group, int] = {each: position for position, each in enumerate(instructions)}
+        self.group: dict[Instruction, Group] = {}
+        self.readers: dict[Buffer, list[tuple[Instruction, View]]] = defaultdict(list)
+        self.writer: dict[Buffer, Instruction] = {}
+        for instruction in reversed(instructions):
+            is_used = any(y.buffer in self.readers or y.buffer in results for y in instruction.outputs)
+            if is_used or not instruction.outputs:
+                self._visit(instruction)
+        for buffer in [buffer for buffer in self.readers if buffer not in self.writer]:
+            self._merge_readers(buffer)
+        for group in self._groups():
+            for early, members in self._computable_sooner(group).items():
+                self._try_hoist(members, early)
+
+    def _groups(self) -> list[Group]:
+        return sorted(set(self.group.values()), key=self.position.__getitem__)
+
+    def _visit(self, instruction: Instruction) -> None:
+        self.group[instruction] = own = Group([instruction])
+        self.position[own] = self.position[instruction]
+        for y in instruction.outputs:
+            if y.buffer not in self.writer:
+                self.writer[y.buffer] = instruction
+                self._merge_readers(y.buffer)
+        readers = [self.group[reader] for reader, _ in self._uses(instruction)]
+        if (
+            instruction.is_map
+            and instruction.shape == ()
+            and all(self.position[group] >= self.end for group in readers)
+        ):
+            self.position[own] += (
+                self.end
+            )  # a loss that nothing waits for must not split the forward loop from the backward one
+        if readers:
+            self._try_merge(own, min(readers, key=self.position.__getitem__))
+        for view in instruction.reads:
+            self.readers[view.buffer].append((instruction, view))
+
+    def _uses(self, instruction: Instruction) -> Iterator[tuple[Instruction, bool]]:
+        """Each reader of the instruction's outputs, and whether it could take the value from a register."""
+        for y in instruction.outputs:
+            for reader, view in self.readers.get(y.buffer, ()):
+                yield reader, view == y and not instruction.is_reduction
+
+    def _merge_readers(self, buffer: Buffer) -> None:
+        latest: dict[View, Instruction] = {}
+        for reader, view in self.readers.get(buffer, ()):
+            if not view.is_broadcast and reader.is_map:
+                pair = {self.group[reader], self.group[latest.get(view, reader)]}
+                if len(pair) == 2:
+                    self._try_merge(*sorted(pair, key=self.position.__getitem__))
+                latest[view] = reader
+
+    def _try_merge(self, early: Group, late: Group) -> None:
+        """Moves `early` into `late`, unless something needs its results sooner or from memory."""
+        if early.main or late.main or early.instructions[0].shape != late.instructions[0].shape:
+            return
+        if len(early.instructions) + len(late.instructions) > self.largest:
+            return
+        for member in early.instructions:
+            for reader, direct in self._uses(member):
+                group = self.group[reader]
+                if group is not early and not (direct if group is late else self.position[group] > self.position[late]):
+                    return
+        late.instructions += early.instructions
+        self.group.update(dict.fromkeys(early.instructions, late))
+
+    def _computable_sooner(self, late: Group) -> dict[Group, list[Instruction]]:
+        """The members that need nothing but what one earlier group has in its registers."""
+        sooner: dict[Group, list[Instruction]] = defaultdict(list)
+        destinations: dict[Instruction, Group] = {}
+
+        def computed_in(x: View) -> Group:
+            writer = self.writer.get(x.buffer)
+            if writer is None or not isinstance(writer.primitive, Elementwise) or writer.outputs != [x]:
+                return late
+            return destinations.get(writer, self.group[writer])
+
+        for member in sorted(late.instructions, key=self.position.__getitem__) if late.main is None else ():
+            early, *others = {computed_in(x) for x in member.reads} or {late}
+            if not others and early is not late:
+                destinations[member] = early
+                sooner[early].append(member)
+        return sooner
+
+    def _try_hoist(self, members: list[Instruction], early: Group) -> None:
+        """If that stores less, as a slope instead of all that it is made of, or spares a reduction its own pass."""
+        together = {*early.instructions, *members}
+        before, after = (
+            sum(member.outputs[0].buffer.nbytes for member in self._stored(group))
+            for group in (set(early.instructions), together)
+        )
+        late = self.group[members[0]]
+        spares_a_pass = len(members) == len(late.instructions) and any(member.is_reduction for member in members)
+        if (after < before or spares_a_pass) and len(together) <= self.largest:
+            late.instructions = [member for member in late.instructions if member not in together]
+            early.instructions += members
+            self.group.update(dict.fromkeys(members, early))
+
+    def _stored(self, members: Collection[Instruction]) -> list[Instruction]:
+        """Those whose results must reach memory if they make one loop."""
+        return [
+            member
+            for member in members
+            if member.outputs[0].buffer in self.results
+            or any(reader not in members for reader, _ in self._uses(member))
+        ]
+
+    def finish(self, has_epilogues: bool) -> list[Group]:
+        done: dict[Group, None] = {}
+        for group in self._groups():
+            group.instructions.sort(key=self.position.__getitem__)
+            if group.main is None:
+                group.map = as_map(group.instructions, self._stored(group.instructions))
+                if has_epilogues:
+                    self._adopt_product(group, done)
+            done[group] = None
+        return list(done)
+
+    def _adopt_product(self, group: Group, done: dict[Group, None]) -> None:
+        assert group.map
+        previous = next(reversed(done), None)
+        for number, x in enumerate(group.map.inputs):
+            if not isinstance(x, View) or (product := self._first_read_by(group, x)) is None:
+                continue
+            kept = sum(min(view.size, view.buffer.size) for view in product.reads if view.buffer in self.writer)
+            # The product moves to the group's place, which keeps its operands alive instead of its result.
+            cheap = previous is self.group[product] or kept <= 4 * x.size
+            fused = group.map
+            if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
+                body = fused.body._replace(results=(*fused.body.results, (number, None)))
+                fused = fused._replace(body=body, outputs=[*fused.outputs, x])
+            if cheap and (epilogue := as_epilogue(product, fused, x)):
+                del done[self.group[product]]
+                group.instructions, group.map = [product, *group.instructions], epilogue
+                return
+
+    def _first_read_by(self, group: Group, x: View) -> Instruction | None:
+        """The product whose whole result is x, if nothing needs that before `group` does, or in another way."""
+        product = self.writer.get(x.buffer)
+        if not (product and isinstance(product.primitive, Gemm) and x.is_whole):
+            return None
+        readers = ((self.group[reader], view) for reader, view in self.readers[x.buffer])
+        is_first = all(
+            view == x if each is group else self.position[each] > self.position[group] for each, view in readers
+        )
+        return product if is_first else None

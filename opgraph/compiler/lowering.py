@@ -1,0 +1,189 @@
+"""From operators on named blobs to one graph, in which each write is a new value."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opgraph import ir, mpi
+from opgraph.compiler import blocked, calls, engines
+from opgraph.compiler.engines import Options
+from opgraph.dims import known
+from opgraph.dtypes import Array
+from opgraph.errors import DefinitionError, ShapeError
+from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
+from opgraph.ir.primitives.sources import Input
+from opgraph.kernels.schedule import Result
+from opgraph.schema import PLAIN, OperatorDef, TensorSpec, incoming_blobs, registry
+
+RANDOM_KEY = "@random key"
+"""The input that random operators draw from."""
+MOST_BYTES = 2**46
+
+_KEY_STEP = 0xD1B54A32D192ED03  # odd, so that keys repeat only after 2**64 runs
+_LARGE_BYTES = 2**30
+
+
+class Wanted(NamedTuple):
+    blob: str
+    as_stored: bool = False
+    """Whether it keeps its layout, and stays on the device."""
+    destination: int | None = None
+    """The input that it overwrites, if it has that one's spec."""
+
+
+class Program(NamedTuple):
+    """What is compiled: operators on input arrays of fixed shapes."""
+
+    ops: Sequence[tuple[int | None, OperatorDef, int]]
+    """Each with its place in the net, and with how many random operators come before it there."""
+    specs: list[TensorSpec]
+    slots: dict[str, int]
+    """Which of the inputs holds each blob."""
+    wanted: list[Wanted]
+    weights: tuple[int, ...] = ()
+    """The inputs that seldom change."""
+
+
+class Stored(NamedTuple):
+    """A blob's value: its storage, and what that means."""
+
+    tensor: Tensor
+    spec: TensorSpec
+
+    @property
+    def logical(self) -> Tensor:
+        return blocked.to_logical(self.tensor, self.spec)
+
+    def peek(self) -> Array:
+        return blocked.logical_array(ir.value_of(self.tensor), self.spec)
+
+
+class Lowering:
+    """Lowers a program up to the first operator whose shapes depend on data that is still to be computed."""
+
+    def __init__(self, program: Program, options: Options, peek: Callable[[int], Array]) -> None:
+        self._program, self._options, self._bypass = program, options, engines.bypassed(options)
+        inputs = [
+            Input(blocked.storage_shape(spec), spec.dtype, functools.partial(peek, slot))()
+            for slot, spec in enumerate(program.specs)
+        ]
+        self._blobs = {blob: Stored(inputs[slot], program.specs[slot]) for blob, slot in program.slots.items()}
+        self._checks: dict[Tensor, Tensor] = {}
+        self._fresh = {wanted.blob for wanted in program.wanted if wanted.destination is None}
+        self.origins: list[Origin] = []
+        self.is_interpreted = bool(program.ops)
+        """Whether the reference engine has every operator."""
+        self.rest: Program | None = None
+        """The remaining operators. Their inputs are this program's, and then its results."""
+        wanted = program.wanted
+        try:
+            for index, op, stream in program.ops:
+                with op.blamed(index):
+                    self._add(index, op, stream)
+        except NotYetKnown:
+            assert self.origins, "an operator may only ask for the values of its own inputs"
+            wanted = self._hand_over(len(self.origins))
+        outputs = [self._output(each) for each in wanted]
+        self.results = [result for _, result in outputs]
+        self.graph = Graph.of(inputs, [tensor for tensor, _ in outputs], list(self._checks.values()))
+
+    def _add(self, index: int | None, op: OperatorDef, stream: int) -> None:
+        schema = registry[op.type]
+        args, inputs = schema.parse_args(op.args), [self._blobs[blob] for blob in op.inputs]
+        specs = [replace(x.spec, blob=blob, peek=x.peek) for blob, x in zip(op.inputs, inputs, strict=True)]
+        results = schema.infer(args, specs, len(op.outputs))
+        for blob, spec in itertools.zip_longest(op.outputs, results):
+            self._check_size(spec, blob in self._fresh)
+        choice, image = engines.choose(op, args, specs, self._options, self._bypass), results[0]
+        on_storage = image.layout != PLAIN and choice.kernel is None and schema.keeps_layout(args)
+        origin = _origin(index, op, choice, _layout_remarks(specs, image, on_storage))
+        with origin.building():
+            tensors = [blocked.stored_like(*x, image) if on_storage else x.logical for x in inputs]
+            if choice.kernel:
+                outputs = calls.call_kernel(schema, choice.kernel, args, tensors, results)
+            else:
+                key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.is_random else {}
+                outputs = schema.lower(args, tensors, len(op.outputs), **key)
+            store = blocked.with_zero_padding if on_storage else blocked.to_storage
+            outputs = [store(y, spec) for y, spec in zip(outputs[: len(op.outputs)], results, strict=False)]
+            for y, spec in zip(outputs, results, strict=False):
+                if (y.shape, y.dtype) != (blocked.storage_shape(spec), spec.dtype):
+                    raise DefinitionError(
+                        f"its shape rule gives {spec}, but it computes {TensorSpec(y.shape, y.dtype)}"
+                    )
+            if choice.is_interpreted:
+                read = [*inputs, self._blobs[RANDOM_KEY]] if schema.is_random else inputs
+                outputs = calls.call_interpreter([x.tensor for x in read], outputs)
+
+            self._check_finite("input", op.inputs)  # so that bad data is not blamed on a layer
+            for blob, y, spec in zip(op.outputs, outputs, results, strict=False):
+                self._blobs[blob] = Stored(y, replace(spec, peek=None))
+            self._check_finite("output", op.outputs)
+        self.origins.append(origin)
+        self.is_interpreted &= choice.is_interpreted
+
+    def _check_size(self, spec: TensorSpec, is_result: bool) -> None:
+        if not known(*spec.shape):
+            raise DefinitionError(f"its shape rule gives {spec}; a size that depends on data comes from `spec.value`")
+        if spec.size * spec.dtype.itemsize > MOST_BYTES:
+            raise ShapeError(f"its output {spec} is past the limit of {MOST_BYTES >> 40} TiB")
+        if is_result and spec.size * spec.dtype.itemsize > _LARGE_BYTES:
+            self._options.device.empty(spec.shape, spec.dtype)  # now, as its lowering may build tables nearly as large
+
+    def _check_finite(self, side: str, blobs: Sequence[str]) -> None:
+        for blob in blobs if self._options.check_finite else ():
+            x = self._blobs[blob]
+            if x.spec.dtype.kind == "f" and x.tensor not in self._checks:
+                largest = math.inf if self._options.check_finite == "nan" else float(np.finfo(x.spec.dtype).max)
+                self._checks[x.tensor] = ir.checked(x.logical, -largest, largest, f"{side} {blob!r}")
+
+    def _random_key(self, stream: int, per_rank: bool) -> Tensor:
+        rank = mpi.current_world().rank if per_rank else 0
+        return random.derive(self._blobs[RANDOM_KEY].tensor, stream + (rank << 32))
+
+    def _output(self, wanted: Wanted) -> tuple[Tensor, Result]:
+        blob, value = wanted.blob, self._blobs[wanted.blob]
+        if not wanted.as_stored:
+            return value.logical, Result(blob, value.spec.with_shape(value.spec.shape), value.spec.shape, fetched=True)
+        tensor = value.tensor
+        if blob == RANDOM_KEY:  # the plan writes it as it does other state, so it lands with its step or not at all
+            with Origin("NextRandomKey", "NextRandomKey").building():
+                tensor += _KEY_STEP
+        fits = wanted.destination is not None and self._program.specs[wanted.destination] == value.spec
+        return tensor, Result(blob, value.spec, tensor.shape, wanted.destination if fits else None)
+
+    def _hand_over(self, done: int) -> list[Wanted]:
+        """What the later operators need, as fresh arrays. State is left to the last stage."""
+        ops, specs, slots, wanted, weights = self._program
+        later = [op for _, op, _ in ops[done:]]
+        written = {blob for _, op, _ in ops[:done] for blob in op.outputs}
+        rewritten = {blob for op in later for blob in op.outputs}
+        needed = [*incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
+        carried = [blob for blob in dict.fromkeys(needed) if blob in written]
+        slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
+        self.rest = Program(ops[done:], specs + [self._blobs[blob].spec for blob in carried], slots, wanted, weights)
+        return [Wanted(blob, as_stored=True) for blob in carried]
+
+
+def _layout_remarks(inputs: Sequence[TensorSpec], result: TensorSpec, on_storage: bool) -> list[str]:
+    kept = (PLAIN, result.layout if on_storage else PLAIN)
+    remarks = [f"a Reorder of {x.blob!r} from {x.layout} is inserted" for x in inputs if x.layout not in kept]
+    return remarks if result.layout == PLAIN else [*remarks, f"its result has layout {result.layout}"]
+
+
+def _origin(index: int | None, op: OperatorDef, choice: engines.Choice, remarks: list[str]) -> Origin:
+    schema = registry[op.type]
+    while schema.gradient_of:  # a gradient operator's inputs begin with the forward one's
+        schema = schema.gradient_of
+    label, blobs = (
+        op.type if op.name is None else f"{op.type} {op.name!r}",
+        dict(zip(schema.inputs, op.inputs, strict=False)),
+    )
+    return Origin(label, op.describe(index), choice.engine, choice.on_host, blobs, (*choice.remarks, *remarks))

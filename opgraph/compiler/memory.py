@@ -1,0 +1,178 @@
+"""Gives each buffer a place: state is written where it lies, and temporaries share an arena by lifetime."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from opgraph.compiler.loops import as_map
+from opgraph.ir.primitives.elementwise import Cast
+from opgraph.kernels.buffers import ALIGNMENT, Buffer, View
+from opgraph.kernels.device import Device
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.schedule import ARENA_SLOT, FIRST_INPUT_SLOT, PREPARED_SLOT, Group, Place, Result, Schedule
+
+
+def plan_memory(
+    preparation: list[Group],
+    groups: list[Group],
+    inputs: list[Buffer],
+    prepared: Sequence[Buffer],
+    outputs: Mapping[Buffer, Result],
+    device: Device,
+) -> Schedule:
+    """Launches are made here, since they bring scratch buffers that need places too."""
+    for group in preparation + groups:
+        with group.origin.blamed():
+            group.launches = device.launches(group)
+    fresh = {buffer: result for buffer, result in outputs.items() if result.destination is None}
+    places, kept = {buffer: Place(FIRST_INPUT_SLOT + slot) for slot, buffer in enumerate([*inputs, *fresh])}, _Arena()
+    places.update((buffer, Place(PREPARED_SLOT, kept.take(buffer.nbytes))) for buffer in prepared)
+
+    lives, reserved, commits = _Lifetimes(groups), {*inputs, *outputs, *prepared}, []
+    for new, result in outputs.items():
+        if result.destination is not None and new.size:
+            old = inputs[result.destination]
+            chain = lives.in_place_chain(old, new, reserved)
+            places.update(dict.fromkeys(chain, places[old]))
+            if not chain:
+                commits.append(_commit(groups[lives.first[new]], new, old, device))
+    arena_bytes = _allocate(preparation + groups + commits, places, reuse=not device.keeps_buffers_apart)
+
+    def needed(groups: list[Group]) -> list[Group]:
+        return [each for each in groups if not ((pair := _copied(each)) and places.get(pair[0]) == places[pair[1]])]
+
+    used = {buffer for group in preparation for buffer in group.buffers}
+    once = Schedule(needed(preparation), places, arena_bytes) if preparation else None
+    watched = [slot for slot, buffer in enumerate(inputs) if buffer in used]
+    return Schedule(needed(groups + commits), places, arena_bytes, list(fresh.values()), once, kept.size, watched)
+
+
+def _commit(writer: Group, new: Buffer, old: Buffer, device: Device) -> Group:
+    """The copy of state that had to be staged."""
+    source, target = (View(buffer, (buffer.size,), (1,)) for buffer in (new, old))
+    copy = [Instruction(Cast(new.dtype), [source], [target], writer.instructions[-1].origin)]
+    group = Group(copy, as_map(copy, copy))
+    group.launches = device.launches(group)
+    return group
+
+
+def _copied(group: Group) -> tuple[Buffer, Buffer] | None:
+    """The source and the target, if all that the group does is copy a buffer as it lies."""
+    only, *others = group.instructions
+    if others or not isinstance(only.primitive, Cast) or not isinstance(x := only.inputs[0], View):
+        return None
+    y = only.outputs[0]
+    return (x.buffer, y.buffer) if x.dtype == y.dtype and _coincide(x, y) else None
+
+
+def _may_overwrite(group: Group, source: Buffer, target: Buffer) -> bool:
+    """Whether each element of `source` is read only just before the same element of `target` is written."""
+    if group.map is None or (group.main and any(view.buffer is source for view in group.main.reads)):
+        return False
+    reads = [x for x in group.map.inputs if isinstance(x, View) and x.buffer is source]
+    results = zip(group.map.outputs, group.map.body.results, strict=True)
+    writes = [(y, reduction) for y, (_, reduction) in results if y.buffer is target]
+    return bool(reads and writes) and all(not reduction and _coincide(x, y) for x in reads for y, reduction in writes)
+
+
+def _coincide(x: View, y: View) -> bool:
+    same_steps = all(size == 1 or a == b for size, a, b in zip(x.shape, x.strides, y.strides, strict=True))
+    return same_steps and x.dtype.itemsize == y.dtype.itemsize and x.is_whole and y.is_whole
+
+
+class _Lifetimes:
+    """The first and the last group that touches each buffer."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.groups = groups
+        self.first: dict[Buffer, int] = {}
+        self.last: dict[Buffer, int] = {}
+        self.last_refusal = -1
+        for time, group in enumerate(groups):
+            for buffer in group.buffers:
+                self.first.setdefault(buffer, time)
+                self.last[buffer] = time
+            if group.instructions[0].primitive.may_refuse:
+                self.last_refusal = time
+
+    def in_place_chain(self, old: Buffer, new: Buffer, reserved: set[Buffer]) -> list[Buffer]:
+        """The buffers that can lie in the state `old` so that it ends as `new`. None, if `new` must be staged.
+
+        Rows scattered into a copy of a table are then scattered into the table itself.
+        """
+        chain = [new]
+        while (copied := _copied(self.groups[self.first[chain[-1]]])) and copied[1] is chain[-1]:
+            source = copied[0]
+            if source in reserved or self.last.get(source) != self.first[chain[-1]]:
+                break
+            chain.append(source)
+        while chain:
+            written, needed = self.first[chain[-1]], self.last.get(old, -1)
+            free = needed < written or (needed == written and _may_overwrite(self.groups[written], old, chain[-1]))
+            if (
+                free
+                and written > self.last_refusal
+                and all(launch.is_guarded for launch in self.groups[written].launches)
+            ):
+                break
+            chain.pop()
+        return chain
+
+
+def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], reuse: bool) -> int:
+    """Places every other buffer in the arena, and returns the arena's size."""
+    lives, arena = _Lifetimes(groups), _Arena()
+    born, dying = defaultdict(list), defaultdict(list)
+    for buffer, time in lives.first.items():
+        if buffer not in places:
+            born[time].append(buffer)
+            dying[lives.last[buffer] if reuse else None].append(buffer)
+    for time, group in enumerate(groups):
+        spent = [buffer for buffer in dying[time] if lives.first[buffer] < time]
+        taken_over = set()
+        for buffer in born[time]:
+            source = next(
+                (each for each in spent if each not in taken_over and _may_overwrite(group, each, buffer)), None
+            )
+            if source is None:
+                places[buffer] = Place(ARENA_SLOT, arena.take(buffer.nbytes))
+            else:
+                places[buffer] = places[source]
+                taken_over.add(source)
+        for buffer in dying[time]:
+            if buffer not in taken_over:
+                arena.give_back(places[buffer].offset, buffer.nbytes)
+    return arena.size
+
+
+class _Arena:
+    """Best fit over a sorted list of gaps."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._gaps: list[tuple[int, int]] = []
+
+    def take(self, nbytes: int) -> int:
+        nbytes += -nbytes % ALIGNMENT
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= nbytes or gap[1] == self.size]
+        if not fitting:
+            self.size += nbytes
+            return self.size - nbytes
+        start, stop = gap = min(fitting, key=lambda gap: (gap[1] - gap[0] < nbytes, gap[1] - gap[0]))
+        index = self._gaps.index(gap)
+        self._gaps[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def give_back(self, start: int, nbytes: int) -> None:
+        if not nbytes:
+            return
+        stop = start + nbytes + -nbytes % ALIGNMENT
+        low = high = bisect.bisect(self._gaps, (start, stop))
+        if low and self._gaps[low - 1][1] == start:
+            low -= 1
+            start = self._gaps[low][0]
+        if high < len(self._gaps) and self._gaps[high][0] == stop:
+            stop = self._gaps[high][1]
+            high += 1
+        self._gaps[low:high] = [(start, stop)]

@@ -1,0 +1,38 @@
+"""The passes, in order. Lowering has turned operators into the graph that they start from."""
+
+from collections.abc import Collection, Sequence
+
+from opgraph.compiler.bufferize import bufferize
+from opgraph.compiler.debug import after
+from opgraph.compiler.decompose import decompose
+from opgraph.compiler.fusion import fuse
+from opgraph.compiler.hoist import hoist, invariant_buffers
+from opgraph.compiler.join_products import join_products
+from opgraph.compiler.memory import plan_memory
+from opgraph.compiler.scatter_lookups import scatter_lookups
+from opgraph.compiler.simplify import simplify
+from opgraph.ir import Graph
+from opgraph.kernels.device import Device
+from opgraph.kernels.schedule import Result, Schedule
+
+
+def compile_graph(graph: Graph, results: Sequence[Result], weights: Collection[int], device: Device) -> Schedule:
+    """`results` says what becomes of each output, and `weights` which inputs seldom change."""
+    graph = after("lowering", graph)
+    graph = after("decompose", decompose(graph, device))
+    graph = after("simplify", simplify(graph))
+    graph = after("join_products", join_products(graph))
+    graph = after("scatter_lookups", scatter_lookups(graph))
+    graph = after("simplify", simplify(graph))
+
+    instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
+    after("bufferize", instructions)
+    invariant = {inputs[slot] for slot in weights}
+    instructions = device.prepare_operands(instructions, invariant_buffers(instructions, invariant))
+    after("prepare_operands", instructions)
+    once, each_run, prepared = hoist(instructions, invariant, outputs)
+    after("hoist", once)
+
+    preparation = after("fusion", fuse(once, prepared, device))
+    groups = after("fusion", fuse(each_run, outputs, device))
+    return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))

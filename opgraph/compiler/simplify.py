@@ -1,0 +1,53 @@
+"""Folds constants, and eliminates common subexpressions."""
+
+import math
+from collections.abc import Hashable
+
+import numpy as np
+
+from opgraph.ir import Graph, Tensor, constant
+from opgraph.ir.interpreter import evaluate
+from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.ir.primitives.sources import Constant
+from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
+
+_LARGEST_FOLDED = 2**16  # a folded tensor is kept by every plan, so large ones are computed by kernels
+_LARGEST_COMPARED = 64
+
+
+def simplify(graph: Graph) -> Graph:
+    first_of: dict[Hashable, Tensor] = {}
+
+    def rule(node: Tensor) -> Tensor | None:
+        if node.is_constant and (folded := _folded(node)) is not None:
+            return folded
+        first = first_of.setdefault(_identity(node), node)
+        return None if first is node else first
+
+    return graph.rewritten(rule)
+
+
+def _folded(node: Tensor) -> Tensor | None:
+    primitive, constants = node.primitive, [x.primitive for x in node.inputs if isinstance(x.primitive, Constant)]
+    if not constants or len(constants) < len(node.inputs):
+        return None
+    arrays = [each.compact() if isinstance(primitive, Elementwise) else each.array for each in constants]
+    if isinstance(primitive, Elementwise):
+        size = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
+    elif isinstance(primitive, Transpose | Broadcast | Slice):
+        size = 0
+    elif isinstance(primitive, Reshape) and constants[0].compact().size == 1:
+        size = 1
+    else:
+        size = max(x.size for x in (node, *node.inputs))
+    if size > _LARGEST_FOLDED:
+        return None
+    with node.origin.blamed():
+        return constant(np.broadcast_to(evaluate(primitive, arrays, node.dtype), node.shape))
+
+
+def _identity(node: Tensor) -> Hashable:
+    primitive = node.primitive
+    if isinstance(primitive, Constant) and (array := primitive.compact()).size <= _LARGEST_COMPARED:
+        return node.shape, node.dtype, array.shape, array.tobytes()
+    return (primitive, *(x.serial for x in node.inputs)) if primitive.is_pure else node.serial

@@ -1,0 +1,32 @@
+"""Evaluates graphs in NumPy, node by node: for constants, for shapes that depend on data, and as the reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opgraph.dtypes import Array, DType
+from opgraph.ir.core import Primitive, Tensor
+from opgraph.ir.graph import Graph
+from opgraph.ir.primitives.calls import CustomVjp
+from opgraph.ir.primitives.sources import Input, NotYetKnown
+
+
+def evaluate(primitive: Primitive, arrays: Sequence[Array], dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(primitive.evaluate(*arrays)).astype(dtype, copy=False)
+
+
+def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+    values = dict(zip(graph.inputs, arrays, strict=True))
+    for node in graph.nodes:
+        values[node] = evaluate(node.primitive, [values[x] for x in node.inputs], node.dtype)
+    return [values[y] for y in graph.outputs]
+
+
+def value_of(tensor: Tensor) -> Array:
+    """The contents of a constant or an input. Anything else raises NotYetKnown."""
+    while isinstance(tensor.primitive, CustomVjp):
+        tensor = tensor.inputs[0]
+    if not (tensor.is_constant or isinstance(tensor.primitive, Input)):
+        raise NotYetKnown
+    return interpret(Graph.of([], [tensor]), [])[0]

@@ -1,0 +1,84 @@
+"""Tensors put together from pieces."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from opgraph.dtypes import Array
+from opgraph.ir.core import Shaped, Tensor
+from opgraph.ir.primitives.sources import full
+
+Region: TypeAlias = tuple[range, ...]
+
+
+class Assemble(Shaped):
+    """Pieces that tile the result without overlap, so each can be computed straight into its region."""
+
+    regions: tuple[Region, ...]
+
+    def __call__(self, *pieces: Tensor) -> Tensor:
+        return pieces[0] if len(pieces) == 1 else super().__call__(*pieces)
+
+    def evaluate(self, *pieces: Array) -> Array:
+        whole = np.empty(self.shape, pieces[0].dtype)
+        for piece, region in zip(pieces, self.regions, strict=True):
+            whole[as_slices(region)] = piece
+        return whole
+
+    def vjp(self, dy: Tensor, y: Tensor, *pieces: Tensor) -> list[Tensor]:
+        return [dy[as_slices(region)] for region in self.regions]
+
+
+def as_slices(region: Region) -> tuple[slice, ...]:
+    """A range that runs backwards past the start stops at -1, which a slice would take for the last element."""
+    return tuple(
+        slice(span.start, None if span.stop < 0 else span.stop, span.step) if span else slice(0) for span in region
+    )
+
+
+def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    first = pieces[0]
+    axis %= first.ndim
+    ends = list(itertools.accumulate(piece.shape[axis] for piece in pieces))
+    whole = [range(size) for size in first.shape]
+    regions = [
+        (*whole[:axis], range(end - piece.shape[axis], end), *whole[axis + 1 :])
+        for piece, end in zip(pieces, ends, strict=True)
+    ]
+    return Assemble((*first.shape[:axis], ends[-1], *first.shape[axis + 1 :]), tuple(regions))(*pieces)
+
+
+def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """Adds (before, after) cells of `value` to each axis. A negative width crops."""
+    crops = (
+        slice(max(-before, 0), max(size + min(after, 0), 0))
+        for (before, after), size in zip(widths, x.shape, strict=True)
+    )
+    x = x[tuple(crops)]
+    inner = [range(max(before, 0), max(before, 0) + size) for (before, _), size in zip(widths, x.shape, strict=True)]
+    shape = [span.stop + max(after, 0) for span, (_, after) in zip(inner, widths, strict=True)]
+    borders = [
+        (*inner[:axis], strip, *map(range, shape[axis + 1 :]))
+        for axis, span in enumerate(inner)
+        for strip in (range(span.start), range(span.stop, shape[axis]))
+        if strip
+    ]
+    fills = [full([len(span) for span in border], value, x.dtype) for border in borders]
+    return Assemble(tuple(shape), (tuple(inner), *borders))(x, *fills)
+
+
+def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:
+    """Zeros of `shape` with x in `region`: the transpose of slicing."""
+    if not x.size:
+        return full(shape, 0, x.dtype)
+    for axis, span in enumerate(region):
+        if span.step < 0:
+            x = x.cut(axis, None, None, -1)
+        if abs(span.step) > 1:
+            before, after = x.shape[:axis], x.shape[axis + 1 :]
+            gaps = [(0, 0)] * (axis + 1) + [(0, abs(span.step) - 1)] + [(0, 0)] * len(after)
+            x = pad(x.reshape(*before, len(span), 1, *after), gaps).reshape(*before, -1, *after)
+    starts = [min(span[0], span[-1]) for span in region]
+    return pad(x, [(start, size - start - have) for start, size, have in zip(starts, shape, x.shape, strict=True)])

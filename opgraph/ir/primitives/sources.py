@@ -1,0 +1,95 @@
+"""Tensors that read no others."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opgraph.dtypes import INT64, Array, DType
+from opgraph.errors import DataError
+from opgraph.ir.core import Shape, Shaped, Tensor
+
+
+class NotYetKnown(Exception):
+    """A shape depends on a tensor that must be computed first, so the plan ends before the operator that asked."""
+
+
+class Typed(Shaped, abstract=True):
+    """A primitive that is told its result's dtype too."""
+
+    dtype: DType = field(repr=False)
+
+    def result_dtype(self, *inputs: Tensor) -> DType:
+        return self.dtype
+
+
+class Input(Typed):
+    is_pure = False
+    peek: Callable[[], Array | None] = field(default=lambda: None, repr=False)
+    """Its contents while a plan is made, if they are known."""
+
+    def evaluate(self) -> Array:
+        if (contents := self.peek()) is None:
+            raise NotYetKnown
+        return contents
+
+
+class Constant(Typed):
+    array: Array
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def evaluate(self) -> Array:
+        return self.array
+
+    def compact(self) -> Array:
+        """The array without the repeats of a broadcast."""
+        return self.array[(*(slice(None) if stride else slice(1) for stride in self.array.strides), ...)]
+
+    def __repr__(self) -> str:
+        return f"constant {self.array.flat[0]!s}" if self.compact().size == 1 else "constant"
+
+
+class Unset(Typed):
+    """Memory that is written before it is read. No two are the same."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def evaluate(self) -> Array:
+        return np.zeros(self.shape, self.dtype)
+
+
+class Iota(Typed):
+    """Each element is its index times `steps`."""
+
+    steps: Shape
+
+    def evaluate(self) -> Any:
+        terms = (index * step for index, step in zip(np.indices(self.shape, sparse=True), self.steps, strict=True))
+        return sum(terms, np.zeros(self.shape, int))
+
+
+def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """A number or an array that is known now. A number reaches its kernel as an argument, not as code."""
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+    except (OverflowError, ValueError):
+        raise DataError(f"{value} does not fit {np.dtype(dtype)}") from None
+    return Constant(array.shape, array.dtype, array)()
+
+
+def full(shape: Sequence[int], value: float, dtype: DTypeLike) -> Tensor:
+    return constant(value, dtype).broadcast_to(shape)
+
+
+def iota(shape: Sequence[int], axis: int | None = None) -> Tensor:
+    """Each element's index along `axis`, or else in the flattened tensor, as int64."""
+    if axis is None:
+        steps = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
+    else:
+        steps = [int(each == axis % len(shape)) for each in range(len(shape))]
+    return Iota(tuple(shape), INT64, tuple(steps))()

@@ -1,0 +1,21 @@
+"""The table of back ends. Each is a folder whose `device` module has an `open_device`."""
+
+import importlib
+from typing import Any
+
+from opgraph.errors import DefinitionError, suggest
+from opgraph.kernels.device import Device
+from opgraph.schema.op_schema import ENGINES, TUNED
+
+BACKENDS = {"cpu": (TUNED, "direct"), "cuda": ("cublas", TUNED)}
+"""Each folder's engines, the default first. A folder is imported only when a workspace asks for it."""
+ENGINES.update(BACKENDS)
+
+
+def open_device(name: str, **options: Any) -> Device:
+    """A back end takes those of `Workspace`'s options that it knows."""
+    if name not in BACKENDS:
+        hint = " CUDA_VISIBLE_DEVICES picks among GPUs." if name.startswith("cuda") else suggest(name, BACKENDS)
+        raise DefinitionError(f"the device is one of {tuple(BACKENDS)}, but {name!r} came.{hint}")
+    device: Device = importlib.import_module(f"{__package__}.{name}.device").open_device(**options)
+    return device

@@ -1,0 +1,92 @@
+"""The CPU as a device, and the table of its kernels."""
+
+import math
+from collections.abc import Callable, Container, Sequence
+
+from opgraph import mpi
+from opgraph.dtypes import Array, DType
+from opgraph.ir import Tensor
+from opgraph.ir.primitives.calls import Call
+from opgraph.ir.primitives.checks import Check
+from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
+from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
+from opgraph.ir.primitives.reductions import Max, Min, Sum
+from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
+from opgraph.kernels.buffers import Buffer
+from opgraph.kernels.cpu import (
+    checks,
+    collectives,
+    gemm,
+    host,
+    indexing,
+    maps,
+    operands,
+    operations,
+    packing,
+    ranking,
+    user_kernels,
+    windows,
+    winograd,
+)
+from opgraph.kernels.cpu.guards import GuardedPlan
+from opgraph.kernels.cpu.plan import CpuPlan
+from opgraph.kernels.device import MAX_THREADS, Plan
+from opgraph.kernels.instructions import Await, Gemm, Instruction
+from opgraph.kernels.launches import Launch
+from opgraph.kernels.reference.device import Reference
+from opgraph.kernels.schedule import Group, Schedule
+
+_KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
+    **dict.fromkeys([Gemm, packing.PackedGemm], gemm.launches),
+    **dict.fromkeys([PoolSum, PoolPick, PoolRoute, Fold], windows.launches),
+    **dict.fromkeys([Allreduce, Await, FromRoot, Allgather], collectives.launches),
+    **winograd.KERNELS,
+    packing.Pack: packing.launches,
+    Check: checks.launches,
+    Take: indexing.take_launches,
+    Scatter: indexing.scatter_launches,
+    Segments: indexing.segments_launches,
+    TopK: ranking.launches,
+    Call: user_kernels.launches,
+}
+"""Each takes an instruction, the number of threads and, if it is a GEMM, its epilogue."""
+
+
+class Cpu(Reference):
+    largest_group, has_epilogues = 64, True
+
+    def __init__(self, threads: int | None = None, check_memory: bool = False, **_: object) -> None:
+        self._chosen_threads, self.keeps_buffers_apart = threads, check_memory
+        self._cores, self._quota = host.available_cores(), host.cpu_quota()
+
+    @property
+    def threads(self) -> int:
+        """By default this rank's share of the host, which is known only once MPI has started."""
+        world = mpi.current_world()
+        share = min(self._cores // world.core_sharers, math.ceil(min(self._quota / world.neighbours, MAX_THREADS)))
+        return self._chosen_threads or max(share, 1)
+
+    def has_kernel(self, kind: object, dtype: DType) -> bool:
+        return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
+
+    def specialize(self, node: Tensor) -> Tensor | None:
+        return None if node.origin.engine == "direct" or node.is_constant else winograd.specialize(node, self.threads)
+
+    def prepare_operands(self, instructions: list[Instruction], invariant: Container[Buffer]) -> list[Instruction]:
+        return operands.prepared(instructions, invariant)
+
+    def launches(self, group: Group) -> Sequence[Launch]:
+        if group.main is None:
+            assert group.map
+            return maps.launches(group.map, self.threads)
+        epilogue = [group.map] if group.map else []
+        return _KERNELS[group.main.primitive.kind](group.main, self.threads, *epilogue)
+
+    def plan(self, schedule: Schedule) -> Plan[Array]:
+        return (GuardedPlan if self.keeps_buffers_apart else CpuPlan)(schedule, self)
+
+    def __str__(self) -> str:
+        return f"cpu, {self.threads} threads"
+
+
+open_device = Cpu

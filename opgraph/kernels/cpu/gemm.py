@@ -1,0 +1,187 @@
+"""The matrix product, on views with any strides. Convolutions and both their gradients are such products.
+
+A task computes one block of the result, then runs the epilogue's formula on it while it is still in the cache.
+B is packed into panels. A is read where it lies, through lists of offsets.
+"""
+
+from typing import NamedTuple
+
+from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, simd
+from opgraph.kernels.cpu.axes import list_offsets, offset_of
+from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
+from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
+from opgraph.kernels.cpu.register_tile import (
+    FEWEST_EXACT_ROWS,
+    TALLEST,
+    WIDEST,
+    Left,
+    Matrix,
+    multipliers,
+    multiply_panel,
+    panel_start,
+)
+from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
+from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
+from opgraph.kernels.launches import NativeLaunch
+
+# A product with few results is cut along its depth too. One launch computes the parts, and a second adds them.
+_WHOLE, _PARTS, _ADD_PARTS = range(3)
+
+
+class Operands(NamedTuple):
+    a: Matrices
+    b: Matrices
+    is_packed: bool
+    panel_width: int
+    multipliers: Pointer
+
+
+class Depth(NamedTuple):
+    total: int
+    part: int
+    parts: int
+    block: int
+
+
+class Scratch(NamedTuple):
+    panels: Pointer
+    panels_size: int
+    blocks: Pointer
+    block_size: int
+    block_stride: int
+
+
+class Epilogue(NamedTuple):
+    tiles: Tiles
+    results: int
+    """How many tiles there are."""
+    operand: int
+    """Which of its operands is the block of sums."""
+    home: int
+    """Which is an output with room for the sums, or -1. There, the multiplications hide its cache misses."""
+    only_copies: bool
+
+
+def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
+    (a, b), (c,), gemm = product.reads, product.outputs, product.primitive
+    (batch, rows, columns), is_packed = gemm.sizes(c.shape), isinstance(gemm, packing.PackedGemm)
+    lanes = host.lanes(c.dtype)
+    vectors = ceil_divide(columns, lanes)
+    parallel = host.worth_sharing(gemm_blocks.cycles(batch, rows, vectors, gemm.depth))
+    workers = threads if parallel else 1
+    blocks = gemm_blocks.choose(batch, rows, vectors, gemm.depth, workers, is_packed)
+
+    if not is_packed:
+        packing.launches(packing.packing_for(product), threads)  # a larger batch may need it, and must compile nothing
+    left_axes, right_axes = gemm.operand_axes(b.ndim)
+    right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
+    panel_width = min(vectors, WIDEST) * lanes
+    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype))
+
+    # Where each level of A takes a cache line of its own, fewer fit beside the panel.
+    depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else DEPTH_BLOCK // 2
+    depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
+
+    results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
+    stride = (blocks.vectors | 1) * lanes  # odd, so that rows do not compete for a few cache sets
+    held = workers if depth.parts == 1 else results * depth.parts
+    sums = View.allocate((held, (blocks.rows + TALLEST) * stride), c.dtype)
+    panels = View.allocate((workers, 0 if is_packed else DEPTH_BLOCK * (stride + panel_width)), c.dtype)
+    scratch = Scratch(panels, panels.shape[1], sums, sums.shape[1], stride)
+
+    tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
+    home = _home(gemm.matrices(c), epilogue) if depth.parts == 1 and columns % lanes == 0 else -1
+    only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
+    finish = Epilogue(tiles, results, operand, home, only_copies)
+    phases = {_WHOLE: results} if depth.parts == 1 else {_PARTS: results * depth.parts, _ADD_PARTS: results}
+    return [
+        calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=parallel)
+        for phase, tasks in phases.items()
+    ] + finishers
+
+
+def _home(c: View, epilogue: Map | None) -> int:
+    inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
+    for position, y in enumerate(outputs, inputs):
+        if y.dtype == c.dtype and y.strides[-1] == 1 and not y.is_broadcast:
+            return position
+    return -1
+
+
+@native
+def matrix_product(
+    task: int, worker: int, phase: int, x: Operands, depth: Depth, scratch: Scratch, epilogue: Epilogue
+) -> None:
+    tiles = epilogue.tiles
+    lanes, words = simd.lanes(scratch.blocks), stack_words(3 * tiles.operand_count)
+    a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
+    part, tile = divmod(task, epilogue.results)  # a thread keeps to one part, which it has often just computed
+    rest, column_block = divmod(tile, tiles.grid[tiles.grid_ndim - 1])
+    matrix, row_block = divmod(rest, tiles.grid[tiles.grid_ndim - 2])
+    rows, columns = locate_tile(tiles, tile, words)
+    first_column, vectors = column_block * tiles.column_block, (columns + lanes - 1) // lanes
+    c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.parts + part) * scratch.block_size)
+    is_home = rows >= FEWEST_EXACT_ROWS and _is_home_free(epilogue, words)
+    home, itemsize = at(words, 3 * epilogue.home), host.VECTOR_BYTES // lanes
+    sums = Matrix(pointer_like(c, home[0]), home[1] // itemsize) if is_home else Matrix(c, scratch.block_stride)
+
+    if phase == _ADD_PARTS:
+        _add_parts(c, rows, vectors, depth.parts, scratch)
+    else:
+        list_offsets(x.a.lines, row_block * tiles.row_block, rows, a_rows)
+        for row in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
+            a_rows[row] = a_rows[rows - 1]
+        a, b = at(x.a.data, offset_of(x.a.batch, matrix)), at(x.b.data, offset_of(x.b.batch, matrix))
+        start, stop = part * depth.part, min((part + 1) * depth.part, depth.total)
+        level = start
+        while level < stop:
+            count = _next_block(stop - level, depth.block, lanes)
+            list_offsets(x.a.depth, level, count, a_depth)
+            if x.is_packed:
+                corner = first_column * depth.total + level * x.panel_width
+                panels = Panels(at(b, corner), x.panel_width, depth.total * x.panel_width)
+            else:
+                panels = Panels(at(scratch.panels, worker * scratch.panels_size), x.panel_width, count * x.panel_width)
+                list_offsets(x.b.depth, level, count, b_depth)
+                pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
+            left = Left(a, a_rows, rows, a_depth, count)
+            for panel in range((vectors + WIDEST - 1) // WIDEST):
+                first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
+                right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
+                target = Matrix(at(sums.data, first * lanes), sums.row_stride)
+                multiply_panel(x.multipliers, left, right, last - first, target, level > start)
+            level += count
+    if phase != _PARTS and not (is_home and epilogue.only_copies):
+        block = at(words, 3 * epilogue.operand)
+        block[0], block[1] = as_word(sums.data), sums.row_stride * itemsize
+        call_kernel(tiles.body, words, rows, columns)
+
+
+@native
+def _is_home_free(epilogue: Epilogue, words: Pointer) -> bool:
+    """The planner may have put that output where an input lies."""
+    is_free = epilogue.home >= 0
+    for other in range(epilogue.home):
+        is_free &= words[3 * other] != words[3 * epilogue.home]
+    return is_free
+
+
+@native
+def _next_block(levels: int, largest: int, lanes: int) -> int:
+    """The next of the fewest blocks of about one size that hold these levels, in whole vectors."""
+    blocks = (levels + largest - 1) // largest
+    return min(levels, ((levels - 1) // (blocks * lanes) + 1) * lanes)
+
+
+@native
+def _add_parts(c: Pointer, rows: int, vectors: int, parts: int, scratch: Scratch) -> None:
+    lanes = simd.lanes(c)
+    for row in range(rows):
+        for vector in range(vectors):
+            cell, total = row * scratch.block_stride + vector * lanes, simd.zeros(c)
+            for part in range(parts):
+                total = simd.add(total, simd.load(c, part * scratch.block_size + cell, lanes))
+            simd.store(c, cell, lanes, total)

@@ -1,0 +1,82 @@
+"""How a matrix product is cut into tasks."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from opgraph.kernels.buffers import ceil_divide
+from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
+
+MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
+MOST_VECTORS = 8 * WIDEST
+DEPTH_BLOCK = 256 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
+
+# Rough costs in cycles, beside half a cycle for each vector multiply-add.
+_PACKING_A_VECTOR = 4.0
+_FETCHING_A_PACKED_VECTOR = 1.0
+_FETCHING_FROM_A = 0.4
+_LISTING_AN_OFFSET = 1.5
+_FINISHING_A_VECTOR = 2.0
+_STARTING_A_ROW = 40.0
+_STARTING_A_TASK = 400.0
+
+_CACHED_VECTORS = 2**18 // host.VECTOR_BYTES  # a packed B of this size stays in the second-level cache
+_IMBALANCE = 0.1  # threads never run level, so this share of the last task is waited for
+
+
+class Blocks(NamedTuple):
+    rows: int
+    vectors: int
+    depth: int
+    """Less than the whole depth only if there are too few results to keep the threads busy."""
+
+
+def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
+    return batch * _task_cycles(rows, vectors, depth)
+
+
+def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> float:
+    multiplying = max(rows, TILE_ROWS[min(vectors, WIDEST) - 1] - 1) * max(vectors, 1.3) / 2
+    each_level = (
+        multiplying
+        + vectors * (_FETCHING_A_PACKED_VECTOR if packed else _PACKING_A_VECTOR)
+        + rows * _FETCHING_FROM_A
+        + _LISTING_AN_OFFSET
+    )
+    return depth * each_level + rows * (vectors * _FINISHING_A_VECTOR + _STARTING_A_ROW) + _STARTING_A_TASK
+
+
+@functools.lru_cache(maxsize=1024)
+def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> Blocks:
+    """The blocks that the cost model expects to finish first."""
+
+    def sizes(total: int, largest: int, unit: int) -> set[int]:
+        fewest = ceil_divide(total, largest)
+        counts = {fewest + 1, *(fewest * 2**doublings for doublings in range(threads.bit_length() + 2))}
+        return {min(total, ceil_divide(total, count * unit) * unit) for count in counts}
+
+    def time(blocks: Blocks) -> float:
+        parts = ceil_divide(depth, blocks.depth)
+        tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * parts
+        rounds = ceil_divide(tasks, threads) + _IMBALANCE * (threads > 1)
+        adding_up = (parts > 1) * (batch * rows * vectors * parts * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
+        return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
+
+    heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
+    widths = sizes(vectors, MOST_VECTORS, WIDEST)
+    if is_packed:
+        widths = {_between_panels(width, vectors) for width in widths}
+        widths |= {vectors} if vectors * depth <= _CACHED_VECTORS else set()
+    else:
+        widths |= sizes(vectors, MOST_VECTORS, 1)
+    depths = sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK)
+    candidates = itertools.starmap(Blocks, itertools.product(sorted(heights), sorted(widths), sorted(depths)))
+    return min((each for each in candidates if each.rows <= MOST_ROWS), key=time)
+
+
+def _between_panels(width: int, vectors: int) -> int:
+    """The next width that leaves no block of one vector, as the last panel begins before that."""
+    while width < vectors and vectors % width == 1:
+        width += WIDEST
+    return width

@@ -1,0 +1,88 @@
+"""Which convolutions gain from these kernels, and how each is written in them."""
+
+import math
+
+from opgraph import ir
+from opgraph.ir import Shape, Tensor, Window
+from opgraph.ir.primitives.convolution import Convolve, Correlate
+from opgraph.ir.primitives.math import where
+from opgraph.kernels.buffers import ceil_divide
+from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST
+from opgraph.kernels.cpu.winograd.convolving import Winograd
+from opgraph.kernels.cpu.winograd.correlating import DirectSums, WinogradSums
+from opgraph.kernels.cpu.winograd.screening import zero_counts
+from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
+from opgraph.kernels.cpu.winograd.strips import Squares
+from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
+
+_TILE_SIDES = {Window((side, side), (1, 1), (1, 1)): PATCH + 1 - side for side in (3, 5)}
+
+_FEWEST_CHANNELS = 12
+_LEAST_WORK = 2**20  # multiplications for one image, below which the transforms are not repaid
+_MOST_OVERHANG = 1.8
+_WIDEST_IMAGE = 2048
+_CACHED_FILTERS = 128 * 128  # more must come from memory, for which an image must have enough tiles
+_FEWEST_TILES = 16
+_NOISE = 2.0**-17  # 64 epsilons
+
+
+def specialize(node: Tensor, threads: int) -> Tensor | None:
+    if not isinstance(node.primitive, Convolve | Correlate) or node.dtype != DTYPE:
+        return None
+    (a, b), how = node.inputs, node.primitive.how
+    if how.window not in _TILE_SIDES or how.groups > 1:
+        return None
+    (top, _), (left, _) = how.pads
+    patches = Squares(PATCH, _TILE_SIDES[how.window], -top, -left)
+    if isinstance(node.primitive, Convolve):
+        return _convolve(a, b, patches, node.shape) if _gains(node.shape, b.shape, patches.step) else None
+    gains = _gains(b.shape, node.shape, patches.step) and _is_cached(node.shape)  # each thread has its own sums
+    return _correlate(a, b, patches, threads) if gains else None
+
+
+def _gains(y_shape: Shape, w_shape: Shape, side: int) -> bool:
+    (_, height, width, filters), channels = y_shape, w_shape[-1]
+    tiles = ceil_divide(height, side) * ceil_divide(width, side)
+    return (
+        min(channels, filters) >= _FEWEST_CHANNELS
+        and height * width * math.prod(w_shape) >= _LEAST_WORK
+        and tiles * side**2 <= _MOST_OVERHANG * height * width
+        and width <= _WIDEST_IMAGE
+        and (_is_cached(w_shape) or tiles >= _FEWEST_TILES)
+    )
+
+
+def _is_cached(w_shape: Shape) -> bool:
+    return w_shape[0] * w_shape[-1] <= _CACHED_FILTERS
+
+
+def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
+    filters, side, _, channels = w.shape
+    columns = _panel_width(ceil_divide(filters, LANES)) * LANES
+    panels = ir.pad(w, [(0, -filters % columns), *[(0, 0)] * 3]).reshape(-1, columns, side, side, channels)
+    taps = panels.moveaxis(1, -1)
+    taps = taps.reshape(taps.size).reshape(*taps.shape)  # flattening makes the planner copy them into that order
+    points = ir.contract(ir.constant(filter_matrix(side), DTYPE), "xij", taps, "pijcm", "xpcm")
+    return Winograd(shape, 1, 2, 1, math.prod(w.shape[1:]), patches)(x, points, taps, zero_counts(w))
+
+
+def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
+    """A sum that is lost in the noise of its points may be an exact 0, or drowned by an outlier or a NaN.
+
+    Its tap and channel are summed again, directly.
+    """
+    (batch, height, _, filters), channels = y.shape, x.shape[-1]
+    parts, stride = min(threads, batch * ceil_divide(height, patches.step)), ceil_divide(filters, LANES) * LANES
+    sums = WinogradSums((parts, POINTS, channels + TALLEST, stride), patches)(x, y)
+    points, matrix = sums[:, :, :channels, :filters].sum(0), filter_matrix(PATCH + 1 - patches.step)
+    quick = ir.contract(ir.constant(matrix, DTYPE), "xij", points, "xcm", "ijcm")
+    noise = (abs(points) * ir.constant(_NOISE * abs(matrix).max((1, 2), keepdims=True), DTYPE)).sum(0)
+    doubted = where(abs(quick) - noise >= 0, 0, 1).max(-1, keepdims=True)
+    direct = DirectSums((parts, doubted.size + TALLEST, stride), patches)(x, y, doubted)
+    direct = direct[:, : doubted.size, :filters].sum(0).reshape(*quick.shape)
+    return where(doubted > 0, direct, quick).moveaxis(-1, 0)
+
+
+def _panel_width(vectors: int) -> int:
+    """One that leaves no last panel of a single vector, which is slow."""
+    return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors

@@ -1,0 +1,112 @@
+"""The tiled matrix product. It reads its operands through tables of offsets, so a convolution is implicit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opgraph.dtypes import DType
+from opgraph.ir import math as m
+from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.cuda import maps
+from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of, refused
+from opgraph.kernels.cuda.machine import RESIDENT_BLOCKS, TILE_SIDE, cuda, device_function, load, store
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import DeviceLaunch
+
+_CELLS = 4  # a thread computes this many rows and columns
+_TILE, _THREADS = TILE_SIDE * _CELLS, TILE_SIDE * TILE_SIDE
+_PADDED_TILE = _TILE + 1  # so that a column of shared memory spreads over the banks
+_LEAST_DEPTH, _MOST_DEPTH = 16 * TILE_SIDE, 4096
+_MOST_PARTIAL_SUMS = 2**24
+
+
+def launches(product: Instruction) -> list[DeviceLaunch]:
+    (a, b), (c,), gemm = product.reads, product.outputs, product.primitive
+    (batch, rows, columns), depth = gemm.sizes(c.shape), gemm.depth
+    tiles = batch * ceil_divide(rows, _TILE) * ceil_divide(columns, _TILE)
+    # Depth is cut where there are few tiles, as in a weight's gradient. That keeps a long sum accurate too.
+    chunk_to_fill_the_gpu = max(ceil_divide(depth * tiles, RESIDENT_BLOCKS), _LEAST_DEPTH)
+    chunk = min(chunk_to_fill_the_gpu, max(_MOST_DEPTH, depth * c.size // _MOST_PARTIAL_SUMS))
+    chunks = ceil_divide(depth, chunk)
+    target = c if chunks == 1 else View.allocate((chunks, c.size), c.dtype)
+    operands: list[View | int] = []
+    for x, axes in zip((a, b), gemm.operand_axes(b.ndim), strict=True):
+        along_depth = math.prod(x.shape[axes[2]]) > 1 and min(map(abs, x.strides[axes[2]])) == 1
+        operands += [x, *(offsets_of(x, each) for each in axes), int(along_depth)]
+    launch = Kernel(_tiled_product, (c.dtype,)).launch(
+        *operands, target, batch, rows, columns, depth, chunk, blocks=tiles * chunks, threads=_THREADS
+    )
+    return [launch, *(maps.reducing(m.add, target, c) if chunks > 1 else [])]
+
+
+def _tiled_product(dtype: DType) -> Function:
+    number = dtype.type
+
+    def tiled_product(
+        status: int,
+        a: int,
+        a_batch: int,
+        a_lines: int,
+        a_depth: int,
+        a_along_depth: int,
+        b: int,
+        b_batch: int,
+        b_lines: int,
+        b_depth: int,
+        b_along_depth: int,
+        c: int,
+        batch: int,
+        rows: int,
+        columns: int,
+        depth: int,
+        chunk: int,
+    ) -> None:
+        if refused(status):
+            return
+        left = cuda.shared.array((TILE_SIDE, _PADDED_TILE), number)
+        right = cuda.shared.array((TILE_SIDE, _PADDED_TILE), number)
+        totals = cuda.local.array((_CELLS, _CELLS), number)
+        y, x = divmod(cuda.threadIdx.x, TILE_SIDE)
+        tile, first_column = divmod(cuda.blockIdx.x, (columns + _TILE - 1) // _TILE)
+        result, first_row = divmod(tile, (rows + _TILE - 1) // _TILE)
+        first_row, first_column = first_row * _TILE, first_column * _TILE
+        part, matrix = divmod(result, batch)
+        a_matrix, b_matrix = load(np.int64, a_batch, matrix), load(np.int64, b_batch, matrix)
+        for i in range(_CELLS):
+            for j in range(_CELLS):
+                totals[i, j] = number(0)
+
+        level, stop = part * chunk, min(depth, (part + 1) * chunk)
+        while level < stop:
+            for i in range(_CELLS):  # neighbouring threads load along whichever axis lies together
+                line, k = (y + i * TILE_SIDE, x) if a_along_depth else (x + i * TILE_SIDE, y)
+                left[k, line] = _fetch(number, a, a_matrix, a_lines, first_row + line, rows, a_depth, level + k, stop)
+                line, k = (y + i * TILE_SIDE, x) if b_along_depth else (x + i * TILE_SIDE, y)
+                right[k, line] = _fetch(
+                    number, b, b_matrix, b_lines, first_column + line, columns, b_depth, level + k, stop
+                )
+            cuda.syncthreads()
+            for step in range(TILE_SIDE):
+                for i in range(_CELLS):
+                    for j in range(_CELLS):
+                        totals[i, j] += left[step, y + i * TILE_SIDE] * right[step, x + j * TILE_SIDE]
+            cuda.syncthreads()
+            level += TILE_SIDE
+
+        for i in range(_CELLS):
+            for j in range(_CELLS):
+                row, column = first_row + y + i * TILE_SIDE, first_column + x + j * TILE_SIDE
+                if row < rows and column < columns:
+                    store(number, c, (result * rows + row) * columns + column, totals[i, j])
+
+    return tiled_product
+
+
+@device_function
+def _fetch(
+    number: Any, data: int, matrix: int, lines: int, line: int, line_count: int, levels: int, level: int, stop: int
+) -> Any:
+    if line < line_count and level < stop:
+        return load(number, data, matrix + load(np.int64, lines, line) + load(np.int64, levels, level))
+    return number(0)

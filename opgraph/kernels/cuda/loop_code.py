@@ -1,0 +1,199 @@
+"""A formula as a numba.cuda kernel.
+
+The elements are (kept axes, inner axes). A plain map has only inner ones, and a grid-stride loop. A reduction
+gives a team of threads to each chunk of each kept element, and combines the team's totals by warp shuffles, and
+between warps through shared memory. Where alignment allows, a thread takes 16 bytes of an operand at a time.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgraph.ir.primitives.reductions import identity
+from opgraph.kernels import debugging
+from opgraph.kernels.cuda import machine
+from opgraph.kernels.cuda.launching import Function, refused
+from opgraph.kernels.cuda.machine import BLOCK, WARP, device_function
+from opgraph.kernels.cuda.scalar_code import expression
+from opgraph.kernels.instructions import Body
+from opgraph.kernels.launches import Access
+
+
+class Loop(NamedTuple):
+    formula: Body
+    accesses: tuple[Access, ...]
+    """Of each operand along the last inner axis."""
+    kept_ndim: int
+    inner_ndim: int
+    pack: int
+    wide: bool
+    """Whether an index may need more than 32 bits, in which division is several times quicker."""
+
+
+@device_function
+def _split_narrow(index: int, size: int) -> Any:
+    quotient = np.int64(np.uint32(index) // np.uint32(size))
+    return quotient, index - quotient * size
+
+
+@device_function
+def _split_wide(index: int, size: int) -> Any:
+    return index // size, index % size
+
+
+def make_kernel(loop: Loop) -> Function:
+    printer = _Printer(loop)
+    split = _split_wide if loop.wide else _split_narrow
+    names: dict[str, Any] = {"refused": refused, "split": split, "inf": np.inf, "__name__": __name__}
+    for name in ("cuda", "libdevice", "load", "store", "from_bits", "shuffle_xor", "sync_block"):
+        names[name] = getattr(machine, name)
+    for dtype in {"int32", "int64", *map(_stored, printer.dtypes)}:
+        names[dtype] = getattr(np, dtype)
+        names[f"load_{dtype}"], names[f"store_{dtype}"] = machine.pack_access(np.dtype(dtype), loop.pack)
+    exec(compile(source := "\n".join(printer.kernel()), "<formula>", "exec"), names)
+    if debugging.wants("kernels"):
+        debugging.show("a loop", source)
+    kernel: Function = names["formula"]
+    return kernel
+
+
+def _stored(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"    {line}" for line in lines)
+
+
+class _Printer:
+    """Operands are numbered by `p`, the inputs and then the outputs."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.formula = loop, loop.formula
+        self.dtypes = [*self.formula.input_dtypes, *(operation.dtype for operation in self.formula.operations)]
+        self.results = dict(enumerate(self.formula.results, start=len(self.formula.input_dtypes)))
+        self.reductions = {
+            p: (reduction, self.dtypes[value]) for p, (value, reduction) in self.results.items() if reduction
+        }
+        self.in_memory = [p for p, access in enumerate(loop.accesses) if access != "scalar"]
+        self.kept, self.inner = [f"k{i}" for i in range(loop.kept_ndim)], [f"i{i}" for i in range(loop.inner_ndim)]
+
+    def kernel(self) -> Iterator[str]:
+        axes = self.kept + self.inner
+        operands = (
+            [f"x{p}", *(f"x{p}_{axis}" for axis in axes if access != "scalar")]
+            for p, access in enumerate(self.loop.accesses)
+        )
+        parameters = ["status, inner, packed", *(["kept, chunk, items, lanes, team"] if self.reductions else [])]
+        parameters += [*(f"{axis}_size" for axis in axes), *itertools.chain(*operands)]
+        yield f"def formula({', '.join(parameters)}):"
+        yield from _indented(self._body())
+
+    def _body(self) -> Iterator[str]:
+        yield from ["if refused(status):", "    return", "thread = int64(cuda.threadIdx.x)"]
+        if self.reductions:
+            yield "group, lane = split(thread, lanes)"
+            yield "group, member = split(group, team)"
+            yield f"item = int64(cuda.blockIdx.x) * ({BLOCK} // team) + group * lanes + lane"
+            yield "part, position = split(item, kept)"
+            yield "start = part * chunk"
+            yield "stop = min(inner, start + chunk) if item < items else start"
+            yield from self._coordinates(self.kept, "position")
+        else:
+            yield f"member, team = int64(cuda.blockIdx.x) * {BLOCK} + thread, int64(cuda.gridDim.x) * {BLOCK}"
+            yield "start, stop = 0, inner"
+        for p, dtype in enumerate(self.formula.input_dtypes):
+            if self.loop.accesses[p] == "scalar":
+                yield f"s{p} = x{p} != 0" if dtype == "bool" else f"s{p} = from_bits({dtype}, x{p})"
+        for p in self.in_memory:
+            yield f"base{p} = {self._offset(p, self.kept)}"
+        for p, (reduction, dtype) in self.reductions.items():
+            yield f"total{p} = {dtype}({identity(reduction, np.dtype(dtype))})"
+        pack = self.loop.pack
+        yield f"middle = stop - (stop - start) % {pack} if packed else start"
+        passes = [(pack, "start", "middle"), (1, "middle", "stop")] if pack > 1 else [(1, "start", "stop")]
+        for width, first, last in passes:
+            yield from [f"index = {first} + member * {width}", f"while index < {last}:"]
+            yield from _indented([*self._elements(width), f"index += team * {width}"])
+        for p in self.reductions:
+            yield from self._combining(p)
+
+    def _coordinates(self, axes: list[str], index: str) -> Iterator[str]:
+        yield f"{axes[0]} = {index}"
+        for axis in reversed(axes[1:]):
+            yield f"{axes[0]}, {axis} = split({axes[0]}, {axis}_size)"
+
+    def _offset(self, p: int, axes: list[str]) -> str:
+        return " + ".join(f"{axis} * x{p}_{axis}" for axis in axes) or "0"
+
+    def _elements(self, width: int) -> Iterator[str]:
+        yield from self._coordinates(self.inner, "index")
+        for p in self.in_memory:
+            if p not in self.reductions:
+                yield f"at{p} = base{p} + {self._offset(p, self.inner)}"
+        for p in range(len(self.formula.input_dtypes)):
+            yield from self._loading(p, width)
+        for number, (op, operands, dtype) in enumerate(self.formula.operations, start=len(self.formula.input_dtypes)):
+            for lane in range(width):
+                values = (f"v{operand}_{lane}" for operand in operands)
+                yield f"v{number}_{lane} = {expression(op, dtype, self.dtypes[operands[-1]], *values)}"
+        for p in self.results:
+            yield from self._storing(p, width)
+
+    def _place(self, p: int, lane: int) -> str:
+        return f"at{p} + {lane} * x{p}_{self.inner[-1]}"
+
+    def _loading(self, p: int, width: int) -> Iterator[str]:
+        access, kind, as_bool = (
+            self.loop.accesses[p],
+            _stored(self.dtypes[p]),
+            " != 0" if self.dtypes[p] == "bool" else "",
+        )
+        is_packed = access == "dense" and width > 1
+        if is_packed:
+            yield f"pack{p} = load_{kind}(x{p}, at{p})"
+        for lane in range(width):
+            if access == "scalar":
+                value = f"s{p}"
+            elif access == "counter":
+                value = f"int64({self._place(p, lane)})"
+            elif access == "uniform" and lane:
+                value = f"v{p}_0"
+            else:
+                value = (f"pack{p}[{lane}]" if is_packed else f"load({kind}, x{p}, {self._place(p, lane)})") + as_bool
+            yield f"v{p}_{lane} = {value}"
+
+    def _storing(self, p: int, width: int) -> list[str]:
+        number, reduction = self.results[p]
+        kind, values = _stored(self.dtypes[number]), [f"v{number}_{lane}" for lane in range(width)]
+        if reduction:
+            return [self._accumulating(p, value) for value in values]
+        if self.loop.accesses[p] == "dense" and width > 1:
+            return [f"store_{kind}(x{p}, at{p}, ({', '.join(f'{kind}({value})' for value in values)}))"]
+        return [f"store({kind}, x{p}, {self._place(p, lane)}, {value})" for lane, value in enumerate(values)]
+
+    def _accumulating(self, p: int, value: str) -> str:
+        reduction, dtype = self.reductions[p]
+        return f"total{p} = {expression(reduction, dtype, dtype, f'total{p}', value)}"
+
+    def _combining(self, p: int) -> Iterator[str]:
+        _, dtype = self.reductions[p]
+        shuffled = dtype if dtype.startswith("float") else "int64"
+        yield from [
+            f"board{p} = cuda.shared.array({BLOCK}, {dtype})",
+            "mask = lanes",
+            "while mask < lanes * team:",
+            f"    if mask < {WARP}:",
+            f"        other{p} = {dtype}(shuffle_xor({shuffled}(total{p}), mask))",
+            "    else:",
+            f"        board{p}[thread] = total{p}",
+            "        sync_block()",
+            f"        other{p} = board{p}[thread ^ mask]",
+            "        sync_block()",
+            f"    {self._accumulating(p, f'other{p}')}",
+            "    mask *= 2",
+            "if member == 0 and item < items:",
+            f"    store({dtype}, x{p}, base{p} + part * kept, total{p})",
+        ]

@@ -1,0 +1,109 @@
+"""What a back end provides: a device, which holds tensors and makes launches, and a plan, which runs them."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Container, Sequence
+from threading import RLock
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
+
+from opgraph.dtypes import DType
+from opgraph.ir import Shape, Tensor
+from opgraph.kernels.buffers import Buffer
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.launches import Launch
+from opgraph.kernels.schedule import Group, Schedule
+from opgraph.schema.op_schema import ENGINES
+
+MAX_THREADS = 1024
+
+
+class Storage(Protocol):
+    """A contiguous array on a device."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def size(self) -> int: ...
+    def view(self) -> Storage: ...
+    def __setitem__(self, everything: Any, source: Any, /) -> None: ...
+
+
+S = TypeVar("S", bound=Storage, default=Any)
+
+
+class Device(abc.ABC, Generic[S]):
+    name: str
+    largest_group = 64
+    """How many maps may fuse into one loop. Beyond some such number, registers spill and compiling is slow."""
+    keeps_buffers_apart = False
+    """Whether temporaries must not share memory, as guards around them need."""
+    has_epilogues = False
+    """Whether a GEMM can end in a map, which may store at any strides."""
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    @property
+    def engines(self) -> Sequence[str]:
+        return ENGINES[self.name]
+
+    @abc.abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> S: ...
+
+    @abc.abstractmethod
+    def accept(self, name: str, value: Any, dtype: DType | None) -> Storage:
+        """A user's array as a plan can take it, without a copy where it can."""
+
+    @abc.abstractmethod
+    def may_overlap(self, a: Storage, b: S) -> bool: ...
+
+    @abc.abstractmethod
+    def has_kernel(self, kind: object, dtype: DType) -> bool:
+        """For this kind of primitive. If not, it is decomposed."""
+
+    @abc.abstractmethod
+    def launches(self, group: Group) -> Sequence[Launch]: ...
+
+    @abc.abstractmethod
+    def plan(self, schedule: Schedule) -> Plan[S]: ...
+
+    def specialize(self, node: Tensor) -> Tensor | None:
+        """A quicker form of a node, in this back end's own primitives."""
+        return None
+
+    def prepare_operands(self, instructions: list[Instruction], invariant: Container[Buffer]) -> list[Instruction]:
+        """Adds instructions that rearrange operands for its kernels. The `invariant` buffers seldom change."""
+        return instructions
+
+    def engine_of(self, group: Group) -> str:
+        return group.origin.engine or self.engines[0]
+
+    def copy(self, array: Storage) -> S:
+        copy = self.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+
+class Plan(abc.ABC, Generic[S]):
+    """A schedule that is ready to run."""
+
+    is_one_call = False
+    """Whether one native call runs it all, so that no signal handler can run in the middle."""
+
+    def __init__(self, schedule: Schedule, device: Device[S]) -> None:
+        self.schedule, self.device = schedule, device
+        self.preparation = schedule.preparation and device.plan(schedule.preparation)
+
+    @abc.abstractmethod
+    def run(self, arena: S, prepared: S, inputs: Sequence[Storage], lock: RLock | None = None) -> list[Storage]:
+        """Returns the fresh results. Only a plan that is one call is given a lock, to hold during that call."""
+
+    @abc.abstractmethod
+    def stepwise(self, slots: tuple[S, ...]) -> list[Callable[[], None]]:
+        """For each group, a call that runs it to its end."""

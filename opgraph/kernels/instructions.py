@@ -1,0 +1,142 @@
+"""Primitives on views of buffers, and loops of fused ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from opgraph.dtypes import Array, DType
+from opgraph.ir import Origin, Primitive, Shape
+from opgraph.ir.primitives.elementwise import Binary, Elementwise
+from opgraph.ir.primitives.reductions import Reduction
+from opgraph.kernels.buffers import COUNTER, View
+
+Argument: TypeAlias = View | np.generic
+P = TypeVar("P", bound=Primitive, default=Any, covariant=True)
+
+
+class Gemm(Primitive):
+    """A batch of matrix products, of (*batch, *rows, *depth) and (*batch, *depth, *columns).
+
+    Its attributes count the axes of its result, which is (*batch, *rows, *columns), and give the depth's size.
+    A back end's own primitive that can take an epilogue derives from it.
+    """
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        shape = a.shape[: self.batch + self.rows] + b.shape[b.ndim - self.columns :]
+        batch, rows, columns = self.sizes(shape)
+        left, right = a.reshape(batch, rows, self.depth), b.reshape(batch, self.depth, columns)
+        return np.reshape(left.astype(float) @ right, shape)
+
+    def flops(self, y: View, *inputs: View) -> int:
+        return 2 * y.size * self.depth
+
+    def sizes(self, shape: Shape) -> tuple[int, int, int]:
+        """The batch, M and N of a result."""
+        split = self.batch + self.rows
+        return math.prod(shape[: self.batch]), math.prod(shape[self.batch : split]), math.prod(shape[split:])
+
+    def matrices(self, y: View) -> View:
+        """A result as (*batch, M, N). An epilogue may store the batch's axes in any order."""
+        matrices = y.reshape(y.shape[: self.batch] + self.sizes(y.shape)[1:])
+        assert matrices
+        return matrices
+
+    def operand_axes(self, right_ndim: int) -> tuple[tuple[slice, slice, slice], ...]:
+        """Of each operand: the batch, the outer axes (rows or columns), and the depth."""
+        batch, kept, split = slice(self.batch), self.batch + self.rows, right_ndim - self.columns
+        return (batch, slice(self.batch, kept), slice(kept, None)), (
+            batch,
+            slice(split, None),
+            slice(self.batch, split),
+        )
+
+
+class Await(Primitive):
+    """Waits for an Allreduce, which runs beside what lies between them."""
+
+    is_pure = False
+
+    def evaluate(self, y: Array, request: Array) -> Array:
+        return y
+
+
+@dataclass(eq=False, slots=True, frozen=True)
+class Instruction(Generic[P]):
+    """A primitive on views. The inputs of an elementwise one are broadcast to its shape already."""
+
+    primitive: P
+    inputs: list[Argument]
+    outputs: list[View]
+    origin: Origin
+    updates: bool = False
+    """Whether the outputs hold values beforehand, which are read."""
+
+    @property
+    def is_map(self) -> bool:
+        return isinstance(self.primitive, Elementwise | Reduction)
+
+    @property
+    def is_reduction(self) -> bool:
+        return isinstance(self.primitive, Reduction)
+
+    @property
+    def shape(self) -> Shape:
+        """The elements that a map visits."""
+        return self.inputs[0].shape if self.is_reduction else self.outputs[0].shape
+
+    @property
+    def reads(self) -> list[View]:
+        views = [x for x in self.inputs if isinstance(x, View)]
+        return views + self.outputs if self.updates else views
+
+
+class Operation(NamedTuple):
+    primitive: Elementwise
+    operands: tuple[int, ...]
+    dtype: str
+
+
+class Body(NamedTuple):
+    """The scalar code of a loop. Values are numbered: the inputs, then the result of each operation."""
+
+    input_dtypes: tuple[str, ...]
+    operations: tuple[Operation, ...]
+    results: tuple[tuple[int, Binary | None], ...]
+    """The value that goes to each output, and for a reduction the function that combines its terms."""
+
+    @classmethod
+    def copy_of(cls, dtype: DType) -> Body:
+        return cls((dtype.name,), (), ((0, None),))
+
+
+class Map(NamedTuple):
+    """One pass of a body over `shape`. Every view has that shape; a reduction's has zero strides."""
+
+    body: Body
+    shape: Shape
+    inputs: list[Argument]
+    outputs: list[View]
+
+    @property
+    def stored(self) -> list[View]:
+        return [x for x in [*self.outputs, *self.inputs] if isinstance(x, View) and x.buffer is not COUNTER]
+
+    def in_memory_order(self) -> Map:
+        """With the axes as they lie in the first operand that is broadcast least."""
+        order = max(self.stored, key=lambda view: sum(map(bool, view.strides))).order
+        return self.with_views([self.shape[axis] for axis in order], lambda view: view.transpose(order))
+
+    def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> Map:
+        inputs = [change(x) if isinstance(x, View) else x for x in self.inputs]
+        return Map(self.body, tuple(shape), inputs, [change(y) for y in self.outputs])

@@ -1,0 +1,56 @@
+"""An instruction as a call in Python."""
+
+import functools
+
+import numpy as np
+
+from opgraph.dtypes import INT64, Array
+from opgraph.errors import Error, KernelError
+from opgraph.ir.interpreter import evaluate
+from opgraph.ir.primitives.calls import Call
+from opgraph.ir.primitives.sources import Iota
+from opgraph.kernels.buffers import COUNTER, View
+from opgraph.kernels.checked_jit import checked
+from opgraph.kernels.instructions import Argument, Instruction
+from opgraph.kernels.interrupts import interruptibly
+from opgraph.kernels.launches import PythonLaunch
+
+
+def in_python(instruction: Instruction) -> PythonLaunch:
+    stored = [x for x in instruction.inputs if isinstance(x, View) and x.buffer is not COUNTER]
+    if isinstance(instruction.primitive, Call):
+        return PythonLaunch(
+            functools.partial(interruptibly, _call, instruction.primitive), stored + instruction.outputs
+        )
+
+    def run(*arrays: Array) -> None:
+        remaining = iter(arrays)
+        inputs = [
+            next(remaining) if isinstance(x, View) and x.buffer is not COUNTER else _computed(x)
+            for x in instruction.inputs
+        ]
+        y = next(remaining, None)
+        if y is None:
+            instruction.primitive.evaluate(*inputs)
+        else:
+            y[...] = evaluate(instruction.primitive, [y, *inputs] if instruction.updates else inputs, y.dtype)
+
+    return PythonLaunch(run, stored + instruction.outputs)
+
+
+def _computed(x: Argument) -> Array:
+    return np.asarray(Iota(x.shape, INT64, x.strides).evaluate() + x.offset if isinstance(x, View) else x)
+
+
+def _call(call: Call, *arrays: Array) -> None:
+    for x in arrays[: -call.outputs]:
+        x.flags.writeable = False
+    try:
+        returned = checked(call.function)(*call.arguments_for(arrays), **dict(call.keywords))
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise KernelError(f"its kernel raised {type(error).__name__}: {error}") from error
+    results = returned if isinstance(returned, tuple) else [returned]
+    if returned is not None and not all(any(result is y for y in arrays[-call.outputs :]) for result in results):
+        raise KernelError("its kernel returned a value, but must write into its outputs: `y[...] = value`")

@@ -1,0 +1,70 @@
+"""What the compiler hands to a back end: groups of instructions in order, and a place for each buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opgraph.ir import Origin, Shape
+from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, View
+from opgraph.kernels.instructions import Instruction, Map
+from opgraph.kernels.launches import Address, Launch
+from opgraph.schema import TensorSpec
+
+ARENA_SLOT, PREPARED_SLOT, FIRST_INPUT_SLOT = range(3)
+"""The arrays of a run: temporaries, prepared weights, the inputs, and then the fresh results."""
+
+
+@dataclass(eq=False)
+class Group:
+    """Instructions that run as one kernel: a map, any other primitive, or a GEMM with a map as its epilogue."""
+
+    instructions: list[Instruction]
+    map: Map | None = None
+    launches: Sequence[Launch] = ()
+
+    @property
+    def main(self) -> Instruction | None:
+        """The instruction that is not part of the map."""
+        return None if self.instructions[0].is_map else self.instructions[0]
+
+    @property
+    def origin(self) -> Origin:
+        return self.instructions[0].origin
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """The ones that need a place."""
+        words = (word for launch in self.launches for word in launch.words)
+        used = dict.fromkeys(word.buffer for word in words if isinstance(word, Address | View))
+        return [buffer for buffer in used if buffer.contents is None and buffer not in (COUNTER, STATUS)]
+
+
+class Place(NamedTuple):
+    slot: int
+    offset: int = 0
+
+
+class Result(NamedTuple):
+    """What becomes of one of a graph's outputs."""
+
+    blob: str
+    spec: TensorSpec
+    shape: Shape
+    """Of its storage."""
+    destination: int | None = None
+    """The input that it overwrites, or None for a fresh array."""
+    fetched: bool = False
+    """Whether the caller gets it, rather than the workspace or a later stage."""
+
+
+class Schedule(NamedTuple):
+    groups: Sequence[Group]
+    places: Mapping[Buffer, Place]
+    arena_bytes: int
+    fresh: Sequence[Result] = ()
+    preparation: Schedule | None = None
+    """Work on weights, which is done again only when one of the `watched` inputs has changed."""
+    prepared_bytes: int = 0
+    watched: Sequence[int] = ()

@@ -1,0 +1,38 @@
+"""Shape inference that starts from what a user gives: shapes, specs or arrays, by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opgraph.errors import UnknownNameError, suggest
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs
+from opgraph.schema.inference import check_declared, infer_where_known
+
+
+def infer(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    specs = incoming_specs(net, shapes)
+    filled = infer_where_known(net.init.ops, specs) if net.init else {}
+    for blob in incoming_blobs(net.ops):
+        if blob not in specs and blob not in filled:
+            reader = next(op.describe(index) for index, op in enumerate(net.ops) if blob in op.inputs)
+            raise UnknownNameError(f"{reader}: the shape of {blob!r} is unknown: declare it, or give it in `shapes`")
+    return infer_where_known(net.ops, filled | specs)
+
+
+def incoming_specs(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    declared = net.declared
+    blobs = {*declared, *net.pruned_inputs, *(blob for op in net.ops for blob in op.inputs + op.outputs)}
+    unshaped = {*declared, *incoming_blobs(net.ops)}.difference(shapes)
+    for blob in shapes:
+        if blob not in blobs and (hint := suggest(blob, unshaped)):
+            raise UnknownNameError(f"net {net.name!r} has no input {blob!r}.{hint}")
+    given = {blob: _as_spec(blob, value, declared.get(blob)) for blob, value in shapes.items()}
+    check_declared(given, declared)
+    return declared | given
+
+
+def _as_spec(blob: str, given: Any, declared: TensorSpec | None) -> TensorSpec:
+    if isinstance(given, TensorSpec):
+        return given
+    if isinstance(given, tuple | list):
+        return TensorSpec(given, declared.dtype if declared else "float32")
+    return TensorSpec.of(arrays.clean(blob, given, declared.dtype if declared else None))

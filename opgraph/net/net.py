@@ -1,0 +1,415 @@
+"""Building a net."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike
+
+from opgraph.dims import Dim, known
+from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
+from opgraph.gradients import Losses, derive_backward
+from opgraph.net import drawing, given_shapes, pruning
+from opgraph.schema import (
+    Blob,
+    BlobNames,
+    Multipliers,
+    NetDef,
+    OperatorDef,
+    OpSchema,
+    Role,
+    Source,
+    TensorSpec,
+    arguments,
+    as_names,
+    registry,
+)
+from opgraph.schema.inference import advance, infer_where_known
+from opgraph.schema.names import Names
+from opgraph.schema.noise import with_noise_marked
+
+if TYPE_CHECKING:
+    import graphviz
+
+
+class Net:
+    """A list of operators over named blobs. `net.Conv(...)` is `net.add("Conv", ...)`."""
+
+    def __init__(self, name: str = "net") -> None:
+        self.name = name
+        self._ops: list[OperatorDef] = []
+        self._inputs: dict[str, TensorSpec] = {}
+        self._params: dict[str, TensorSpec] = {}
+        self._states: dict[str, TensorSpec] = {}
+        self._multipliers: dict[str, Multipliers] = {}
+        self._outputs: tuple[str, ...] = ()
+        self._pruned_inputs: tuple[str, ...] = ()
+        self._init: Net | None = None
+        self._is_init = False
+        self._names = Names()
+        self._specs: dict[str, TensorSpec] = {}  # of each blob's last value, where declarations tell it
+        self._versions: Counter[str] = Counter()
+        self._updated_in: dict[str, str] = {}  # the other net that updates a parameter
+        self._definition: NetDef | None = None
+        self._prefix, self._reuse = "", False
+
+    @classmethod
+    def from_definition(cls, definition: NetDef) -> Net:
+        net = cls(definition.name)
+        net._inputs, net._params, net._states = map(dict, (definition.inputs, definition.params, definition.states))
+        net._outputs, net._pruned_inputs = definition.outputs, definition.pruned_inputs
+        net._multipliers, net._is_init = dict(definition.multipliers), definition.is_init
+        net._init = cls.from_definition(definition.init) if definition.init else None
+        ops = []
+        for index, op in enumerate(definition.ops):
+            with op.blamed(index):
+                ops.append(registry[op.type].validate(op))
+        net.replace_ops(ops)
+        return net
+
+    @property
+    def definition(self) -> NetDef:
+        """The net as frozen data. It is the same object until the net changes."""
+        init = self._init.definition if self._init and self._init._ops else None
+        if self._definition is None or self._definition.init is not init or self._definition.name != self.name:
+            definition = NetDef(
+                name=self.name,
+                ops=tuple(self._ops),
+                inputs=self._inputs,
+                outputs=self._outputs,
+                params=self._params,
+                states=self._states,
+                multipliers=self._multipliers,
+                pruned_inputs=self._pruned_inputs,
+                init=init,
+                is_init=self._is_init,
+            )
+            self._definition = with_noise_marked(definition)
+        return self._definition
+
+    @property
+    def ops(self) -> list[OperatorDef]:
+        return list(self._ops)
+
+    @property
+    def inputs(self) -> dict[Blob, TensorSpec]:
+        """The declared inputs."""
+        return {Blob(name, self): spec for name, spec in self._inputs.items()}
+
+    @property
+    def outputs(self) -> list[Blob]:
+        """The declared outputs, which `ws.compile` gives unless it is told others."""
+        return [Blob(name, self) for name in self._outputs]
+
+    @outputs.setter
+    def outputs(self, names: BlobNames) -> None:
+        self._outputs, self._definition = as_names(names), None
+
+    @property
+    def params(self) -> list[Blob]:
+        """The trainable blobs."""
+        return [Blob(name, self) for name in self._params]
+
+    @property
+    def states(self) -> list[Blob]:
+        """The declared blobs that persist but are not trained."""
+        return [Blob(name, self) for name in self._states]
+
+    @property
+    def init(self) -> Net:
+        """The net that fills parameters and state. It fills only what the workspace lacks."""
+        if self._init is None:
+            self._init = Net(f"{self.name} init")
+            self._init._is_init = True
+        return self._init
+
+    def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Blob:
+        """Declares a blob that is fed. A string in the shape is a free dimension.
+
+        Declaring it again can give sizes to its free dimensions.
+        """
+        spec, (name,) = TensorSpec(shape, dtype), as_names([name])
+        if not (name in self._inputs and _narrows(spec, self._inputs[name])):
+            self._check_undeclared(name)
+        return self._declare(self._inputs, name, spec)
+
+    def param(
+        self, name: str, shape: Iterable[int], fill: str = "XavierFill", dtype: DTypeLike = "float32", **args: Any
+    ) -> Blob:
+        """Declares a trainable blob, which `init` fills by the operator `fill` with these arguments."""
+        return self._filled(self._params, name, TensorSpec(shape, dtype), fill, args)
+
+    def state(
+        self, name: str, shape: Iterable[int], fill: str = "ConstantFill", dtype: DTypeLike = "float32", **args: Any
+    ) -> Blob:
+        """Declares a blob that persists from step to step but is not trained. By default it starts as zeros."""
+        return self._filled(self._states, name, TensorSpec(shape, dtype), fill, args)
+
+    def freeze(self, params: BlobNames) -> None:
+        """Turns parameters into state, so that `minimize`, which must come after, leaves them alone."""
+        names = dict.fromkeys(as_names(params))
+        for name in names.keys() - self._params.keys():
+            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
+        self._check_not_updated(names, "freeze")
+        self._states.update((name, self._params.pop(name)) for name in names)
+        self._definition = None
+
+    def set_multipliers(self, param: str, *, lr: float = 1.0, decay: float = 1.0) -> None:
+        """Scales every optimizer's learning rate and weight decay for one parameter, as Caffe's `lr_mult` does."""
+        (name,) = as_names([param])
+        trainable = self._names.taken - self._inputs.keys()  # `minimize` may be given blobs that are not declared
+        if name not in trainable:
+            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
+        self._check_not_updated([name], "set_multipliers")
+        self._multipliers[name] = arguments.parse(Multipliers, {"lr": lr, "decay": decay})
+        if self._multipliers[name] == Multipliers():
+            del self._multipliers[name]
+        self._definition = None
+
+    @contextlib.contextmanager
+    def scope(self, name: str | None, *, reuse: bool = False) -> Iterator[None]:
+        """Inside it, the names of parameters, state and layers begin with `name/`. None leaves all scopes.
+
+        With `reuse`, a parameter that is declared already is shared, where it would be an error.
+        """
+        outer = self._prefix, self._reuse
+        self._prefix = "" if name is None else self.scoped(name) + ("/" if name else "")
+        self._reuse = name is not None and (self._reuse or reuse)
+        try:
+            yield
+        finally:
+            self._prefix, self._reuse = outer
+
+    def scoped(self, name: str) -> str:
+        return self._prefix + str(name)
+
+    def unused(self, name: str) -> str:
+        """`name`, or a fresh one like it if a blob has that."""
+        return self._names.fresh(name) if name in self._names.taken else name
+
+    def spec(self, blob: str) -> TensorSpec | None:
+        """What the declarations imply about a blob's present value, if anything."""
+        return self._specs.get(blob)
+
+    def version(self, blob: str) -> int:
+        """A number that changes whenever an operator that writes the blob is added."""
+        return self._versions[blob]
+
+    def add(
+        self,
+        type: str,
+        inputs: BlobNames = (),
+        outputs: BlobNames | int | None = None,
+        *,
+        name: str | None = None,
+        engine: str | None = None,
+        **args: Any,
+    ) -> Any:
+        """Appends an operator, and returns its output blob, or a tuple of them.
+
+        `outputs` is a name, a list of them, or a count. Left out, the main results get fresh names.
+        """
+        if (
+            isinstance(inputs, str)
+            and isinstance(outputs, Blob)
+            and str(outputs) != str(inputs)
+            and _takes_several(type)
+        ):
+            raise DefinitionError(
+                f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
+                f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
+            )
+        return self.append(type, inputs, outputs, args, name=name, engine=engine)
+
+    def append(
+        self,
+        type: str,
+        inputs: BlobNames,
+        outputs: BlobNames | int | None,
+        args: Mapping[str, Any],
+        *,
+        name: str | None = None,
+        engine: str | None = None,
+        role: Role = "forward",
+        early: bool = False,
+    ) -> Any:
+        """`add` for code that builds nets: the arguments are a dict, and the operator's role can be set.
+
+        An `early` operator goes right after the last one that it must follow.
+        """
+        if not all(isinstance(each, str) for each in (type, name or "", engine or "")):
+            raise DefinitionError(f"an operator's type, name and engine are strings, but {type, name, engine} came")
+        op = OperatorDef(type=type, args=dict(args), name=name, engine=engine, role=role, source=Source.of_caller())
+        with op.blamed(len(self._ops)):
+            schema, sources = registry[type], as_names(inputs)
+            schema.inputs.check_count("inputs", sources)
+            if engine:
+                registry.check_engine(engine)
+            parsed = schema.parse_args(args)
+            results = self._name_outputs(schema, parsed, sources, outputs)
+            written = results + schema.implied_updates(parsed, sources, results)
+            op = schema.validate(op.model_copy(update={"inputs": sources, "outputs": written}))
+            advance(op, self._specs)
+        self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
+        self._names.taken.update(op.inputs + op.outputs)
+        self._versions.update(op.outputs)
+        self._definition = None
+        blobs = tuple(Blob(blob, self) for blob in results)
+        return blobs[0] if len(blobs) == 1 else blobs
+
+    def replace_ops(self, ops: Sequence[OperatorDef]) -> None:
+        """For code that rewrites nets. If the shapes do not fit, nothing changes."""
+        declared = self._inputs | self._params | self._states
+        self._specs = infer_where_known(ops, declared)
+        self._ops, self._definition = list(ops), None
+        self._names.taken.update(declared, *(op.inputs + op.outputs for op in ops))
+
+    def note_updates(self, params: BlobNames, by: Net) -> None:
+        """For optimizers: another net trains these parameters, so it is too late to freeze them here."""
+        self._updated_in.update(dict.fromkeys(as_names(params), by.name))
+
+    def __getattr__(self, type: str) -> Callable[..., Any]:
+        if type not in registry:
+            raise UnknownAttributeError(f"there is no operator {type!r}.{registry.suggest(type, dir(self))}")
+        adder = functools.partial(self.add, type)
+        adder.__doc__ = registry[type].doc
+        return adder
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *registry]
+
+    def infer(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
+        """The spec of every blob, without running anything. `shapes` gives shapes, specs or arrays by name."""
+        return given_shapes.infer(self.definition, shapes or {})
+
+    def add_gradient_ops(self, of: Losses, wrt: BlobNames | None = None, *, sparse: bool = False) -> dict[str, Any]:
+        """Appends the backward pass, and returns the blob that holds the gradient of each blob in `wrt`.
+
+        Args:
+            of: A blob or a list of them, each seeded with ones, or a map from a blob to its gradient's blob.
+            wrt: By default, every float blob that the net reads before it writes it.
+            sparse: Give a looked-up table's gradient as a pair of blobs, (indices, rows).
+        """
+        derived = derive_backward(self.definition, of, wrt, sparse=sparse)
+        self.replace_ops(derived.forward + derived.backward)
+        return derived.grads_in(self)
+
+    def prune(self, outputs: BlobNames) -> Net:
+        """A new net with only what `outputs` need, and the writes to state that it reads. It trains nothing."""
+        return Net.from_definition(pruning.prune(self.definition, as_names(outputs)))
+
+    def for_inference(self, outputs: BlobNames) -> Net:
+        """`prune`, with operators such as Dropout and SpatialBN in test mode."""
+        in_test_mode = self.definition.model_copy(update={"ops": tuple(map(pruning.in_test_mode, self._ops))})
+        return Net.from_definition(pruning.prune(in_test_mode, as_names(outputs)))
+
+    def draw(self, shapes: Mapping[str, Any] | None = None) -> graphviz.Digraph:
+        """A Graphviz picture, with the shapes that are known. `shapes` is as for `infer`."""
+        return drawing.draw(self.definition, self.incoming_specs(shapes))
+
+    def incoming_specs(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
+        """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
+        return given_shapes.incoming_specs(self.definition, shapes or {})
+
+    def _check_not_updated(self, params: Iterable[str], method: str) -> None:
+        updaters = {param: f"net {name!r}" for param, name in self._updated_in.items()}
+        past_gradients = False  # a write from there on is an update, even one built by hand
+        for index, op in enumerate(self._ops):
+            past_gradients |= op.role == "gradient" and op.type != "Copy"
+            if past_gradients or op.role == "update":
+                updaters.update(dict.fromkeys(op.outputs, op.describe(index)))
+        for param in params:
+            if param in updaters:
+                raise DefinitionError(
+                    f"{updaters[param]} updates {param!r} already: call `{method}` before `minimize`. "
+                    "`net.prune(loss)` gives this net without its updates"
+                )
+
+    def _earliest_place(self, op: OperatorDef) -> int:
+        used, written = {*op.inputs, *op.outputs}, set(op.outputs)
+        conflicts = (
+            i
+            for i, other in enumerate(self._ops)
+            if not (used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs))
+        )
+        return max(conflicts, default=-1) + 1
+
+    def _name_outputs(
+        self, schema: OpSchema, args: Any, inputs: tuple[str, ...], outputs: BlobNames | int | None
+    ) -> tuple[str, ...]:
+        if outputs is None:
+            outputs = schema.default_output_count(args, len(inputs))
+        if not isinstance(outputs, numbers.Integral):
+            return as_names(outputs)  # type: ignore[arg-type]
+        return tuple(
+            schema.updated_blob(position, inputs) or self._names.fresh(schema.name) for position in range(outputs)
+        )
+
+    def _declare(self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec) -> Blob:
+        earlier = kind.get(name)
+        kind[name] = spec
+        if name in self._names.taken:  # operators that are there already can now be checked
+            try:
+                self.replace_ops(self._ops)
+            except Exception:
+                if earlier:
+                    kind[name] = earlier
+                else:
+                    del kind[name]
+                raise
+        else:
+            self._names.taken.add(name)
+            self._specs[name], self._definition = spec, None
+        return Blob(name, self)
+
+    def _check_undeclared(self, name: str) -> None:
+        for title, kind in (("an input", self._inputs), ("a parameter", self._params), ("state", self._states)):
+            if name in kind:
+                may_share = kind is self._params and not self._reuse
+                hint = " To share it, use `net.scope(..., reuse=True)`." if may_share else ""
+                raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}.{hint}")
+
+    def _filled(
+        self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec, fill: str, args: dict[str, Any]
+    ) -> Blob:
+        name = self.scoped(*as_names([name]))
+        if self._reuse and (self._params.get(name) or self._states.get(name)) == spec:
+            return Blob(name, self)
+        self._check_undeclared(name)
+        self.init.add(fill, [], [name], shape=spec.shape, dtype=spec.dtype.name, **args)
+        self.init._states[str(name)] = spec
+        return self._declare(kind, name, spec)
+
+    def __copy__(self) -> Net:
+        """A net is one thing to its user, so even a shallow copy shares nothing with it."""
+        return copy.deepcopy(self)
+
+    def __str__(self) -> str:
+        return self.definition.listing()
+
+    def __repr__(self) -> str:
+        return f"<Net {self.name!r} of {len(self._ops)} operators>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """What Jupyter shows."""
+        return drawing.for_notebook(self.definition, str(self))
+
+
+def _takes_several(type: str) -> bool:
+    ports = registry[type].inputs
+    return ports.variadic or len(ports) > 1
+
+
+def _narrows(spec: TensorSpec, earlier: TensorSpec) -> bool:
+    """Whether `spec` differs only in giving sizes to free dimensions."""
+    if spec == earlier or (spec.ndim, spec.dtype) != (earlier.ndim, earlier.dtype):
+        return False
+    return all(
+        new == old or (known(new) and not known(old)) for new, old in zip(spec.shape, earlier.shape, strict=True)
+    )

@@ -1,0 +1,84 @@
+"""A net's inputs and predictions, for when nobody has said which blobs those are."""
+
+from collections.abc import Collection, Sequence
+
+from opgraph.errors import DefinitionError, listing
+from opgraph.net.net import Net
+from opgraph.schema import OperatorDef, incoming_blobs, registry
+from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
+
+
+def fed_blobs(net: Net, held: Collection[str]) -> list[str]:
+    """The blobs that are read first and that neither `held`, a declaration nor `net.init` accounts for."""
+    stored = {*held, *net.params, *net.states, *(blob for op in net.init.ops for blob in op.outputs)}
+    declared = net.inputs
+    return [blob for blob in incoming_blobs(net.ops) if blob in declared or blob not in stored]
+
+
+def default_outputs(net: Net, fed: Collection[str]) -> list[str]:
+    """The declared outputs, or else the results that nothing reads. A net that trains has its losses cut off first."""
+    if net.outputs:
+        _check_current(net)
+        return [str(blob) for blob in net.outputs]
+    ops = [op for op in net.ops if op.role == "forward"]
+    trains = len(ops) < len(net.ops)
+    if trains:
+        ops = _without_losses(ops, fed, net.params)
+    values = SingleAssignment(ops)
+    read = {value for reads in values.reads for value in reads}
+    outputs = [
+        value.blob
+        for op, writes in zip(ops, values.writes, strict=True)
+        for position, value in enumerate(writes)
+        if value not in read and value == values.last(value.blob) and not _is_bookkeeping(op, position)
+    ]
+    if trains:  # a scalar is a loss or a metric that was built by hand
+        outputs = [blob for blob in outputs if (spec := net.spec(blob)) is None or spec.ndim]
+    if not outputs:
+        raise DefinitionError(f"it is not clear what net {net.name!r} predicts: set `net.outputs`")
+    return outputs
+
+
+def _check_current(net: Net) -> None:
+    """`prune` and `load` declare outputs, which are ambiguous once layers have been added after them."""
+    ops = [op for op in net.ops if op.role == "forward"]
+    values, trained = SingleAssignment(ops), set(net.params)
+    after = {values.last(blob) for blob in net.outputs}
+    used = {blob for op in needed_ops(ops, net.outputs).values() for blob in op.inputs}
+    for op, reads, writes in zip(ops, values.reads, values.writes, strict=True):
+        if not after.isdisjoint(reads):
+            after.update(writes)
+            if left_out := [blob for blob in op.inputs if blob in trained and blob not in used]:
+                raise DefinitionError(
+                    f"the outputs of net {net.name!r} are {listing(net.outputs)}, which leave out the layer after them "
+                    f"with {listing(left_out)}. Set `net.outputs`, or choose by `net.for_inference(outputs)`"
+                )
+
+
+def _is_bookkeeping(op: OperatorDef, position: int) -> bool:
+    port = registry[op.type].outputs.at(position)
+    return position > 0 and port.optional and not port.variadic
+
+
+def _without_losses(ops: Sequence[OperatorDef], fed: Collection[str], params: Collection[str]) -> list[OperatorDef]:
+    """The operators that work on features. A feed that reaches no operator with a parameter is a target instead."""
+    values, trained = SingleAssignment(ops), set(params)
+    feeds_behind: dict[Value, set[str]] = {value: {blob} for blob, value in values.incoming.items() if blob in fed}
+    features: set[str] = set()
+    for op, reads, writes in zip(ops, values.reads, values.writes, strict=True):
+        behind = set[str]().union(*(feeds_behind.get(value, ()) for value in reads))
+        feeds_behind.update(dict.fromkeys(writes, behind))
+        if trained.intersection(op.inputs):
+            features |= behind
+
+    kept, cut = [], {value for blob, value in values.incoming.items() if blob in fed and blob not in features}
+    for op, reads, writes in zip(ops, values.reads, values.writes, strict=True):
+        schema = registry[op.type]
+        if schema.family != "loss" and cut.isdisjoint(reads):
+            kept += [op] if feeds_behind[writes[0]] else []
+            continue
+        simpler = schema.first_output_alone(op) if schema.first_output_alone else None
+        predicts = simpler is not None and cut.isdisjoint(value for value in reads if value.blob in simpler.inputs)
+        kept += [simpler] if simpler and predicts else []
+        cut.update(writes[predicts:])
+    return kept

@@ -1,0 +1,120 @@
+"""Running one operator on arrays now."""
+
+import functools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgraph.compiler.engines import Options
+from opgraph.compiler.lowering import RANDOM_KEY, Program, Wanted
+from opgraph.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType
+from opgraph.errors import DefinitionError
+from opgraph.kernels.backends import open_device
+from opgraph.kernels.device import Device
+from opgraph.runtime.arenas import Arena, PreparedWeights
+from opgraph.runtime.plans import PlanCache, remember
+from opgraph.schema import OperatorDef, OpSchema, TensorSpec, arrays, registry
+from opgraph.schema.arguments import plain
+
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Any]]
+
+_KEPT_CALLS = 512
+
+_runners: dict[Hashable, Runner] = {}
+
+
+def call(type: str, /, *inputs: Any, **args: Any) -> Any:
+    """Runs an operator, and returns a fresh array, or a tuple of them.
+
+    Beside its arguments it takes `engine`, and `outputs`, the number to return: by default the main results.
+    Python numbers and lists take the dtype of the arrays beside them.
+    """
+    # The arguments are keyed as text, since lists cannot be hashed, and 1, 1.0 and True hash alike.
+    key: Hashable = (type, OpSchema.revision, repr(plain(list(args.items()))) if args else None)
+    for x in inputs:  # a plain loop, as this path is counted in tenths of a microsecond
+        key = (key, x.shape, x.strides, x.dtype) if x.__class__ is np.ndarray else None
+    runner = _runners.get(key)
+    if runner is None:
+        tensors = as_arrays(type, inputs, args)
+        if any(clean is not given for clean, given in zip(tensors, inputs, strict=True)):
+            return call(type, *tensors, **args)
+        runner = remember(_runners, key, _plan(type, tensors, **args), _KEPT_CALLS)
+    results = runner(inputs)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def as_arrays(type: str, inputs: Sequence[Any], args: Mapping[str, Any] | None = None) -> list[Array]:
+    """Python's floats are float32, unless an array beside them or the dtype that is asked for would lose by that."""
+    schema = registry[type]
+    names = schema.inputs.labels(len(inputs)) if schema.inputs else []
+    with OperatorDef(type=type).blamed():
+        schema.inputs.check_count("inputs", tuple(x.__class__.__name__ for x in inputs))
+        tensors = [arrays.exact(name, x) for name, x in zip(names, inputs, strict=True)]
+        typed = [i for i, x in enumerate(inputs) if arrays.has_dtype(x)]
+        untyped = [i for i in range(len(inputs)) if i not in typed]
+        if not untyped:
+            return tensors
+        is_precise = any(tensors[i].dtype == FLOAT64 for i in typed) or _converts(schema, args or {})
+        floats = FLOAT64 if is_precise else FLOAT32
+        sharing = [i for i in range(len(inputs)) if schema.dtypes and not schema.inputs.at(i).dtypes]
+        shared = next((tensors[i].dtype for i in sharing if i in typed), None)
+        if shared is None and sharing:
+            shared = _common_dtype([tensors[i] for i in sharing], schema.dtypes or (), floats)
+        for i in untyped:
+            if i in sharing:
+                tensors[i] = arrays.clean(names[i], inputs[i], shared)
+            elif tensors[i].dtype.kind == "f":
+                allowed = schema.inputs.at(i).dtypes or FLOATS
+                tensors[i] = arrays.clean(names[i], inputs[i], floats if floats.name in allowed else FLOAT32)
+    return tensors
+
+
+def _converts(schema: OpSchema, args: Mapping[str, Any]) -> bool:
+    """Whether it is a cast to other than float32, as in `Cast(0.1, to="float64")`."""
+    return schema.name == "Cast" and "to" in args and schema.parse_args({"to": args["to"]}).to != "float32"
+
+
+def _common_dtype(numbers: Sequence[Array], allowed: Collection[str], floats: DType) -> DType:
+    dtype = np.result_type(*numbers)
+    if all(x.dtype.kind != "f" for x in numbers):
+        dtype = np.dtype(np.uint64) if dtype.kind == "f" else dtype  # NumPy's answer for int64 with uint64
+        if dtype.name in allowed:
+            return dtype
+    return floats if floats.name in allowed else FLOAT32
+
+
+@functools.cache
+def _cpu() -> Device:
+    return open_device("cpu")
+
+
+def _plan(
+    type: str, inputs: list[Array], /, outputs: int | None = None, engine: str | None = None, **args: Any
+) -> Runner:
+    schema = registry[type]
+    names = schema.inputs.labels(len(inputs))
+    op = OperatorDef(type=type, inputs=tuple(names), args=args, engine=engine)
+    with op.blamed():
+        if outputs is None:
+            outputs = schema.default_output_count(schema.parse_args(args), len(inputs))
+        if not isinstance(outputs, int):
+            raise DefinitionError(f"`outputs` is a count here, but {outputs!r} came")
+        op = schema.validate(op.model_copy(update={"outputs": tuple(f"result {i}" for i in range(outputs))}))
+    specs, slots = [TensorSpec(x.shape, x.dtype) for x in inputs], {name: slot for slot, name in enumerate(names)}
+    if schema.is_random:
+        specs.append(TensorSpec((), np.uint64))
+        slots[RANDOM_KEY] = len(inputs)
+    plans = PlanCache(Program([(None, op, 0)], specs, slots, list(map(Wanted, op.outputs))), Options(_cpu()))
+
+    def run(arrays: Sequence[Array]) -> list[Any]:
+        keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
+        return plans.run(Arena(_cpu()), PreparedWeights(), [*arrays, *keys])
+
+    if schema.is_random:
+        return run
+    plan = plans.stage(inputs).plan
+    if plan.schedule.arena_bytes or plan.preparation or schema.is_collective or plans.depends_on_data:
+        return run
+    nothing = Arena(_cpu()).memory
+    return functools.partial(plan.run, nothing, nothing)
