@@ -51,7 +51,7 @@ def describe(schema: OpSchema) -> str:
         *(_argument(name, field) for name, field in schema.args.model_fields.items() if field.description),
     ]
     plain = [_argument(name, field)[2:] for name, field in schema.args.model_fields.items() if not field.description]
-    lines += [f"- {', '.join(plain)}"] * bool(plain)
+    lines += [f"- {', '.join(plain)}"] if plain else []
     signature = f"`{schema.name}({schema.inputs}) -> {schema.outputs}`"
     paragraphs = [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)]
     return "\n\n".join(filter(None, paragraphs))

@@ -70,9 +70,8 @@ class DataParallel:
     def apply(self, net: Net, grads: Mapping[str, Any]) -> dict[str, Any]:
         averaged = dict.fromkeys(self.optimizer.trained(net, list(grads)))
         for bucket in self._buckets(net, {param: grad for param, grad in grads.items() if isinstance(grad, str)}):
-            results = net.append(
-                "Allreduce", [grads[param] for param in bucket], None, {"average": True}, role="update", early=True
-            )
+            parts = [grads[param] for param in bucket]
+            results = net.append("Allreduce", parts, None, {"average": True}, role="update", early=True)
             averaged.update(zip(bucket, results if len(bucket) > 1 else [results], strict=True))
         tables = {param: as_names(grad) for param, grad in grads.items() if not isinstance(grad, str)}
         # All capacities come first, so the plan waits for data once.
@@ -98,9 +97,6 @@ class DataParallel:
                 filled = 0
             buckets[-1].append(param)
             spec = net.spec(param)
-            filled += (
-                spec.size * spec.dtype.itemsize
-                if spec and known(spec.size)
-                else self._bucket_bytes / _UNSIZED_PER_BUCKET
-            )
+            guess = self._bucket_bytes / _UNSIZED_PER_BUCKET
+            filled += spec.size * spec.dtype.itemsize if spec and known(spec.size) else guess
         return buckets

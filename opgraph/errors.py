@@ -91,7 +91,7 @@ def blaming(culprit: Callable[[], str]) -> Iterator[None]:
         error.args = (f"{culprit()}: {error}",)
         raise
     except MemoryError as error:
-        raise ShapeError(f"{culprit()}: it does not fit in memory. {error}") from None
+        raise ShapeError(f"{culprit()}: its tensors do not fit in memory. {error}") from None
 
 
 def printable(text: str) -> str:

@@ -41,9 +41,8 @@ def batch_norm(net: Net, x: str, name: str, **args: Any) -> Blob:
     shapes.require_rank(spec, 2)
     shape = [spec.shape[registry["SpatialBN"].parse_args(args).channel_axis]]
     affine = _affine(net, name, spec, shape)
-    running = [
-        net.state(f"{name}_{kind}", shape, dtype=spec.dtype, value=value) for kind, value in (("mean", 0), ("var", 1))
-    ]
+    firsts = {"mean": 0, "var": 1}
+    running = [net.state(f"{name}_{kind}", shape, dtype=spec.dtype, value=first) for kind, first in firsts.items()]
     return _result(net, "SpatialBN", [x, *affine, *running], name, **args)
 
 
@@ -114,17 +113,13 @@ def attention(
     spec = _spec(net, x, name)
     shapes.require_rank(spec, 3, 3)
     dim = spec.shape[-1]
-    require(
-        known(dim) and heads > 0 and dim % heads == 0,
-        f"layer {name!r}: the features of {spec} do not form {heads} heads",
-    )
+    divides = known(dim) and heads > 0 and dim % heads == 0
+    require(divides, f"layer {name!r}: the features of {spec} do not form {heads} heads")
     if memory is None:
         parts = net.Split(fc(net, x, f"{name}_qkv", 3 * dim, axis=-1), 3, axis=-1)
     else:
-        parts = [
-            fc(net, x, f"{name}_q", dim, axis=-1),
-            *net.Split(fc(net, memory, f"{name}_kv", 2 * dim, axis=-1), 2, axis=-1),
-        ]
+        query = fc(net, x, f"{name}_q", dim, axis=-1)
+        parts = [query, *net.Split(fc(net, memory, f"{name}_kv", 2 * dim, axis=-1), 2, axis=-1)]
     q, k, v = (net.Transpose(net.Reshape(part, shape=[0, 0, heads, -1]), axes=[0, 2, 1, 3]) for part in parts)
     scores = net.BatchMatMul([q, k], trans_b=True) * (1 / math.sqrt(dim // heads))
     allowed = mask
@@ -171,9 +166,8 @@ def _weights(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim], bias: bo
 
 
 def _affine(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim]) -> list[Blob]:
-    return [
-        _param(net, f"{layer}_{kind}", x, shape, "ConstantFill", value=value) for kind, value in (("w", 1), ("b", 0))
-    ]
+    firsts = {"w": 1, "b": 0}
+    return [_param(net, f"{layer}_{kind}", x, shape, "ConstantFill", value=first) for kind, first in firsts.items()]
 
 
 def _unrolled(net: Net, x: str, layer: str, gates: int, units: int) -> tuple[list[Blob], Blob]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from opgraph.dims import shapes_differ
 from opgraph.dtypes import Array
@@ -15,6 +16,8 @@ from opgraph.net import Net
 from opgraph.runtime import Workspace
 from opgraph.runtime.eager import as_arrays
 from opgraph.schema import REFERENCE, TUNED, NetDef, TensorSpec, registry
+
+Arrays = Mapping[str, Array]
 
 # The step and the relative tolerance of finite differences, by precision.
 _DIFFERENCES = {"float64": (1e-6, 1e-5), "float32": (1e-2, 1e-2)}
@@ -32,9 +35,8 @@ def check_gradient(
     """
     schema, arrays = registry[type], _arrays(type, inputs)
     precision = "float64" if schema.dtypes is None or "float64" in schema.dtypes else "float32"
-    net, feeds, results = _net(
-        type, [x.astype(precision) if x.dtype.kind == "f" else x for x in arrays], outputs, engine, args
-    )
+    precise = [x.astype(precision) if x.dtype.kind == "f" else x for x in arrays]
+    net, feeds, results = _net(type, precise, outputs, engine, args)
     names = list(feeds)
     wrt = [names[i] for i in differentiable_inputs(schema, len(names)) if feeds[names[i]].dtype.kind == "f"]
     if not (wrt and schema.differentiable):
@@ -51,11 +53,10 @@ def check_gradient(
         weights = {blob: rng.standard_normal(values[blob].shape).astype(values[blob].dtype) for blob in seeds}
         feeds |= {seeds[blob]: weight for blob, weight in weights.items()}
         forward, grads = Net.from_definition(net.definition), net.add_gradient_ops(seeds, wrt)
+        objective = functools.partial(_weighted_sum, forward, weights)
         for blob in wrt:
             title = f"{type}: the gradient{f' of order {order}' if order > 1 else ''} by {blob!r}{remark}"
-            _compare_slopes(
-                title, blob, feeds, rng, _objective(forward, weights), functools.partial(_evaluate, net, [grads[blob]])
-            )
+            _compare_slopes(title, blob, feeds, rng, objective, functools.partial(_evaluate, net, [grads[blob]]))
         results, wrt = list(grads.values()), wrt + list(seeds.values())
 
 
@@ -70,12 +71,8 @@ def check_operator(
     """
     schema, arrays = registry[type], _arrays(type, inputs)
     if callable(expected):
-        beyond_inputs = (
-            list(inspect.signature(expected).parameters)[len(arrays) :] if inspect.isfunction(expected) else []
-        )
-        expected = expected(
-            *arrays, **{name: value for name, value in schema.parse_args(args) if name in beyond_inputs}
-        )
+        named = list(inspect.signature(expected).parameters)[len(arrays) :] if inspect.isfunction(expected) else []
+        expected = expected(*arrays, **{name: value for name, value in schema.parse_args(args) if name in named})
     wanted = None if expected is None else list(expected) if isinstance(expected, tuple) else [expected]
     offered = {engine for _, engine in schema.kernels}.union([TUNED, REFERENCE] if schema.lowering_rule else [])
     engines = sorted(offered, key=lambda engine: (engine != REFERENCE, engine))
@@ -118,13 +115,13 @@ def _net(
     return net, feeds, list(results) if isinstance(results, tuple) else [results]
 
 
-def _evaluate(net: Net, outputs: Sequence[str], feeds: Mapping[str, Array]) -> tuple[Array, ...]:
+def _evaluate(net: Net, outputs: Sequence[str], feeds: Arrays) -> tuple[Array, ...]:
     """In a new workspace each time, so that a random operator draws the same numbers."""
     read = {blob for op in net.ops for blob in op.inputs}
     return Workspace(seed=0).compile(net, outputs)({blob: x for blob, x in feeds.items() if blob in read})
 
 
-def _in_place(net: Net, feeds: Mapping[str, Array], source: int, target: int) -> list[Array]:
+def _in_place(net: Net, feeds: Arrays, source: int, target: int) -> list[Array]:
     (op,) = net.ops
     outputs = [op.inputs[source] if position == target else f"result {position}" for position in range(len(op.outputs))]
     in_place, ws = Net(), Workspace(seed=0)
@@ -134,31 +131,20 @@ def _in_place(net: Net, feeds: Mapping[str, Array], source: int, target: int) ->
     return [ws[blob] for blob in outputs]
 
 
-def _objective(net: Net, weights: Mapping[str, Array]) -> Callable[[Mapping[str, Array]], float]:
-    def weighted_sum(feeds: Mapping[str, Array]) -> float:
-        values = _evaluate(net, list(weights), feeds)
-        return float(
-            sum(np.sum(y * weight, dtype=np.float64) for y, weight in zip(values, weights.values(), strict=True))
-        )
-
-    return weighted_sum
+def _weighted_sum(net: Net, weights: Arrays, feeds: Arrays) -> float:
+    values = _evaluate(net, list(weights), feeds)
+    return float(sum(np.sum(y * weight, dtype=np.float64) for y, weight in zip(values, weights.values(), strict=True)))
 
 
 def _compare_slopes(
-    title: str,
-    blob: str,
-    feeds: Mapping[str, Array],
-    rng: np.random.Generator,
-    objective: Callable[[Mapping[str, Array]], float],
-    gradient: Callable[[Mapping[str, Array]], Sequence[Array]],
+    title: str, blob: str, feeds: Arrays, rng: Generator, objective: Callable[..., float], gradient: Callable[..., Any]
 ) -> None:
     step, tolerance = _DIFFERENCES[feeds[blob].dtype.name]
     x = feeds[blob]
     for _ in range(_TRIES_AT_A_KINK):
         direction = rng.standard_normal(x.shape)
-        before, here, after = (
-            objective({**feeds, blob: np.asarray(x + k * step * direction, x.dtype)}) for k in (-1, 0, 1)
-        )
+        points = (np.asarray(x + k * step * direction, x.dtype) for k in (-1, 0, 1))
+        before, here, after = (objective({**feeds, blob: point}) for point in points)
         (derived,) = gradient({**feeds, blob: x})
         if derived.shape != x.shape:
             raise CheckError(f"{title} has shape {derived.shape}, but the input has {x.shape}")

@@ -41,10 +41,8 @@ def summary(net: NetDef, inputs: Sequence[str], incoming: Mapping[str, TensorSpe
 def with_batch_of_one(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
     """With 1 for each free dimension that leads a shape."""
     batches = {spec.shape[0] for spec in specs.values() if spec.ndim and not known(spec.shape[0])}
-    return {
-        blob: replace(spec, shape=tuple(1 if size in batches else size for size in spec.shape))
-        for blob, spec in specs.items()
-    }
+    shapes = {blob: [1 if size in batches else size for size in spec.shape] for blob, spec in specs.items()}
+    return {blob: replace(spec, shape=tuple(shapes[blob])) for blob, spec in specs.items()}
 
 
 def _costs(net: NetDef, incoming: Mapping[str, TensorSpec]) -> list[int | None]:

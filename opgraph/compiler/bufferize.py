@@ -165,20 +165,18 @@ class _Bufferizer:
                 return self._computed(node, [self.contiguous(x) for x in inputs], None)
 
     def _writable(self, node: Tensor) -> View:
-        """For an update. The memory planner can often drop the copy."""
+        """For an update. The memory pass can often drop the copy."""
         return self._views[node] if isinstance(node.primitive, Unset) else self.copy(self._views[node])
 
     def _fill(self, target: View, piece: Tensor) -> None:
         """A piece that was copied only to be reshaped is read where it first lay."""
         best, place = (self._views[piece], target), target
         while isinstance(step := piece.primitive, Reshape | Transpose):
-            (original,) = piece.inputs
-            undone = (
-                place.reshape(original.shape) if isinstance(step, Reshape) else place.transpose(inverse_of(step.axes))
-            )
+            (x,) = piece.inputs
+            undone = place.reshape(x.shape) if isinstance(step, Reshape) else place.transpose(inverse_of(step.axes))
             if undone is None:
                 break
-            piece, place = original, undone
+            piece, place = x, undone
             if self._views[piece].buffer is not best[0].buffer:
                 best = self._views[piece], place
         self.emit(Cast(target.dtype), best[:1], best[1:])
@@ -206,9 +204,8 @@ class _Bufferizer:
 
 def _order_of(views: Sequence[View]) -> list[int] | None:
     """The order in memory of the first view that has one."""
-    return next(
-        (view.order for view in views if not view.is_broadcast and view.size > 1 and view.buffer is not COUNTER), None
-    )
+    ordered = (view for view in views if not view.is_broadcast and view.size > 1 and view.buffer is not COUNTER)
+    return next((view.order for view in ordered), None)
 
 
 def _argument(view: View) -> Argument:

@@ -18,10 +18,9 @@ def call_kernel(
     shared: dict[int, int] = {}
     initial = [ir.full(spec.shape, 0, spec.dtype) for spec in results]
     for source, target in sorted(schema.inplace):
-        is_free = (
-            source < len(inputs) and target < len(results) and source not in shared and target not in shared.values()
-        )
-        if is_free and (inputs[source].shape, inputs[source].dtype) == (initial[target].shape, initial[target].dtype):
+        if source in shared or target in shared.values() or source >= len(inputs) or target >= len(results):
+            continue
+        if (inputs[source].shape, inputs[source].dtype) == (initial[target].shape, initial[target].dtype):
             shared[source], initial[target] = target, inputs[source]
     others = [position for position in range(len(inputs)) if position not in shared]
     written = [ArraySlot(len(others) + position) for position in range(len(results))]

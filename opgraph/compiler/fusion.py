@@ -48,14 +48,10 @@ class _Fusion:
                 self.writer[y.buffer] = instruction
                 self._merge_readers(y.buffer)
         readers = [self.group[reader] for reader, _ in self._uses(instruction)]
-        if (
-            instruction.is_map
-            and instruction.shape == ()
-            and all(self.position[group] >= self.end for group in readers)
-        ):
-            self.position[own] += (
-                self.end
-            )  # a loss that nothing waits for must not split the forward loop from the backward one
+        is_scalar = instruction.is_map and instruction.shape == ()
+        # A loss that nothing waits for goes last, so that it does not split the forward loop from the backward one.
+        if is_scalar and all(self.position[group] >= self.end for group in readers):
+            self.position[own] += self.end
         if readers:
             self._try_merge(own, min(readers, key=self.position.__getitem__))
         for view in instruction.reads:
@@ -165,8 +161,6 @@ class _Fusion:
         product = self.writer.get(x.buffer)
         if not (product and isinstance(product.primitive, Gemm) and x.is_whole):
             return None
-        readers = ((self.group[reader], view) for reader, view in self.readers[x.buffer])
-        is_first = all(
-            view == x if each is group else self.position[each] > self.position[group] for each, view in readers
-        )
+        readers, time = [(self.group[reader], view) for reader, view in self.readers[x.buffer]], self.position[group]
+        is_first = all(view == x if each is group else self.position[each] > time for each, view in readers)
         return product if is_first else None

@@ -31,9 +31,7 @@ def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map
         else:
             numbers[y] = len(inputs) + len(operations)
             operations.append(Operation(member.primitive, operands, y.dtype.name))
-    results = tuple(
-        (numbers[each.outputs[0]], each.primitive.combiner if each.is_reduction else None) for each in stored
-    )
+    results = tuple((numbers[y.outputs[0]], y.primitive.combiner if y.is_reduction else None) for y in stored)
     body, shape = Body(tuple(x.dtype.name for x in inputs), tuple(operations), results), members[0].shape
     return Map(body, shape, inputs, [_spanning(member, shape) for member in stored])
 

@@ -182,8 +182,6 @@ def _origin(index: int | None, op: OperatorDef, choice: engines.Choice, remarks:
     schema = registry[op.type]
     while schema.gradient_of:  # a gradient operator's inputs begin with the forward one's
         schema = schema.gradient_of
-    label, blobs = (
-        op.type if op.name is None else f"{op.type} {op.name!r}",
-        dict(zip(schema.inputs, op.inputs, strict=False)),
-    )
+    label = op.type if op.name is None else f"{op.type} {op.name!r}"
+    blobs = dict(zip(schema.inputs, op.inputs, strict=False))
     return Origin(label, op.describe(index), choice.engine, choice.on_host, blobs, (*choice.remarks, *remarks))

@@ -109,11 +109,8 @@ class _Lifetimes:
         while chain:
             written, needed = self.first[chain[-1]], self.last.get(old, -1)
             free = needed < written or (needed == written and _may_overwrite(self.groups[written], old, chain[-1]))
-            if (
-                free
-                and written > self.last_refusal
-                and all(launch.is_guarded for launch in self.groups[written].launches)
-            ):
+            is_guarded = all(launch.is_guarded for launch in self.groups[written].launches)
+            if free and is_guarded and written > self.last_refusal:
                 break
             chain.pop()
         return chain
@@ -131,9 +128,7 @@ def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], reuse: bool)
         spent = [buffer for buffer in dying[time] if lives.first[buffer] < time]
         taken_over = set()
         for buffer in born[time]:
-            source = next(
-                (each for each in spent if each not in taken_over and _may_overwrite(group, each, buffer)), None
-            )
+            source = next((x for x in spent if x not in taken_over and _may_overwrite(group, x, buffer)), None)
             if source is None:
                 places[buffer] = Place(ARENA_SLOT, arena.take(buffer.nbytes))
             else:

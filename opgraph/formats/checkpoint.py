@@ -118,7 +118,7 @@ def _check_complete(net: NetDef, tensors: Mapping[str, Array]) -> None:
     fillable = filled.issuperset(missing)
     is_untrained = missing == needed and fillable
     if missing and not is_untrained:
-        advice = " To give them their first values, run `ws.run(net.init)` and save the workspace." * fillable
+        advice = " For their first values, run `ws.run(net.init)` and save the workspace." if fillable else ""
         raise UnknownNameError(f"the net needs blobs that were not given: {listing(missing)}.{advice}")
 
 

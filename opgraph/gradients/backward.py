@@ -72,11 +72,8 @@ def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
         if not value.version and not registry[op.type].takes_floats(position, op.args)
     }
     declared = net.declared
-    return [
-        blob
-        for blob in values.incoming
-        if (declared[blob].dtype.kind == "f" if blob in declared else blob not in indices)
-    ]
+    floats = {blob: spec.dtype.kind == "f" for blob, spec in declared.items()}
+    return [blob for blob in values.incoming if floats.get(blob, blob not in indices)]
 
 
 def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:

@@ -85,9 +85,8 @@ class Graph:
         lines = [f"graph({', '.join(map(declared, self.inputs))})"]
         for node in self.nodes:
             lines.append(f"{declared(node)} = {node.primitive}({listed(node.inputs)})  # {node.origin.label}")
-        lines += [
-            f"{word} {listed(roots)}" for word, roots in (("check", self.checks), ("return", self.outputs)) if roots
-        ]
+        ends = {"check": self.checks, "return": self.outputs}
+        lines += [f"{word} {listed(roots)}" for word, roots in ends.items() if roots]
         return "\n  ".join(lines)
 
     def verify(self) -> None:

@@ -18,7 +18,7 @@ ALIGNMENT = 64  # a cache line, so that no vector straddles two
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A run of elements. The memory planner gives it an address."""
+    """A run of elements. The memory pass gives it an address."""
 
     size: int
     dtype: DType
@@ -109,10 +109,8 @@ class View(NamedTuple):
 
     def broadcast_to(self, shape: Sequence[int]) -> View:
         extra = len(shape) - self.ndim
-        kept = (
-            stride if have == size else 0
-            for stride, have, size in zip(self.strides, self.shape, shape[extra:], strict=True)
-        )
+        axes = zip(self.strides, self.shape, shape[extra:], strict=True)
+        kept = (stride if have == size else 0 for stride, have, size in axes)
         return self._replace(shape=tuple(shape), strides=(0,) * extra + tuple(kept))
 
     def slice(self, region: Sequence[range]) -> View:

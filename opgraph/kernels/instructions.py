@@ -55,11 +55,8 @@ class Gemm(Primitive):
     def operand_axes(self, right_ndim: int) -> tuple[tuple[slice, slice, slice], ...]:
         """Of each operand: the batch, the outer axes (rows or columns), and the depth."""
         batch, kept, split = slice(self.batch), self.batch + self.rows, right_ndim - self.columns
-        return (batch, slice(self.batch, kept), slice(kept, None)), (
-            batch,
-            slice(split, None),
-            slice(self.batch, split),
-        )
+        left = batch, slice(self.batch, kept), slice(kept, None)
+        return left, (batch, slice(split, None), slice(self.batch, split))
 
 
 class Await(Primitive):

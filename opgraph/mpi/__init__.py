@@ -77,7 +77,7 @@ class MpiWorld(World):
 
 
 def _ranks(ranks: list[int]) -> str:
-    return f"rank {ranks[0]}" + f" and {len(ranks) - 1} more" * (len(ranks) > 1)
+    return f"rank {ranks[0]} and {len(ranks) - 1} more" if len(ranks) > 1 else f"rank {ranks[0]}"
 
 
 @functools.cache

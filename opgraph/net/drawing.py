@@ -77,8 +77,9 @@ def for_notebook(net: NetDef, listing: str) -> dict[str, str]:
     import graphviz
 
     lines = listing.splitlines()
-    hidden = len(lines) - _MOST_LINES_SHOWN
-    shown = {"text/plain": "\n".join(lines[:_MOST_LINES_SHOWN] + [f"  ... {hidden} more: print(net)"] * (hidden > 0))}
+    if len(lines) > _MOST_LINES_SHOWN:
+        lines[_MOST_LINES_SHOWN:] = [f"  ... {len(lines) - _MOST_LINES_SHOWN} more: print(net)"]
+    shown = {"text/plain": "\n".join(lines)}
     if 0 < len(net.ops) <= MOST_OPERATORS_SHOWN:
         with suppress(graphviz.ExecutableNotFound, subprocess.CalledProcessError):
             shown["image/svg+xml"] = draw(net, net.declared).pipe(format="svg", encoding="utf-8", quiet=True)

@@ -16,20 +16,8 @@ from opgraph.dims import Dim, known
 from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.net import drawing, given_shapes, pruning
-from opgraph.schema import (
-    Blob,
-    BlobNames,
-    Multipliers,
-    NetDef,
-    OperatorDef,
-    OpSchema,
-    Role,
-    Source,
-    TensorSpec,
-    arguments,
-    as_names,
-    registry,
-)
+from opgraph.schema import Blob, BlobNames, OpSchema, TensorSpec, arguments, as_names, registry
+from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, Source
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.noise import with_noise_marked
@@ -215,12 +203,8 @@ class Net:
 
         `outputs` is a name, a list of them, or a count. Left out, the main results get fresh names.
         """
-        if (
-            isinstance(inputs, str)
-            and isinstance(outputs, Blob)
-            and str(outputs) != str(inputs)
-            and _takes_several(type)
-        ):
+        is_pair = isinstance(inputs, str) and isinstance(outputs, Blob) and str(outputs) != str(inputs)
+        if is_pair and _takes_several(type):
             raise DefinitionError(
                 f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
                 f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
@@ -333,12 +317,8 @@ class Net:
 
     def _earliest_place(self, op: OperatorDef) -> int:
         used, written = {*op.inputs, *op.outputs}, set(op.outputs)
-        conflicts = (
-            i
-            for i, other in enumerate(self._ops)
-            if not (used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs))
-        )
-        return max(conflicts, default=-1) + 1
+        is_clear = [used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs) for other in self._ops]
+        return max((index + 1 for index, clear in enumerate(is_clear) if not clear), default=0)
 
     def _name_outputs(
         self, schema: OpSchema, args: Any, inputs: tuple[str, ...], outputs: BlobNames | int | None
@@ -347,9 +327,7 @@ class Net:
             outputs = schema.default_output_count(args, len(inputs))
         if not isinstance(outputs, numbers.Integral):
             return as_names(outputs)  # type: ignore[arg-type]
-        return tuple(
-            schema.updated_blob(position, inputs) or self._names.fresh(schema.name) for position in range(outputs)
-        )
+        return tuple(schema.updated_blob(i, inputs) or self._names.fresh(schema.name) for i in range(outputs))
 
     def _declare(self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec) -> Blob:
         earlier = kind.get(name)
@@ -410,6 +388,4 @@ def _narrows(spec: TensorSpec, earlier: TensorSpec) -> bool:
     """Whether `spec` differs only in giving sizes to free dimensions."""
     if spec == earlier or (spec.ndim, spec.dtype) != (earlier.ndim, earlier.dtype):
         return False
-    return all(
-        new == old or (known(new) and not known(old)) for new, old in zip(spec.shape, earlier.shape, strict=True)
-    )
+    return all(a == b or (known(a) and not known(b)) for a, b in zip(spec.shape, earlier.shape, strict=True))

@@ -54,9 +54,8 @@ def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
 def _init_for(init: NetDef, blobs: set[str]) -> NetDef:
     ops = tuple(needed_ops(init.ops, blobs).values())
     used = {blob for op in ops for blob in op.inputs + op.outputs}
-    return init.model_copy(
-        update={"ops": ops, "states": {blob: spec for blob, spec in init.states.items() if blob in used}}
-    )
+    states = {blob: spec for blob, spec in init.states.items() if blob in used}
+    return init.model_copy(update={"ops": ops, "states": states})
 
 
 def in_test_mode(op: OperatorDef) -> OperatorDef:
@@ -65,6 +64,5 @@ def in_test_mode(op: OperatorDef) -> OperatorDef:
     if "is_test" not in schema.args.model_fields:
         return op
     updating = [position for position, port in enumerate(schema.outputs.values()) if port.updates]
-    return op.model_copy(
-        update={"args": {**op.args, "is_test": True}, "outputs": op.outputs[: min(updating, default=None)]}
-    )
+    outputs = op.outputs[: min(updating, default=None)]
+    return op.model_copy(update={"args": {**op.args, "is_test": True}, "outputs": outputs})

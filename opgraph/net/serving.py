@@ -80,5 +80,5 @@ def _without_losses(ops: Sequence[OperatorDef], fed: Collection[str], params: Co
         simpler = schema.first_output_alone(op) if schema.first_output_alone else None
         predicts = simpler is not None and cut.isdisjoint(value for value in reads if value.blob in simpler.inputs)
         kept += [simpler] if simpler and predicts else []
-        cut.update(writes[predicts:])
+        cut.update(writes[1:] if predicts else writes)
     return kept

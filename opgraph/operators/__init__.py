@@ -1,37 +1,7 @@
 """The built-in operators, which register themselves when this package is imported."""
 
-from opgraph.operators import (
-    accumulations,
-    activations,
-    arithmetic,
-    collectives,
-    compat,
-    convolution,
-    distances,
-    fills,
-    gates,
-    gradient_guards,
-    identity,
-    images,
-    joining,
-    lookups,
-    losses,
-    normalization,
-    padding,
-    pooling,
-    products,
-    rankings,
-    recurrent,
-    reductions,
-    resampling,
-    reshaping,
-    scatters,
-    schedules,
-    segments,
-    selections,
-    softmax,
-    unary,
-    updates,
-)
+from opgraph.discovery import import_modules_of
 from opgraph.operators.declare import Operator, operator
 from opgraph.operators.formulas import elementwise
+
+import_modules_of(__name__)

@@ -31,7 +31,8 @@ class BroadcastArgs(Args):
             return b_shape
         if all(size == 1 for size in b_shape):
             return ()
-        first = a_ndim - len(b_shape) if self.axis == -1 else self.axis + a_ndim * (self.axis < 0)
+        axis = -len(b_shape) if self.axis == -1 else self.axis
+        first = a_ndim + axis if axis < 0 else axis
         after = a_ndim - first - len(b_shape)
         require(first >= 0 and after >= 0, f"shape {b_shape} does not fit among {a_ndim} axes at axis {self.axis}")
         return b_shape + (1,) * after

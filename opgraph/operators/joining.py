@@ -57,7 +57,7 @@ def concat_shape(args: JoinArgs, first: TensorSpec, *others: TensorSpec) -> list
 
 @concat.lowering
 def concat_lowering(args: JoinArgs, *pieces: Tensor) -> list[Tensor]:
-    axis = args.along % (pieces[0].ndim + args.add_axis)
+    axis = args.along % (pieces[0].ndim + 1 if args.add_axis else pieces[0].ndim)
     parts = [x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) if args.add_axis else x for x in pieces]
     return [ir.concatenate(parts, axis), ir.constant([x.shape[axis] for x in parts], np.int32)]
 
@@ -127,10 +127,8 @@ slice_ = declare(
 
 
 def _bounds(shape: tuple[Dim, ...], starts: list[Dim], ends: list[Dim]) -> list[tuple[Dim, Dim]]:
-    require(
-        len(starts) == len(ends) <= len(shape),
-        f"starts {starts} and ends {ends} must pair up, for at most {len(shape)} axes",
-    )
+    pair_up = len(starts) == len(ends) <= len(shape)
+    require(pair_up, f"starts {starts} and ends {ends} must pair up, for at most {len(shape)} axes")
     bounds = []
     for size, given in zip(shape, zip(starts, ends, strict=True), strict=False):
         start, end = (size + 1 + bound if known(bound) and bound < 0 else bound for bound in given)

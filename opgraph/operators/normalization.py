@@ -105,13 +105,8 @@ def spatial_bn_lowering(
     kept = args.momentum if count else 1.0
     new_mean = kept * mean + (1 - kept) * batch.mean.reshape(*mean.shape)
     new_var = kept * var + (1 - kept) * count / max(count - 1, 1) * batch.variance.reshape(*var.shape)
-    return [
-        _affine(args, batch.y, scale, bias),
-        new_mean,
-        new_var,
-        batch.mean.reshape(*mean.shape),
-        batch.rstd.reshape(*var.shape),
-    ]
+    saved = batch.mean.reshape(*mean.shape), batch.rstd.reshape(*var.shape)
+    return [_affine(args, batch.y, scale, bias), new_mean, new_var, *saved]
 
 
 class LayerNormArgs(Args):

@@ -22,10 +22,8 @@ ROWS = {"x": "A table.", "indices": ROW_INDICES, "rows": "A row for each index."
 def require_rows(table: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> None:
     shapes.require_rank(table, 1)
     wanted = (*indices.shape, *table.shape[1:])
-    require(
-        not shapes_differ(rows.shape, wanted),
-        f"input {rows} must have shape {wanted}: a row of {table} for each of {indices}",
-    )
+    fits = not shapes_differ(rows.shape, wanted)
+    require(fits, f"input {rows} must have shape {wanted}: a row of {table} for each of {indices}")
 
 
 def rows_shape(args: Any, x: TensorSpec, indices: TensorSpec, rows: TensorSpec) -> TensorSpec:
@@ -108,10 +106,8 @@ def scatter_weighted_sum_shape(
 
 @scatter_weighted_sum.lowering
 def scatter_weighted_sum_lowering(args: Any, x: Tensor, w0: Tensor, indices: Tensor, *pairs: Tensor) -> Tensor:
-    terms = (
-        rows.astype(x.dtype) * weight.reshape().astype(x.dtype)
-        for rows, weight in zip(pairs[::2], pairs[1::2], strict=True)
-    )
+    weighted = zip(pairs[::2], pairs[1::2], strict=True)
+    terms = (rows.astype(x.dtype) * weight.reshape().astype(x.dtype) for rows, weight in weighted)
     flat, last, totals = merge_repeats(x, indices, add_up(terms))
     repeats = ir.sum_by_segment(ir.full((flat.size, *[1] * (x.ndim - 1)), 1, x.dtype), last, flat.size)
     return ir.scatter(x, flat, m.pow(w0.reshape().astype(x.dtype), repeats) * ir.take(x, flat) + totals, add=False)

@@ -47,7 +47,7 @@ def require_rank(x: TensorSpec, fewest: int, most: int | None = None) -> None:
 
 
 def require_size(x: TensorSpec, size: Dim, reason: str) -> None:
-    require(not differ(x.size, size), f"input {x} must have {size} element{'s' * (size != 1)}, {reason}")
+    require(not differ(x.size, size), f"input {x} must have {size} element{'' if size == 1 else 's'}, {reason}")
 
 
 def require_same_shape(first: TensorSpec, *others: TensorSpec) -> None:

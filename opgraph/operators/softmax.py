@@ -18,7 +18,7 @@ class SoftmaxArgs(Args):
     """This axis and all later ones form one distribution."""
 
     def axes(self, x: Tensor) -> range:
-        return range(self.axis + x.ndim * (self.axis < 0), x.ndim)
+        return range(x.ndim)[self.axis :]
 
 
 def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
@@ -156,8 +156,7 @@ def _weighted_loss(scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
         label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
     # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
     ignored = (weights == 0) & ~(abs(_cross_entropies(scores, label)) < math.inf)
-    losses = _cross_entropies(
-        _silenced(scores, ignored), _silenced(label, ignored) if label.dtype.kind == "f" else label
-    )
+    label = _silenced(label, ignored) if label.dtype.kind == "f" else label
+    losses = _cross_entropies(_silenced(scores, ignored), label)
     weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())

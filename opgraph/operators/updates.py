@@ -63,7 +63,7 @@ class SGDRule(Rule):
 
     @property
     def state(self) -> list[str]:
-        return ["velocity"] * bool(self.momentum)
+        return ["velocity"] if self.momentum else []
 
     @property
     def leaves_other_rows(self) -> bool:
@@ -87,7 +87,7 @@ class AdamRule(Rule):
 
     @property
     def state(self) -> list[str]:
-        return ["mean", "square", *["max_square"] * self.amsgrad]
+        return ["mean", "square", "max_square"] if self.amsgrad else ["mean", "square"]
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
         grad = self.descending(param, grad, decay=not self.decoupled_weight_decay)
@@ -127,7 +127,7 @@ class RMSPropRule(Rule):
 
     @property
     def state(self) -> list[str]:
-        return ["square", *["mean"] * self.centered, *["velocity"] * bool(self.momentum)]
+        return ["square"] + (["mean"] if self.centered else []) + (["velocity"] if self.momentum else [])
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
         grad = self.descending(param, grad)

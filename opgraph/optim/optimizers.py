@@ -85,10 +85,8 @@ class Optimizer:
             if scale.lr not in rates:
                 rates[scale.lr] = _append(net, "Scale", [rates[1.0]], scale=scale.lr)
             rule = self.rule.model_copy(update={"weight_decay": self.rule.weight_decay * scale.decay})
-            state = [
-                net.init.FillLike([param], f"{self.name}/{param}/{kind}", value=self._initial_state)
-                for kind in self.rule.state
-            ]
+            names = [f"{self.name}/{param}/{kind}" for kind in self.rule.state]
+            state = [net.init.FillLike([param], name, value=self._initial_state) for name in names]
             update = self.update if len(parts) == 1 else f"Sparse{self.update}"
             net.append(
                 update,

@@ -97,9 +97,8 @@ class Binder:
             shared = {blob for op in self.net.ops if registry[op.type].is_collective for blob in op.outputs}
             lacking = [blob for blob in self._written if blob not in store.blobs or blob in shared]
             present = store.blobs.keys()
-            return lacking, [
-                (i, op) for i, op in ops if registry[op.type].is_collective or not present >= set(op.outputs)
-            ]
+            is_due = [registry[op.type].is_collective or not present >= set(op.outputs) for op in self.net.ops]
+            return lacking, list(itertools.compress(ops, is_due))
         if self.keep_all:
             return list(self._written), ops
         state = [

@@ -80,9 +80,8 @@ def measure(plans: PlanCache | None, inputs: Sequence[Storage], device: Device, 
     while plans:
         _, plan, _, plans, _ = plans.stage(arrays)
         results = [device.empty(each.shape, each.spec.dtype) for each in plan.schedule.fresh]
-        arena, prepared = (
-            device.empty((size,), BYTE) for size in (plan.schedule.arena_bytes, plan.schedule.prepared_bytes)
-        )
+        arena = device.empty((plan.schedule.arena_bytes,), BYTE)
+        prepared = device.empty((plan.schedule.prepared_bytes,), BYTE)
         if plan.preparation:
             plan.preparation.run(arena, prepared, arrays)
         steps = plan.stepwise((arena, prepared, *arrays, *results))
@@ -94,9 +93,7 @@ def measure(plans: PlanCache | None, inputs: Sequence[Storage], device: Device, 
                 samples.append(time.perf_counter() - start)
         for group, samples in zip(plan.schedule.groups, times, strict=True):
             names = operators_of(group), plan.device.engine_of(group), kernel_of(group)
-            flops = sum(
-                each.primitive.flops(each.outputs[0], *each.inputs) for each in group.instructions if each.outputs
-            )
+            flops = sum(x.primitive.flops(x.outputs[0], *x.inputs) for x in group.instructions if x.outputs)
             timings.append(Timing(*names, statistics.median(samples[1:]), _bytes(group), flops))
         arrays += results
     return Profile(timings)

@@ -55,16 +55,6 @@ class Settings(NamedTuple):
     cuda_graph: bool
 
 
-class _Contents(NamedTuple):
-    """All that a copy takes over, on the host."""
-
-    blobs: dict[str, Blob]
-    random_key: Array
-    unkept: set[str]
-    not_float32: set[str]
-    check_finite: FiniteCheck
-
-
 class Store:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings, self.device = settings, open_device(settings.device, **settings._asdict())
@@ -162,23 +152,17 @@ class Store:
         """A copy opens a device of its own, and holds one whole step."""
         with self.locks.whole_state(), in_memory():
             blobs = {name: replace(blob, array=np.array(blob.array)) for name, blob in self.blobs.items()}
-            contents = _Contents(
-                blobs, np.array(self.random_key), set(self.unkept), set(self._not_float32), self.options.check_finite
-            )
-        return Store, (self.settings,), contents
+            key, unkept, not_float32 = np.array(self.random_key), set(self.unkept), set(self._not_float32)
+        return Store, (self.settings,), (blobs, key, unkept, not_float32, self.options.check_finite)
 
-    def __setstate__(self, contents: _Contents) -> None:
-        for name, blob in contents.blobs.items():
-            self.put(name, Blob(self.device.copy(blob.array), blob.spec, blob.assigned, blob.unrounded))
-        self.random_key[...] = contents.random_key
-        self.unkept, self._not_float32 = contents.unkept, contents.not_float32
-        self.options.check_finite = contents.check_finite
+    def __setstate__(self, contents: tuple[dict[str, Blob], Array, set[str], set[str], FiniteCheck]) -> None:
+        blobs, self.random_key[...], self.unkept, self._not_float32, self.options.check_finite = contents
+        for name, blob in blobs.items():
+            self.blobs[name] = Blob(self.device.copy(blob.array), blob.spec, blob.assigned, blob.unrounded)
 
-    def __copy__(self) -> "Store":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Store":
+        """Its contents are copies already."""
         _, _, contents = self.__reduce__()
         copy = Store(self.settings)
         copy.__setstate__(contents)
         return copy
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Store":
-        return self.__copy__()  # its contents are copies already

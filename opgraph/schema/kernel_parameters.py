@@ -33,11 +33,8 @@ def bind(
     # An argument may have the name of a port, as Split's `split` has. Among the tensors, that means the port.
     ports = set(names[: len(inputs) + len(outputs)]) & {*schema.inputs, *schema.outputs}
     takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
-    named = {
-        name: value
-        for name, value in args.items()
-        if name not in ports and (name in names or name in keywords or takes_any)
-    }
+    taken = {name for name in args if name in names or name in keywords or takes_any}
+    named = {name: value for name, value in args.items() if name in taken and name not in ports}
     tensors = _tensors_in_order(schema, [name for name in names if name not in named], inputs, outputs)
     unnamed = [*tensors, *(value for name, value in args.items() if name not in named)]
 

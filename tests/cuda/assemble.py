@@ -115,10 +115,10 @@ def assembler_report(ptx):
 
 
 def faults(kernel, words):
-    ptx = driver_stream.ptx_of(kernel, CAPABILITY)
+    ptx = driver_stream.ptx_of(kernel, words, CAPABILITY)
     text, report = ptx.decode(), assembler_report(ptx)
     loop = kernel.variant[0] if kernel.make is loop_code.make_kernel else None
-    long_pi = loop and any(operation.primitive.name in LONG_PI for operation in loop.formula.operations)
+    long_pi = loop and any(operation.primitive.name in LONG_PI for operation in loop.body.operations)
     stack, *spills = map(int, re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+)", report).groups())
     parameters = re.search(r"\.entry\s+[\w$]+\(([^)]*)\)", text)[1]
     problems = {
@@ -128,7 +128,7 @@ def faults(kernel, words):
         "other parameters than its words": not parameters.count(".param") == parameters.count(".u64") == words,
         "no 16-byte load": loop
         and loop.pack == 4
-        and loop.formula.input_dtypes[0] == "float32"
+        and loop.body.input_dtypes[0] == "float32"
         and loop.accesses[0] == "dense"
         and not loop.kept_ndim
         and "ld.global.v4" not in text,
@@ -147,6 +147,6 @@ if __name__ == "__main__":
         collect_records()
     for kernel, words in kernels.items():
         if found := faults(kernel, words):
-            print(f"{kernel.make.__name__}{kernel.variant} has {' and '.join(found)}", flush=True)
-    families = {kernel.make for kernel in kernels}
+            print(f"{kernel} has {' and '.join(found)}", flush=True)
+    families = {getattr(next(iter(kernel.variant), None), "make", kernel.make) for kernel in kernels}
     print(f"assembled {len(kernels)} kernels from {len(families)} families, under NumPy {np.__version__}")

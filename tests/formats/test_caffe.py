@@ -79,7 +79,7 @@ def load(tmp_path):
         (tmp_path / "net.prototxt").write_bytes(text if isinstance(text, bytes) else text.encode())
         if weights is not None:
             (tmp_path / "net.caffemodel").write_bytes(weights)
-        return caffe.load(
+        return og.load(
             tmp_path / "net.prototxt", None if weights is None else tmp_path / "net.caffemodel", **options
         )
 

@@ -22,24 +22,13 @@ from opgraph.net import Net
 
 
 def load(
-    path: Path,
-    weights: Path | None = None,
-    phase: str = "test",
-    shapes: Mapping[str, Any] | None = None,
-    stages: Iterable[str] = (),
-    level: int = 0,
+    path: Path, weights: Path | None, phase: str, shapes: Mapping[str, Any] | None, stages: Iterable[str], level: int
 ) -> tuple[Net, dict[str, Array]]:
-    """A Caffe net and its weights.
+    """As `og.load`. A `.caffemodel` may be the `path` too, as it holds the net that it was trained as.
 
-    Args:
-        path: A `.prototxt`, or a `.caffemodel`, which holds the net that it was trained as.
-        weights: A `.caffemodel`. Layers that it lacks are left to `net.init`.
-        phase: "test" or "train".
-        shapes: Shapes of inputs, as for `net.infer`, in place of what the file declares.
-        stages: With `phase` and `level`, what the layers' `include` and `exclude` rules are tested against.
-        level: 0 leaves it as the file's own `state` has it.
+    Layers that `weights` lacks are left to `net.init`. A `level` of 0 leaves it as the file's own `state` has it.
     """
-    draft = _draft(Path(path), weights, State.checked(phase, stages, level), shapes)
+    draft = _draft(path, weights, State.checked(phase, stages, level), shapes)
     with blaming(path):
         return draft.finish(), draft.arrays
 

@@ -62,11 +62,8 @@ def value_of(argument: Message) -> Any:
 
 def _arguments(message: Message, schema: OpSchema) -> dict[str, Any]:
     """Those that Caffe2 reads, and any that are unknown, which the schema then refuses."""
-    args = {
-        arg.name: value_of(arg)
-        for arg in message.arg
-        if arg.name in schema.args.model_fields or not _IGNORED.fullmatch(arg.name)
-    }
+    kept = [arg for arg in message.arg if arg.name in schema.args.model_fields or not _IGNORED.fullmatch(arg.name)]
+    args = {arg.name: value_of(arg) for arg in kept}
     unread = set(_UNREAD.get(schema.name, ()))
     for name, letters in _SIDES.items():
         sides = {f"{name}_{letter}" for letter in letters}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from opgraph.dims import Dim
-from opgraph.errors import FormatError
+from opgraph.errors import FormatError, listing
 from opgraph.schema import OperatorDef, TensorSpec, registry
 
 WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
@@ -51,11 +51,9 @@ def is_trained(spec: TensorSpec, readers: list[Use]) -> bool:
 
 
 def check_covered(readers: dict[str, list[Use]], filled: dict[str, TensorSpec]) -> None:
-    lacking = [
-        blob for blob, uses in readers.items() if blob not in filled and any(port in WEIGHT_PORTS for _, port in uses)
-    ]
-    if lacking:
-        raise FormatError(f"the weights do not fit: they lack {lacking[:5]}" + " and more" * (len(lacking) > 5))
+    weights = [blob for blob, uses in readers.items() if any(port in WEIGHT_PORTS for _, port in uses)]
+    if lacking := [blob for blob in weights if blob not in filled]:
+        raise FormatError(f"the weights do not fit: they lack {listing(lacking)}")
 
 
 def input_spec(readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec | None:

@@ -33,30 +33,22 @@ class Assemble(Shaped):
 
 def as_slices(region: Region) -> tuple[slice, ...]:
     """A range that runs backwards past the start stops at -1, which a slice would take for the last element."""
-    return tuple(
-        slice(span.start, None if span.stop < 0 else span.stop, span.step) if span else slice(0) for span in region
-    )
+    return tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in region)
 
 
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     first = pieces[0]
     axis %= first.ndim
-    ends = list(itertools.accumulate(piece.shape[axis] for piece in pieces))
-    whole = [range(size) for size in first.shape]
-    regions = [
-        (*whole[:axis], range(end - piece.shape[axis], end), *whole[axis + 1 :])
-        for piece, end in zip(pieces, ends, strict=True)
-    ]
-    return Assemble((*first.shape[:axis], ends[-1], *first.shape[axis + 1 :]), tuple(regions))(*pieces)
+    edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    regions = tuple((*map(range, before), range(*span), *map(range, after)) for span in itertools.pairwise(edges))
+    return Assemble((*before, edges[-1], *after), regions)(*pieces)
 
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
     """Adds (before, after) cells of `value` to each axis. A negative width crops."""
-    crops = (
-        slice(max(-before, 0), max(size + min(after, 0), 0))
-        for (before, after), size in zip(widths, x.shape, strict=True)
-    )
-    x = x[tuple(crops)]
+    axes = zip(widths, x.shape, strict=True)
+    x = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for (before, after), size in axes)]
     inner = [range(max(before, 0), max(before, 0) + size) for (before, _), size in zip(widths, x.shape, strict=True)]
     shape = [span.stop + max(after, 0) for span, (_, after) in zip(inner, widths, strict=True)]
     borders = [

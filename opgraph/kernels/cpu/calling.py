@@ -142,9 +142,8 @@ def _read(context: Any, builder: Any, kind: Any, words: Any, stream: Iterator[An
     if isinstance(kind, Frozen):
         return context.get_constant_generic(builder, numba_type, kind.value)
     if isinstance(kind, tuple):
-        return context.make_tuple(
-            builder, numba_type, [_read(context, builder, each, words, stream) for each in kind[1:]]
-        )
+        items = [_read(context, builder, each, words, stream) for each in kind[1:]]
+        return context.make_tuple(builder, numba_type, items)
     word = next(stream)
     if kind is list:
         return builder.gep(words, [word])
@@ -152,11 +151,9 @@ def _read(context: Any, builder: Any, kind: Any, words: Any, stream: Iterator[An
         return _array(context, builder, kind, word, [next(stream) for _ in range(kind.ndim)])
     if isinstance(kind, types.CPointer):
         return builder.inttoptr(word, context.get_value_type(kind))
-    return (
-        builder.bitcast(word, ir.DoubleType())
-        if kind == types.float64
-        else context.cast(builder, word, types.int64, kind)
-    )
+    if kind == types.float64:
+        return builder.bitcast(word, ir.DoubleType())
+    return context.cast(builder, word, types.int64, kind)
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:

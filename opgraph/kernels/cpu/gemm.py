@@ -1,28 +1,19 @@
 """The matrix product, on views with any strides. Convolutions and both their gradients are such products.
 
-A task computes one block of the result, then runs the epilogue's formula on it while it is still in the cache.
+A task computes one block of the result, then runs the epilogue on it while it is still in the cache.
 B is packed into panels. A is read where it lies, through lists of offsets.
 """
 
 from typing import NamedTuple
 
 from opgraph.kernels.buffers import View, ceil_divide
-from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, simd
+from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
-from opgraph.kernels.cpu.register_tile import (
-    FEWEST_EXACT_ROWS,
-    TALLEST,
-    WIDEST,
-    Left,
-    Matrix,
-    multipliers,
-    multiply_panel,
-    panel_start,
-)
+from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
@@ -60,8 +51,8 @@ class Epilogue(NamedTuple):
     """How many tiles there are."""
     operand: int
     """Which of its operands is the block of sums."""
-    home: int
-    """Which is an output with room for the sums, or -1. There, the multiplications hide its cache misses."""
+    target: int
+    """Which is an output that the sums can be made in, or -1. The multiplications then hide its cache misses."""
     only_copies: bool
 
 
@@ -81,7 +72,7 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     panel_width = min(vectors, WIDEST) * lanes
     operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype))
 
-    # Where each level of A takes a cache line of its own, fewer fit beside the panel.
+    # Where each column of A takes a cache line of its own, fewer fit beside the panel.
     depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else DEPTH_BLOCK // 2
     depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
 
@@ -93,9 +84,9 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     scratch = Scratch(panels, panels.shape[1], sums, sums.shape[1], stride)
 
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
-    home = _home(gemm.matrices(c), epilogue) if depth.parts == 1 and columns % lanes == 0 else -1
+    target = _target(gemm.matrices(c), epilogue) if depth.parts == 1 and columns % lanes == 0 else -1
     only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
-    finish = Epilogue(tiles, results, operand, home, only_copies)
+    finish = Epilogue(tiles, results, operand, target, only_copies)
     phases = {_WHOLE: results} if depth.parts == 1 else {_PARTS: results * depth.parts, _ADD_PARTS: results}
     return [
         calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=parallel)
@@ -103,7 +94,7 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     ] + finishers
 
 
-def _home(c: View, epilogue: Map | None) -> int:
+def _target(c: View, epilogue: Map | None) -> int:
     inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
     for position, y in enumerate(outputs, inputs):
         if y.dtype == c.dtype and y.strides[-1] == 1 and not y.is_broadcast:
@@ -124,56 +115,56 @@ def matrix_product(
     rows, columns = locate_tile(tiles, tile, words)
     first_column, vectors = column_block * tiles.column_block, (columns + lanes - 1) // lanes
     c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.parts + part) * scratch.block_size)
-    is_home = rows >= FEWEST_EXACT_ROWS and _is_home_free(epilogue, words)
-    home, itemsize = at(words, 3 * epilogue.home), host.VECTOR_BYTES // lanes
-    sums = Matrix(pointer_like(c, home[0]), home[1] // itemsize) if is_home else Matrix(c, scratch.block_stride)
+    in_output = rows >= register_tile.FEWEST_EXACT_ROWS and _is_target_free(epilogue, words)
+    output, itemsize = at(words, 3 * epilogue.target), host.VECTOR_BYTES // lanes
+    sums = Matrix(pointer_like(c, output[0]), output[1] // itemsize) if in_output else Matrix(c, scratch.block_stride)
 
     if phase == _ADD_PARTS:
         _add_parts(c, rows, vectors, depth.parts, scratch)
     else:
-        list_offsets(x.a.lines, row_block * tiles.row_block, rows, a_rows)
+        list_offsets(x.a.outer, row_block * tiles.row_block, rows, a_rows)
         for row in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
             a_rows[row] = a_rows[rows - 1]
         a, b = at(x.a.data, offset_of(x.a.batch, matrix)), at(x.b.data, offset_of(x.b.batch, matrix))
         start, stop = part * depth.part, min((part + 1) * depth.part, depth.total)
-        level = start
-        while level < stop:
-            count = _next_block(stop - level, depth.block, lanes)
-            list_offsets(x.a.depth, level, count, a_depth)
+        k = start
+        while k < stop:
+            count = _next_block(stop - k, depth.block, lanes)
+            list_offsets(x.a.depth, k, count, a_depth)
             if x.is_packed:
-                corner = first_column * depth.total + level * x.panel_width
+                corner = first_column * depth.total + k * x.panel_width
                 panels = Panels(at(b, corner), x.panel_width, depth.total * x.panel_width)
             else:
                 panels = Panels(at(scratch.panels, worker * scratch.panels_size), x.panel_width, count * x.panel_width)
-                list_offsets(x.b.depth, level, count, b_depth)
+                list_offsets(x.b.depth, k, count, b_depth)
                 pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
             left = Left(a, a_rows, rows, a_depth, count)
             for panel in range((vectors + WIDEST - 1) // WIDEST):
                 first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
                 right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
                 target = Matrix(at(sums.data, first * lanes), sums.row_stride)
-                multiply_panel(x.multipliers, left, right, last - first, target, level > start)
-            level += count
-    if phase != _PARTS and not (is_home and epilogue.only_copies):
+                multiply_panel(x.multipliers, left, right, last - first, target, k > start)
+            k += count
+    if phase != _PARTS and not (in_output and epilogue.only_copies):
         block = at(words, 3 * epilogue.operand)
         block[0], block[1] = as_word(sums.data), sums.row_stride * itemsize
         call_kernel(tiles.body, words, rows, columns)
 
 
 @native
-def _is_home_free(epilogue: Epilogue, words: Pointer) -> bool:
-    """The planner may have put that output where an input lies."""
-    is_free = epilogue.home >= 0
-    for other in range(epilogue.home):
-        is_free &= words[3 * other] != words[3 * epilogue.home]
+def _is_target_free(epilogue: Epilogue, words: Pointer) -> bool:
+    """The memory pass may have put that output where an input lies."""
+    is_free = epilogue.target >= 0
+    for other in range(epilogue.target):
+        is_free &= words[3 * other] != words[3 * epilogue.target]
     return is_free
 
 
 @native
-def _next_block(levels: int, largest: int, lanes: int) -> int:
-    """The next of the fewest blocks of about one size that hold these levels, in whole vectors."""
-    blocks = (levels + largest - 1) // largest
-    return min(levels, ((levels - 1) // (blocks * lanes) + 1) * lanes)
+def _next_block(remaining: int, largest: int, lanes: int) -> int:
+    """The next of the fewest blocks of about one size that hold the remaining depth, in whole vectors."""
+    blocks = (remaining + largest - 1) // largest
+    return min(remaining, ((remaining - 1) // (blocks * lanes) + 1) * lanes)
 
 
 @native

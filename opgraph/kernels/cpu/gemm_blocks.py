@@ -22,7 +22,7 @@ _STARTING_A_ROW = 40.0
 _STARTING_A_TASK = 400.0
 
 _CACHED_VECTORS = 2**18 // host.VECTOR_BYTES  # a packed B of this size stays in the second-level cache
-_IMBALANCE = 0.1  # threads never run level, so this share of the last task is waited for
+_IMBALANCE = 0.1  # threads never finish together, so this share of the last task is waited for
 
 
 class Blocks(NamedTuple):
@@ -38,13 +38,13 @@ def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
 
 def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> float:
     multiplying = max(rows, TILE_ROWS[min(vectors, WIDEST) - 1] - 1) * max(vectors, 1.3) / 2
-    each_level = (
+    each_k = (
         multiplying
         + vectors * (_FETCHING_A_PACKED_VECTOR if packed else _PACKING_A_VECTOR)
         + rows * _FETCHING_FROM_A
         + _LISTING_AN_OFFSET
     )
-    return depth * each_level + rows * (vectors * _FINISHING_A_VECTOR + _STARTING_A_ROW) + _STARTING_A_TASK
+    return depth * each_k + rows * (vectors * _FINISHING_A_VECTOR + _STARTING_A_ROW) + _STARTING_A_TASK
 
 
 @functools.lru_cache(maxsize=1024)
@@ -59,8 +59,8 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_pac
     def time(blocks: Blocks) -> float:
         parts = ceil_divide(depth, blocks.depth)
         tasks = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors) * parts
-        rounds = ceil_divide(tasks, threads) + _IMBALANCE * (threads > 1)
-        adding_up = (parts > 1) * (batch * rows * vectors * parts * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK)
+        rounds = ceil_divide(tasks, threads) + (_IMBALANCE if threads > 1 else 0)
+        adding_up = batch * rows * vectors * parts * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK if parts > 1 else 0
         return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)

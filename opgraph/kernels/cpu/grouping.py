@@ -3,7 +3,7 @@
 Each share of the table's rows groups the positions that point into it, in a part of the scratch memory of its own.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
@@ -26,26 +26,16 @@ class Groups(NamedTuple):
 
 def launch(indices: View, rows: int, shares: int, parallel: bool) -> tuple[NativeLaunch, Groups]:
     room = indices.size + shares
-    positions, listed, following, slots, spans = (
-        View.allocate([size], indices.dtype) for size in (room, room, room, _SLOTS_EACH * room, 2 * shares)
-    )
+    sizes = room, 2 * shares, room, room, _SLOTS_EACH * room
+    positions, spans, *scratch = (View.allocate([size], indices.dtype) for size in sizes)
     groups = Groups(positions, spans, shares)
-    arguments = indices, indices.size, rows, groups, listed, following, slots
+    arguments = indices, indices.size, rows, groups, tuple(scratch)
     return calling.launch(group, *arguments, tasks=shares, parallel=parallel), groups
 
 
 @native
-def group(
-    share: int,
-    worker: int,
-    indices: Pointer,
-    total: int,
-    rows: int,
-    groups: Groups,
-    listed: Pointer,
-    following: Pointer,
-    slots: Pointer,
-) -> None:
+def group(share: int, worker: int, indices: Pointer, total: int, rows: int, groups: Groups, scratch: Any) -> None:
+    listed, following, slots = scratch
     low, high = rows * share // groups.shares, rows * (share + 1) // groups.shares
     start, descents = share, 0  # each share has a spare cell, as the listing below writes one ahead
     for position in range(total):

@@ -1,6 +1,6 @@
-"""Machine code for a formula: a loop over one tile of rows and columns, in explicit vectors.
+"""Machine code for a loop over one tile of rows and columns, in explicit vectors.
 
-The function is `body(int64 *operands, int64 rows, int64 columns)`. Each operand is three words: its address (or
+The function is `loop(int64 *operands, int64 rows, int64 columns)`. Each operand is three words: its address (or
 a scalar's bits), and its strides in bytes between rows and between columns. All loads of a vector come before
 its stores, so an output may lie where an input does at no cost.
 """
@@ -24,18 +24,18 @@ _BYTES = ir.IntType(8).as_pointer()
 _ROWS_AHEAD = 2
 
 
-def body_address(formula: Body, accesses: tuple[Access, ...]) -> int:
-    names = dict.fromkeys(operation.primitive.name for operation in formula.operations)
+def body_address(body: Body, accesses: tuple[Access, ...]) -> int:
+    names = dict.fromkeys(operation.primitive.name for operation in body.operations)
     title = f"a loop of {', '.join(names) or 'copies'}"
-    return machine_code.address_of(title, f"{formula}{accesses}", lambda: (assembly(formula, accesses), "body"))
+    return machine_code.address_of(title, f"{body}{accesses}", lambda: (assembly(body, accesses), "loop"))
 
 
-def assembly(formula: Body, accesses: tuple[Access, ...]) -> str:
+def assembly(body: Body, accesses: tuple[Access, ...]) -> str:
     module = ir.Module()
-    function = ir.Function(module, ir.FunctionType(INT64, [INT64.as_pointer(), INT64, INT64]), "body")
+    function = ir.Function(module, ir.FunctionType(INT64, [INT64.as_pointer(), INT64, INT64]), "loop")
     function.attributes.add("nounwind")
     builder = ir.IRBuilder(function.append_basic_block())
-    _Loop(builder, formula, accesses).emit()
+    _Loop(builder, body, accesses).emit()
     builder.ret(INT64(0))
     return str(module)
 
@@ -100,15 +100,15 @@ class _Operand:
 
 
 class _Loop:
-    def __init__(self, builder: Any, formula: Body, accesses: tuple[Access, ...]) -> None:
-        self.builder, self.formula = builder, formula
-        dtypes = [*formula.input_dtypes, *(operation.dtype for operation in formula.operations)]
-        operand_dtypes = [*formula.input_dtypes, *(dtypes[value] for value, _ in formula.results)]
+    def __init__(self, builder: Any, body: Body, accesses: tuple[Access, ...]) -> None:
+        self.builder, self.body = builder, body
+        dtypes = [*body.input_dtypes, *(operation.dtype for operation in body.operations)]
+        operand_dtypes = [*body.input_dtypes, *(dtypes[value] for value, _ in body.results)]
         operands = [_Operand(builder, i, *pair) for i, pair in enumerate(zip(accesses, operand_dtypes, strict=True))]
-        self.inputs, self.outputs = (operands[: len(formula.input_dtypes)], operands[len(formula.input_dtypes) :])
+        self.inputs, self.outputs = (operands[: len(body.input_dtypes)], operands[len(body.input_dtypes) :])
         sizes = [np.dtype(dtype).itemsize for dtype in dtypes]
         self.lanes = host.VECTOR_BYTES // (8 if all(size in (1, 8) for size in sizes) and 8 in sizes else 4)
-        slowest = max((operations.cycles(each.primitive, each.dtype) for each in formula.operations), default=0)
+        slowest = max((operations.cycles(each.primitive, each.dtype) for each in body.operations), default=0)
         # Several vectors at a time hide the latency of a polynomial, and fill the registers with small integers.
         self.interleave = 4 if slowest == operations.POLYNOMIAL_CYCLES or max(sizes) == 1 else 2
         if slowest == operations.LIBM_CYCLES or "strided" in accesses:
@@ -141,7 +141,7 @@ class _Loop:
         for operand in self.inputs + self.outputs:
             operand.start_row(self.row)
         self._fix("uniform")
-        for y, (_, reduction) in zip(self.outputs, self.formula.results, strict=True):
+        for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True):
             if reduction and y.access == "uniform":
                 self.totals[y] = cgutils.alloca_once(self.builder, ir.VectorType(element_type(y.dtype), self.lanes))
                 self.builder.store(self._identity(reduction, y, self.lanes).value, self.totals[y])
@@ -162,9 +162,9 @@ class _Loop:
             else x.load(column, width, mask)
             for x in self.inputs
         ]
-        for primitive, operands, _ in self.formula.operations:
+        for primitive, operands, _ in self.body.operations:
             values.append(operations.apply(primitive, *(values[operand] for operand in operands)))
-        for y, (index, reduction) in zip(self.outputs, self.formula.results, strict=True):
+        for y, (index, reduction) in zip(self.outputs, self.body.results, strict=True):
             value = values[index]
             if reduction is None:
                 y.store(value, column, mask)
@@ -176,7 +176,7 @@ class _Loop:
                 self._accumulate(reduction, y, value, column, mask)
 
     def _finish_row(self) -> None:
-        for y, (_, reduction) in zip(self.outputs, self.formula.results, strict=True):
+        for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True):
             if reduction and y in self.totals:
                 self._accumulate(reduction, y, self._total(y).folded(_combining(reduction), 1), INT64(0), None)
 

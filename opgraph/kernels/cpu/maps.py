@@ -1,4 +1,4 @@
-"""The map family: elementwise formulas, copies, fills and reductions, at any strides."""
+"""The map family: elementwise functions, copies, fills and reductions, at any strides."""
 
 import math
 
@@ -56,7 +56,7 @@ def _arranged(work: Map) -> Map:
 def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
     reduced = any(y.strides[-1] and not y.strides[axis] for y in _reductions(work))
     transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in work.stored)
-    return reduced * work.shape[axis], transposed, min(work.shape[axis], 8)
+    return work.shape[axis] if reduced else 0, transposed, min(work.shape[axis], 8)
 
 
 def _blocks(work: Map) -> tuple[int, int]:

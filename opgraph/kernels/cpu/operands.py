@@ -1,4 +1,4 @@
-"""Steps that rearrange a product's operands beforehand, where that pays.
+"""Instructions that rearrange a product's operands beforehand, where that pays.
 
 A task usually reads A where it lies, and packs each block of B just before it uses it.
 """
@@ -14,7 +14,7 @@ from opgraph.kernels.cpu.gemm_blocks import MOST_ROWS
 from opgraph.kernels.cpu.packing import PackedGemm, matrices_of, packing_for
 from opgraph.kernels.instructions import Gemm, Instruction
 
-_CLASHING_BYTES = 1024  # lines a multiple of this apart have four sets of the first-level cache, or fewer
+_CLASHING_BYTES = 1024  # columns a multiple of this apart have four sets of the first-level cache, or fewer
 _FEWEST_COLUMNS_TO_SPREAD = 256
 
 
@@ -41,9 +41,9 @@ def prepared(instructions: Sequence[Instruction], invariant: Container[Buffer]) 
 def _packing_pays(product: Instruction[Gemm]) -> bool:
     """Whether many tasks would each pack the same small operand, or any would gather it element by element."""
     b, gemm = product.reads[1], product.primitive
-    _, _, lines, depth = matrices_of(b, gemm.operand_axes(b.ndim)[1])
+    _, _, columns, depth = matrices_of(b, gemm.operand_axes(b.ndim)[1])
     _, rows, _ = gemm.sizes(product.outputs[0].shape)
-    return rows > max(MOST_ROWS, gemm.depth) or [1] not in (lines.strides, depth.strides, lines.sizes)
+    return rows > max(MOST_ROWS, gemm.depth) or [1] not in (columns.strides, depth.strides, columns.sizes)
 
 
 def _clashes(product: Instruction[Gemm]) -> bool:

@@ -15,9 +15,9 @@ from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.launches import NativeLaunch
 
-_MOST_PANELS, _FEWEST_LEVELS = 32, 32
+_MOST_PANELS, _FEWEST_ROWS = 32, 32
 _MOST_LANES = host.VECTOR_BYTES // 4
-_LEVELS_AHEAD = 12  # what the forward pass kept has often left the caches
+_ROWS_AHEAD = 12  # what the forward pass kept has often left the caches
 
 
 class Pack(Primitive):
@@ -31,11 +31,11 @@ class PackedGemm(Gemm):
 
 
 class Matrices(NamedTuple):
-    """A batch of matrices, whose lines are the rows of A or the columns of B."""
+    """A batch of matrices, whose outer axes are the rows of A or the columns of B."""
 
     data: Pointer
     batch: Axes
-    lines: Axes
+    outer: Axes
     depth: Axes
 
 
@@ -59,14 +59,12 @@ def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
 
 
 def packing_for(product: Instruction[Gemm]) -> Instruction:
-    """The step that packs the whole of its B beforehand."""
+    """The instruction that packs the whole of its B beforehand."""
     b, (batch, _, columns) = product.reads[1], product.primitive.sizes(product.outputs[0].shape)
     lanes = host.lanes(b.dtype)
     vectors = ceil_divide(columns, lanes)
-    panels = View.allocate(
-        (batch, ceil_divide(vectors, WIDEST), product.primitive.depth, min(vectors, WIDEST) * lanes), b.dtype
-    )
-    return Instruction(Pack(product.primitive), [b], [panels], product.origin)
+    shape = batch, ceil_divide(vectors, WIDEST), product.primitive.depth, min(vectors, WIDEST) * lanes
+    return Instruction(Pack(product.primitive), [b], [View.allocate(shape, b.dtype)], product.origin)
 
 
 def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]:
@@ -74,61 +72,59 @@ def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]
     axes = instruction.primitive.gemm.operand_axes(b.ndim)[1]
     batch, count, depth, width = panels.shape
     source = matrices_of(b, axes)
-    # A task reads along B's memory: a few levels of many panels, or many levels of one.
-    span, levels = (_MOST_PANELS, _FEWEST_LEVELS) if source.lines.strides == [1] else (1, DEPTH_BLOCK)
-    grid = ceil_divide(count, span), ceil_divide(depth, levels)
+    # A task reads along B's memory: a few rows of many panels, or many rows of one.
+    span, rows = (_MOST_PANELS, _FEWEST_ROWS) if source.outer.strides == [1] else (1, DEPTH_BLOCK)
+    grid = ceil_divide(count, span), ceil_divide(depth, rows)
     whole = Whole(Panels(panels, width, depth * width), math.prod(b.shape[axes[1]]), depth, count)
     tasks, parallel = batch * math.prod(grid), host.worth_sharing(b.size)
-    return [calling.launch(pack_whole, source, whole, span, levels, grid, tasks=tasks, parallel=parallel)]
+    return [calling.launch(pack_whole, source, whole, span, rows, grid, tasks=tasks, parallel=parallel)]
 
 
 @native
-def pack_whole(
-    task: int, worker: int, b: Matrices, whole: Whole, span: int, levels: int, grid: tuple[int, int]
-) -> None:
+def pack_whole(task: int, worker: int, b: Matrices, whole: Whole, span: int, rows: int, grid: tuple[int, int]) -> None:
     lanes, depth_offsets = simd.lanes(b.data), stack_words(DEPTH_BLOCK)
     rest, block = divmod(task, grid[1])
     matrix, group = divmod(rest, grid[0])
-    panel, level, vectors = group * span, block * levels, (whole.columns + lanes - 1) // lanes
+    panel, k, vectors = group * span, block * rows, (whole.columns + lanes - 1) // lanes
     start, stop = panel_start(panel, vectors) * lanes, min(panel_start(panel + span, vectors) * lanes, whole.columns)
-    count = min(levels, whole.depth - level)
-    list_offsets(b.depth, level, count, depth_offsets)
+    count = min(rows, whole.depth - k)
+    list_offsets(b.depth, k, count, depth_offsets)
     data, row_stride, panel_stride = whole.panels
-    corner = (matrix * whole.panels_each + panel) * panel_stride + level * row_stride
+    corner = (matrix * whole.panels_each + panel) * panel_stride + k * row_stride
     target = Panels(at(data, corner), row_stride, panel_stride)
     pack_panels(b, at(b.data, offset_of(b.batch, matrix)), start, stop - start, depth_offsets, count, target)
 
 
 @native
 def pack_panels(
-    x: Matrices, matrix: Pointer, first: int, lines: int, depth_offsets: Pointer, depth: int, panels: Panels
+    x: Matrices, matrix: Pointer, first: int, columns: int, depth_offsets: Pointer, depth: int, panels: Panels
 ) -> None:
-    """Packs `lines` lines from the `first` on. The zeros or repeats after the last do no harm."""
-    lanes, line_offsets, stride = simd.lanes(matrix), stack_words(_MOST_LANES), panels.row_stride
-    vectors = (lines + lanes - 1) // lanes
+    """Packs that many `columns` from the `first` on. The zeros or repeats after the last do no harm."""
+    lanes, column_offsets, stride = simd.lanes(matrix), stack_words(_MOST_LANES), panels.row_stride
+    vectors = (columns + lanes - 1) // lanes
     cells, panel = stack_words(vectors), 0
     for j in range(vectors):
         panel += j == panel_start(panel + 1, vectors)
         cells[j] = panel * panels.panel_stride + (j - panel_start(panel, vectors)) * lanes
 
-    if x.lines.ndim == 1 and x.lines.strides[0] == 1:
-        ahead = _LEVELS_AHEAD * x.depth.strides[x.depth.ndim - 1]
+    if x.outer.ndim == 1 and x.outer.strides[0] == 1:
+        ahead = _ROWS_AHEAD * x.depth.strides[x.depth.ndim - 1]
         for k in range(depth):
             source, target = at(matrix, first + depth_offsets[k]), at(panels.data, k * stride)
-            prefetch_bytes(as_word(at(source, ahead)), lines * host.VECTOR_BYTES // lanes)
+            prefetch_bytes(as_word(at(source, ahead)), columns * host.VECTOR_BYTES // lanes)
             for j in range(vectors):
-                simd.store(target, cells[j], lanes, simd.load(source, j * lanes, lines - j * lanes))
+                simd.store(target, cells[j], lanes, simd.load(source, j * lanes, columns - j * lanes))
         return
 
     squares = depth // lanes if x.depth.ndim == 1 and x.depth.strides[0] == 1 else 0
     for j in range(vectors):
-        count, target = min(lanes, lines - j * lanes), at(panels.data, cells[j])
-        list_offsets(x.lines, first + j * lanes, count, line_offsets)
+        count, target = min(lanes, columns - j * lanes), at(panels.data, cells[j])
+        list_offsets(x.outer, first + j * lanes, count, column_offsets)
         for lane in range(count, lanes):
-            line_offsets[lane] = line_offsets[count - 1]
+            column_offsets[lane] = column_offsets[count - 1]
         for square in range(squares):
             k = square * lanes
-            simd.transpose_square(at(matrix, depth_offsets[k]), line_offsets, at(target, k * stride), stride)
+            simd.transpose_square(at(matrix, depth_offsets[k]), column_offsets, at(target, k * stride), stride)
         for k in range(squares * lanes, depth):
             for lane in range(lanes):
-                target[k * stride + lane] = matrix[line_offsets[lane] + depth_offsets[k]]
+                target[k * stride + lane] = matrix[column_offsets[lane] + depth_offsets[k]]

@@ -14,36 +14,25 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba import types
 
-from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.cpu import intrinsics, machine_code
 from opgraph.kernels.cpu.calling import assembly, native
-from opgraph.kernels.cpu.intrinsics import (
-    Pointer,
-    as_word,
-    as_words,
-    at,
-    atomic_increment,
-    atomic_load,
-    atomic_replace,
-    atomic_swap,
-    call_kernel,
-    pause,
-)
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, as_words, at, call_kernel
 from opgraph.kernels.device import MAX_THREADS
 
-# The pool is an array of words in lines of 128 bytes: one for the job, then one for each seat.
-_LINE = 16
+# The pool is an array of words in padded blocks of 128 bytes: one for the job, then one for each seat.
+_BLOCK = 16
 _LEADING, _KERNEL, _WORDS, _TEAM = range(4)
-_STATE, _BELL, _NEXT_TASK, _END_TASK = range(4)
+_STATE, _WAKE_LOCK, _NEXT_TASK, _END_TASK = range(4)
 _IDLE, _INVITED, _WORKING, _ASLEEP = range(4)
 
 _SPINS_BEFORE_SLEEP = 16_384  # a few hundred microseconds, which bridges the Python between two steps
 _SPINS_BEFORE_YIELD = 512
 
 # CPython's locks are portable, and need no GIL.
-_wait_for = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.int64, types.intc))
-_ring = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
+_acquire = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.int64, types.intc))
+_release = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
 _yield_core = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.intc())
-for _name in (_wait_for.symbol, _ring.symbol):
+for _name in (_acquire.symbol, _release.symbol):
     llvm.add_symbol(_name, ctypes.cast(getattr(ctypes.pythonapi, _name), ctypes.c_void_p).value)
 
 
@@ -51,9 +40,9 @@ for _name in (_wait_for.symbol, _ring.symbol):
 def _take_tasks(pool: Pointer, worker: int) -> None:
     team = pool[_TEAM]
     for turn in range(team):
-        seat = at(pool, _LINE * (1 + (worker + turn) % team))
-        while atomic_load(at(seat, _NEXT_TASK)) < seat[_END_TASK]:
-            task = atomic_increment(at(seat, _NEXT_TASK))
+        seat = at(pool, _BLOCK * (1 + (worker + turn) % team))
+        while intrinsics.atomic_load(at(seat, _NEXT_TASK)) < seat[_END_TASK]:
+            task = intrinsics.atomic_increment(at(seat, _NEXT_TASK))
             if task < seat[_END_TASK]:
                 call_kernel(pool[_KERNEL], as_words(pool[_WORDS]), task, worker)
 
@@ -61,45 +50,45 @@ def _take_tasks(pool: Pointer, worker: int) -> None:
 @native
 def share(pool: Pointer, kernel: int, words: Pointer, tasks: int, team: int) -> bool:
     """Runs all tasks on `team` threads. Returns False at once if another thread is leading the pool."""
-    if not atomic_replace(at(pool, _LEADING), 0, 1):
+    if not intrinsics.atomic_replace(at(pool, _LEADING), 0, 1):
         return False
     pool[_KERNEL], pool[_WORDS], pool[_TEAM] = kernel, as_word(words), team
     for worker in range(team):
-        seat = at(pool, _LINE * (1 + worker))
+        seat = at(pool, _BLOCK * (1 + worker))
         seat[_NEXT_TASK], seat[_END_TASK] = tasks * worker // team, tasks * (worker + 1) // team
     for worker in range(1, team):
-        seat = at(pool, _LINE * (1 + worker))
-        if atomic_swap(at(seat, _STATE), _INVITED) == _ASLEEP:
-            _ring(seat[_BELL])
+        seat = at(pool, _BLOCK * (1 + worker))
+        if intrinsics.atomic_swap(at(seat, _STATE), _INVITED) == _ASLEEP:
+            _release(seat[_WAKE_LOCK])
     _take_tasks(pool, 0)
     for worker in range(1, team):
-        state = at(pool, _LINE * (1 + worker) + _STATE)
-        atomic_replace(state, _INVITED, _IDLE)
+        state = at(pool, _BLOCK * (1 + worker) + _STATE)
+        intrinsics.atomic_replace(state, _INVITED, _IDLE)
         spins = 0
-        while atomic_load(state) == _WORKING:
+        while intrinsics.atomic_load(state) == _WORKING:
             spins += 1
             if spins < _SPINS_BEFORE_YIELD:
-                pause()
+                intrinsics.pause()
             else:
                 _yield_core()
-    atomic_swap(at(pool, _LEADING), 0)
+    intrinsics.atomic_swap(at(pool, _LEADING), 0)
     return True
 
 
 def _help_forever(pool: Pointer, worker: int, _: int) -> int:
-    seat = at(pool, _LINE * (1 + worker))
+    seat = at(pool, _BLOCK * (1 + worker))
     state = at(seat, _STATE)
     spins = 0
     while worker:
         spins += 1
-        if atomic_load(state) == _INVITED and atomic_replace(state, _INVITED, _WORKING):
+        if intrinsics.atomic_load(state) == _INVITED and intrinsics.atomic_replace(state, _INVITED, _WORKING):
             _take_tasks(pool, worker)
-            atomic_swap(state, _IDLE)
+            intrinsics.atomic_swap(state, _IDLE)
             spins = 0
         elif spins < _SPINS_BEFORE_SLEEP:
-            pause()
-        elif atomic_replace(state, _IDLE, _ASLEEP):
-            _wait_for(seat[_BELL], 1)
+            intrinsics.pause()
+        elif intrinsics.atomic_replace(state, _IDLE, _ASLEEP):
+            _acquire(seat[_WAKE_LOCK], 1)
             spins = 0
     return 0
 
@@ -110,10 +99,10 @@ def _c_function(name: str, *argument_types: Any) -> Any:
 
 class Pool:
     def __init__(self) -> None:
-        self._words = _LINE * (MAX_THREADS + 1)
+        self._words = _BLOCK * (MAX_THREADS + 1)
         # Never freed, as the helpers outlive the interpreter's clean-up.
-        block = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _LINE))
-        self.address: int = block + -block % (8 * _LINE)
+        block = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
+        self.address: int = block + -block % (8 * _BLOCK)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_helpers)
@@ -128,9 +117,9 @@ class Pool:
         with self._growing:
             while (worker := self.size) < size:
                 self.size += 1  # first, since after Ctrl-C a seat may stay empty but must not get two helpers
-                bell = _c_function("PyThread_allocate_lock")()
-                _c_function(_wait_for.symbol, ctypes.c_void_p, ctypes.c_int)(bell, 1)
-                ctypes.c_int64.from_address(self.address + 8 * (_LINE * (1 + worker) + _BELL)).value = bell
+                lock = _c_function("PyThread_allocate_lock")()
+                _c_function(_acquire.symbol, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+                ctypes.c_int64.from_address(self.address + 8 * (_BLOCK * (1 + worker) + _WAKE_LOCK)).value = lock
                 arguments = (self.address, worker, 0)
                 threading.Thread(target=helper_loop(), args=arguments, name=f"opgraph-{worker}", daemon=True).start()
 

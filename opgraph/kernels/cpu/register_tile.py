@@ -102,12 +102,12 @@ class _Tile:
         unrolled = builder.and_(a.depth, INT64(-_UNROLL))
         with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
             for i in range(_UNROLL):
-                self._add_level(a, a_rows, b, builder.add(k, INT64(i)))
+                self._add_outer_product(a, a_rows, b, builder.add(k, INT64(i)))
         with cgutils.for_range(builder, a.depth, start=unrolled) as rest:
-            self._add_level(a, a_rows, b, rest.index)
+            self._add_outer_product(a, a_rows, b, rest.index)
         self._store([*itertools.chain(*cells)], add)
 
-    def _add_level(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
+    def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype = self.builder, self.lanes, self.dtype
         offset = builder.load(builder.gep(a.depth_offsets, [k]))
         factors = [Vector.load(builder, cell, lanes, dtype) for cell in self._row(b, k)]

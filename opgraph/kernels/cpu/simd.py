@@ -1,5 +1,6 @@
 """Vectors of the host's width for hand-written numba kernels, where auto-vectorisation cannot be relied on."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -56,9 +57,8 @@ def load(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source = builder.gep(values[0], [values[1]])
-        arms = whole_or_masked(
-            builder, values[2], kind.width, lambda mask: Vector.load(builder, source, kind.width, kind.element, mask)
-        )
+        read = functools.partial(Vector.load, builder, source, kind.width, kind.element)
+        arms = whole_or_masked(builder, values[2], kind.width, read)
         merged = builder.phi(context.get_value_type(kind))
         for vector, block in arms:
             merged.add_incoming(vector.value, block)
@@ -74,16 +74,13 @@ def store(typing: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> An
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         target, value = builder.gep(values[0], [values[1]]), Vector(builder, values[3], vector.element)
         whole_or_masked(builder, values[2], vector.width, lambda mask: value.store(target, mask))
-        return context.get_dummy_value()
 
     return types.none(pointer, types.int64, types.int64, vector), generate
 
 
 def _lanewise(result: VectorType, kinds: tuple[VectorType, ...], function: Callable[..., Vector]) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return function(
-            *(Vector(builder, value, kind.element) for value, kind in zip(values, kinds, strict=True))
-        ).value
+        return function(*map(functools.partial(Vector, builder), values, [kind.element for kind in kinds])).value
 
     return result(*kinds), generate
 
@@ -114,9 +111,7 @@ def narrowed(typing: Any, vector: Any, model: Any) -> Any:
 @intrinsic
 def if_beats(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where a > b, or where only `a` is NaN."""
-    return _lanewise(
-        then, (a, b, then, otherwise), lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(then, otherwise)
-    )
+    return _lanewise(then, (a, b, then, otherwise), lambda a, b, *sides: (~(a <= b) & (b == b)).select(*sides))
 
 
 @intrinsic
@@ -137,6 +132,5 @@ def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, ta
             step //= 2
         for i, row in enumerate(rows):
             row.store(builder.gep(target, [builder.mul(INT64(i), stride)]))
-        return context.get_dummy_value()
 
     return types.none(source, WORDS, target, types.int64), generate

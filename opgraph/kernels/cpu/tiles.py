@@ -1,4 +1,4 @@
-"""Running a formula tile by tile. Maps do so on their own, and matrix products as their epilogue.
+"""Running a loop tile by tile. Maps do so on their own, and matrix products as their epilogue.
 
 A tile reduces only its own elements. The partial results are then combined in float64, which keeps long sums
 accurate, and the same on any number of threads.
@@ -57,9 +57,8 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
             if math.prod(parts) > 1:
                 finishers.append(finisher)
                 y = y._replace(buffer=partial.buffer)
-                part_strides = [
-                    step * partial.shape[1] if n > 1 else 0 for step, n in zip(dense_strides(parts), parts, strict=True)
-                ]
+                steps = zip(dense_strides(parts), parts, strict=True)
+                part_strides = [step * partial.shape[1] if count > 1 else 0 for step, count in steps]
         words += _words(y, blocks, part_strides)
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
     body = body_address(work.body, tuple(accesses))
@@ -112,11 +111,9 @@ def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
 def _combining(reduction: Binary, partial: View, y: View) -> NativeLaunch:
     parts, size = partial.shape
     kind = {m.add: _SUM, m.maximum: _MAX, m.minimum: _MIN}[reduction]
-    tasks = ceil_divide(size, _COMBINED_AT_ONCE)
+    tasks, parallel = ceil_divide(size, _COMBINED_AT_ONCE), host.worth_sharing(partial.size)
     zero = 0.0 if y.dtype.kind == "f" else 0
-    return calling.launch(
-        combine_parts, partial, y, parts, size, kind, zero, tasks=tasks, parallel=host.worth_sharing(partial.size)
-    )
+    return calling.launch(combine_parts, partial, y, parts, size, kind, zero, tasks=tasks, parallel=parallel)
 
 
 @native

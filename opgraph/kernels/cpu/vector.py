@@ -135,9 +135,8 @@ class Vector:
     def like(self, operand: Operand) -> Vector:
         if isinstance(operand, Vector):
             return operand
-        return Vector.constant(
-            self.builder, [float(operand) if self.is_float else int(operand)] * self.width, self.dtype
-        )
+        number = float(operand) if self.is_float else int(operand)
+        return Vector.constant(self.builder, [number] * self.width, self.dtype)
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
@@ -187,9 +186,8 @@ class Vector:
 
     def view(self, dtype: DTypeLike) -> Vector:
         """The same bits as another dtype."""
-        return self.of(
-            self.builder.bitcast(self.value, ir.VectorType(element_type(np.dtype(dtype)), self.width)), dtype
-        )
+        kind = ir.VectorType(element_type(np.dtype(dtype)), self.width)
+        return self.of(self.builder.bitcast(self.value, kind), dtype)
 
     def cast(self, to: DTypeLike) -> Vector:
         dtype, builder = np.dtype(to), self.builder
@@ -225,7 +223,7 @@ class Vector:
         result, kind = self.value, self.value.type.element
         for lane in map(INT32, range(self.width)):
             scalars = [self.builder.extract_element(each.value, lane) for each in (self, *others)]
-            scalar = call(self.builder, name + "f" * (self.dtype.itemsize == 4), kind, *scalars)
+            scalar = call(self.builder, f"{name}f" if self.dtype == "float32" else name, kind, *scalars)
             result = self.builder.insert_element(result, scalar, lane)
         return self.of(result)
 
@@ -258,7 +256,7 @@ def pin(vectors: Sequence[Vector]) -> None:
 def _masked(builder: Any, kind: Any, pointer: Any, mask: Vector | None, stored: Any) -> Any:
     scattered = isinstance(pointer.type, ir.VectorType)
     lanes = (Vector.constant(builder, [1] * kind.count, bool) if mask is None else mask).value
-    suffix = f"{mangled(kind)}.{f'v{kind.count}' * scattered}p0"
+    suffix = f"{mangled(kind)}.v{kind.count}p0" if scattered else f"{mangled(kind)}.p0"
     pointer = pointer if scattered else builder.bitcast(pointer, kind.as_pointer())
     if stored is None:
         name = f"llvm.masked.{'gather' if scattered else 'load'}.{suffix}"

@@ -8,7 +8,7 @@ import numpy as np
 from opgraph.dtypes import DType
 from opgraph.ir.primitives.checks import Check
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cuda.launching import Function, Kernel
+from opgraph.kernels.cuda.launching import Function, Kernel, blocks_for
 from opgraph.kernels.cuda.machine import atomic_max, cuda, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
@@ -30,7 +30,8 @@ def launches(instruction: Instruction[Check]) -> list[DeviceLaunch]:
 
     kernel = Kernel(_checking, (x.dtype, bounds.dtype))
     recording = kernel.launch(x.size, x, bounds, identity, 1, blocks=1, threads=1)
-    return [kernel.over(x.size, x, bounds, identity, 0), recording._replace(diagnosis=raise_if_refuser)]
+    searching = kernel.launch(x.size, x, bounds, identity, 0, blocks=blocks_for(x.size))
+    return [searching, recording._replace(diagnosis=raise_if_refuser)]
 
 
 def _checking(dtype: DType, bounds_dtype: DType) -> Function:

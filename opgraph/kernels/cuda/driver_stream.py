@@ -49,21 +49,18 @@ def _context() -> tuple[Any, tuple[int, int]]:
     return _checked(driver.cuDevicePrimaryCtxRetain, device), (major, minor)
 
 
-def ptx_of(kernel: Kernel, capability: tuple[int, int]) -> bytes:
-    description = f"{kernel.make.__module__}.{kernel.make.__name__}{kernel.variant}"
-    key = cache.key((capability, hardware.compilers()), description)
-    return cache.fetch(
-        key,
-        f"the GPU kernel {kernel.make.__name__}",
-        lambda: hardware.compile_ptx(kernel.make(*kernel.variant), capability).encode(),
-    )
+def ptx_of(kernel: Kernel, words: int, capability: tuple[int, int]) -> bytes:
+    def compile() -> bytes:
+        return hardware.compile_ptx(kernel.make(*kernel.variant), words, capability).encode()
+
+    return cache.fetch(cache.key((capability, hardware.compilers()), repr(kernel)), f"the GPU kernel {kernel}", compile)
 
 
 @functools.cache
-def _function(kernel: Kernel) -> Any:
-    ptx = ptx_of(kernel, _context()[1])
+def _function(kernel: Kernel, words: int) -> Any:
+    ptx = ptx_of(kernel, words, _context()[1])
     if debugging.wants("kernels"):
-        debugging.show(kernel.make.__name__, ptx.decode())
+        debugging.show(repr(kernel), ptx.decode())
     (name,) = re.findall(rb"\.entry\s+([\w$]+)", ptx)
     image = ctypes.create_string_buffer(ptx)
     return _checked(driver.cuModuleGetFunction, _checked(driver.cuModuleLoadData, ctypes.addressof(image)), name)
@@ -108,7 +105,7 @@ class DriverStream(Stream):
             _checked(driver.cuMemcpyAsync, target, source, nbytes, self._stream.handle)
 
     def prepare(self, kernel: Kernel, words: list[int], blocks: int, threads: int) -> Thunk:
-        function, stream = _function(kernel), self._stream.handle
+        function, stream = _function(kernel, len(words)), self._stream.handle
         # The words, then the pointer to each that the driver wants.
         packed = np.array(words * 2, np.int64)
         packed[len(words) :] = packed.ctypes.data + 8 * np.arange(len(words))

@@ -34,34 +34,15 @@ def launches(product: Instruction) -> list[DeviceLaunch]:
     for x, axes in zip((a, b), gemm.operand_axes(b.ndim), strict=True):
         along_depth = math.prod(x.shape[axes[2]]) > 1 and min(map(abs, x.strides[axes[2]])) == 1
         operands += [x, *(offsets_of(x, each) for each in axes), int(along_depth)]
-    launch = Kernel(_tiled_product, (c.dtype,)).launch(
-        *operands, target, batch, rows, columns, depth, chunk, blocks=tiles * chunks, threads=_THREADS
-    )
+    arguments = target, batch, rows, columns, depth, chunk, *operands
+    launch = Kernel(_tiled_product, (c.dtype,)).launch(*arguments, blocks=tiles * chunks, threads=_THREADS)
     return [launch, *(maps.reducing(m.add, target, c) if chunks > 1 else [])]
 
 
 def _tiled_product(dtype: DType) -> Function:
     number = dtype.type
 
-    def tiled_product(
-        status: int,
-        a: int,
-        a_batch: int,
-        a_lines: int,
-        a_depth: int,
-        a_along_depth: int,
-        b: int,
-        b_batch: int,
-        b_lines: int,
-        b_depth: int,
-        b_along_depth: int,
-        c: int,
-        batch: int,
-        rows: int,
-        columns: int,
-        depth: int,
-        chunk: int,
-    ) -> None:
+    def product(status: int, c: int, batch: int, rows: int, columns: int, depth: int, chunk: int, *ab: int) -> None:
         if refused(status):
             return
         left = cuda.shared.array((TILE_SIDE, _PADDED_TILE), number)
@@ -72,27 +53,22 @@ def _tiled_product(dtype: DType) -> Function:
         result, first_row = divmod(tile, (rows + _TILE - 1) // _TILE)
         first_row, first_column = first_row * _TILE, first_column * _TILE
         part, matrix = divmod(result, batch)
-        a_matrix, b_matrix = load(np.int64, a_batch, matrix), load(np.int64, b_batch, matrix)
+        a, b = _matrix(matrix, *ab[:5]), _matrix(matrix, *ab[5:])
         for i in range(_CELLS):
             for j in range(_CELLS):
                 totals[i, j] = number(0)
 
-        level, stop = part * chunk, min(depth, (part + 1) * chunk)
-        while level < stop:
-            for i in range(_CELLS):  # neighbouring threads load along whichever axis lies together
-                line, k = (y + i * TILE_SIDE, x) if a_along_depth else (x + i * TILE_SIDE, y)
-                left[k, line] = _fetch(number, a, a_matrix, a_lines, first_row + line, rows, a_depth, level + k, stop)
-                line, k = (y + i * TILE_SIDE, x) if b_along_depth else (x + i * TILE_SIDE, y)
-                right[k, line] = _fetch(
-                    number, b, b_matrix, b_lines, first_column + line, columns, b_depth, level + k, stop
-                )
+        k, stop = part * chunk, min(depth, (part + 1) * chunk)
+        while k < stop:
+            _fetch(number, a, first_row, rows, k, stop, y, x, left)
+            _fetch(number, b, first_column, columns, k, stop, y, x, right)
             cuda.syncthreads()
             for step in range(TILE_SIDE):
                 for i in range(_CELLS):
                     for j in range(_CELLS):
                         totals[i, j] += left[step, y + i * TILE_SIDE] * right[step, x + j * TILE_SIDE]
             cuda.syncthreads()
-            level += TILE_SIDE
+            k += TILE_SIDE
 
         for i in range(_CELLS):
             for j in range(_CELLS):
@@ -100,13 +76,22 @@ def _tiled_product(dtype: DType) -> Function:
                 if row < rows and column < columns:
                     store(number, c, (result * rows + row) * columns + column, totals[i, j])
 
-    return tiled_product
+    return product
 
 
 @device_function
-def _fetch(
-    number: Any, data: int, matrix: int, lines: int, line: int, line_count: int, levels: int, level: int, stop: int
-) -> Any:
-    if line < line_count and level < stop:
-        return load(number, data, matrix + load(np.int64, lines, line) + load(np.int64, levels, level))
-    return number(0)
+def _matrix(index: int, data: int, batch_offsets: int, outer_offsets: int, depth_offsets: int, along_depth: int) -> Any:
+    return data, load(np.int64, batch_offsets, index), outer_offsets, depth_offsets, along_depth
+
+
+@device_function
+def _fetch(number: Any, matrix: Any, first: int, size: int, first_k: int, stop: int, y: int, x: int, tile: Any) -> None:
+    """One thread's part of a tile. Neighbouring threads load along whichever axis lies together in memory."""
+    data, corner, outer_offsets, depth_offsets, along_depth = matrix
+    for cell in range(_CELLS):
+        i, k = (y + cell * TILE_SIDE, x) if along_depth else (x + cell * TILE_SIDE, y)
+        if first + i < size and first_k + k < stop:
+            offset = load(np.int64, outer_offsets, first + i) + load(np.int64, depth_offsets, first_k + k)
+            tile[k, i] = load(number, data, corner + offset)
+        else:
+            tile[k, i] = number(0)

@@ -47,7 +47,6 @@ def _writing(emit: Callable[[Any, Any, Any], Any]) -> Any:
     def definition(typing: Any, dtype: Any, address: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             emit(builder, _element(context, builder, dtype.dtype, *values[1:3]), values[3])
-            return context.get_dummy_value()
 
         return types.none(dtype, types.int64, types.int64, dtype.dtype), generate
 
@@ -87,7 +86,6 @@ def pack_access(dtype: DType, count: int) -> tuple[Any, Any]:
         for i in range(count):
             vector = builder.insert_element(vector, builder.extract_value(values[2], i), lane(i))
         builder.store(vector, pointer(context, builder, *values[:2]), align=alignment)
-        return context.get_dummy_value()
 
     return (
         intrinsic(lambda typing, address, index: (pack(types.int64, types.int64), emit_load)),
@@ -129,6 +127,8 @@ def compilers() -> tuple[str, str]:
     return metadata.version("numba-cuda"), unit.compile().decode()
 
 
-def compile_ptx(kernel: Callable[..., None], capability: tuple[int, int]) -> str:
-    ptx: str = cuda.compile_ptx(kernel, types.void(*[types.int64] * kernel.__code__.co_argcount), cc=capability)[0]
-    return ptx
+def compile_ptx(kernel: Callable[..., None], words: int, capability: tuple[int, int]) -> str:
+    """Words beyond the kernel's named parameters go to its `*arguments`."""
+    named = kernel.__code__.co_argcount
+    rest = [types.UniTuple(types.int64, words - named)] if words > named else []
+    return str(cuda.compile_ptx(kernel, types.void(*[types.int64] * named, *rest), cc=capability)[0])

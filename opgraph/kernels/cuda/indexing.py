@@ -17,26 +17,24 @@ _RUN = 64  # neighbours with one index are summed before the atomic, which spare
 
 def take_launches(instruction: Instruction) -> list[DeviceLaunch]:
     (table, indices), (y,) = instruction.reads, instruction.outputs
-    return [Kernel(_taking, (raw(y),)).over(y.size, table, indices, y, indices.size, *table.shape[1:])]
+    return [Kernel(_taking, (raw(y),)).over(y.size, table, y, indices, indices.size, *table.shape[1:])]
 
 
 def scatter_launches(instruction: Instruction) -> list[DeviceLaunch]:
     indices, slices, *sources, table = instruction.reads
-    sizes = (indices.size, *table.shape[1:])
-    winners = View.allocate(table.shape[1:2], indices.dtype)  # each row's last position among the indices
+    blocks, rows, width = table.shape
+    lookup, count = (indices, indices.size, rows, width), blocks * indices.size * width
+    winners = View.allocate([rows], indices.dtype)  # each row's last position among the indices
     elections = [Kernel(_electing).over(indices.size, indices, winners, reset) for reset in (1, 0)]
-    count = table.shape[0] * indices.size * table.shape[2]
     if not instruction.primitive.add:
-        return [*elections, Kernel(_setting, (raw(table),)).over(count, table, indices, slices, *sizes, winners)]
+        setting = Kernel(_writing, (raw(table), raw(table), False))
+        return [*elections, setting.over(count, table, slices, winners, *lookup)]
     # A row's terms are summed in 64 bits before they meet the table, whose values would round each small one away.
     totals = View.allocate([count], np.dtype(np.float64 if table.dtype.kind == "f" else np.int64))
     dtypes, terms = (table.dtype, totals.dtype), (slices, sources[0] if sources else 0, slices.shape[1])
-    return [
-        *elections,
-        *maps.clearing(totals),
-        Kernel(_summing, dtypes).over(count, totals, indices, *sizes, winners, *terms),
-        Kernel(_adding, dtypes).over(count, table, indices, totals, *sizes, winners),
-    ]
+    summing = Kernel(_summing, dtypes).over(count, totals, winners, *terms, *lookup)
+    adding = Kernel(_writing, (*dtypes, True)).over(count, table, totals, winners, *lookup)
+    return [*elections, *maps.clearing(totals), summing, adding]
 
 
 def segments_launches(instruction: Instruction) -> list[DeviceLaunch]:
@@ -61,99 +59,52 @@ def _locate(index: int, indices: int, positions: int, rows: int, width: int) -> 
 def _taking(dtype: DType) -> Function:
     number = dtype.type
 
-    def take(status: int, count: int, table: int, indices: int, y: int, positions: int, rows: int, width: int) -> None:
-        if not refused(status):
-            for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-                store(number, y, index, load(number, table, _locate(index, indices, positions, rows, width)[2]))
+    def take(index: int, table: int, y: int, *lookup: int) -> None:
+        store(number, y, index, load(number, table, _locate(index, *lookup)[2]))
 
     return take
 
 
 def _summing(dtype: DType, wide_dtype: DType) -> Function:
+    """Leaves each row's total at its last position. Without `sources`, the slices are in the indices' order."""
     number, wide = dtype.type, wide_dtype.type
 
-    def sum_repeats(
-        status: int,
-        count: int,
-        totals: int,
-        indices: int,
-        positions: int,
-        rows: int,
-        width: int,
-        winners: int,
-        slices: int,
-        sources: int,
-        source_rows: int,
-    ) -> None:
-        """Leaves each row's total at its last position. Without `sources`, the slices are in the indices' order."""
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            position, row, _ = _locate(index, indices, positions, rows, width)
-            if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
-                cell = index + (load(np.int64, winners, row) - position) * width
-                first_cell = index // (positions * width) * source_rows * width + index % width
-                total, stop = wide(0), min(positions, position + _RUN - position % _RUN)
-                while position < stop and load(np.int64, indices, position) == row:
-                    source = load(np.int64, sources, position) if sources else position
-                    total += wide(load(number, slices, first_cell + source * width))
-                    position += 1
-                atomic_add(wide, totals, cell, total)
+    def total(index: int, totals: int, winners: int, slices: int, sources: int, source_rows: int, *lookup: int) -> None:
+        indices, positions, _, width = lookup
+        position, row, _ = _locate(index, *lookup)
+        if position % _RUN == 0 or load(np.int64, indices, position - 1) != row:
+            cell = index + (load(np.int64, winners, row) - position) * width
+            first_cell = index // (positions * width) * source_rows * width + index % width
+            run, stop = wide(0), min(positions, position + _RUN - position % _RUN)
+            while position < stop and load(np.int64, indices, position) == row:
+                source = load(np.int64, sources, position) if sources else position
+                run += wide(load(number, slices, first_cell + source * width))
+                position += 1
+            atomic_add(wide, totals, cell, run)
 
-    return sum_repeats
+    return total
 
 
-def _adding(dtype: DType, wide_dtype: DType) -> Function:
-    number, wide = dtype.type, wide_dtype.type
+def _writing(dtype: DType, slices_dtype: DType, adds: bool) -> Function:
+    number, wide = dtype.type, slices_dtype.type
 
-    def add_totals(
-        status: int, count: int, table: int, indices: int, totals: int, positions: int, rows: int, width: int, last: int
-    ) -> None:
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            position, row, cell = _locate(index, indices, positions, rows, width)
-            if load(np.int64, last, row) == position:
-                store(number, table, cell, number(wide(load(number, table, cell)) + load(wide, totals, index)))
+    def write(index: int, table: int, slices: int, winners: int, *lookup: int) -> None:
+        position, row, cell = _locate(index, *lookup)
+        if load(np.int64, winners, row) == position:
+            value = load(wide, slices, index)
+            store(number, table, cell, number(wide(load(number, table, cell)) + value) if adds else number(value))
 
-    return add_totals
+    return write
 
 
 def _electing() -> Function:
-    def elect(status: int, count: int, indices: int, winners: int, reset: int) -> None:
-        if refused(status):
-            return
-        for position in range(cuda.grid(1), count, cuda.gridsize(1)):
-            if reset:
-                store(np.int64, winners, load(np.int64, indices, position), 0)
-            else:
-                atomic_max(np.int64, winners, load(np.int64, indices, position), position)
+    def elect(position: int, indices: int, winners: int, reset: int) -> None:
+        if reset:
+            store(np.int64, winners, load(np.int64, indices, position), 0)
+        else:
+            atomic_max(np.int64, winners, load(np.int64, indices, position), position)
 
     return elect
-
-
-def _setting(dtype: DType) -> Function:
-    number = dtype.type
-
-    def scatter_set(
-        status: int,
-        count: int,
-        table: int,
-        indices: int,
-        slices: int,
-        positions: int,
-        rows: int,
-        width: int,
-        winners: int,
-    ) -> None:
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            position, row, cell = _locate(index, indices, positions, rows, width)
-            if load(np.int64, winners, row) == position:
-                store(number, table, cell, load(number, slices, index))
-
-    return scatter_set
 
 
 def _listing_segments() -> Function:

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from opgraph.dtypes import DType
 from opgraph.kernels.buffers import STATUS, View, ceil_divide
-from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, device_function, load
+from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load
 from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
 
 Function: TypeAlias = Callable[..., None]
 
 
 class Kernel(NamedTuple):
-    """A function that gives a kernel, and what to call it with. Their text is the kernel's name in the cache."""
+    """A function that gives a kernel, and what to call it with. Its `repr` is its name in the cache."""
 
     make: Callable[..., Function]
     variant: tuple[Any, ...] = ()
@@ -29,8 +29,26 @@ class Kernel(NamedTuple):
         return DeviceLaunch(lambda stream, values: stream.prepare(self, values, blocks, threads), words)
 
     def over(self, count: int, *arguments: View | Word) -> DeviceLaunch:
-        """For a kernel with a grid-stride loop over `count` items, which is its first argument."""
-        return self.launch(count, *arguments, blocks=min(ceil_divide(count, BLOCK), RESIDENT_BLOCKS))
+        """For a function that takes an index before its arguments. It is called for each index below `count`."""
+        return Kernel(_grid_stride_loop, (self,)).launch(count, *arguments, blocks=blocks_for(count))
+
+    def __repr__(self) -> str:
+        return f"{self.make.__module__}.{self.make.__name__}{self.variant}"
+
+
+def blocks_for(count: int) -> int:
+    return min(ceil_divide(count, BLOCK), RESIDENT_BLOCKS)
+
+
+def _grid_stride_loop(body: Kernel) -> Function:
+    function = device_function(body.make(*body.variant))
+
+    def loop(status: int, count: int, *arguments: int) -> None:
+        if not refused(status):
+            for index in range(cuda.grid(1), count, cuda.gridsize(1)):
+                function(index, *arguments)
+
+    return loop
 
 
 def raw(view: View) -> DType:

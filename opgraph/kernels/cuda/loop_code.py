@@ -1,11 +1,10 @@
-"""A formula as a numba.cuda kernel.
+"""A loop as a numba.cuda kernel.
 
 The elements are (kept axes, inner axes). A plain map has only inner ones, and a grid-stride loop. A reduction
 gives a team of threads to each chunk of each kept element, and combines the team's totals by warp shuffles, and
 between warps through shared memory. Where alignment allows, a thread takes 16 bytes of an operand at a time.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from opgraph.kernels.launches import Access
 
 
 class Loop(NamedTuple):
-    formula: Body
+    body: Body
     accesses: tuple[Access, ...]
     """Of each operand along the last inner axis."""
     kept_ndim: int
@@ -52,10 +51,10 @@ def make_kernel(loop: Loop) -> Function:
     for dtype in {"int32", "int64", *map(_stored, printer.dtypes)}:
         names[dtype] = getattr(np, dtype)
         names[f"load_{dtype}"], names[f"store_{dtype}"] = machine.pack_access(np.dtype(dtype), loop.pack)
-    exec(compile(source := "\n".join(printer.kernel()), "<formula>", "exec"), names)
+    exec(compile(source := "\n".join(printer.kernel()), "<loop>", "exec"), names)
     if debugging.wants("kernels"):
         debugging.show("a loop", source)
-    kernel: Function = names["formula"]
+    kernel: Function = names["loop"]
     return kernel
 
 
@@ -71,27 +70,23 @@ class _Printer:
     """Operands are numbered by `p`, the inputs and then the outputs."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.formula = loop, loop.formula
-        self.dtypes = [*self.formula.input_dtypes, *(operation.dtype for operation in self.formula.operations)]
-        self.results = dict(enumerate(self.formula.results, start=len(self.formula.input_dtypes)))
-        self.reductions = {
-            p: (reduction, self.dtypes[value]) for p, (value, reduction) in self.results.items() if reduction
-        }
+        self.loop, self.body = loop, loop.body
+        self.dtypes = [*self.body.input_dtypes, *(operation.dtype for operation in self.body.operations)]
+        self.results = dict(enumerate(self.body.results, start=len(self.body.input_dtypes)))
+        self.reductions = {p: (how, self.dtypes[value]) for p, (value, how) in self.results.items() if how}
         self.in_memory = [p for p, access in enumerate(loop.accesses) if access != "scalar"]
         self.kept, self.inner = [f"k{i}" for i in range(loop.kept_ndim)], [f"i{i}" for i in range(loop.inner_ndim)]
 
     def kernel(self) -> Iterator[str]:
         axes = self.kept + self.inner
-        operands = (
-            [f"x{p}", *(f"x{p}_{axis}" for axis in axes if access != "scalar")]
-            for p, access in enumerate(self.loop.accesses)
-        )
         parameters = ["status, inner, packed", *(["kept, chunk, items, lanes, team"] if self.reductions else [])]
-        parameters += [*(f"{axis}_size" for axis in axes), *itertools.chain(*operands)]
-        yield f"def formula({', '.join(parameters)}):"
-        yield from _indented(self._body())
+        parameters += [f"{axis}_size" for axis in axes]
+        for p, access in enumerate(self.loop.accesses):
+            parameters += [f"x{p}", *(f"x{p}_{axis}" for axis in axes if access != "scalar")]
+        yield f"def loop({', '.join(parameters)}):"
+        yield from _indented(self._statements())
 
-    def _body(self) -> Iterator[str]:
+    def _statements(self) -> Iterator[str]:
         yield from ["if refused(status):", "    return", "thread = int64(cuda.threadIdx.x)"]
         if self.reductions:
             yield "group, lane = split(thread, lanes)"
@@ -104,7 +99,7 @@ class _Printer:
         else:
             yield f"member, team = int64(cuda.blockIdx.x) * {BLOCK} + thread, int64(cuda.gridDim.x) * {BLOCK}"
             yield "start, stop = 0, inner"
-        for p, dtype in enumerate(self.formula.input_dtypes):
+        for p, dtype in enumerate(self.body.input_dtypes):
             if self.loop.accesses[p] == "scalar":
                 yield f"s{p} = x{p} != 0" if dtype == "bool" else f"s{p} = from_bits({dtype}, x{p})"
         for p in self.in_memory:
@@ -133,9 +128,9 @@ class _Printer:
         for p in self.in_memory:
             if p not in self.reductions:
                 yield f"at{p} = base{p} + {self._offset(p, self.inner)}"
-        for p in range(len(self.formula.input_dtypes)):
+        for p in range(len(self.body.input_dtypes)):
             yield from self._loading(p, width)
-        for number, (op, operands, dtype) in enumerate(self.formula.operations, start=len(self.formula.input_dtypes)):
+        for number, (op, operands, dtype) in enumerate(self.body.operations, start=len(self.body.input_dtypes)):
             for lane in range(width):
                 values = (f"v{operand}_{lane}" for operand in operands)
                 yield f"v{number}_{lane} = {expression(op, dtype, self.dtypes[operands[-1]], *values)}"
@@ -146,11 +141,8 @@ class _Printer:
         return f"at{p} + {lane} * x{p}_{self.inner[-1]}"
 
     def _loading(self, p: int, width: int) -> Iterator[str]:
-        access, kind, as_bool = (
-            self.loop.accesses[p],
-            _stored(self.dtypes[p]),
-            " != 0" if self.dtypes[p] == "bool" else "",
-        )
+        access, kind = self.loop.accesses[p], _stored(self.dtypes[p])
+        as_bool = " != 0" if self.dtypes[p] == "bool" else ""
         is_packed = access == "dense" and width > 1
         if is_packed:
             yield f"pack{p} = load_{kind}(x{p}, at{p})"

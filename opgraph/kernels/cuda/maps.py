@@ -1,4 +1,4 @@
-"""The map family: elementwise formulas, copies, fills and reductions, at any strides."""
+"""The map family: elementwise functions, copies, fills and reductions, at any strides."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from opgraph.kernels.launches import DeviceLaunch, Word, access_of, address, bit
 
 _PACK_BYTES = 16
 _MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction
-_PACKED_OPERATIONS = 24  # a longer formula is not bound by memory, and its lanes would compete for registers
+_PACKED_OPERATIONS = 24  # a longer body is not bound by memory, and its lanes would compete for registers
 
 
 def copying(source: View, target: View) -> list[DeviceLaunch]:
@@ -26,8 +26,8 @@ def clearing(target: View) -> list[DeviceLaunch]:
 
 def reducing(reduction: Binary, parts: View, target: View) -> list[DeviceLaunch]:
     """From dense (parts, size) to all of the target's buffer."""
-    formula = Body((parts.dtype.name,), (), ((0, reduction),))
-    return launches(Map(formula, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]))
+    body = Body((parts.dtype.name,), (), ((0, reduction),))
+    return launches(Map(body, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]))
 
 
 def launches(work: Map) -> list[DeviceLaunch]:
@@ -44,8 +44,8 @@ def launches(work: Map) -> list[DeviceLaunch]:
 
 
 def _only(outputs: Sequence[int], work: Map) -> Map:
-    formula = work.body._replace(results=tuple(work.body.results[i] for i in outputs))
-    return work._replace(body=formula, outputs=[work.outputs[i] for i in outputs])
+    body = work.body._replace(results=tuple(work.body.results[i] for i in outputs))
+    return work._replace(body=body, outputs=[work.outputs[i] for i in outputs])
 
 
 def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:

@@ -60,12 +60,8 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """It names no stream, as every call on a workspace waits for its work to finish."""
-        return {
-            "shape": self.shape,
-            "typestr": self.dtype.str,
-            "data": (self.address if self.size else 0, False),
-            "version": 3,
-        }
+        data = self.address if self.size else 0, False
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         host = np.empty(self.shape, self.dtype)

@@ -40,15 +40,12 @@ class GpuPlan(Plan[DeviceArray]):
         # A status of its own, since one of its Python kernels may run another plan.
         self._stream, self._status = stream, _Mirrored(stream, (STATUS.size,), STATUS.dtype)
         self._launches = [(group, launch) for group in self.schedule.groups for launch in group.launches]
-        self._captures = captures and all(isinstance(launch, DeviceLaunch) for _, launch in self._launches)
-        self._checks = [
-            (group, x.diagnosis) for group, x in self._launches if isinstance(x, DeviceLaunch) and x.diagnosis
-        ]
+        on_device = [(group, launch) for group, launch in self._launches if isinstance(launch, DeviceLaunch)]
+        self._checks = [(group, launch.diagnosis) for group, launch in on_device if launch.diagnosis]
+        self._captures = captures and len(on_device) == len(self._launches)
         self._constants: dict[Buffer, DeviceArray] = {}
         self._staged: dict[int, _Mirrored] = {}
-        self._fetched = {
-            i: _Mirrored(stream, each.shape, each.spec.dtype) for i, each in enumerate(schedule.fresh) if each.fetched
-        }
+        self._fetched = {i: _Mirrored(stream, y.shape, y.spec.dtype) for i, y in enumerate(schedule.fresh) if y.fetched}
         self._addresses: list[int] = []
         self._thunks: list[Thunk] = []
         self._runs_at_these_addresses = 0

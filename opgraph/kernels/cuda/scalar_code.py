@@ -11,7 +11,8 @@ from opgraph.dtypes import DType
 from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
 
-LIBDEVICE = {m.fmod: "fmod", m.round: "rint", m.abs: "fabs"} | {
+LIBDEVICE: dict[Elementwise, str] = {m.fmod: "fmod", m.round: "rint", m.abs: "fabs"}
+LIBDEVICE |= {
     function: function.name
     for function in (
         *(m.exp, m.expm1, m.log, m.log1p, m.pow, m.sqrt, m.cbrt, m.erf, m.erfc, m.floor, m.ceil),
@@ -19,7 +20,7 @@ LIBDEVICE = {m.fmod: "fmod", m.round: "rint", m.abs: "fabs"} | {
     )
 }
 
-_ANY = {
+_ANY: dict[Elementwise, str] = {
     m.where: "{1} if {0} else {2}",
     m.add: "{0} + {1}",
     m.subtract: "{0} - {1}",
@@ -35,8 +36,7 @@ _ANY = {
     m.bitwise_xor: "{0} ^ {1}",
     m.right_shift: "{0} >> {1}",
 }
-_FLOAT: dict[Any, str] = {
-    **{function: f"libdevice.{name}{{f}}({{all}})" for function, name in LIBDEVICE.items()},
+_FLOAT = {function: f"libdevice.{name}{{f}}({{all}})" for function, name in LIBDEVICE.items()} | {
     m.divide: "{0} / {1}",
     m.negative: "-{0}",
     m.signbit: "libdevice.copysign{f}({T}(1), {0}) < {T}(0)",

@@ -8,8 +8,8 @@ import numpy as np
 from opgraph.dtypes import DType
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cuda.launching import Function, Kernel, offsets_in, offsets_of, refused
-from opgraph.kernels.cuda.machine import cuda, device_function, load, store
+from opgraph.kernels.cuda.launching import Function, Kernel, offsets_in, offsets_of
+from opgraph.kernels.cuda.machine import device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
 
@@ -63,39 +63,24 @@ def _pooling(dtype: DType, kind: type) -> Function:
     """For a route, it gives the tap that wins each window."""
     number, sums, picks = dtype.type, kind is PoolSum, kind is PoolPick
 
-    def pool(
-        status: int,
-        count: int,
-        values: int,
-        keys: int,
-        y: int,
-        corners: int,
-        offsets: int,
-        firsts: int,
-        pixels: int,
-        taps: int,
-        channels: int,
-        image_size: int,
-    ) -> None:
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            image, pixel, channel = _locate(index, pixels, channels)
-            corner = image * image_size + load(np.int64, corners, pixel) + channel
-            winner = load(np.int64, firsts, pixel)
-            best = load(number, keys, corner + load(np.int64, offsets, winner))
-            for tap in range(winner + 1, taps):
-                key = load(number, keys, corner + load(np.int64, offsets, tap))
-                if sums:
-                    best += key
-                elif not key <= best and best == best:
-                    best, winner = key, tap
+    def pool(index: int, values: int, keys: int, y: int, corners: int, offsets: int, firsts: int, *sizes: int) -> None:
+        pixels, taps, channels, image_size = sizes
+        image, pixel, channel = _locate(index, pixels, channels)
+        corner = image * image_size + load(np.int64, corners, pixel) + channel
+        winner = load(np.int64, firsts, pixel)
+        best = load(number, keys, corner + load(np.int64, offsets, winner))
+        for tap in range(winner + 1, taps):
+            key = load(number, keys, corner + load(np.int64, offsets, tap))
             if sums:
-                store(number, y, index, best)
-            elif picks:
-                store(number, y, index, load(number, values, corner + load(np.int64, offsets, winner)))
-            else:
-                store(np.int32, y, index, winner)
+                best += key
+            elif not key <= best and best == best:
+                best, winner = key, tap
+        if sums:
+            store(number, y, index, best)
+        elif picks:
+            store(number, y, index, load(number, values, corner + load(np.int64, offsets, winner)))
+        else:
+            store(np.int32, y, index, winner)
 
     return pool
 
@@ -103,34 +88,19 @@ def _pooling(dtype: DType, kind: type) -> Function:
 def _gathering(dtype: DType, kind: type) -> Function:
     number, folds = dtype.type, kind is Fold
 
-    def gather(
-        status: int,
-        count: int,
-        x: int,
-        y: int,
-        covering: int,
-        cells: int,
-        taps: int,
-        channels: int,
-        image_stride: int,
-        corners: int,
-        offsets: int,
-        winners: int,
-    ) -> None:
+    def gather(index: int, x: int, y: int, covering: int, cells: int, taps: int, channels: int, *places: int) -> None:
         """Sums what the windows over a cell hold for it. A fold has `corners` and `offsets`, and a route `winners`."""
-        if refused(status):
-            return
-        for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-            image, cell, channel = _locate(index, cells, channels)
-            first, total = image * image_stride + channel, number(0)
-            for tap in range(taps):
-                pixel = np.int64(load(np.int32, covering, cell * taps + tap))
-                if pixel == _NOWHERE:
-                    continue
-                if folds:
-                    total += load(number, x, first + load(np.int64, corners, pixel) + load(np.int64, offsets, tap))
-                elif load(np.int32, winners, first + pixel * channels) == tap:
-                    total += load(number, x, first + pixel * channels)
-            store(number, y, index, total)
+        image_stride, corners, offsets, winners = places
+        image, cell, channel = _locate(index, cells, channels)
+        first, total = image * image_stride + channel, number(0)
+        for tap in range(taps):
+            pixel = np.int64(load(np.int32, covering, cell * taps + tap))
+            if pixel == _NOWHERE:
+                continue
+            if folds:
+                total += load(number, x, first + load(np.int64, corners, pixel) + load(np.int64, offsets, tap))
+            elif load(np.int32, winners, first + pixel * channels) == tap:
+                total += load(number, x, first + pixel * channels)
+        store(number, y, index, total)
 
     return gather

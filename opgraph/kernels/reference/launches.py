@@ -18,24 +18,19 @@ from opgraph.kernels.launches import PythonLaunch
 
 def in_python(instruction: Instruction) -> PythonLaunch:
     stored = [x for x in instruction.inputs if isinstance(x, View) and x.buffer is not COUNTER]
-    if isinstance(instruction.primitive, Call):
-        return PythonLaunch(
-            functools.partial(interruptibly, _call, instruction.primitive), stored + instruction.outputs
-        )
+    primitive, words = instruction.primitive, stored + instruction.outputs
 
     def run(*arrays: Array) -> None:
-        remaining = iter(arrays)
-        inputs = [
-            next(remaining) if isinstance(x, View) and x.buffer is not COUNTER else _computed(x)
-            for x in instruction.inputs
-        ]
-        y = next(remaining, None)
-        if y is None:
-            instruction.primitive.evaluate(*inputs)
+        held = dict(zip(words, arrays, strict=True))
+        inputs = [held[x] if isinstance(x, View) and x in held else _computed(x) for x in instruction.inputs]
+        if instruction.outputs:
+            y = held[instruction.outputs[0]]
+            y[...] = evaluate(primitive, [y, *inputs] if instruction.updates else inputs, y.dtype)
         else:
-            y[...] = evaluate(instruction.primitive, [y, *inputs] if instruction.updates else inputs, y.dtype)
+            primitive.evaluate(*inputs)
 
-    return PythonLaunch(run, stored + instruction.outputs)
+    call = functools.partial(interruptibly, _call, primitive)
+    return PythonLaunch(call if isinstance(primitive, Call) else run, words)
 
 
 def _computed(x: Argument) -> Array:

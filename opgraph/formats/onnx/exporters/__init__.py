@@ -8,25 +8,13 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from opgraph.formats.onnx.exporters import (
-    activations,
-    detection,
-    fills,
-    images,
-    indexing,
-    normalization,
-    products,
-    reductions,
-    resizing,
-    shapes,
-    traced,
-)
+from opgraph.discovery import import_modules_of
+from opgraph.formats.onnx.exporters import traced
 from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.table import EXPORTERS
 from opgraph.schema import OpSchema
 
-# Importing a family registers its exporters.
-_FAMILIES = activations, detection, fills, images, indexing, normalization, products, reductions, resizing, shapes
+import_modules_of(__name__)
 
 
 def export(

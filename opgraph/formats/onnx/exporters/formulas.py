@@ -86,7 +86,7 @@ def _truncated(g: Builder, x: Value, dtype: DType) -> str:
 
 
 def export_formula(g: Builder, formula: Callable[..., Tensor | None], inputs: Sequence[Value]) -> str:
-    """Adds the nodes of elementwise code on lazy tensors."""
+    """Adds the nodes of elementwise code on tensors."""
     values = {ir.constant(0, x.dtype): x for x in inputs}  # broadcasting makes the shapes irrelevant
     if (result := formula(*values)) is None:
         raise Inexpressible(f"ONNX lacks one of its functions for {inputs[-1].dtype}")

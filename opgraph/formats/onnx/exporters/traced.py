@@ -63,9 +63,8 @@ def export(
             operands = [values[x] for x in node.inputs]
             if node.primitive.kind is Constant and isinstance(attrs[0], tuple) and all(x.min() > 0 for (x,) in given):
                 counts.add(node)
-            if (
-                node.primitive is m.divide and node.inputs[1] in counts
-            ):  # a mean of nothing divides by 1, which no trace shows
+            # A mean of nothing divides by 1, which no trace shows.
+            if node.primitive is m.divide and node.inputs[1] in counts:
                 operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
             values[node] = primitives.export(g, node.primitive, spec, operands, attrs)
     return {position: values[first.outputs[position]] for position in wanted}

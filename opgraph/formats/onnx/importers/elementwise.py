@@ -124,11 +124,8 @@ def clip(node: Node) -> str:
     if node.version < 11:
         return node.op("Clip", node.x, min=node["min"], max=node["max"])
     given = {name: blob for name, blob in (("min", node.input(1)), ("max", node.input(2))) if blob}
-    bounds = {
-        name: value.item()
-        for name, blob in given.items()
-        if (value := node.builder.fixed(blob)) is not None and value.size == 1
-    }
+    fixed = {name: node.builder.fixed(blob) for name, blob in given.items()}
+    bounds = {name: value.item() for name, value in fixed.items() if value is not None and value.size == 1}
     are_fixed = given.keys() == bounds.keys()
     are_ordered = bounds.get("min", -np.inf) <= bounds.get("max", np.inf)
     if node.dtype(node.x).kind == "f" and are_fixed and are_ordered:

@@ -122,9 +122,7 @@ def recurrent(node: Node) -> list[str]:
     activations, each = node["activations"] or defaults * len(backwards), len(defaults)
     suits = len(activations) >= each * len(backwards) and set(activations) <= set(_ACTIVATIONS)
     require(suits, f"it needs {each} activations for each direction, from {', '.join(_ACTIVATIONS)}")
-    runs = [
-        _run(Direction(node, index, activations[index * each :]), cell, state_count, way)
-        for index, way in enumerate(backwards)
-    ]
+    directions = [Direction(node, index, activations[index * each :]) for index in range(len(backwards))]
+    runs = [_run(direction, cell, state_count, way) for direction, way in zip(directions, backwards, strict=True)]
     axes = [time_axis + 1, *[time_axis] * state_count]
     return [node.op("Concat", *parts, axis=axis, add_axis=True) for axis, *parts in zip(axes, *runs, strict=True)]

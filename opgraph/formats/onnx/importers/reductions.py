@@ -58,9 +58,8 @@ def reduce_l2(node: Node) -> str:
     # Floats may miss the whole root by one. What its square leaves over is small, so it survives wrapping around.
     whole = node.cast(root, "int64")
     rest = node.op("Sub", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "int64"))), node.op("Sqr", whole))
-    low, high = (
-        node.cast(each, "int64") for each in (node.op("GT", rest, node.op("Mul", whole, 2)), node.op("LT", rest, 0))
-    )
+    low = node.cast(node.op("GT", rest, node.op("Mul", whole, 2)), "int64")
+    high = node.cast(node.op("LT", rest, 0), "int64")
     return node.cast(node.op("Sub", node.op("Add", whole, low), high), dtype)
 
 

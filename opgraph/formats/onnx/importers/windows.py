@@ -81,10 +81,8 @@ def conv_transpose(node: Node) -> str:
         totals = [reach + cells - stride for (_, reach, stride), cells in zip(window.axes, extra, strict=True)]
         if wanted:
             require(len(wanted) == rank and known(*node.shape(node.x)[2:]), "output_shape needs images of a fixed size")
-            totals = [
-                total + axis.size * axis.stride - size
-                for total, axis, size in zip(totals, window.axes, wanted, strict=True)
-            ]
+            excess = [axis.size * axis.stride - size for axis, size in zip(window.axes, wanted, strict=True)]
+            totals = [total + more for total, more in zip(totals, excess, strict=True)]
         pads = _halves([max(total, 0) for total in totals], mode == "SAME_UPPER")
         extra = [cells - min(total, 0) for cells, total in zip(extra, totals, strict=True)]
     return node.op("ConvTranspose", *node.inputs, group=node["group"], pads=pads, adjs=extra, **window.args)

@@ -12,7 +12,7 @@ from opgraph.kernels.cpu.winograd.convolving import Winograd
 from opgraph.kernels.cpu.winograd.correlating import DirectSums, WinogradSums
 from opgraph.kernels.cpu.winograd.screening import zero_counts
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
-from opgraph.kernels.cpu.winograd.strips import Squares
+from opgraph.kernels.cpu.winograd.tiling import Squares
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
 
 _TILE_SIDES = {Window((side, side), (1, 1), (1, 1)): PATCH + 1 - side for side in (3, 5)}
@@ -61,7 +61,7 @@ def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
     columns = _panel_width(ceil_divide(filters, LANES)) * LANES
     panels = ir.pad(w, [(0, -filters % columns), *[(0, 0)] * 3]).reshape(-1, columns, side, side, channels)
     taps = panels.moveaxis(1, -1)
-    taps = taps.reshape(taps.size).reshape(*taps.shape)  # flattening makes the planner copy them into that order
+    taps = taps.reshape(taps.size).reshape(*taps.shape)  # flattening makes the compiler copy them into that order
     points = ir.contract(ir.constant(filter_matrix(side), DTYPE), "xij", taps, "pijcm", "xpcm")
     return Winograd(shape, 1, 2, 1, math.prod(w.shape[1:]), patches)(x, points, taps, zero_counts(w))
 

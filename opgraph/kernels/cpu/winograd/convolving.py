@@ -11,22 +11,10 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
 from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
-from opgraph.kernels.cpu.winograd import screening, strip_code
+from opgraph.kernels.cpu.winograd import screening, strip_code, tiling
 from opgraph.kernels.cpu.winograd.screening import Screen
-from opgraph.kernels.cpu.winograd.strip_code import LANES, Strip
-from opgraph.kernels.cpu.winograd.strips import (
-    Images,
-    Points,
-    Squares,
-    Strips,
-    copy_strip,
-    copy_vectors,
-    images_of,
-    points_of,
-    scratch_points,
-    strips_of,
-    transform_strips,
-)
+from opgraph.kernels.cpu.winograd.strip_code import LANES, Cells, Pixels
+from opgraph.kernels.cpu.winograd.tiling import Images, Points, Squares, Strips
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
@@ -71,10 +59,20 @@ class Result(NamedTuple):
     operand: int
 
 
+class Job(NamedTuple):
+    x: Images
+    filters: Filters
+    strips: Strips
+    inputs: Points
+    outputs: Points
+    direct: Direct
+    y: Result
+
+
 def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
     (x, w, taps, zero_counts), (y,), squares = instruction.reads, instruction.outputs, instruction.primitive.patches
     filters, side, width = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype)), squares.step, y.shape[2]
-    strips = strips_of(y, side)
+    strips = tiling.strips_of(y, side)
     strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
     # Tasks that share strips transform them again, so the filters are cut only to fit the cache or feed the threads.
@@ -85,69 +83,51 @@ def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | N
     pixels = View.allocate((threads, side * width + 1, block), y.dtype)  # the last takes what overhangs
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, pixels, block, side * width, block)
     result = Result(pixels, side, width, strip_code.address_of(side, to_points=False), tiles, operand)
-    inputs, outputs = (scratch_points(threads, strips, channels) for channels in (x.shape[-1], block))
+    inputs, outputs = (tiling.scratch_points(threads, strips, channels) for channels in (x.shape[-1], block))
     screen = screening.screen_for(y, side, strips, zero_counts, instruction.primitive.depth, threads)
     patches = View.allocate((threads, PATCH * strips.span * x.shape[-1] + LANES), y.dtype)
     sums = View.allocate((threads, (side * width + TALLEST) * block), y.dtype)
     direct = Direct(patches, patches.shape[1], sums, sums.shape[1])
-    arguments = images_of(x, squares), filters, strips, inputs, outputs, screen, direct, result
-    return [calling.launch(winograd, *arguments, tasks=groups * tiles.grid[-1], parallel=True), *finishers]
+    job = Job(tiling.images_of(x, squares), filters, strips, inputs, outputs, direct, result)
+    return [calling.launch(winograd, job, screen, tasks=groups * tiles.grid[-1], parallel=True), *finishers]
 
 
 @native
-def winograd(
-    task: int,
-    worker: int,
-    x: Images,
-    filters: Filters,
-    strips: Strips,
-    inputs: Points,
-    outputs: Points,
-    screen: Screen,
-    direct: Direct,
-    y: Result,
-) -> None:
+def winograd(task: int, worker: int, job: Job, screen: Screen) -> None:
+    x, _, strips, inputs, outputs, _, y = job
     block, shares = outputs.tile_stride, y.epilogue.grid[2]
     group, share = divmod(task, shares)
     first, columns = group * strips.at_once, min(block, y.epilogue.columns - share * block)
     count = min(strips.at_once, strips.total - first)
     safe, words = stack_words(count * strips.tiles), stack_words(3 * y.epilogue.operand_count)
-    v, m = points_of(worker, inputs), points_of(worker, outputs)
+    v, m = tiling.points_of(worker, inputs), tiling.points_of(worker, outputs)
     safe_count = screening.mark_safe(screen, worker, x, strips, first, count, safe)
     if safe_count:
-        transform_strips(x, strips, first, count, inputs, v)
-        _multiply_points(v, inputs, x.channels, count * strips.tiles, filters, share * block, columns, m, outputs)
+        tiling.transform_strips(x, strips, first, count, inputs, v)
+        _multiply_points(job, v, count * strips.tiles, share * block, columns, m)
 
     pixels = at(y.data, worker * (y.side * y.width + 1) * block)
     for done in range(count):
         if safe_count:
-            _transform_back(at(m, done * strips.tiles * block), outputs, strips, columns, y, pixels)
+            points = Cells(at(m, done * strips.tiles * block), outputs.point_stride, block)
+            image = Pixels(pixels, at(pixels, y.side * y.width * block), y.side, y.width, block, columns)
+            call_function(y.transform, (*image, *points, 0, 0, y.side, strips.tiles))
         if safe_count < count * strips.tiles:
-            results, own = Matrix(pixels, block), at(safe, done * strips.tiles)
-            _sum_directly(x, strips, first + done, own, filters, share * block, columns, direct, worker, y, results)
+            _sum_directly(job, worker, first + done, at(safe, done * strips.tiles), share * block, columns, pixels)
         strip_rows, _ = locate_tile(y.epilogue, (first + done) * shares + share, words)
         words[3 * y.operand] = as_word(pixels)
         call_kernel(y.epilogue.body, words, strip_rows, columns)
 
 
 @native
-def _multiply_points(
-    v: Pointer,
-    inputs: Points,
-    channels: int,
-    tiles: int,
-    filters: Filters,
-    first: int,
-    columns: int,
-    m: Pointer,
-    outputs: Points,
-) -> None:
+def _multiply_points(job: Job, v: Pointer, tiles: int, first: int, columns: int, m: Pointer) -> None:
     """By `columns` filters from the `first` on."""
-    rows, levels = stack_words(tiles + TALLEST), stack_words(_DEPTH_BLOCK)
+    channels, filters, inputs, outputs = job.x.channels, job.filters, job.inputs, job.outputs
+    rows, depths = stack_words(tiles + TALLEST), stack_words(_DEPTH_BLOCK)
     list_multiples(inputs.tile_stride, tiles, TALLEST, rows)
-    list_multiples(1, _DEPTH_BLOCK, 0, levels)
+    list_multiples(1, _DEPTH_BLOCK, 0, depths)
     for point in range(POINTS):
-        a = Left(at(v, point * inputs.point_stride), rows, tiles, levels, channels)
+        a = Left(at(v, point * inputs.point_stride), rows, tiles, depths, channels)
         b = at(filters.points, (point * filters.panels * filters.columns + first) * channels)
         c = Matrix(at(m, point * outputs.point_stride), outputs.tile_stride)
         _multiply(a, filters, b, channels, columns, c, False)
@@ -155,57 +135,26 @@ def _multiply_points(
 
 @native
 def _multiply(a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: int, c: Matrix, add: bool) -> None:
-    """The levels of `a` lie side by side, so one list of offsets serves each block of them."""
+    """The columns of `a` lie side by side, so one list of offsets serves each block of them."""
     for panel in range((columns + filters.columns - 1) // filters.columns):
         column = panel * filters.columns
         vectors = (min(filters.columns, columns - column) + LANES - 1) // LANES
-        level = 0
-        while level < a.depth:
-            depth = min(_DEPTH_BLOCK, a.depth - level)
-            left = Left(at(a.data, level), a.row_offsets, a.rows, a.depth_offsets, depth)
-            right = Matrix(at(b, column * panel_depth + level * filters.columns), filters.columns)
+        k = 0
+        while k < a.depth:
+            depth = min(_DEPTH_BLOCK, a.depth - k)
+            left = Left(at(a.data, k), a.row_offsets, a.rows, a.depth_offsets, depth)
+            right = Matrix(at(b, column * panel_depth + k * filters.columns), filters.columns)
             target = Matrix(at(c.data, column), c.row_stride)
-            multiply_panel(filters.multipliers, left, right, vectors, target, add or level > 0)
-            level += depth
+            multiply_panel(filters.multipliers, left, right, vectors, target, add or k > 0)
+            k += depth
 
 
 @native
-def _transform_back(m: Pointer, outputs: Points, strips: Strips, columns: int, y: Result, pixels: Pointer) -> None:
-    strip = Strip(
-        image=pixels,
-        outside=at(pixels, y.side * y.width * outputs.tile_stride),
-        points=m,
-        height=y.side,
-        width=y.width,
-        pixel_stride=outputs.tile_stride,
-        channels=columns,
-        top=0,
-        left=0,
-        step=y.side,
-        squares=strips.tiles,
-        point_stride=outputs.point_stride,
-        square_stride=outputs.tile_stride,
-    )
-    call_function(y.transform, strip)
-
-
-@native
-def _sum_directly(
-    x: Images,
-    strips: Strips,
-    number: int,
-    safe: Pointer,
-    filters: Filters,
-    first: int,
-    columns: int,
-    direct: Direct,
-    worker: int,
-    y: Result,
-    results: Matrix,
-) -> None:
-    """Writes over the results of one strip's tiles that are not safe."""
+def _sum_directly(job: Job, worker: int, number: int, safe: Pointer, first: int, columns: int, pixels: Pointer) -> None:
+    """Writes over the pixels of one strip's tiles that are not safe."""
+    x, filters, strips, _, outputs, direct, y = job
     places, corners = stack_words(y.side * y.width), stack_words(y.side * y.width + TALLEST)
-    levels, count = stack_words(_DEPTH_BLOCK), 0
+    depths, count = stack_words(_DEPTH_BLOCK), 0
     for tile in range(strips.tiles):
         for row in range(0 if safe[tile] else y.side):
             for column in range(tile * y.side, min((tile + 1) * y.side, y.width)):
@@ -215,16 +164,16 @@ def _sum_directly(
         return
     for spare in range(TALLEST):
         corners[count + spare] = 0
-    list_multiples(1, _DEPTH_BLOCK, 0, levels)
+    list_multiples(1, _DEPTH_BLOCK, 0, depths)
 
     patches = at(direct.patches, worker * direct.patches_size)
-    sums = Matrix(at(direct.sums, worker * direct.sums_size), results.row_stride)
-    copy_strip(x, strips, number, strips.span, x.channels, patches)
+    sums = Matrix(at(direct.sums, worker * direct.sums_size), outputs.tile_stride)
+    tiling.copy_strip(x, strips, number, strips.span, x.channels, patches)
     kernel = PATCH + 1 - y.side
     run = kernel * x.channels  # a row of a window
     for row in range(kernel):
-        a = Left(at(patches, row * strips.span * x.channels), corners, count, levels, run)
+        a = Left(at(patches, row * strips.span * x.channels), corners, count, depths, run)
         b = at(filters.taps, first * kernel * run + row * run * filters.columns)
         _multiply(a, filters, b, kernel * run, columns, sums, row > 0)
     for i in range(count):
-        copy_vectors(at(sums.data, i * sums.row_stride), columns, at(results.data, places[i] * results.row_stride))
+        tiling.copy_vectors(at(sums.data, i * sums.row_stride), columns, at(pixels, places[i] * sums.row_stride))

@@ -1,5 +1,7 @@
 """The kernels of a convolution's gradient in the filters: by the points of two images, and directly for a few taps."""
 
+from typing import NamedTuple
+
 from opgraph.ir.core import Shaped
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
@@ -7,20 +9,9 @@ from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
-from opgraph.kernels.cpu.winograd.strip_code import LANES
-from opgraph.kernels.cpu.winograd.strips import (
-    Images,
-    Points,
-    Squares,
-    Strips,
-    copy_strip,
-    copy_vectors,
-    images_of,
-    points_of,
-    scratch_points,
-    strips_of,
-    transform_strips,
-)
+from opgraph.kernels.cpu.winograd import tiling
+from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
+from opgraph.kernels.cpu.winograd.tiling import Images, Points, Squares, Strips
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
@@ -36,51 +27,48 @@ class DirectSums(WinogradSums):
     """The same for each tap, where the third input wants it."""
 
 
+class Job(NamedTuple):
+    x: Images
+    y: Images
+    strips: Strips
+    sums: Pointer
+    parts: int
+    multipliers: Pointer
+
+
+def _job(instruction: Instruction[WinogradSums]) -> Job:
+    (x, y, *_), (sums,), patches = instruction.reads, instruction.outputs, instruction.primitive.patches
+    images = tiling.images_of(x, patches), tiling.images_of(y, Squares(patches.step, patches.step))
+    return Job(*images, tiling.strips_of(y, patches.step), sums, sums.shape[0], multipliers(y.dtype))
+
+
 def launches(instruction: Instruction[WinogradSums], threads: int) -> list[NativeLaunch]:
-    (x, y), (sums,), patches = instruction.reads, instruction.outputs, instruction.primitive.patches
-    strips, parts = strips_of(y, patches.step), sums.shape[0]
-    images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
-    scratch = (scratch_points(threads, strips, each.channels) for each in images)
-    return [
-        calling.launch(
-            winograd_sums, *images, strips, *scratch, sums, parts, multipliers(y.dtype), tasks=parts, parallel=True
-        )
-    ]
+    job = _job(instruction)
+    scratch = (tiling.scratch_points(threads, job.strips, each.channels) for each in (job.x, job.y))
+    return [calling.launch(winograd_sums, job, *scratch, tasks=job.parts, parallel=True)]
 
 
-def direct_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (x, y, wanted), (sums,), patches = instruction.reads, instruction.outputs, instruction.primitive.patches
-    strips, (parts, _, stride) = strips_of(y, patches.step), sums.shape
-    images = images_of(x, patches), images_of(y, Squares(patches.step, patches.step))
-    scratch = View.allocate((threads, PATCH * strips.span * (x.shape[-1] + stride) + LANES), y.dtype)
-    arguments = *images, strips, wanted, scratch, scratch.shape[1], sums, stride, parts, multipliers(y.dtype)
-    return [calling.launch(direct_sums, *arguments, tasks=parts, parallel=True)]
+def direct_launches(instruction: Instruction[DirectSums], threads: int) -> list[NativeLaunch]:
+    job, wanted, stride = _job(instruction), instruction.reads[2], instruction.outputs[0].shape[-1]
+    size = PATCH * job.strips.span * (job.x.channels + stride) + LANES
+    scratch = View.allocate((threads, size), DTYPE)
+    return [calling.launch(direct_sums, job, wanted, scratch, size, stride, tasks=job.parts, parallel=True)]
 
 
 @native
-def winograd_sums(
-    task: int,
-    worker: int,
-    x: Images,
-    y: Images,
-    strips: Strips,
-    of_x: Points,
-    of_y: Points,
-    sums: Pointer,
-    parts: int,
-    code: Pointer,
-) -> None:
+def winograd_sums(task: int, worker: int, job: Job, of_x: Points, of_y: Points) -> None:
     """At each point, the sum over this task's tiles of (the patch's channels) times (the tile's filters)."""
+    x, y, strips, sums, parts, code = job
     row_offsets, depth_offsets = stack_words(x.channels + TALLEST), stack_words(strips.at_once * strips.tiles)
     list_multiples(1, x.channels, TALLEST, row_offsets)
     list_multiples(of_x.tile_stride, strips.at_once * strips.tiles, 0, depth_offsets)
-    v, m, stride = points_of(worker, of_x), points_of(worker, of_y), of_y.tile_stride
+    v, m, stride = tiling.points_of(worker, of_x), tiling.points_of(worker, of_y), of_y.tile_stride
     start, stop = strips.total * task // parts, strips.total * (task + 1) // parts
     first = start
     while first < stop:
         count = min(strips.at_once, stop - first)
-        transform_strips(x, strips, first, count, of_x, v)
-        transform_strips(y, strips, first, count, of_y, m)
+        tiling.transform_strips(x, strips, first, count, of_x, v)
+        tiling.transform_strips(y, strips, first, count, of_y, m)
         for point in range(POINTS):
             a = Left(at(v, point * of_x.point_stride), row_offsets, x.channels, depth_offsets, count * strips.tiles)
             b, c = at(m, point * of_y.point_stride), at(sums, (task * POINTS + point) * (x.channels + TALLEST) * stride)
@@ -89,21 +77,9 @@ def winograd_sums(
 
 
 @native
-def direct_sums(
-    task: int,
-    worker: int,
-    x: Images,
-    y: Images,
-    strips: Strips,
-    wanted: Pointer,
-    scratch: Pointer,
-    scratch_size: int,
-    sums: Pointer,
-    stride: int,
-    parts: int,
-    code: Pointer,
-) -> None:
+def direct_sums(task: int, worker: int, job: Job, wanted: Pointer, scratch: Pointer, room: int, stride: int) -> None:
     """For each wanted tap and channel, a row of sums over this task's pixels. The other rows are not written."""
+    x, y, strips, sums, parts, code = job
     side = y.squares.side
     kernel = PATCH + 1 - side
     run, size = kernel * x.channels, kernel**2 * x.channels
@@ -120,17 +96,17 @@ def direct_sums(
     for pixel in range(side * y.width):
         pixels[pixel] = (pixel // y.width * strips.span + pixel % y.width) * x.channels
 
-    tiles, own = at(scratch, worker * scratch_size), at(sums, task * (size + TALLEST) * stride)
+    tiles, own = at(scratch, worker * room), at(sums, task * (size + TALLEST) * stride)
     patches = at(tiles, side * y.width * stride)
     start, stop = strips.total * task // parts, strips.total * (task + 1) // parts
     for number in range(start, stop):
-        copy_strip(x, strips, number, strips.span, x.channels, patches)
-        copy_strip(y, strips, number, y.width, stride, tiles)
+        tiling.copy_strip(x, strips, number, strips.span, x.channels, patches)
+        tiling.copy_strip(y, strips, number, y.width, stride, tiles)
         rows = min(side, y.height - number % strips.per_image * side)
         _multiply(code, Left(patches, taps, count, pixels, rows * y.width), tiles, own, stride, number > start)
     for moved in range(count):  # from the last, as no row lies after its place
         row = count - 1 - moved
-        copy_vectors(at(own, row * stride), stride, at(own, places[row] * stride))
+        tiling.copy_vectors(at(own, row * stride), stride, at(own, places[row] * stride))
 
 
 @native

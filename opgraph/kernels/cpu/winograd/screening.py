@@ -13,7 +13,7 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
 from opgraph.kernels.cpu.winograd import screen_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
-from opgraph.kernels.cpu.winograd.strips import Images, Strips
+from opgraph.kernels.cpu.winograd.tiling import Images, Strips
 from opgraph.kernels.cpu.winograd.transforms import PATCH
 
 _MOST_CONTRAST = 8.0**2  # of energies, between a patch's strongest pixel and that of any of its windows

@@ -1,7 +1,6 @@
 """Machine code that transforms one strip of an image to its points, or back."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,75 +15,71 @@ from opgraph.kernels.cpu.winograd.transforms import PATCH
 
 DTYPE = np.dtype(np.float32)
 LANES = host.lanes(DTYPE)
+Grid = list[list[Any]]
 
 
-class Strip(NamedTuple):
-    """The arguments of that code: three pointers, then words that count elements or pixels."""
+class Pixels(NamedTuple):
+    """An image. Strides count elements."""
 
-    image: Any
+    data: Any
     outside: Any
-    """Stands for every pixel beyond the image's edges, so padding is never copied."""
-    points: Any
+    """Stands for every pixel beyond the edges, so padding is never copied."""
     height: Any
     width: Any
-    pixel_stride: Any
+    stride: Any
     channels: Any
-    top: Any
-    left: Any
-    step: Any
-    squares: Any
+
+
+class Cells(NamedTuple):
+    """Where a strip's points lie."""
+
+    data: Any
     point_stride: Any
     square_stride: Any
 
 
 def address_of(side: int, *, to_points: bool) -> int:
+    """Of `transform(*pixels, *cells, top, left, step, squares)`, whose first square begins at (top, left)."""
     title = f"Winograd's transform {'of' if to_points else 'to'} {side} x {side} squares"
     return machine_code.address_of(title, title, lambda: (_assembly(side, to_points), "transform"))
 
 
 def _assembly(side: int, to_points: bool) -> str:
-    parameters = [*[ir.FloatType().as_pointer()] * 3, *[INT64] * (len(Strip._fields) - 3)]
+    floats = ir.FloatType().as_pointer()
+    parameters = [*Pixels(floats, floats, INT64, INT64, INT64, INT64), *Cells(floats, INT64, INT64), *[INT64] * 4]
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "transform")
-    builder, strip = ir.IRBuilder(function.append_basic_block()), Strip(*function.args)
-    with cgutils.for_range(builder, strip.squares) as square:
-        pixels, points = _pixels(builder, strip, square.index, side), _points(builder, strip, square.index)
-        with cgutils.for_range_slice(builder, INT64(0), strip.channels, INT64(LANES)) as (channel, _):
+    builder = ir.IRBuilder(function.append_basic_block())
+    image, cells, (top, left, step, squares) = Pixels(*function.args[:6]), Cells(*function.args[6:9]), function.args[9:]
+    with cgutils.for_range(builder, squares) as square:
+        pixels = _pixels(builder, image, top, builder.add(left, builder.mul(square.index, step)), side)
+        points = _points(builder, cells, square.index)
+        with cgutils.for_range_slice(builder, INT64(0), image.channels, INT64(LANES)) as (channel, _):
             if to_points:
                 emit = functools.partial(_transform, builder, transforms.to_points, pixels, points, channel)
-                whole_or_masked(builder, builder.sub(strip.channels, channel), LANES, emit)
+                whole_or_masked(builder, builder.sub(image.channels, channel), LANES, emit)
             else:  # both sides are scratch memory, of whole vectors
                 _transform(builder, functools.partial(transforms.from_points, side=side), points, pixels, channel, None)
     builder.ret_void()
     return str(function.module)
 
 
-def _pixels(builder: Any, strip: Strip, square: Any, side: int) -> list[list[Any]]:
+def _pixels(builder: Any, image: Pixels, top: Any, left: Any, side: int) -> Grid:
     def pixel(row: Any, column: Any) -> Any:
-        inside = builder.and_(
-            builder.icmp_unsigned("<", row, strip.height), builder.icmp_unsigned("<", column, strip.width)
-        )
-        offset = builder.mul(builder.add(builder.mul(row, strip.width), column), strip.pixel_stride)
-        return builder.select(inside, builder.gep(strip.image, [offset]), strip.outside)
+        within = builder.icmp_unsigned("<", row, image.height), builder.icmp_unsigned("<", column, image.width)
+        offset = builder.mul(builder.add(builder.mul(row, image.width), column), image.stride)
+        return builder.select(builder.and_(*within), builder.gep(image.data, [offset]), image.outside)
 
-    left = builder.add(strip.left, builder.mul(square, strip.step))
-    rows, columns = ([builder.add(first, INT64(i)) for i in range(side)] for first in (strip.top, left))
+    rows, columns = ([builder.add(first, INT64(i)) for i in range(side)] for first in (top, left))
     return [[pixel(row, column) for column in columns] for row in rows]
 
 
-def _points(builder: Any, strip: Strip, square: Any) -> list[list[Any]]:
-    first = builder.gep(strip.points, [builder.mul(square, strip.square_stride)])
-    points = [builder.gep(first, [builder.mul(INT64(i), strip.point_stride)]) for i in range(PATCH * PATCH)]
+def _points(builder: Any, cells: Cells, square: Any) -> Grid:
+    first = builder.gep(cells.data, [builder.mul(square, cells.square_stride)])
+    points = [builder.gep(first, [builder.mul(INT64(i), cells.point_stride)]) for i in range(PATCH * PATCH)]
     return [points[row * PATCH :][:PATCH] for row in range(PATCH)]
 
 
-def _transform(
-    builder: Any,
-    along_one_axis: Callable[[list[Vector]], list[Vector]],
-    sources: Sequence[Sequence[Any]],
-    targets: Sequence[Sequence[Any]],
-    channel: Any,
-    mask: Vector | None,
-) -> None:
+def _transform(builder: Any, along_one_axis: Any, sources: Grid, targets: Grid, channel: Any, mask: Any) -> None:
     def load(cell: Any) -> Vector:
         return Vector.load(builder, builder.gep(cell, [channel]), LANES, DTYPE, mask)
 

@@ -10,7 +10,7 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
 from opgraph.kernels.cpu.register_tile import TALLEST
 from opgraph.kernels.cpu.winograd import strip_code
-from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Strip
+from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Cells, Pixels
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 
 _TILES_AT_ONCE = 24
@@ -79,22 +79,11 @@ def points_of(worker: int, points: Points) -> Pointer:
 def transform_strips(x: Images, strips: Strips, first: int, count: int, points: Points, target: Pointer) -> None:
     for done in range(count):
         image, row = divmod(first + done, strips.per_image)
-        strip = Strip(
-            image=at(x.data, image * x.height * x.width * x.channels),
-            outside=x.zeros,
-            points=at(target, done * strips.tiles * points.tile_stride),
-            height=x.height,
-            width=x.width,
-            pixel_stride=x.channels,
-            channels=x.channels,
-            top=x.squares.top + row * x.squares.step,
-            left=x.squares.left,
-            step=x.squares.step,
-            squares=strips.tiles,
-            point_stride=points.point_stride,
-            square_stride=points.tile_stride,
-        )
-        call_function(x.transform, strip)
+        data = at(x.data, image * x.height * x.width * x.channels)
+        pixels = Pixels(data, x.zeros, x.height, x.width, x.channels, x.channels)
+        cells = Cells(at(target, done * strips.tiles * points.tile_stride), points.point_stride, points.tile_stride)
+        top = x.squares.top + row * x.squares.step
+        call_function(x.transform, (*pixels, *cells, top, x.squares.left, x.squares.step, strips.tiles))
 
 
 @native
