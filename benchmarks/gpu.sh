@@ -10,6 +10,6 @@ if [ -d wheels ]; then
   python -m pip install --quiet --no-index --no-deps --target "$extra" wheels/*.whl
   PYTHONPATH+=:$extra
 fi
-timeout 270 python -m pytest -q -m gpu -n "${JOBS:-8}" tests/cuda
+timeout 270 python -m pytest -q -m gpu -n "${JOBS:-8}"
 tests=$?
 timeout 200 python benchmarks/gpu.py && exit $tests

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import NoReturn, TypeAlias, TypeVar
 
-# An int or a FreeDim. Shape rules do the same arithmetic on both, which a union would not let them type.
-Dim: TypeAlias = Any
+from opgraph.errors import ShapeError
+
+Dim: TypeAlias = "int | FreeDim"
 Shape: TypeAlias = tuple[Dim, ...]
+D = TypeVar("D", bound=Dim)
+"""For code that gives numbers where it is given numbers."""
 
 _LONGEST_NAME = 60
+
+
+def _ordering(compare: Callable[..., bool]) -> Callable[[FreeDim, int | str], bool]:
+    return lambda self, other: compare(str(self), str(other)) if isinstance(other, str) else compare(int(self), other)
 
 
 class FreeDim(str):
@@ -31,13 +39,13 @@ class FreeDim(str):
         self.names, self.scale, self.offset = tuple(sorted(names)), scale, offset
         return self
 
-    def __add__(self, other: Dim) -> Dim:
+    def __add__(self, other: Dim) -> Dim:  # type: ignore[override]
         names, scale, offset = _terms(other)
         if names and names != self.names:
             return _opaque(self, "+", other)
         return _dim(self.names, self.scale + scale, self.offset + offset)
 
-    def __mul__(self, other: Dim) -> Dim:
+    def __mul__(self, other: Dim) -> Dim:  # type: ignore[override]
         if not isinstance(other, FreeDim):
             return _dim(self.names, self.scale * other, self.offset * other)
         if self.offset or other.offset:
@@ -66,8 +74,11 @@ class FreeDim(str):
     def __rsub__(self, other: int) -> Dim:
         return -self + other
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+    def __index__(self) -> NoReturn:
+        raise ShapeError(f"a fixed size is needed where the free dimension {str(self)!r} stands")
+
+    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
 def _terms(dim: Dim) -> tuple[tuple[str, ...], int, int]:
@@ -90,9 +101,18 @@ def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
     return FreeDim(name)
 
 
-def known(*dims: Dim) -> bool:
+def known(*dims: float | str) -> bool:
     """Whether all of these are numbers."""
     return not any(isinstance(dim, str) for dim in dims)
+
+
+def free_among(dims: Iterable[Dim]) -> list[FreeDim]:
+    return [dim for dim in dims if isinstance(dim, FreeDim)]
+
+
+def fixed(shape: Iterable[Dim]) -> tuple[int, ...]:
+    """For code that needs numbers. A free dimension is an error."""
+    return tuple(map(operator.index, shape))
 
 
 def differ(a: Dim, b: Dim) -> bool:

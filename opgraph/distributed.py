@@ -98,5 +98,5 @@ class DataParallel:
             buckets[-1].append(param)
             spec = net.spec(param)
             guess = self._bucket_bytes / _UNSIZED_PER_BUCKET
-            filled += spec.size * spec.dtype.itemsize if spec and known(spec.size) else guess
+            filled += int(spec.size) * spec.dtype.itemsize if spec and known(spec.size) else guess
         return buckets

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from opgraph.dims import Dim, known
+from opgraph.dims import Dim, fixed, known
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
 from opgraph.operators import shapes
@@ -115,6 +115,7 @@ def attention(
     dim = spec.shape[-1]
     divides = known(dim) and heads > 0 and dim % heads == 0
     require(divides, f"layer {name!r}: the features of {spec} do not form {heads} heads")
+    dim = int(dim)
     if memory is None:
         parts = net.Split(fc(net, x, f"{name}_qkv", 3 * dim, axis=-1), 3, axis=-1)
     else:
@@ -157,7 +158,7 @@ def _param(net: Net, name: str, x: TensorSpec, shape: Sequence[Dim], fill: str, 
         f"the size of parameter {name!r} depends on a free dimension of {x}. "
         "To fix that, declare the net's input again by `net.input`, with sizes",
     )
-    return net.param(name, shape, fill, x.dtype, **args)
+    return net.param(name, fixed(shape), fill, x.dtype, **args)
 
 
 def _weights(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim], bias: bool) -> list[Blob]:

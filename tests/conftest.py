@@ -2,13 +2,13 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import hypothesis
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[1]
+import opgraph as og
+from tests.support import ROOT, examples
 
 os.environ.setdefault("OPGRAPH_DEBUG", "verify")
 os.environ["UCX_TLS"] = "self,sm"  # so that MPI opens no network port
@@ -41,3 +41,16 @@ def python():
         return finish() if wait else finish
 
     return run
+
+
+@pytest.fixture(scope="session")
+def needs_device():
+    try:
+        og.Workspace("cuda")
+    except og.Error as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def stripes(tmp_path, rng):
+    return examples.write_stripes(tmp_path, rng)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from opgraph import catalogue
-from tests.conftest import ROOT
+from tests.support import ROOT
 
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python\n" in page.read_text("utf-8")
@@ -26,3 +26,11 @@ def test_links_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_listings_are_as_the_printers_give_them(python):
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    (code,), listings = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "text"))
+    printed = python(f"import sys\nsys.stderr = sys.stdout\n{code}", OPGRAPH_DEBUG="passes")
+    assert len(listings) == 5
+    assert [listing for listing in listings if listing not in printed] == []

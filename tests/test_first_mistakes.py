@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import f32, mlp
+from tests.support.nets import f32, mlp
 
 
 def two_inputs():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.operators.records.elementwise import sigmoid
+from tests.support.records.elementwise import sigmoid
 
 
 def run(net, outputs, feeds):

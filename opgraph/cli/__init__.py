@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opgraph.cli import commands
-from opgraph.dims import Shape
+from opgraph.dims import FreeDim, Shape
 from opgraph.errors import Error, printable
 
 
@@ -99,4 +99,4 @@ def _named_shape(text: str) -> tuple[str, Shape]:
     sizes = [size.strip() for size in listed.split(",")] if listed else []
     if not name or not all(size.isdecimal() or size.isidentifier() for size in sizes):
         raise argparse.ArgumentTypeError(f"write a shape as in data=batch,3,224,224, not {text!r}")
-    return name, tuple(int(size) if size.isdecimal() else size for size in sizes)
+    return name, tuple(int(size) if size.isdecimal() else FreeDim(size) for size in sizes)

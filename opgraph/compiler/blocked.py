@@ -3,6 +3,7 @@
 from typing import Any
 
 from opgraph import ir
+from opgraph.dims import fixed
 from opgraph.dtypes import Array
 from opgraph.ir import Tensor
 from opgraph.ir.primitives.math import where
@@ -13,8 +14,8 @@ _BLOCKS: dict[Layout, int] = {"nChw8c": 8, "nChw16c": 16}
 
 def storage_shape(spec: TensorSpec) -> tuple[int, ...]:
     if spec.layout == PLAIN:
-        return spec.shape
-    n, c, h, w = spec.shape
+        return fixed(spec.shape)
+    n, c, h, w = fixed(spec.shape)
     block = _BLOCKS.get(spec.layout)
     return (n, -(-c // block), h, w, block) if block else (n, h, w, c)
 
@@ -35,7 +36,7 @@ def to_logical(stored: Tensor, spec: TensorSpec) -> Tensor:
     if spec.layout not in _BLOCKS:
         return stored if spec.layout == PLAIN else stored.moveaxis(-1, 1)
     n, blocks, h, w, block = stored.shape
-    return stored.moveaxis(-1, 2).reshape(n, blocks * block, h, w).cut(1, 0, spec.shape[1])
+    return stored.moveaxis(-1, 2).reshape(n, blocks * block, h, w).cut(1, 0, int(spec.shape[1]))
 
 
 def stored_like(stored: Tensor, spec: TensorSpec, image: TensorSpec) -> Tensor:
@@ -52,4 +53,4 @@ def with_zero_padding(stored: Tensor, spec: TensorSpec) -> Tensor:
     if spec.layout not in _BLOCKS or spec.shape[1] % _BLOCKS[spec.layout] == 0:
         return stored
     _, blocks, _, _, block = stored.shape
-    return where(ir.iota((1, blocks, 1, 1, block)) < spec.shape[1], stored, ir.constant(0, stored.dtype))
+    return where(ir.iota((1, blocks, 1, 1, block)) < int(spec.shape[1]), stored, ir.constant(0, stored.dtype))

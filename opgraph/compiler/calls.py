@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opgraph import ir
+from opgraph.dims import fixed
 from opgraph.dtypes import Array
 from opgraph.ir import Graph, Tensor
 from opgraph.ir.primitives.calls import ArraySlot, Call
@@ -16,7 +17,7 @@ def call_kernel(
 ) -> list[Tensor]:
     """An output starts as the input that it may overwrite, or else as zeros."""
     shared: dict[int, int] = {}
-    initial = [ir.full(spec.shape, 0, spec.dtype) for spec in results]
+    initial = [ir.full(fixed(spec.shape), 0, spec.dtype) for spec in results]
     for source, target in sorted(schema.inplace):
         if source in shared or target in shared.values() or source >= len(inputs) or target >= len(results):
             continue

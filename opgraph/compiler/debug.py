@@ -50,14 +50,14 @@ def _verify_instructions(instructions: Sequence[Instruction]) -> None:
 
 
 def listing(code: Any) -> Iterator[str]:
-    """Buffers are numbered as they appear. A view shows its strides and offset, unless it is a whole array."""
+    """Buffers are numbered as they appear. A view shows `@offset(strides)`, unless it is a whole array."""
     numbers: dict[Buffer, int] = {}
 
     def named(x: Argument) -> str:
         if not isinstance(x, View):
             return str(x)
         name = "iota" if x.buffer is COUNTER else f"b{numbers.setdefault(x.buffer, len(numbers))}"
-        return f"{name}{list(x.shape)}" + ("" if x.is_whole and x.is_contiguous else f"{x.strides}+{x.offset}")
+        return f"{name}{list(x.shape)}" + ("" if x.is_whole and x.is_contiguous else f"@{x.offset}{x.strides}")
 
     for group in _groups(code):
         for each in group:

@@ -14,7 +14,7 @@ import numpy as np
 from opgraph import ir, mpi
 from opgraph.compiler import blocked, calls, engines
 from opgraph.compiler.engines import Options
-from opgraph.dims import known
+from opgraph.dims import fixed, known
 from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
@@ -135,7 +135,7 @@ class Lowering:
         if spec.size * spec.dtype.itemsize > MOST_BYTES:
             raise ShapeError(f"its output {spec} is past the limit of {MOST_BYTES >> 40} TiB")
         if is_result and spec.size * spec.dtype.itemsize > _LARGE_BYTES:
-            self._options.device.empty(spec.shape, spec.dtype)  # now, as its lowering may build tables nearly as large
+            self._options.device.empty(fixed(spec.shape), spec.dtype)  # now, as its lowering may build large tables
 
     def _check_finite(self, side: str, blobs: Sequence[str]) -> None:
         for blob in blobs if self._options.check_finite else ():
@@ -151,7 +151,8 @@ class Lowering:
     def _output(self, wanted: Wanted) -> tuple[Tensor, Result]:
         blob, value = wanted.blob, self._blobs[wanted.blob]
         if not wanted.as_stored:
-            return value.logical, Result(blob, value.spec.with_shape(value.spec.shape), value.spec.shape, fetched=True)
+            shape = fixed(value.spec.shape)
+            return value.logical, Result(blob, value.spec.with_shape(shape), shape, fetched=True)
         tensor = value.tensor
         if blob == RANDOM_KEY:  # the plan writes it as it does other state, so it lands with its step or not at all
             with Origin("NextRandomKey", "NextRandomKey").building():

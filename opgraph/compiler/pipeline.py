@@ -33,6 +33,6 @@ def compile_graph(graph: Graph, results: Sequence[Result], weights: Collection[i
     once, each_run, prepared = hoist(instructions, invariant, outputs)
     after("hoist", once)
 
-    preparation = after("fusion", fuse(once, prepared, device))
+    preparation = after("fusion of what was hoisted", fuse(once, prepared, device))
     groups = after("fusion", fuse(each_run, outputs, device))
     return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from opgraph.dims import Dim, known
 from opgraph.errors import Error, FormatError
 
 Message: TypeAlias = Any  # its class is made at run time
@@ -69,8 +68,8 @@ def blaming(subject: object) -> Iterator[None]:
         raise FormatError(f"{subject}: {error}") from None
 
 
-def check_size(what: str, shape: Sequence[Dim]) -> None:
-    sizes = list(filter(known, shape))
+def check_size(what: str, shape: Sequence[int | str]) -> None:
+    sizes = [size for size in shape if not isinstance(size, str)]
     if min(sizes, default=0) < 0 or math.prod(max(size, 1) for size in sizes) > MOST_ELEMENTS:
         raise FormatError(f"{what} has the absurd shape {tuple(shape)}: a blob holds 0 to {MOST_ELEMENTS} elements")
 

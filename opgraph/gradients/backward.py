@@ -35,7 +35,7 @@ def derive_backward(
 ) -> BackwardPass:
     """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets."""
     of, wrt = _seeds(losses), None if wrt is None else as_names(wrt)
-    generator = Generator(net, apart, seeds=[seed for seed in of.values() if seed])
+    generator = _Generator(net, apart, seeds=[seed for seed in of.values() if seed])
     values, declared = generator.values, net.declared
     blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
     for blob in [*of, *(wrt or [])]:
@@ -80,7 +80,7 @@ def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:
     return [value for position, value in enumerate(values) if ports.at(position).carries_gradient]
 
 
-class Generator:
+class _Generator:
     """The state of one walk. Makers see it through a `GradientContext`."""
 
     def __init__(self, net: NetDef, apart: bool, seeds: Iterable[str]) -> None:

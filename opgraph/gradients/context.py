@@ -1,14 +1,11 @@
 """What a gradient maker works with."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from opgraph.errors import GradientError
-from opgraph.schema import Blob, BlobNames, TensorSpec, as_names, registry
-
-if TYPE_CHECKING:
-    from opgraph.gradients.backward import Generator
+from opgraph.gradients.specs import Specs
+from opgraph.schema import Blob, BlobNames, OperatorDef, TensorSpec, as_names, registry
+from opgraph.schema.assignment import SingleAssignment, Value
 
 
 class SparseGradient(NamedTuple):
@@ -19,6 +16,21 @@ class SparseGradient(NamedTuple):
 
 
 Gradient: TypeAlias = str | SparseGradient
+
+
+class Generator(Protocol):
+    """The backward pass that is being made."""
+
+    forward: list[OperatorDef]
+    values: SingleAssignment
+    specs: Specs
+    active: set[Value]
+    contributions: dict[Value, list[Gradient]]
+
+    def blob_of(self, value: Value) -> str: ...
+    def output_blob(self, index: int, position: int) -> str: ...
+    def dense_total(self, value: Value) -> str: ...
+    def emit(self, type: str, inputs: tuple[str, ...], count: int, args: Any, /, cause: OperatorDef) -> Any: ...
 
 
 class GradientContext:

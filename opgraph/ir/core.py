@@ -83,7 +83,8 @@ class Primitive:
         return {field.name: getattr(self, field.name) for field in fields if field.repr}
 
     def __repr__(self) -> str:
-        return self.name + "".join(f" {name}={value}" for name, value in self.attributes().items())
+        listed = " ".join(f"{name}={value}" for name, value in self.attributes().items())
+        return f"{self.name}[{listed}]" if listed else self.name
 
 
 class Shaped(Primitive, abstract=True):

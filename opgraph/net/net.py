@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from opgraph.dims import Dim, known
+from opgraph.dims import known
 from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.net import drawing, given_shapes, pruning
@@ -117,7 +117,7 @@ class Net:
             self._init._is_init = True
         return self._init
 
-    def input(self, name: str, shape: Iterable[Dim], dtype: DTypeLike = "float32") -> Blob:
+    def input(self, name: str, shape: Iterable[int | str], dtype: DTypeLike = "float32") -> Blob:
         """Declares a blob that is fed. A string in the shape is a free dimension.
 
         Declaring it again can give sizes to its free dimensions.

@@ -5,7 +5,7 @@ import functools
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import Dim, Shape, differ, known
+from opgraph.dims import Dim, Shape, differ, fixed, known
 from opgraph.dtypes import FLOATS
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
@@ -42,7 +42,7 @@ def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | Non
     require(filters % args.group == 0, f"the {filters} filters of weight {w} do not form {args.group} groups")
     if b is not None:
         shapes.require_size(b, filters, f"one for each filter of {w}")
-    return args.image(x, args.geometry(space, kernel).positions, filters)
+    return args.image(x, args.geometry(space, fixed(kernel)).positions, filters)
 
 
 @conv.lowering
@@ -74,7 +74,7 @@ class ConvTransposeArgs(ConvArgs):
     def spread(self, space: Shape, kernel: Shape) -> tuple[ir.Convolution, list[Dim]]:
         """The convolution that this one transposes, and the size of the images that it gives."""
         rank = len(space)
-        window, extra = self.window(rank, kernel), self.spelt("adj", rank, [0] * rank)
+        window, extra = self.window(rank, fixed(kernel)), self.spelt("adj", rank, [0] * rank)
         require(self.legacy_pad == 0, "`legacy_pad` has no meaning here; give `pads`")
         limits = map(max, window.strides, window.dilations)
         fits = all(0 <= cells < limit for cells, limit in zip(extra, limits, strict=True))
@@ -115,4 +115,4 @@ def conv_transpose_shape(
 def conv_transpose_lowering(args: ConvTransposeArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     x, w = x.moveaxis(args.channel_axis, -1), w.moveaxis(args.channel_axis, -1)
     how, sizes = args.spread(x.shape[1:-1], w.shape[1:-1])
-    return _with_bias(args, ir.ConvolveBack((x.shape[0], *sizes, args.group * w.shape[-1]), how)(x, w), b)
+    return _with_bias(args, ir.ConvolveBack((x.shape[0], *fixed(sizes), args.group * w.shape[-1]), how)(x, w), b)

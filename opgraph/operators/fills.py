@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import FreeDim, differ, known
+from opgraph.dims import FreeDim, differ, fixed, known
 from opgraph.dtypes import FLOATS, NUMBERS, DType
 from opgraph.ir import Tensor, random, value_of
 from opgraph.operators import shapes
@@ -104,7 +104,7 @@ class GivenArgs(FillArgs):
     def with_contents(self, y: TensorSpec) -> TensorSpec:
         if not known(*y.shape):
             return y
-        return TensorSpec(y.shape, y.dtype, peek=lambda: value_of(_given(self, y.shape, y.dtype)))
+        return TensorSpec(y.shape, y.dtype, peek=lambda: value_of(_given(self, fixed(y.shape), y.dtype)))
 
 
 class GivenIntArgs(GivenArgs):

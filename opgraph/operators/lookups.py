@@ -118,7 +118,7 @@ def one_hot_shape(args: OneHotArgs, indices: TensorSpec, size: TensorSpec | None
     shapes.require_one_source("size", size, args.size)
     if size is not None:
         shapes.require_size(size, 1, "the number of classes")
-    return TensorSpec((*indices.shape, args.size if size is None else shapes.listed(size)[0]))
+    return TensorSpec((*indices.shape, args.size or 0 if size is None else shapes.listed(size)[0]))
 
 
 @one_hot.lowering

@@ -46,7 +46,7 @@ class PoolArgs(WindowArgs):
 
     def as_images(self, pooled: Tensor, space: Shape, empty: float) -> Tensor:
         """Channels-last results in the operator's order, with `empty` for a window that holds no cell."""
-        lacking = [(0, wanted - size) for wanted, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
+        lacking = [(0, int(end) - size) for end, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
         return ir.pad(pooled, [(0, 0), *lacking, (0, 0)], empty).moveaxis(-1, self.channel_axis)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import Shape, product
+from opgraph.dims import D, product
 from opgraph.dtypes import FLOATS, INDICES, NUMBERS
 from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
@@ -63,7 +63,7 @@ def end_reduction(name: str, doc: str, *, front: bool, mean: bool) -> None:
     lengths = Port("For each result, how many leading entries count.", dtypes=INDICES, optional=True)
     schema = declare(name, doc, inputs={"x": "A tensor.", "lengths": lengths}, args=EndArgs, dtypes=FLOATS)
 
-    def kept(args: EndArgs, shape: Shape) -> Shape:
+    def kept(args: EndArgs, shape: tuple[D, ...]) -> tuple[D, ...]:
         return shape[args.num_reduce_dim :] if front else shape[: len(shape) - args.num_reduce_dim]
 
     @schema.shape

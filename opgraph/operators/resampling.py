@@ -185,5 +185,5 @@ def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
     if all(size == x.shape[axis] for axis, size in sizes.items()):  # as in ONNX Runtime, whatever the scales are
         return x
     for axis, size in sizes.items():
-        x = args.resized(x, axis, size, wanted[axis] if is_scale else None)
+        x = args.resized(x, axis, int(size), wanted[axis] if is_scale else None)
     return x

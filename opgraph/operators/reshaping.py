@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgraph import ir
-from opgraph.dims import Dim, Shape, differ, known, product
+from opgraph.dims import Dim, Shape, differ, fixed, known, product
 from opgraph.dtypes import DTYPES, INDICES
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
@@ -71,7 +71,7 @@ def reshape_shape(args: Any, x: TensorSpec, shape: TensorSpec | None = None) -> 
 @reshape.lowering
 def reshape_lowering(args: Any, x: Tensor, shape: Tensor | None = None) -> list[Tensor]:
     wanted = args.shape if shape is None else shapes.contents(shape)
-    return [x.reshape(*_reshaped(args, _spec(x), wanted)), ir.constant(x.shape, np.int64)]
+    return [x.reshape(*fixed(_reshaped(args, _spec(x), wanted))), ir.constant(x.shape, np.int64)]
 
 
 def reshaping(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dims import Dim, FreeDim, Shape, differ, known, product, shapes_differ
+from opgraph.dims import D, Dim, FreeDim, Shape, differ, known, product, shapes_differ
 from opgraph.errors import ShapeError
 from opgraph.ir import Tensor, value_of
 from opgraph.operators.arg_types import OrderArgs
@@ -24,14 +24,14 @@ def like_first_with_axis(args: Any, x: TensorSpec) -> TensorSpec:
     return x
 
 
-def axis_of(x: TensorSpec, axis: int, *, gaps: bool = False) -> int:
+def axis_of(x: TensorSpec, axis: Dim, *, gaps: bool = False) -> int:
     """An axis counted from 0. With `gaps` it is a place to cut at, which may also be the end."""
     first, last = -x.ndim, x.ndim if gaps else x.ndim - 1
     require(first <= axis <= last, f"axis {axis} is out of range for {x}: it must be from {first} to {last}")
-    return axis + x.ndim if axis < 0 else axis
+    return int(axis + x.ndim if axis < 0 else axis)
 
 
-def axes_of(x: TensorSpec, axes: Iterable[int] | None) -> list[int]:
+def axes_of(x: TensorSpec, axes: Iterable[Dim] | None) -> list[int]:
     """Sorted, distinct axes. None means all."""
     return list(range(x.ndim)) if axes is None else sorted({axis_of(x, axis) for axis in axes})
 
@@ -98,12 +98,12 @@ def contents(x: Tensor) -> list[Any]:
     return list(value_of(x).reshape(-1).tolist())
 
 
-def with_size(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+def with_size(shape: tuple[D, ...], axis: int, *sizes: D) -> tuple[D, ...]:
     """With these sizes in place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def reduced(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+def reduced(shape: tuple[D, ...], axes: Sequence[int], keepdims: bool) -> tuple[D | int, ...]:
     """What a reduction along these axes leaves."""
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
 

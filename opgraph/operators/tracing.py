@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opgraph import ir
+from opgraph.dims import fixed
 from opgraph.dtypes import UINT64, Array
 from opgraph.ir.primitives.sources import Input
 from opgraph.schema import OpSchema, TensorSpec
@@ -11,7 +12,7 @@ from opgraph.schema import OpSchema, TensorSpec
 
 def trace(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int) -> ir.Graph:
     """For inputs of known sizes. Raises NotYetKnown if the lowering needs contents that a spec lacks."""
-    inputs = [Input(spec.shape, spec.dtype, spec.peek or (lambda: None))() for spec in specs]
+    inputs = [Input(fixed(spec.shape), spec.dtype, spec.peek or (lambda: None))() for spec in specs]
     key = {"key": Input((), UINT64)()} if schema.is_random else {}
     return ir.Graph.of(inputs, schema.lower(args, inputs, outputs, **key)[:outputs])
 

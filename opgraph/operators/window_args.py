@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opgraph import ir
-from opgraph.dims import Dim, Shape, known
+from opgraph.dims import D, Dim, Shape, known
 from opgraph.ir import Tensor, Window
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import require
@@ -15,7 +15,7 @@ PAD_VALID, PAD_SAME, PAD_CEIL = 1, 2, 3  # the codes of `legacy_pad`
 
 class Geometry(NamedTuple):
     window: Window
-    pads: list[tuple[Dim, Dim]]
+    pads: list[tuple[int, int]]
     positions: Shape
 
     def padded(self, x: Tensor, value: float = 0) -> Tensor:
@@ -51,7 +51,7 @@ class PadArgs(OrderArgs):
         require(may_crop or min(pads) >= 0, f"pads must not be negative, but {list(pads)} came")
         return list(zip(pads[:rank], pads[rank:], strict=True))
 
-    def split(self, shape: Shape) -> tuple[Dim, Shape, Dim]:
+    def split(self, shape: tuple[D, ...]) -> tuple[D, tuple[D, ...], D]:
         """An image's batch, space and channels."""
         return (shape[0], shape[2:], shape[1]) if self.order == "NCHW" else (shape[0], shape[1:-1], shape[-1])
 
@@ -114,7 +114,7 @@ class WindowArgs(PadArgs):
             return count, (start, end)
         require(count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}")
         if self.legacy_pad in (PAD_SAME, PAD_CEIL):
-            total = max((count - 1) * stride + reach - size, 0)
+            total = max(int((count - 1) * stride + reach - size), 0)
             start = total // 2 if self.legacy_pad == PAD_SAME else start
             end = max(total - start, 0)
         return count, (start, end)

@@ -151,7 +151,7 @@ class Step:
     def _stand_ins(self) -> dict[str, Array]:
         declared = self._binder.net.inputs.items()
         shapes = self._last_shapes or [
-            (blob, tuple(size if known(size) else 1 for size in spec.shape), spec.dtype)
+            (blob, tuple(int(size) if known(size) else 1 for size in spec.shape), spec.dtype)
             for blob, spec in declared
             if not self._store.is_assigned(blob)
         ]

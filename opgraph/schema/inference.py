@@ -37,7 +37,7 @@ def infer_where_known(ops: Iterable[OperatorDef], specs: Mapping[str, TensorSpec
 
 def check_declared(given: Mapping[str, TensorSpec], declared: Mapping[str, TensorSpec]) -> None:
     """Checks shapes against their declarations. A free dimension has one size throughout."""
-    sizes: dict[str, tuple[Dim, str]] = {}
+    sizes: dict[Dim, tuple[Dim, str]] = {}
     for blob, spec in given.items():
         if blob not in declared:
             continue

@@ -40,7 +40,7 @@ class TensorSpec:
 
     def __init__(
         self,
-        shape: Iterable[Dim] | Dim,
+        shape: Iterable[int | str] | int | str,
         dtype: DTypeLike = "float32",
         layout: Layout = PLAIN,
         *,
@@ -72,7 +72,7 @@ class TensorSpec:
         """The contents, for a shape rule that depends on data. Only `net.infer` may find them unknown."""
         return self.peek() if self.peek else None
 
-    def with_shape(self, shape: Iterable[Dim]) -> TensorSpec:
+    def with_shape(self, shape: Iterable[int | str]) -> TensorSpec:
         """A plain tensor of this dtype."""
         return TensorSpec(shape, self.dtype)
 

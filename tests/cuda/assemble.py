@@ -91,7 +91,7 @@ def collect_each_form():
 
 
 def collect_records():
-    from tests.operators import records
+    from tests.support import records
 
     for name, record in records.load_all().items():
         sample = record.samples[0]

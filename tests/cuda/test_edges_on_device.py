@@ -9,8 +9,8 @@ import pytest
 from numpy import inf, nan
 
 import opgraph as og
-from tests import nets
-from tests.nets import batch, f32, trainer
+from tests.support import nets
+from tests.support.nets import batch, f32, trainer
 
 LENGTH = 67  # packs of 16 bytes, and a tail
 

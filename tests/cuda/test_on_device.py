@@ -13,10 +13,8 @@ import opgraph as og
 from opgraph.ir import PRIMITIVES
 from opgraph.ir.primitives.elementwise import Binary, Unary
 from opgraph.kernels.cuda import cublas
-from tests import oracle, random_nets
-from tests.kernels import test_families
-from tests.nets import assert_same_blobs, batch, f32, trainer
-from tests.operators import records
+from tests.support import families, oracle, random_nets, records
+from tests.support.nets import assert_same_blobs, batch, f32, trainer
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
@@ -81,7 +79,7 @@ def test_every_elementwise_primitive(primitive):
         ("ReduceMax", [(600, 3)], {"axes": [0]}),
         ("Mul", [(3, 2, 8), (2, 1)], {}),
         ("Conv", [(0, 3, 8, 8), (4, 3, 3, 3)], {}),
-        *([] if SIMULATED else test_families.CASES),
+        *([] if SIMULATED else families.CASES),
     ],
 )
 @pytest.mark.parametrize("options", [{}, {"bypass": "all"}], ids=["default", "bypassed"])

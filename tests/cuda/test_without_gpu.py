@@ -7,7 +7,7 @@ needs_compiler = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), 
 
 
 def simulate(python, file, *selection, **environment):
-    arguments = ["-q", "-x", "--tb=short", str(Path(__file__).with_name(file)), *selection]
+    arguments = ["-q", "-x", "--tb=short", "-m", "gpu and not slow", str(Path(__file__).parent / file), *selection]
     code = f"import pytest, sys; sys.exit(pytest.main({arguments}))"
     return python(code, NUMBA_ENABLE_CUDASIM=1, **environment)
 
@@ -16,7 +16,7 @@ def test_the_real_kernels_under_the_simulator(python):
     assert "passed, 1 skipped" in simulate(python, "test_on_device.py")
 
 
-@pytest.mark.parametrize("file", ["test_edges_on_device.py", "test_right_by_default_on_device.py"])
+@pytest.mark.parametrize("file", ["test_edges_on_device.py", "../operators/test_right_by_default.py"])
 def test_the_edge_cases_under_the_simulator(python, file):
     assert "passed" in simulate(python, file)
 

@@ -1,6 +1,7 @@
 """What each rank does in `test_ranks.py`: `python -m tests.distributed.ranks FOLDER SCENE...`."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 import opgraph as og
 from opgraph import mpi
-from tests.nets import batch, mlp
+from tests.support.nets import batch, mlp
 
+MAPS = Path("/proc/self/maps")
 RANK, SIZE = og.distributed.rank(), og.distributed.size()
 
 
@@ -77,7 +79,7 @@ def buckets_start_early(folder):
     ws.run(net.init)
     text = ws.compile(net, []).explain(batch())
     kernels = [word for word in text.split() if word in ("allreduce", "await", "product")]
-    assert "product" in kernels[kernels.index("allreduce") : kernels.index("await")], text
+    assert "gemm" in kernels[kernels.index("allreduce") : kernels.index("await")], text
     assert "in Python" not in text
 
 
@@ -149,7 +151,14 @@ def faulty(folder, fault):
         og.distributed.save(folder / "model.safetensors", net, ws)
 
 
+def unlink_shared_memory():
+    """MPICH names it after the launcher's process ID. An aborted job would leave it to break a later one's start."""
+    for path in re.findall(r"/dev/shm/mpich\S+", MAPS.read_text() if MAPS.exists() else ""):
+        Path(path).unlink(missing_ok=True)
+
+
 if __name__ == "__main__":
+    unlink_shared_memory()
     for scene in sys.argv[2:]:
         name, *arguments = scene.split(":")
         globals()[name](Path(sys.argv[1]), *arguments)

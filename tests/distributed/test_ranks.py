@@ -9,9 +9,9 @@ import sysconfig
 import pytest
 
 import opgraph as og
-from tests.conftest import ROOT
-from tests.nets import assert_same_blobs, batch, trainer
-from tests.test_examples import run, stripes  # noqa: F401
+from tests.support import ROOT
+from tests.support.examples import run
+from tests.support.nets import assert_same_blobs, batch, trainer
 
 MPIEXEC = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))
 needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="needs the mpi extra")
@@ -80,7 +80,7 @@ def test_different_nets_are_told_before_the_first_step(fault, tmp_path):
 
 
 @needs_mpi
-def test_the_example_resumes_on_another_number_of_ranks(stripes):  # noqa: F811
+def test_the_example_resumes_on_another_number_of_ranks(stripes):
     arguments = ["--data", stripes, "--checkpoint", stripes / "lenet.safetensors", "--epochs"]
     assert "epoch 2: " in launch(2, ROOT / "examples/train_distributed.py", *arguments, 2).stdout
     lines = run("train_distributed.py", *arguments, 4).stdout.splitlines()

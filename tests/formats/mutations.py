@@ -16,7 +16,7 @@ from google.protobuf import text_format
 
 import opgraph as og
 from opgraph.formats.caffe.messages import NetMessage
-from tests.formats import test_caffe2 as caffe2
+from tests.support import caffe2_models as caffe2
 
 SECONDS, BYTES = 20, 4 * 2**30
 NUMBERS = [b"0", b"-1", b"1", b"7", b"65536", b"2147483647", b"99999999999999999999", b"0.5", b"1e30"]

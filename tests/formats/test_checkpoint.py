@@ -12,7 +12,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import opgraph as og
-from tests import nets
+from tests.support import nets
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests import nets
+from tests.support import nets
 
 NAMES = ["model.safetensors", "model.onnx", "model.prototxt", "model.pb", "model"]
 

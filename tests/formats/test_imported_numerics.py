@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 import opgraph as og
-from tests.nets import evaluate
+from tests.support.nets import evaluate
 
 CONSTANT = np.full((1, 2, 7, 9), 1234.567, "f4")
 

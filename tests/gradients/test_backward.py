@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import batch, evaluate, f32, mlp
+from tests.support.nets import batch, evaluate, f32, mlp
 
 X = np.array([0.3, -1.2, 2.0])
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import evaluate
+from tests.support.nets import evaluate
 
 X = np.arange(6.0).reshape(2, 3)
 

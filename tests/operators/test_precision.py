@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph.operators import tracing
-from tests.operators import records
+from tests.support import records
 
 RECORDS = records.load_all()
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")

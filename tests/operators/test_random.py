@@ -5,7 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph.compiler import lowering
-from tests.nets import evaluate
+from tests.support.nets import evaluate
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

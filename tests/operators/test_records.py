@@ -5,8 +5,7 @@ import pytest
 
 import opgraph as og
 from opgraph.dims import shapes_differ
-from tests import oracle
-from tests.operators import records
+from tests.support import oracle, records
 
 RECORDS = records.load_all()
 

@@ -1,22 +1,26 @@
-"""Sums, norms, masks and losses where a plain formula goes wrong. `tests/cuda` runs these on the GPU too."""
+"""Sums, norms, masks and losses where a plain formula goes wrong."""
 
+import numba
 import numpy as np
 import pytest
 from numpy import inf, nan
 
 import opgraph as og
-from tests.nets import f32
+from tests.support.nets import f32
 
 
-@pytest.fixture(params=[None, "all"], ids=["tuned", "reference"])
+@pytest.fixture(params=["tuned", "reference", pytest.param("cuda", marks=pytest.mark.gpu)])
 def ws(request):
-    return og.Workspace(seed=0, bypass=request.param)
+    if request.param == "cuda":
+        request.getfixturevalue("needs_device")
+        return og.Workspace("cuda", seed=0)
+    return og.Workspace(seed=0, bypass="all" if request.param == "reference" else None)
 
 
 @pytest.fixture
 def long():
-    """Enough terms to show a float32 accumulator."""
-    return 400_000
+    """Enough terms to show a float32 accumulator, or as many as the simulator can bear."""
+    return 3000 if numba.config.ENABLE_CUDASIM else 400_000
 
 
 def apply(ws, name, *inputs, **args):

@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 import opgraph as og
-from tests.nets import f32
+from tests.support.nets import f32
 
 JITS = [numba.njit, lambda function: function]
 

@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 import opgraph as og
-from tests.nets import assert_same_blobs, evaluate, f32
+from tests.support.nets import assert_same_blobs, evaluate, f32
 
 
 def unary(name, kernel, **options):

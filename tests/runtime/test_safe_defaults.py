@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import assert_same_blobs, batch, f32, mlp, trainer
+from tests.support.nets import assert_same_blobs, batch, f32, mlp, trainer
 
 
 def test_init_fills_only_what_is_lacking():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import assert_same_blobs, batch, f32, trainer
+from tests.support.nets import assert_same_blobs, batch, f32, trainer
 
 
 @pytest.fixture

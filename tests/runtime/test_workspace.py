@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.kernels.counting import kernel_counts
-from tests.nets import assert_same_blobs, batch, evaluate, f32, mlp, trainer
+from tests.support.counting import kernel_counts
+from tests.support.nets import assert_same_blobs, batch, evaluate, f32, mlp, trainer
 
 
 def test_it_copies_in_and_out():

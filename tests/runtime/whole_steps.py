@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import opgraph as og
-from tests.nets import assert_same_blobs
+from tests.support.nets import assert_same_blobs
 
 
 class Stop(Exception):
@@ -234,5 +234,6 @@ def feeds_and_kernels_that_use_the_workspace(**options):
 
 def play(scene, **options):
     faulthandler.dump_traceback_later(600, exit=True)  # a hang
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
     globals()[scene](**options)
     print("played")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
-from tests.nets import evaluate, f32
+from tests.support.nets import evaluate, f32
 
 A, B = f32(1, 2, 3, np.nan), f32(3, 2, 1, np.nan)
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]

@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph.dims import FreeDim
-from tests.nets import batch, evaluate, trainer
+from tests.support.nets import batch, evaluate, trainer
 
 
 def test_json_loses_nothing():

@@ -1,7 +1,7 @@
 import pytest
 
 import opgraph as og
-from tests.nets import f32
+from tests.support.nets import f32
 
 FORMULA = "og.elementwise('Contested')(lambda x: {} * x)"
 KERNEL = "og.registry['Contested'].kernel(engine='fast')(lambda x, y: y.fill({}))"

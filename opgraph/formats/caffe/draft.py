@@ -44,7 +44,7 @@ class Draft:
         self._names.taken.add(name)
         return name
 
-    def add_input(self, name: str, shape: Sequence[Dim]) -> None:
+    def add_input(self, name: str, shape: Sequence[int | str]) -> None:
         if name in self.given_shapes:
             shape = self.given_shapes[name]
             self.inputs_of_any_rank.discard(name)

@@ -6,7 +6,7 @@ Caffe lets a program reshape any input, so a size is free unless the layers need
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opgraph.dims import Dim, Shape, known
+from opgraph.dims import FreeDim, Shape, known
 from opgraph.errors import Error
 from opgraph.schema import NetDef, TensorSpec
 from opgraph.schema.inference import infer_where_known
@@ -23,7 +23,7 @@ _IMAGE_RESIZES: list[Resize] = [
 ]
 
 
-def without_stand_ins(name: str, shape: Sequence[Dim], *, one_pixel: bool) -> list[Dim]:
+def without_stand_ins(name: str, shape: Sequence[int | str], *, one_pixel: bool) -> list[int | str]:
     """Free dimensions in place of sizes that no data can have: 0, -1, and if asked, an image of one pixel."""
     sizes = list(shape)
     if one_pixel and len(shape) > 2 and set(shape[2:]) == {1}:
@@ -36,13 +36,13 @@ def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict
     """The inputs' shapes with a free batch, and a free size for each image of which the net takes some other one."""
     shapes = {name: list(shape) for name, shape in inputs.items()}
     for name, batch in _batch_names(net, inputs).items():
-        shapes[name][0] = batch
+        shapes[name][0] = FreeDim(batch)
     images = _resizable_images(net, inputs) if images_too else set()
     for name in images:
         prefix = f"{name}_" if len(images) > 1 else ""
         for axis, free in enumerate(_space_names(len(shapes[name])), 2):
             if known(shapes[name][axis]):
-                shapes[name][axis] = prefix + free
+                shapes[name][axis] = FreeDim(prefix + free)
     return {name: tuple(shape) for name, shape in shapes.items()}
 
 

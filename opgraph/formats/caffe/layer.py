@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from opgraph.dims import Dim, Shape, known, product, shapes_differ
+from opgraph.dims import Dim, Shape, fixed, known, product, shapes_differ
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers, weights
@@ -85,7 +85,7 @@ class Layer:
         if not known(*sizes):
             raise FormatError("it needs the size of the net's input, which the file does not declare")
         self.draft.sizes_are_fixed |= bool(sizes)
-        return list(sizes)
+        return list(fixed(sizes))
 
     def check_top_k(self, k: int, count: Dim) -> None:
         if k < 1 or (known(count) and k > count):
@@ -109,7 +109,7 @@ class Layer:
         draft.add_multipliers(blob, options)
         if known(*shape):
             settings = Filler(value=filler) if isinstance(filler, int | float) else filler
-            fillers.fill(self.net.init, blob, shape, settings)
+            fillers.fill(self.net.init, blob, fixed(shape), settings)
         if array is not None:
             draft.arrays[blob] = array
         if options.name:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from opgraph.dims import Dim
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers
 from opgraph.formats.caffe.draft import Draft
@@ -26,7 +25,7 @@ def _for_each_top(layer: Layer, values: list[Any], what: str) -> Iterable[tuple[
     return zip(layer.tops, itertools.cycle(values))
 
 
-def _guessed_shape(draft: Draft, blob: str, may_be_image: bool) -> list[Dim]:
+def _guessed_shape(draft: Draft, blob: str, may_be_image: bool) -> list[str]:
     """Where the file tells nothing, the blob's use decides: class labels, images or rows of features."""
     if any(layer.type in _CLASSIFIERS and blob in layer.bottom[1:2] for layer in draft.layers):
         return ["batch"]

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from opgraph.dims import Dim
 from opgraph.errors import FormatError, listing
 from opgraph.schema import OperatorDef, TensorSpec, registry
 
@@ -61,7 +60,7 @@ def input_spec(readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec | 
     for op in (op for op, port in readers if port == "x"):
         w = held.get(op.inputs[1]) if len(op.inputs) > 1 else None
         dtype = w.dtype if w else "float32"
-        if op.type == "FC" and w and w.ndim == 2 and op.args.get("axis", 1) == 1 and not _may_be_image(w.shape[1]):
+        if op.type == "FC" and w and w.ndim == 2 and op.args.get("axis", 1) == 1 and not _may_be_image(int(w.shape[1])):
             return TensorSpec(["batch", w.shape[1]], dtype)
         if {"pads", "order"} <= registry[op.type].args.model_fields.keys():
             return TensorSpec(_image_shape(op, w), dtype)
@@ -77,7 +76,7 @@ def given_spec(given: TensorSpec, readers: list[Use], held: dict[str, TensorSpec
     return TensorSpec(given.shape, (input_spec(readers, held) or given).dtype)
 
 
-def _image_shape(op: OperatorDef, w: TensorSpec | None) -> list[Dim]:
+def _image_shape(op: OperatorDef, w: TensorSpec | None) -> list[int | str]:
     """Of what a convolution or a pool reads. All is free but the channels that a convolution's weight fixes."""
     blob, channels_last = op.inputs[0], op.args.get("order") == "NHWC"
     rank = w.ndim - 2 if w else len(op.args.get("kernels", "hw"))

@@ -50,7 +50,7 @@ class Constant(Typed):
         return self.array[(*(slice(None) if stride else slice(1) for stride in self.array.strides), ...)]
 
     def __repr__(self) -> str:
-        return f"constant {self.array.flat[0]!s}" if self.compact().size == 1 else "constant"
+        return f"constant[{self.array.flat[0]!s}]" if self.compact().size == 1 else "constant"
 
 
 class Unset(Typed):

@@ -43,15 +43,15 @@ _FLOAT = {function: f"libdevice.{name}{{f}}({{all}})" for function, name in LIBD
 }
 # Python's division floors, so a quotient with a remainder and a negative sign is one too low.
 _TRUNCATED = "{T}({0} // {1} + {T}({0} % {1} != 0 and ({0} < 0) != ({1} < 0)))"
-_INTEGER = {
+_INTEGER: dict[Elementwise, str] = {
     m.divide: "{T}(0) if {1} == 0 else {T}({T}(0) - {0}) if {1} == -1 else " + _TRUNCATED,
     m.fmod: "{T}(0) if {1} == 0 or {1} == -1 else {T}({0} - {1} * " + _TRUNCATED + ")",
     m.negative: "{T}(0) - {0}",
     m.abs: "{T}({T}(0) - {0}) if {0} < 0 else {0}",
     m.invert: "~{0}",
     m.signbit: "{0} < 0",
-    **dict.fromkeys([m.floor, m.ceil, m.round], "{0}"),
 }
+_INTEGER.update(dict.fromkeys([m.floor, m.ceil, m.round], "{0}"))
 _BOOL = {m.invert: "not {0}", m.abs: "{0}"}
 
 

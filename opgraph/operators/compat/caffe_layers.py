@@ -188,7 +188,7 @@ def _bin_size_and_pads(size: int, bins: int) -> tuple[int, tuple[int, int]]:
 def pyramid_pool_shape(args: PyramidPoolArgs, x: TensorSpec) -> TensorSpec:
     shapes.require_rank(x, 4, 4)
     for size, level in itertools.product(filter(known, x.shape[2:]), range(args.levels)):
-        kernel, (start, _) = _bin_size_and_pads(size, 2**level)
+        kernel, (start, _) = _bin_size_and_pads(int(size), 2**level)
         require(start < kernel, f"input {x} has a side of {size}, which leaves one of {2**level} bins empty")
     return x.with_shape((x.shape[0], x.shape[1] * sum(4**level for level in range(args.levels))))
 

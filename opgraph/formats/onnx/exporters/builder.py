@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 
-from opgraph.dims import Dim, FreeDim, Shape, known
+from opgraph.dims import Dim, FreeDim, Shape, free_among, known
 from opgraph.dtypes import Array, DType
 from opgraph.schema import TensorSpec
 from opgraph.schema.names import Names
@@ -70,7 +70,7 @@ class Builder:
         self.unranked: set[str] = set()
         """Tensors that lose a free axis when its size is 1, so that their specs hold only for other sizes."""
         self._made: dict[object, tuple[str, ...]] = {}
-        self._axes: dict[str, tuple[Value, int]] = {}  # where each free dimension can be measured
+        self._axes: dict[Dim, tuple[Value, int]] = {}  # where each free dimension can be measured
 
     def __getattr__(self, kind: str) -> functools.partial[str]:
         if not kind[0].isupper():
@@ -112,7 +112,7 @@ class Builder:
         pieces: list[str] = []
         for is_known, group in itertools.groupby(dims, known):
             run = list(group)
-            pieces += [self.constant(np.array(run, np.int64))] if is_known else map(self._measured, run)
+            pieces += [self.constant(np.array(run, np.int64))] if is_known else map(self._measured, free_among(run))
         if not pieces:
             return self.constant(np.zeros(0, np.int64))
         return pieces[0] if len(pieces) == 1 else self.Concat(*pieces, axis=0)

@@ -14,7 +14,7 @@ from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
 from opgraph.formats.onnx.exporters.images import window_attributes
 from opgraph.formats.onnx.exporters.reductions import passing_nan
-from opgraph.ir import Primitive, Window
+from opgraph.ir import Primitive, Tensor, Window
 from opgraph.ir.primitives import assembly, indexing, products, reductions, sources, views, windows
 from opgraph.ir.primitives.elementwise import Elementwise
 from opgraph.schema import TensorSpec
@@ -28,13 +28,18 @@ class Span(NamedTuple):
     step: int
 
 
+def decomposed_if_lacking(node: Tensor) -> Tensor | None:
+    is_known = isinstance(node.primitive, Elementwise) or node.primitive.kind in _PRIMITIVES
+    return None if is_known else node.primitive.decompose(*node.inputs)
+
+
 def export(g: Builder, primitive: Primitive, y: TensorSpec, inputs: Sequence[Value], attrs: Sequence[Any]) -> Value:
     if isinstance(primitive, Elementwise):
         return Value(formulas.export(g, primitive, inputs), y)
     if isinstance(primitive, sources.Input):  # the one input that is not the operator's own is the random key
         raise Inexpressible("it draws random numbers")
     if primitive.kind not in _PRIMITIVES:
-        raise Inexpressible(f"ONNX has nothing for its {primitive.name!r} step")
+        raise Inexpressible(f"ONNX has nothing for its primitive {primitive.name!r}")
     return Value(_PRIMITIVES[primitive.kind](g, y, *inputs, *attrs), y)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dims import known
+from opgraph.dims import fixed, known
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.formulas import export_formula
 from opgraph.formats.onnx.exporters.table import exports
@@ -77,7 +77,7 @@ def _resize_reads_our_cells(method: ResampleArgs, x: Value, axes: Sequence[int],
     # Runtimes turn a size into a float32 scale.
     return all(
         np.array_equal(method.sources(size, new_size, None), method.sources(size, new_size, new_size / size))
-        for size, new_size in zip(sizes, listed, strict=True)
+        for size, new_size in zip(fixed(sizes), listed, strict=True)
     )
 
 

@@ -21,7 +21,7 @@ def reshape(g: Builder, args: Any, x: Value, shape: Value | None = None) -> list
     if known(*x.shape) and listed is not None:
         y, _ = reshape_shape(args, x.spec, shape.spec if shape else None)
         return [g.Reshape(x, y.shape, allowzero=1), old_shape]
-    return [g.Reshape(x, _resolved(g, args, x, wanted, given.spec.size), allowzero=1), old_shape]
+    return [g.Reshape(x, _resolved(g, args, x, wanted, int(given.spec.size)), allowzero=1), old_shape]
 
 
 def _resolved(g: Builder, args: Any, x: Value, wanted: str, length: int) -> str:

@@ -13,12 +13,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.dims import Dim, FreeDim, Shape, known
+from opgraph.dims import Dim, FreeDim, Shape, free_among, known
 from opgraph.errors import Error
 from opgraph.formats.onnx.exporters import primitives
 from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Value
-from opgraph.ir import Graph, NotYetKnown, Tensor, ancestors, math as m
-from opgraph.ir.primitives.calls import CustomVjp
+from opgraph.ir import Graph, NotYetKnown, Tensor, math as m
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.sources import Constant
 from opgraph.operators import tracing
@@ -40,21 +39,22 @@ def export(
     specs = [x.spec for x in inputs]
     if schema.keeps_layout(args):
         specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
-    free = sorted({name for spec in specs for size in spec.shape if not known(size) for name in size.names})
+    free = sorted({name for spec in specs for size in free_among(spec.shape) for name in size.names})
     traces = list(_traces(schema, args, specs, outputs, free))
     fitter = _Fitter([sizes for sizes, _ in traces], free)
     if free and len(traces) < _FEWEST_TRACES:
         raise Inexpressible(_TOO_FREE)
-    graphs = [ancestors(trace.outputs[position] for position in wanted) for _, trace in traces]
+    pruned = (Graph.of(trace.inputs, [trace.outputs[position] for position in wanted]) for _, trace in traces)
+    first, *others = (graph.rewritten(primitives.decomposed_if_lacking) for graph in pruned)
+    graphs = [graph.inputs + graph.nodes for graph in (first, *others)]
     if len({_structure(graph) for graph in graphs}) > 1:
         raise Inexpressible(_TOO_FREE)
 
-    first = traces[0][1]
     values: dict[Tensor, Value] = {x: Value(y, spec) for x, y, spec in zip(first.inputs, inputs, specs, strict=True)}
     counts: set[Tensor] = set()  # constants that hold free sizes
     for twins in zip(*graphs, strict=True):
         node = twins[0]
-        if isinstance(node.primitive, CustomVjp | Check):  # ONNX keeps neither
+        if isinstance(node.primitive, Check):  # ONNX has nothing like it
             values[node] = values[node.inputs[0]]
         elif node not in values:
             spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
@@ -67,7 +67,7 @@ def export(
             if node.primitive is m.divide and node.inputs[1] in counts:
                 operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
             values[node] = primitives.export(g, node.primitive, spec, operands, attrs)
-    return {position: values[first.outputs[position]] for position in wanted}
+    return {position: values[y] for position, y in zip(wanted, first.outputs, strict=True)}
 
 
 def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
@@ -102,7 +102,7 @@ def _primes_from(least: int) -> Iterator[int]:
 
 
 def _evaluated(dim: Dim, sizes: Sizes) -> int:
-    return int(dim if known(dim) else dim.scale * math.prod(sizes[name] for name in dim.names) + dim.offset)
+    return int(dim if isinstance(dim, int) else dim.scale * math.prod(sizes[name] for name in dim.names) + dim.offset)
 
 
 def _structure(graph: Sequence[Tensor]) -> tuple[object, ...]:

@@ -95,7 +95,7 @@ def mean_variance_normalization(node: Node) -> str:
     for _ in range(2):
         centred = node.op("Sub", centred, node.op("ReduceMean", centred, axes=node["axes"]))
     deviation = node.op("Sqrt", node.op("ReduceMean", node.op("Sqr", centred), axes=node["axes"]))
-    return node.op("Div", centred, node.op("Add", deviation, 1e-9))
+    return node.op("Div", centred, node.op("Add", deviation, 1e-9 if node["epsilon"] is None else node["epsilon"]))
 
 
 @converts("LRN")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from opgraph.dims import known
+from opgraph.dims import fixed, known
 from opgraph.formats.onnx.importers.node import Node, converts, require
 
 _MOST_STEPS = 2048
@@ -83,7 +83,7 @@ def _lstm(direction: Direction, recurrence: list[str]) -> Step:
 def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) -> list[str]:
     """The hidden states of all steps, joined, and then each last state."""
     node, time_axis = direction.node, direction.node["layout"] or 0
-    steps, units = node.shape(node.x)[time_axis], node.shape(node.inputs[_R])[-1]
+    steps, units = fixed([node.shape(node.x)[time_axis], node.shape(node.inputs[_R])[-1]])
     node.choice("hidden_size", None, units)
     biases = direction.gates(direction.share(_BIAS), 2) if node.input(_BIAS) else []
     projected = node.op("FC", node.x, direction.share(_W), *biases[:1], axis=2)

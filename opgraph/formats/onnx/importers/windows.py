@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opgraph.dims import known
+from opgraph.dims import Dim, Shape, fixed, known
 from opgraph.formats.onnx.importers.node import Node, converts, require
 from opgraph.operators.window_args import PAD_SAME
 
@@ -11,7 +11,7 @@ from opgraph.operators.window_args import PAD_SAME
 class Axis(NamedTuple):
     """How a window moves along one axis of an image."""
 
-    size: int
+    size: Dim
     reach: int
     stride: int
 
@@ -21,11 +21,12 @@ class Sliding(NamedTuple):
     args: dict[str, list[int]]
 
     @classmethod
-    def of(cls, node: Node, kernel: Sequence[int]) -> "Sliding":
+    def of(cls, node: Node, sizes: Shape) -> "Sliding":
         space = node.shape(node.x)[2:]
         strides, dilations = (node[name] or [1] * len(space) for name in ("strides", "dilations"))
-        fits = len(kernel) == len(strides) == len(dilations) == len(space) > 0 and known(*kernel)
-        require(fits and min(*kernel, *strides, *dilations) > 0, f"its window does not suit {node.spec(node.x)}")
+        fits = len(sizes) == len(strides) == len(dilations) == len(space) > 0 and known(*sizes)
+        require(fits and min(*sizes, *strides, *dilations) > 0, f"its window does not suit {node.spec(node.x)}")
+        kernel = fixed(sizes)
         axes = [Axis(size, d * (k - 1) + 1, s) for size, k, s, d in zip(space, kernel, strides, dilations, strict=True)]
         return cls(axes, {"kernels": list(kernel), "strides": strides, "dilations": dilations})
 
@@ -54,7 +55,7 @@ def _pads(node: Node, axes: Sequence[Axis]) -> list[int] | None:
     if not all(known(size) or stride == 1 for size, _, stride in axes):
         require(mode == "SAME_UPPER", "SAME_LOWER with a stride needs images of a fixed size")
         return None
-    last_steps = [1 if stride == 1 else (size - 1) % stride + 1 for size, _, stride in axes]
+    last_steps = [1 if stride == 1 else (int(size) - 1) % stride + 1 for size, _, stride in axes]
     totals = [max(axis.reach - last, 0) for axis, last in zip(axes, last_steps, strict=True)]
     return _halves(totals, mode == "SAME_UPPER")
 
@@ -92,7 +93,7 @@ def _dilated_window_may_overhang(window: Sliding, pads: list[int]) -> bool:
     def overhangs(axis: Axis, start: int, end: int) -> bool:
         if not known(axis.size):
             return axis.stride > 1
-        excess = (axis.reach - axis.size - start - end) % axis.stride
+        excess = (axis.reach - int(axis.size) - start - end) % axis.stride
         return excess > 0 and end + excess < axis.reach  # a window that would begin after the image is dropped
 
     rank = len(window.axes)
