@@ -30,7 +30,20 @@ from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Await, Instruction
 from opgraph.kernels.schedule import Result
 
-WITHOUT_KERNEL = Input, Constant, Iota, Unset, Reshape, Transpose, Broadcast, Slice, Windows, Assemble, Output, Contract
+LOWERED_HERE = (
+    Input,
+    Constant,
+    Iota,
+    Unset,
+    Reshape,
+    Transpose,
+    Broadcast,
+    Slice,
+    Windows,
+    Assemble,
+    Output,
+    Contract,
+)
 """What this pass turns into views, copies and GEMMs, so that no back end sees it."""
 
 

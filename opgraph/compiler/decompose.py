@@ -1,6 +1,6 @@
 """Leaves only primitives that the back end has kernels for."""
 
-from opgraph.compiler.bufferize import WITHOUT_KERNEL
+from opgraph.compiler import bufferize
 from opgraph.errors import KernelError
 from opgraph.ir import Graph, Tensor
 from opgraph.kernels.device import Device
@@ -8,15 +8,14 @@ from opgraph.kernels.device import Device
 
 def decompose(graph: Graph, device: Device) -> Graph:
     def rule(node: Tensor) -> Tensor | None:
-        primitive, operand = node.primitive, node.inputs[-1] if node.inputs else node
+        primitive, dtype = node.primitive, (node, *node.inputs)[-1].dtype  # the first input may be a condition
         if (quicker := device.specialize(node)) is not None:
             return quicker
-        if isinstance(primitive, WITHOUT_KERNEL) or device.has_kernel(primitive.kind, operand.dtype):
+        if isinstance(primitive, bufferize.LOWERED_HERE) or device.has_kernel(primitive.kind, dtype):
             return None
         if (parts := primitive.decompose(*node.inputs)) is None:
-            raise KernelError(
-                f"{node.origin.title}: {device.name} has no kernel for {primitive.name} of {operand.dtype}"
-            )
+            problem = f"{device.name} has no kernel for {primitive.name} of {dtype}, which does not decompose"
+            raise KernelError(f"{node.origin.title}: {problem}")
         return parts
 
     return graph.rewritten(rule)

@@ -21,9 +21,14 @@ Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Iterable[int] | None
 
 PRIMITIVES: dict[str, Any] = {}
-"""The `kind` of every primitive, by name. A tensor's methods find theirs here, as those are written with tensors."""
+"""The `kind` of every primitive, by name. `Tensor` looks them up here, since importing them would make a cycle."""
 
 _serials = itertools.count()
+
+
+def register(name: str, kind: object) -> None:
+    assert name not in PRIMITIVES, f"two primitives are called {name}"
+    PRIMITIVES[name] = kind
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -37,13 +42,13 @@ class Primitive:
     is_pure: ClassVar[bool] = True
     """Whether the inputs decide the result, so that it may be folded or merged."""
     may_refuse: ClassVar[bool] = False
-    """Whether it can refuse a step, and so must run before any state is written."""
+    """Whether bad data can make it raise an error, and so it must run before any state is written."""
 
     def __init_subclass__(cls, abstract: bool = False, eq: bool = True) -> None:
         dataclasses.dataclass(frozen=True, eq=eq, repr=False)(cls)
         if not abstract:
             cls.name = re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower()
-            PRIMITIVES[cls.name] = cls
+            register(cls.name, cls)
 
     @property
     def kind(self) -> object:
@@ -67,7 +72,7 @@ class Primitive:
         raise NotImplementedError(f"{self.name} has no meaning in NumPy")
 
     def vjp(self, dy: Tensor, y: Tensor, /, *inputs: Any, **_: Any) -> Sequence[Any]:
-        """The gradient of each leading input, or None. Written in primitives, it gives derivatives of every order."""
+        """Each input's gradient, or None. Later ones may be left out. As it is in primitives, it has a derivative."""
         raise NotImplementedError(f"{self.name} has no derivative")
 
     def flops(self, y: Any, /, *inputs: Any, **_: Any) -> int:
@@ -116,7 +121,7 @@ class Tensor:
     is_constant: bool
     origin: Origin
     serial: int
-    """When it was made. A pass that only gives it other inputs keeps this."""
+    """Orders tensors by age, and identifies this one through passes that only give it other inputs."""
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` reaches `__rmul__`
 

@@ -62,6 +62,7 @@ class Graph:
                 replacements[old] = replacements[node] = node
                 nodes.append(node)
             else:
+                assert (better.shape, better.dtype) == (node.shape, node.dtype), f"{node.primitive} became {better}"
                 for new in ancestors([better], stop=replacements.__contains__):
                     visit(new)
                 replacements[old] = replacements[better]

@@ -18,4 +18,5 @@ def open_device(name: str, **options: Any) -> Device:
         hint = " CUDA_VISIBLE_DEVICES picks among GPUs." if name.startswith("cuda") else suggest(name, BACKENDS)
         raise DefinitionError(f"the device is one of {tuple(BACKENDS)}, but {name!r} came.{hint}")
     device: Device = importlib.import_module(f"{__package__}.{name}.device").open_device(**options)
+    device.name = name
     return device

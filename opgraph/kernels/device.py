@@ -41,7 +41,7 @@ class Device(abc.ABC, Generic[S]):
     largest_group = 64
     """How many maps may fuse into one loop. Beyond some such number, registers spill and compiling is slow."""
     keeps_buffers_apart = False
-    """Whether temporaries must not share memory, as guards around them need."""
+    """Whether each temporary gets memory of its own, so that `check_memory` can put guards around it."""
     has_epilogues = False
     """Whether a GEMM can end in a map, which may store at any strides."""
 
@@ -89,6 +89,9 @@ class Device(abc.ABC, Generic[S]):
         copy[...] = array
         return copy
 
+    def __str__(self) -> str:
+        return self.name
+
 
 class Plan(abc.ABC, Generic[S]):
     """A schedule that is ready to run."""
@@ -102,7 +105,7 @@ class Plan(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def run(self, arena: S, prepared: S, inputs: Sequence[Storage], lock: RLock | None = None) -> list[Storage]:
-        """Returns the fresh results. Only a plan that is one call is given a lock, to hold during that call."""
+        """Returns the results that overwrite no input. Only a plan that is one call gets a lock, to hold during it."""
 
     @abc.abstractmethod
     def stepwise(self, slots: tuple[S, ...]) -> list[Callable[[], None]]:

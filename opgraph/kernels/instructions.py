@@ -94,6 +94,7 @@ class Instruction(Generic[P]):
 
     @property
     def reads(self) -> list[View]:
+        """The inputs that are not scalars, and the outputs if it updates them."""
         views = [x for x in self.inputs if isinstance(x, View)]
         return views + self.outputs if self.updates else views
 

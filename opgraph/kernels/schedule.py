@@ -22,6 +22,7 @@ class Group:
 
     instructions: list[Instruction]
     map: Map | None = None
+    """Its elementwise instructions and reductions, as one loop."""
     launches: Sequence[Launch] = ()
 
     @property

@@ -78,7 +78,7 @@ def buckets_start_early(folder):
     og.distributed.DataParallel(og.optim.SGD(), bucket_bytes=100).minimize(net, "loss")
     ws.run(net.init)
     text = ws.compile(net, []).explain(batch())
-    kernels = [word for word in text.split() if word in ("allreduce", "await", "product")]
+    kernels = [word for word in text.split() if word in ("allreduce", "await", "gemm")]
     assert "gemm" in kernels[kernels.index("allreduce") : kernels.index("await")], text
     assert "in Python" not in text
 

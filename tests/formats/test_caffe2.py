@@ -141,7 +141,7 @@ def test_only_caffe2_nets_are_recognised():
         (PREDICT.replace("Relu", "Foo").replace("Conv", "Bar"), filled("w", [1], "Baz"), "'Bar', 'Baz', 'Foo'"),
         (PREDICT.replace("exhaustive_search", "fuse_relu"), INIT, "predict.model: Conv.*no argument 'fuse_relu'"),
         (PREDICT.replace("engine:", "enigne:"), INIT, "unknown.*op.enigne"),
-        (PREDICT, INIT.replace(W, ""), r"init.model: the weights do not fit: they lack \['w'\]"),
+        (PREDICT, INIT.replace(W, ""), r"init.model: the weights do not fit: they lack 'w'"),
         (PREDICT, INIT.replace(W, given("w", [1, 1, 1, 1], [1])), "init.model: Conv.*must have 1 element"),
         (PREDICT, given("w", [3], [1]), "has 1 values"),
         (PREDICT, filled("w", [2**30, 2**30]), "init.model.*absurd"),

@@ -62,3 +62,13 @@ def test_only_constants_have_a_value_before_the_graph_runs():
     assert ir.value_of(ir.iota((3,)) * 2 + 1).tolist() == [1, 3, 5]
     with pytest.raises(ir.NotYetKnown):
         ir.value_of(trace(m.exp, (3,)).outputs[0])
+
+
+def test_a_rule_may_not_change_a_shape():
+    with pytest.raises(AssertionError, match=r"exp became <traced float32\[1\]>"):
+        trace(m.exp, (3,)).rewritten(lambda node: node.inputs[0][:1] if node.primitive is m.exp else None)
+
+
+def test_two_primitives_may_not_share_a_name():
+    with pytest.raises(AssertionError, match="two primitives are called log"):
+        type("Log", (ir.Primitive,), {})

@@ -4,7 +4,7 @@ from opgraph.kernels.backends import BACKENDS
 
 UNCOVERED = """
     from opgraph import ir
-    from opgraph.compiler.bufferize import WITHOUT_KERNEL
+    from opgraph.compiler.bufferize import LOWERED_HERE
     from opgraph.dtypes import FLOAT32, FLOAT64, INT64
     from opgraph.ir.primitives.elementwise import Function
     from opgraph.kernels.backends import open_device
@@ -15,7 +15,7 @@ UNCOVERED = """
     def is_covered(kind):
         if not isinstance(kind, Function):
             decomposes = kind.decompose is not ir.Primitive.decompose
-            return decomposes or issubclass(kind, WITHOUT_KERNEL) or device.has_kernel(kind, FLOAT32)
+            return decomposes or issubclass(kind, LOWERED_HERE) or device.has_kernel(kind, FLOAT32)
         is_bitwise = kind.name.startswith(("bitwise", "invert", "right_shift"))
         dtypes = [INT64] if is_bitwise else [FLOAT32, FLOAT64] if kind.is_real else [FLOAT32, FLOAT64, INT64]
         return all(device.has_kernel(kind, dtype) or decomposes_for(kind, dtype) for dtype in dtypes)

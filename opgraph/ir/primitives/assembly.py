@@ -19,7 +19,7 @@ class Assemble(Shaped):
     regions: tuple[Region, ...]
 
     def __call__(self, *pieces: Tensor) -> Tensor:
-        return pieces[0] if len(pieces) == 1 else super().__call__(*pieces)
+        return pieces[0] if pieces[0].shape == self.shape else super().__call__(*pieces)
 
     def evaluate(self, *pieces: Array) -> Array:
         whole = np.empty(self.shape, pieces[0].dtype)
@@ -37,8 +37,7 @@ def as_slices(region: Region) -> tuple[slice, ...]:
 
 
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    first = pieces[0]
-    axis %= first.ndim
+    first, axis = pieces[0], axis % pieces[0].ndim
     edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     regions = tuple((*map(range, before), range(*span), *map(range, after)) for span in itertools.pairwise(edges))

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from opgraph.dtypes import BOOL, FLOAT32, Array, DType
 from opgraph.errors import DefinitionError
-from opgraph.ir.core import PRIMITIVES, Operand, Primitive, Shape, Tensor
+from opgraph.ir.core import Operand, Primitive, Shape, Tensor, register
 from opgraph.ir.primitives.sources import constant
 
 
@@ -46,16 +46,16 @@ class Function(Elementwise, abstract=True, eq=False):
     doc: str = ""
     decomposition: Callable[..., Tensor | None] = lambda *_: None
     is_real: bool = False
-    """Whether it takes only floats. Its meaning is then computed in float64, so that float32 is rounded once."""
+    """Whether integers become floats first. Its meaning is then computed in float64, so float32 is rounded once."""
     is_predicate: bool = False
-    counts_flags: bool = False
+    promotes_bools: bool = False
     """Whether bools become numbers, so that `(x > 0) - (x < 0)` counts as in Python."""
 
     __hash__, __eq__ = object.__hash__, object.__eq__
 
     def __post_init__(self) -> None:
         vars(self).update(name=self.title, __name__=self.title, __doc__=self.doc)
-        PRIMITIVES[self.title] = self
+        register(self.title, self)
 
     @property
     def kind(self) -> object:
@@ -69,7 +69,7 @@ class Function(Elementwise, abstract=True, eq=False):
         if dtype.kind != "f":
             numbers = [value for value in values if not isinstance(value, Tensor | bool | np.bool_)]
             is_fractional = any(isinstance(number, float | np.floating) for number in numbers)
-            if self.is_real or is_fractional or (dtype == BOOL and (numbers or self.counts_flags)):
+            if self.is_real or is_fractional or (dtype == BOOL and (numbers or self.promotes_bools)):
                 dtype = _float_behind([*flags, *values])
         return super().__call__(*flags, *(as_tensor(value, dtype) for value in values))
 

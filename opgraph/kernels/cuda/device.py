@@ -50,8 +50,6 @@ def open_stream(tf32: bool) -> Stream:
 
 
 class Gpu(Device[DeviceArray]):
-    name = "cuda"
-
     def __init__(self, *, tf32: bool, cuda_graph: bool, **_: object) -> None:
         self._stream, self._captures = open_stream(tf32), cuda_graph
 

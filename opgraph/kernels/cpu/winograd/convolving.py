@@ -111,7 +111,7 @@ def winograd(task: int, worker: int, job: Job, screen: Screen) -> None:
         if safe_count:
             points = Cells(at(m, done * strips.tiles * block), outputs.point_stride, block)
             image = Pixels(pixels, at(pixels, y.side * y.width * block), y.side, y.width, block, columns)
-            call_function(y.transform, (*image, *points, 0, 0, y.side, strips.tiles))
+            call_function(y.transform, (image, points, 0, 0, y.side, strips.tiles))
         if safe_count < count * strips.tiles:
             _sum_directly(job, worker, first + done, at(safe, done * strips.tiles), share * block, columns, pixels)
         strip_rows, _ = locate_tile(y.epilogue, (first + done) * shares + share, words)

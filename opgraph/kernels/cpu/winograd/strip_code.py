@@ -39,17 +39,17 @@ class Cells(NamedTuple):
 
 
 def address_of(side: int, *, to_points: bool) -> int:
-    """Of `transform(*pixels, *cells, top, left, step, squares)`, whose first square begins at (top, left)."""
+    """Of `transform(pixels, cells, top, left, step, squares)`, whose first square begins at (top, left)."""
     title = f"Winograd's transform {'of' if to_points else 'to'} {side} x {side} squares"
     return machine_code.address_of(title, title, lambda: (_assembly(side, to_points), "transform"))
 
 
 def _assembly(side: int, to_points: bool) -> str:
     floats = ir.FloatType().as_pointer()
-    parameters = [*Pixels(floats, floats, INT64, INT64, INT64, INT64), *Cells(floats, INT64, INT64), *[INT64] * 4]
-    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "transform")
-    builder = ir.IRBuilder(function.append_basic_block())
-    image, cells, (top, left, step, squares) = Pixels(*function.args[:6]), Cells(*function.args[6:9]), function.args[9:]
+    records = map(ir.LiteralStructType, [Pixels(floats, floats, *[INT64] * 4), Cells(floats, INT64, INT64)])
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [*records, *[INT64] * 4]), "transform")
+    builder, (image, cells, top, left, step, squares) = ir.IRBuilder(function.append_basic_block()), function.args
+    image, cells = Pixels(*cgutils.unpack_tuple(builder, image)), Cells(*cgutils.unpack_tuple(builder, cells))
     with cgutils.for_range(builder, squares) as square:
         pixels = _pixels(builder, image, top, builder.add(left, builder.mul(square.index, step)), side)
         points = _points(builder, cells, square.index)

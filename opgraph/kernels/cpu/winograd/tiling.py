@@ -83,7 +83,7 @@ def transform_strips(x: Images, strips: Strips, first: int, count: int, points: 
         pixels = Pixels(data, x.zeros, x.height, x.width, x.channels, x.channels)
         cells = Cells(at(target, done * strips.tiles * points.tile_stride), points.point_stride, points.tile_stride)
         top = x.squares.top + row * x.squares.step
-        call_function(x.transform, (*pixels, *cells, top, x.squares.left, x.squares.step, strips.tiles))
+        call_function(x.transform, (pixels, cells, top, x.squares.left, x.squares.step, strips.tiles))
 
 
 @native
