@@ -1,6 +1,7 @@
 """opgraph: operators with schemas and gradient makers, nets as data, and a workspace that runs them fast."""
 
 from opgraph import distributed, layers, math, ops, optim, testing
+from opgraph.dims import at_most
 from opgraph.errors import (
     DataError,
     DefinitionError,
@@ -43,6 +44,7 @@ __all__ = [
     "TensorSpec",
     "UnknownNameError",
     "Workspace",
+    "at_most",
     "call",
     "differentiate",
     "distributed",

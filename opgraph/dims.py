@@ -32,6 +32,8 @@ class FreeDim(str):
     names: tuple[str, ...]
     scale: int
     offset: int
+    bound: Dim | None = None
+    """See `at_most`."""
 
     def __new__(cls, *names: str, scale: int = 1, offset: int = 0) -> FreeDim:
         text = "*".join(([] if scale == 1 else [str(scale)]) + sorted(names))
@@ -81,6 +83,13 @@ class FreeDim(str):
     __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
+def at_most(bound: Dim) -> FreeDim:
+    """For a shape rule: a size that the kernel counts. It gets room for `bound`, and returns how much it filled."""
+    dim = FreeDim(f"(<={bound})")
+    dim.bound = bound
+    return dim
+
+
 def _terms(dim: Dim) -> tuple[tuple[str, ...], int, int]:
     return (dim.names, dim.scale, dim.offset) if isinstance(dim, FreeDim) else ((), 0, dim)
 
@@ -110,9 +119,13 @@ def free_among(dims: Iterable[Dim]) -> list[FreeDim]:
     return [dim for dim in dims if isinstance(dim, FreeDim)]
 
 
+def number(dim: Dim) -> int:
+    """For code that cannot take a free dimension by name."""
+    return int(dim) if isinstance(dim, FreeDim) else dim
+
+
 def fixed(shape: Iterable[Dim]) -> tuple[int, ...]:
-    """For code that needs numbers. A free dimension is an error."""
-    return tuple(map(operator.index, shape))
+    return tuple(map(number, shape))
 
 
 def differ(a: Dim, b: Dim) -> bool:

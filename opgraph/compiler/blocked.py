@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from opgraph import ir
-from opgraph.dims import fixed
+from opgraph.dims import fixed, number
 from opgraph.dtypes import Array
 from opgraph.ir import Tensor
 from opgraph.ir.primitives.math import where
@@ -36,7 +38,7 @@ def to_logical(stored: Tensor, spec: TensorSpec) -> Tensor:
     if spec.layout not in _BLOCKS:
         return stored if spec.layout == PLAIN else stored.moveaxis(-1, 1)
     n, blocks, h, w, block = stored.shape
-    return stored.moveaxis(-1, 2).reshape(n, blocks * block, h, w).cut(1, 0, int(spec.shape[1]))
+    return stored.moveaxis(-1, 2).reshape(n, blocks * block, h, w).cut(1, 0, number(spec.shape[1]))
 
 
 def stored_like(stored: Tensor, spec: TensorSpec, image: TensorSpec) -> Tensor:
@@ -45,7 +47,7 @@ def stored_like(stored: Tensor, spec: TensorSpec, image: TensorSpec) -> Tensor:
 
 
 def logical_array(stored: Any, spec: TensorSpec) -> Array:
-    return ir.value_of(to_logical(ir.constant(stored), spec))
+    return np.asarray(stored) if spec.layout == PLAIN else ir.value_of(to_logical(ir.constant(stored), spec))
 
 
 def with_zero_padding(stored: Tensor, spec: TensorSpec) -> Tensor:
@@ -53,4 +55,4 @@ def with_zero_padding(stored: Tensor, spec: TensorSpec) -> Tensor:
     if spec.layout not in _BLOCKS or spec.shape[1] % _BLOCKS[spec.layout] == 0:
         return stored
     _, blocks, _, _, block = stored.shape
-    return where(ir.iota((1, blocks, 1, 1, block)) < int(spec.shape[1]), stored, ir.constant(0, stored.dtype))
+    return where(ir.iota((1, blocks, 1, 1, block)) < number(spec.shape[1]), stored, ir.constant(0, stored.dtype))

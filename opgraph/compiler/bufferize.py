@@ -23,27 +23,16 @@ from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.ir.primitives.indexing import Scatter
 from opgraph.ir.primitives.products import Contract
 from opgraph.ir.primitives.reductions import Reduction
-from opgraph.ir.primitives.sources import Constant, Input, Iota, Unset
+from opgraph.ir.primitives.sources import Constant, Input, Iota, Table, Unset
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, inverse_of
 from opgraph.ir.primitives.windows import Fold, Windows
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Await, Instruction
 from opgraph.kernels.schedule import Result
+from opgraph.sizes import estimate
 
-LOWERED_HERE = (
-    Input,
-    Constant,
-    Iota,
-    Unset,
-    Reshape,
-    Transpose,
-    Broadcast,
-    Slice,
-    Windows,
-    Assemble,
-    Output,
-    Contract,
-)
+_VIEWS = Reshape, Transpose, Broadcast, Slice, Windows
+LOWERED_HERE = Input, Constant, Table, Iota, Unset, *_VIEWS, Assemble, Output, Contract
 """What this pass turns into views, copies and GEMMs, so that no back end sees it."""
 
 
@@ -125,6 +114,8 @@ class _Bufferizer:
                 return self._computed(node, inputs, _order_of(inputs))
             case Constant() as constant, _:
                 return View.of_constant(constant.compact()).broadcast_to(node.shape)
+            case Table() as table, _:
+                return View.of_table(table)
             case Iota(steps=steps), _:
                 return View(COUNTER, node.shape, steps)
             case Unset(), _:
@@ -202,7 +193,7 @@ class _Bufferizer:
             runs[-1].append(axis)
             if size in boundaries and axis + 1 < x.ndim:
                 runs.append([])
-        runs.sort(key=lambda run: -min(abs(x.strides[axis]) for axis in run))
+        runs.sort(key=lambda run: -min(abs(estimate(x.strides[axis])) for axis in run))
         copy = View.allocate(x.shape, x.dtype, None if x.is_broadcast else itertools.chain(*runs))
         self.emit(Cast(x.dtype), [x], [copy])
         reshaped = copy.reshape(shape)
@@ -224,7 +215,7 @@ def _order_of(views: Sequence[View]) -> list[int] | None:
 def _argument(view: View) -> Argument:
     """A single constant travels in the kernel's arguments."""
     contents = view.buffer.contents
-    if contents is None or contents.size != 1:
+    if not isinstance(contents, np.ndarray) or contents.size != 1:
         return view
     scalar: np.generic = contents.flat[0]
     return scalar

@@ -5,7 +5,7 @@ from typing import Any
 
 from opgraph import ir
 from opgraph.dims import fixed
-from opgraph.dtypes import Array
+from opgraph.dtypes import INT64, Array
 from opgraph.ir import Graph, Tensor
 from opgraph.ir.primitives.calls import ArraySlot, Call
 from opgraph.ir.primitives.sources import Unset
@@ -13,9 +13,9 @@ from opgraph.schema import Kernel, OpSchema, TensorSpec, kernel_parameters
 
 
 def call_kernel(
-    schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec]
+    schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec], counts: bool
 ) -> list[Tensor]:
-    """An output starts as the input that it may overwrite, or else as zeros."""
+    """An output starts as the input that it may overwrite, or else as zeros. Any count comes last."""
     shared: dict[int, int] = {}
     initial = [ir.full(fixed(spec.shape), 0, spec.dtype) for spec in results]
     for source, target in sorted(schema.inplace):
@@ -28,7 +28,8 @@ def call_kernel(
     read = [written[shared[i]] if i in shared else ArraySlot(others.index(i)) for i in range(len(inputs))]
     values = {name: _frozen(value) for name, value in args}
     bound = kernel_parameters.bind(schema, kernel.function, read, written, values)
-    call = Call(kernel.function, len(results), tuple(bound.positional), tuple(bound.keywords.items()))
+    initial += [ir.constant(0, INT64)] if counts else []
+    call = Call(kernel.function, len(initial), tuple(bound.positional), tuple(bound.keywords.items()), counts)
     return call.results([inputs[position] for position in others], initial)
 
 
@@ -39,7 +40,7 @@ def _frozen(value: Any) -> Any:
 def call_interpreter(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
     """The same outputs, with what lies between them and the inputs hidden from every pass."""
     if all(y.is_constant for y in outputs):  # now, as a later shape may depend on them
-        return [ir.constant(ir.value_of(y)) for y in outputs]
+        return [ir.constant(ir.sizes_in(y), y.dtype) for y in outputs]
     graph = Graph.of(list(dict.fromkeys(inputs)), outputs)
 
     def interpret(*arrays: Array) -> None:

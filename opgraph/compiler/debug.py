@@ -8,6 +8,7 @@ from opgraph.kernels import debugging
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Instruction
 from opgraph.kernels.schedule import ARENA_SLOT, Group, Schedule
+from opgraph.sizes import estimate
 
 Code = TypeVar("Code", Graph, list[Instruction], list[Group], Schedule)
 
@@ -31,7 +32,8 @@ def verify(code: Code) -> None:
     elif isinstance(code, Schedule):
         for buffer in (buffer for group in code.groups for buffer in group.buffers):
             slot, offset = code.places[buffer]
-            assert slot != ARENA_SLOT or offset + buffer.nbytes <= code.arena_bytes, "a buffer leaves the arena"
+            room = estimate(code.arena_bytes - offset - buffer.nbytes)
+            assert slot != ARENA_SLOT or room >= 0, "a buffer leaves the arena"
     else:
         _verify_instructions([each for group in _groups(code) for each in group])
 
@@ -42,9 +44,9 @@ def _verify_instructions(instructions: Sequence[Instruction]) -> None:
     for each in instructions:
         where = f"{each.primitive} from {each.origin.title}"
         for view in (x for x in each.reads + each.outputs if x.size and x.buffer is not COUNTER):
-            reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-            low, high = (view.offset + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
-            assert 0 <= low <= high < view.buffer.size, f"{where} leaves its buffer"
+            reaches = [estimate((size - 1) * stride) for size, stride in zip(view.shape, view.strides, strict=True)]
+            low, high = (estimate(view.offset) + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
+            assert 0 <= low <= high < estimate(view.buffer.size), f"{where} leaves its buffer"
         assert each.updates or read.isdisjoint(y.buffer for y in each.outputs), f"{where} comes after a reader"
         read.update(x.buffer for x in each.reads)
 

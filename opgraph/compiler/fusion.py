@@ -14,6 +14,7 @@ from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.schedule import Group
+from opgraph.sizes import estimate
 
 
 def fuse(instructions: Sequence[Instruction], results: Collection[Buffer], device: Device) -> list[Group]:
@@ -108,7 +109,7 @@ class _Fusion:
         """If that stores less, as a slope instead of all that it is made of, or spares a reduction its own pass."""
         together = {*early.instructions, *members}
         before, after = (
-            sum(member.outputs[0].buffer.nbytes for member in self._stored(group))
+            sum(estimate(member.outputs[0].buffer.nbytes) for member in self._stored(group))
             for group in (set(early.instructions), together)
         )
         late = self.group[members[0]]
@@ -144,9 +145,9 @@ class _Fusion:
         for number, x in enumerate(group.map.inputs):
             if not isinstance(x, View) or (product := self._first_read_by(group, x)) is None:
                 continue
-            kept = sum(min(view.size, view.buffer.size) for view in product.reads if view.buffer in self.writer)
+            kept = sum(view.footprint for view in product.reads if view.buffer in self.writer)
             # The product moves to the group's place, which keeps its operands alive instead of its result.
-            cheap = previous is self.group[product] or kept <= 4 * x.size
+            cheap = previous is self.group[product] or kept <= 4 * x.footprint
             fused = group.map
             if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
                 body = fused.body._replace(results=(*fused.body.results, (number, None)))

@@ -1,19 +1,25 @@
 """Sets aside work on weights that a step does not change, such as packing them, to be done only when they change."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from opgraph.kernels.buffers import COUNTER, Buffer, View
-from opgraph.kernels.instructions import Gemm, Instruction
+from opgraph.kernels.instructions import Argument, Gemm, Instruction
+from opgraph.kernels.schedule import Prepared
+from opgraph.sizes import is_concrete
 
 
 def invariant_buffers(instructions: Sequence[Instruction], inputs: Collection[Buffer]) -> set[Buffer]:
-    """Those that depend only on constants and on these inputs."""
+    """Those that depend only on constants and on these inputs, and on no free size."""
     invariant, varying = {COUNTER, *inputs}, set()
     for each in instructions:
-        invariant.update(view.buffer for view in each.reads if view.buffer.contents is not None)
+        invariant.update(view.buffer for view in each.reads if isinstance(view.buffer.contents, np.ndarray))
         outputs = [y.buffer for y in each.outputs]
-        if not (each.primitive.is_pure and all(view.buffer in invariant for view in each.reads)):
+        reads_invariants = each.primitive.is_pure and all(view.buffer in invariant for view in each.reads)
+        if not (reads_invariants and all(is_concrete(*x, x.buffer.size) for x in each.reads + each.outputs)):
             varying.update(outputs)
         invariant.update(outputs)
         invariant.difference_update(varying.intersection(outputs))
@@ -21,9 +27,12 @@ def invariant_buffers(instructions: Sequence[Instruction], inputs: Collection[Bu
 
 
 def hoist(
-    instructions: Sequence[Instruction], inputs: Collection[Buffer], outputs: Collection[Buffer]
-) -> tuple[list[Instruction], list[Instruction], list[Buffer]]:
-    """What runs once, what runs each time, and the buffers that pass from the first to the second."""
+    instructions: Sequence[Instruction], inputs: Mapping[Buffer, tuple[int, str]], outputs: Collection[Buffer]
+) -> tuple[list[Instruction], list[Instruction], dict[Buffer, Prepared]]:
+    """What runs once, what runs each time, and the buffers that pass from the first to the second.
+
+    `inputs` has the slot and the blob of each weight.
+    """
     candidates = _weight_work(instructions, invariant_buffers(instructions, inputs).difference(outputs))
     once, each_run, written = [], [], set[Buffer]()
     for each in instructions:
@@ -33,7 +42,8 @@ def hoist(
             each_run.append(each)
             written.update(y.buffer for y in each.outputs)
     used = {view.buffer for each in each_run for view in each.reads + each.outputs}
-    return once, each_run, list(dict.fromkeys(y.buffer for each in once for y in each.outputs if y.buffer in used))
+    made = _recipes(once, inputs)
+    return once, each_run, {y.buffer: made[y.buffer] for each in once for y in each.outputs if y.buffer in used}
 
 
 def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) -> set[Instruction]:
@@ -52,3 +62,25 @@ def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) ->
 
 def _is_weight(view: View, reader: Instruction) -> bool:
     return view.is_broadcast if reader.is_map else isinstance(reader.primitive, Gemm) and view is not reader.inputs[0]
+
+
+def _recipes(once: Sequence[Instruction], weights: Mapping[Buffer, tuple[int, str]]) -> dict[Buffer, Prepared]:
+    """How each buffer is made, so that plans can share it."""
+    recipes: dict[Buffer, object] = {COUNTER: None} | {buffer: blob for buffer, (_, blob) in weights.items()}
+    sources: dict[Buffer, tuple[int, ...]] = {buffer: (slot,) for buffer, (slot, _) in weights.items()}
+    made = {}
+
+    def described(x: Argument) -> object:
+        if not isinstance(x, View):
+            return x.dtype, x.tobytes()
+        if isinstance(x.buffer.contents, np.ndarray):
+            recipes[x.buffer] = hashlib.sha256(x.buffer.contents.data).digest()
+        return recipes.get(x.buffer, ...), x.dtype, x.shape, x.strides, x.offset
+
+    for each in once:
+        text = repr((each.primitive, [described(x) for x in (*each.inputs, *each.outputs)]))
+        slots = tuple(dict.fromkeys(slot for x in each.reads + each.outputs for slot in sources.get(x.buffer, ())))
+        for number, y in enumerate(each.outputs):
+            made[y.buffer] = Prepared(hashlib.sha256(f"{number}{text}".encode()).digest(), slots, y.buffer.nbytes)
+            recipes[y.buffer], sources[y.buffer] = made[y.buffer].recipe, slots
+    return made

@@ -7,6 +7,7 @@ from collections import defaultdict
 from opgraph import ir
 from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.primitives.products import Contract
+from opgraph.sizes import estimate
 
 _FEWEST_JOINED = 3
 
@@ -37,7 +38,7 @@ def join_products(graph: Graph) -> Graph:
 
 def _is_shallow_product(node: Tensor) -> bool:
     """Its operands are no larger than its result, so joining them costs less than adding the results."""
-    return isinstance(node.primitive, Contract) and sum(x.size for x in node.inputs) <= node.size
+    return isinstance(node.primitive, Contract) and estimate(node.size - sum(x.size for x in node.inputs)) >= 0
 
 
 def _joined(products: list[Tensor]) -> Tensor:

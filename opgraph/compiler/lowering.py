@@ -5,22 +5,24 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from opgraph import ir, mpi
-from opgraph.compiler import blocked, calls, engines
+from opgraph.compiler import blocked, calls, data_sizes, engines
+from opgraph.compiler.data_sizes import Measure, contents_of
 from opgraph.compiler.engines import Options
-from opgraph.dims import fixed, known
-from opgraph.dtypes import Array
+from opgraph.dims import fixed, known, number
+from opgraph.dtypes import BYTE, Array
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
 from opgraph.ir.primitives.sources import Input
 from opgraph.kernels.schedule import Result
 from opgraph.schema import PLAIN, OperatorDef, TensorSpec, incoming_blobs, registry
+from opgraph.sizes import concrete, estimate
 
 RANDOM_KEY = "@random key"
 """The input that random operators draw from."""
@@ -39,7 +41,7 @@ class Wanted(NamedTuple):
 
 
 class Program(NamedTuple):
-    """What is compiled: operators on input arrays of fixed shapes."""
+    """What is compiled: operators on input arrays, whose sizes may be free."""
 
     ops: Sequence[tuple[int | None, OperatorDef, int]]
     """Each with its place in the net, and with how many random operators come before it there."""
@@ -47,8 +49,9 @@ class Program(NamedTuple):
     slots: dict[str, int]
     """Which of the inputs holds each blob."""
     wanted: list[Wanted]
-    weights: tuple[int, ...] = ()
-    """The inputs that seldom change."""
+    weights: Mapping[int, str] = {}
+    """The inputs that seldom change, with their blobs."""
+    declared: Mapping[str, TensorSpec] = {}
 
 
 class Stored(NamedTuple):
@@ -62,21 +65,25 @@ class Stored(NamedTuple):
         return blocked.to_logical(self.tensor, self.spec)
 
     def peek(self) -> Array:
+        if self.spec.layout == PLAIN:
+            return ir.sizes_in(self.tensor)
         return blocked.logical_array(ir.value_of(self.tensor), self.spec)
 
 
 class Lowering:
     """Lowers a program up to the first operator whose shapes depend on data that is still to be computed."""
 
-    def __init__(self, program: Program, options: Options, peek: Callable[[int], Array]) -> None:
+    def __init__(self, program: Program, options: Options, measure: Measure) -> None:
         self._program, self._options, self._bypass = program, options, engines.bypassed(options)
-        inputs = [
-            Input(blocked.storage_shape(spec), spec.dtype, functools.partial(peek, slot))()
-            for slot, spec in enumerate(program.specs)
-        ]
+        self._measure, self._ops, inputs = measure, list(program.ops), []
+        for slot, spec in enumerate(program.specs):
+            shape = blocked.storage_shape(spec)
+            inputs.append(Input(shape, spec.dtype, functools.partial(contents_of, slot, spec, shape, measure))())
+        self._slots = {x: slot for slot, x in enumerate(inputs)}
         self._blobs = {blob: Stored(inputs[slot], program.specs[slot]) for blob, slot in program.slots.items()}
         self._checks: dict[Tensor, Tensor] = {}
         self._fresh = {wanted.blob for wanted in program.wanted if wanted.destination is None}
+        self._written: list[str] = []
         self.origins: list[Origin] = []
         self.is_interpreted = bool(program.ops)
         """Whether the reference engine has every operator."""
@@ -84,7 +91,7 @@ class Lowering:
         """The remaining operators. Their inputs are this program's, and then its results."""
         wanted = program.wanted
         try:
-            for index, op, stream in program.ops:
+            for index, op, stream in self._ops:  # which may grow
                 with op.blamed(index):
                     self._add(index, op, stream)
         except NotYetKnown:
@@ -98,7 +105,9 @@ class Lowering:
         schema = registry[op.type]
         args, inputs = schema.parse_args(op.args), [self._blobs[blob] for blob in op.inputs]
         specs = [replace(x.spec, blob=blob, peek=x.peek) for blob, x in zip(op.inputs, inputs, strict=True)]
-        results = schema.infer(args, specs, len(op.outputs))
+        results = counted = self._infer(index, op, args, specs)
+        if counts := any(map(data_sizes.is_counted, results)):
+            results = list(map(data_sizes.at_its_bound, counted))
         for blob, spec in itertools.zip_longest(op.outputs, results):
             self._check_size(spec, blob in self._fresh)
         choice, image = engines.choose(op, args, specs, self._options, self._bypass), results[0]
@@ -107,7 +116,10 @@ class Lowering:
         with origin.building():
             tensors = [blocked.stored_like(*x, image) if on_storage else x.logical for x in inputs]
             if choice.kernel:
-                outputs = calls.call_kernel(schema, choice.kernel, args, tensors, results)
+                if counts and not choice.on_host:
+                    raise DefinitionError("only a CPU kernel can return a count, as `og.at_most` needs")
+                outputs = calls.call_kernel(schema, choice.kernel, args, tensors, results, counts)
+                count = outputs[-1]
             else:
                 key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.is_random else {}
                 outputs = schema.lower(args, tensors, len(op.outputs), **key)
@@ -126,16 +138,51 @@ class Lowering:
             for blob, y, spec in zip(op.outputs, outputs, results, strict=False):
                 self._blobs[blob] = Stored(y, replace(spec, peek=None))
             self._check_finite("output", op.outputs)
+            for blob, spec in zip(op.outputs, counted if counts else (), strict=False):
+                if data_sizes.is_counted(spec):
+                    self._cut_next(index, blob, data_sizes.counted_ends(spec, count))
+        self._written += op.outputs
         self.origins.append(origin)
         self.is_interpreted &= choice.is_interpreted
 
+    def _infer(self, index: int | None, op: OperatorDef, args: Any, specs: list[TensorSpec]) -> list[TensorSpec]:
+        """A lowering may read the data that its shapes depend on, but a kernel needs only the shapes."""
+        schema, inputs = registry[op.type], [self._blobs[blob].tensor for blob in op.inputs]
+        if schema.lowering_rule:
+            return schema.infer(args, specs, len(op.outputs))
+        try:
+            pairs = zip(inputs, specs, strict=True)
+            blind = [spec if x.is_constant else replace(spec, peek=_unknown) for x, spec in pairs]
+            return schema.infer(args, blind, len(op.outputs))
+        except NotYetKnown:
+            if not self._slots.keys() >= set(inputs):
+                raise
+        slots, kinds = [self._slots[x] for x in inputs], [_as_input(replace(spec, peek=None)) for spec in specs]
+
+        def infer(arrays: Sequence[Any]) -> list[TensorSpec]:
+            values = (blocked.logical_array(np.array(arrays[slot]), x) for slot, x in zip(slots, kinds, strict=True))
+            given = [replace(TensorSpec.of(value), blob=blob) for value, blob in zip(values, op.inputs, strict=True)]
+            with op.blamed(index):
+                return schema.infer(args, given, len(op.outputs))
+
+        return data_sizes.measured(("operator", len(self.origins)), infer, self._measure)
+
+    def _cut_next(self, index: int | None, blob: str, ends: Tensor) -> None:
+        """By a Slice, whose shape depends on the count, so that it begins the next stage."""
+        bounds = {f"@starts of {blob}": ir.full(ends.shape, 0, ends.dtype), f"@ends of {blob}": ends}
+        self._blobs |= {name: Stored(x, TensorSpec(x.shape, x.dtype)) for name, x in bounds.items()}
+        self._written += bounds
+        cut = OperatorDef(type="Slice", inputs=(blob, *bounds), outputs=(blob,))
+        self._ops.insert(len(self.origins) + 1, (index, cut, 0))
+
     def _check_size(self, spec: TensorSpec, is_result: bool) -> None:
         if not known(*spec.shape):
-            raise DefinitionError(f"its shape rule gives {spec}; a size that depends on data comes from `spec.value`")
-        if spec.size * spec.dtype.itemsize > MOST_BYTES:
+            raise DefinitionError(f"its shape rule gives {spec}; for sizes from data use `x.value` or `og.at_most`")
+        nbytes = number(spec.size) * spec.dtype.itemsize
+        if nbytes > MOST_BYTES:
             raise ShapeError(f"its output {spec} is past the limit of {MOST_BYTES >> 40} TiB")
-        if is_result and spec.size * spec.dtype.itemsize > _LARGE_BYTES:
-            self._options.device.empty(fixed(spec.shape), spec.dtype)  # now, as its lowering may build large tables
+        if is_result and estimate(nbytes) > _LARGE_BYTES:  # now, as its lowering may build tables nearly as large
+            self._options.device.empty((estimate(nbytes),), BYTE)
 
     def _check_finite(self, side: str, blobs: Sequence[str]) -> None:
         for blob in blobs if self._options.check_finite else ():
@@ -157,20 +204,32 @@ class Lowering:
         if blob == RANDOM_KEY:  # the plan writes it as it does other state, so it lands with its step or not at all
             with Origin("NextRandomKey", "NextRandomKey").building():
                 tensor += _KEY_STEP
+        if value.spec.layout != PLAIN:  # its storage does not tell its shape
+            value = Stored(tensor, replace(value.spec, shape=concrete(value.spec.shape)))
         fits = wanted.destination is not None and self._program.specs[wanted.destination] == value.spec
         return tensor, Result(blob, value.spec, tensor.shape, wanted.destination if fits else None)
 
     def _hand_over(self, done: int) -> list[Wanted]:
         """What the later operators need, as fresh arrays. State is left to the last stage."""
-        ops, specs, slots, wanted, weights = self._program
+        ops, (_, specs, slots, wanted, weights, _) = self._ops, self._program
         later = [op for _, op, _ in ops[done:]]
-        written = {blob for _, op, _ in ops[:done] for blob in op.outputs}
+        written = set(self._written)
         rewritten = {blob for op in later for blob in op.outputs}
         needed = [*incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
         carried = [blob for blob in dict.fromkeys(needed) if blob in written]
         slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
-        self.rest = Program(ops[done:], specs + [self._blobs[blob].spec for blob in carried], slots, wanted, weights)
+        specs = [_as_input(spec) for spec in (*specs, *(self._blobs[blob].spec for blob in carried))]
+        self.rest = Program(ops[done:], specs, slots, wanted, weights)
         return [Wanted(blob, as_stored=True) for blob in carried]
+
+
+def _unknown() -> NoReturn:
+    raise NotYetKnown
+
+
+def _as_input(spec: TensorSpec) -> TensorSpec:
+    """For the next stage, which has sizes of its own."""
+    return replace(spec, shape=tuple(map(estimate, fixed(spec.shape))))
 
 
 def _layout_remarks(inputs: Sequence[TensorSpec], result: TensorSpec, on_storage: bool) -> list[str]:

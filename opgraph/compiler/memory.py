@@ -1,22 +1,23 @@
 """Gives each buffer a place: state is written where it lies, and temporaries share an arena by lifetime."""
 
-import bisect
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from opgraph.compiler.allocators import Gaps, Regions
 from opgraph.compiler.loops import as_map
 from opgraph.ir.primitives.elementwise import Cast
-from opgraph.kernels.buffers import ALIGNMENT, Buffer, View
+from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
 from opgraph.kernels.instructions import Instruction
-from opgraph.kernels.schedule import ARENA_SLOT, FIRST_INPUT_SLOT, PREPARED_SLOT, Group, Place, Result, Schedule
+from opgraph.kernels.schedule import ARENA_SLOT, FIRST_INPUT_SLOT, Group, Place, Prepared, Result, Schedule
+from opgraph.sizes import is_concrete
 
 
 def plan_memory(
     preparation: list[Group],
     groups: list[Group],
     inputs: list[Buffer],
-    prepared: Sequence[Buffer],
+    prepared: Mapping[Buffer, Prepared],
     outputs: Mapping[Buffer, Result],
     device: Device,
 ) -> Schedule:
@@ -25,8 +26,7 @@ def plan_memory(
         with group.origin.blamed():
             group.launches = device.launches(group)
     fresh = {buffer: result for buffer, result in outputs.items() if result.destination is None}
-    places, kept = {buffer: Place(FIRST_INPUT_SLOT + slot) for slot, buffer in enumerate([*inputs, *fresh])}, _Arena()
-    places.update((buffer, Place(PREPARED_SLOT, kept.take(buffer.nbytes))) for buffer in prepared)
+    places = {buffer: Place(slot) for slot, buffer in enumerate([*inputs, *prepared, *fresh], FIRST_INPUT_SLOT)}
 
     lives, reserved, commits = _Lifetimes(groups), {*inputs, *outputs, *prepared}, []
     for new, result in outputs.items():
@@ -41,10 +41,8 @@ def plan_memory(
     def needed(groups: list[Group]) -> list[Group]:
         return [each for each in groups if not ((pair := _copied(each)) and places.get(pair[0]) == places[pair[1]])]
 
-    used = {buffer for group in preparation for buffer in group.buffers}
     once = Schedule(needed(preparation), places, arena_bytes) if preparation else None
-    watched = [slot for slot, buffer in enumerate(inputs) if buffer in used]
-    return Schedule(needed(groups + commits), places, arena_bytes, list(fresh.values()), once, kept.size, watched)
+    return Schedule(needed(groups + commits), places, arena_bytes, list(fresh.values()), once, list(prepared.values()))
 
 
 def _commit(writer: Group, new: Buffer, old: Buffer, device: Device) -> Group:
@@ -118,7 +116,8 @@ class _Lifetimes:
 
 def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], reuse: bool) -> int:
     """Places every other buffer in the arena, and returns the arena's size."""
-    lives, arena = _Lifetimes(groups), _Arena()
+    lives, taken = _Lifetimes(groups), dict[Buffer, int]()
+    arena = Gaps() if is_concrete(*(buffer.size for buffer in lives.first)) else Regions()
     born, dying = defaultdict(list), defaultdict(list)
     for buffer, time in lives.first.items():
         if buffer not in places:
@@ -130,44 +129,13 @@ def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], reuse: bool)
         for buffer in born[time]:
             source = next((x for x in spent if x not in taken_over and _may_overwrite(group, x, buffer)), None)
             if source is None:
-                places[buffer] = Place(ARENA_SLOT, arena.take(buffer.nbytes))
+                taken[buffer] = arena.take(buffer.nbytes)
             else:
-                places[buffer] = places[source]
+                taken[buffer] = taken[source]
                 taken_over.add(source)
         for buffer in dying[time]:
             if buffer not in taken_over:
-                arena.give_back(places[buffer].offset, buffer.nbytes)
-    return arena.size
-
-
-class _Arena:
-    """Best fit over a sorted list of gaps."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._gaps: list[tuple[int, int]] = []
-
-    def take(self, nbytes: int) -> int:
-        nbytes += -nbytes % ALIGNMENT
-        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= nbytes or gap[1] == self.size]
-        if not fitting:
-            self.size += nbytes
-            return self.size - nbytes
-        start, stop = gap = min(fitting, key=lambda gap: (gap[1] - gap[0] < nbytes, gap[1] - gap[0]))
-        index = self._gaps.index(gap)
-        self._gaps[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
-        self.size = max(self.size, start + nbytes)
-        return start
-
-    def give_back(self, start: int, nbytes: int) -> None:
-        if not nbytes:
-            return
-        stop = start + nbytes + -nbytes % ALIGNMENT
-        low = high = bisect.bisect(self._gaps, (start, stop))
-        if low and self._gaps[low - 1][1] == start:
-            low -= 1
-            start = self._gaps[low][0]
-        if high < len(self._gaps) and self._gaps[high][0] == stop:
-            stop = self._gaps[high][1]
-            high += 1
-        self._gaps[low:high] = [(start, stop)]
+                arena.give_back(taken[buffer], buffer.nbytes)
+    offsets, size = arena.finish(list(taken.values()))
+    places.update((buffer, Place(ARENA_SLOT, offset)) for buffer, offset in zip(taken, offsets, strict=True))
+    return size

@@ -1,6 +1,6 @@
 """The passes, in order. Lowering has turned operators into the graph that they start from."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from opgraph.compiler.bufferize import bufferize
 from opgraph.compiler.debug import after
@@ -14,10 +14,11 @@ from opgraph.compiler.simplify import simplify
 from opgraph.ir import Graph
 from opgraph.kernels.device import Device
 from opgraph.kernels.schedule import Result, Schedule
+from opgraph.sizes import compared_by_form
 
 
-def compile_graph(graph: Graph, results: Sequence[Result], weights: Collection[int], device: Device) -> Schedule:
-    """`results` says what becomes of each output, and `weights` which inputs seldom change."""
+def compile_graph(graph: Graph, results: Sequence[Result], weights: Mapping[int, str], device: Device) -> Schedule:
+    """`results` says what becomes of each output, and `weights` gives the blobs of the inputs that seldom change."""
     graph = after("lowering", graph)
     graph = after("decompose", decompose(graph, device))
     graph = after("simplify", simplify(graph))
@@ -25,14 +26,15 @@ def compile_graph(graph: Graph, results: Sequence[Result], weights: Collection[i
     graph = after("scatter_lookups", scatter_lookups(graph))
     graph = after("simplify", simplify(graph))
 
-    instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
-    after("bufferize", instructions)
-    invariant = {inputs[slot] for slot in weights}
-    instructions = device.prepare_operands(instructions, invariant_buffers(instructions, invariant))
-    after("prepare_operands", instructions)
-    once, each_run, prepared = hoist(instructions, invariant, outputs)
-    after("hoist", once)
+    with compared_by_form():
+        instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
+        after("bufferize", instructions)
+        sources = {inputs[slot]: (slot, blob) for slot, blob in weights.items()}
+        instructions = device.prepare_operands(instructions, invariant_buffers(instructions, sources))
+        after("prepare_operands", instructions)
+        once, each_run, prepared = hoist(instructions, sources, outputs)
+        after("hoist", once)
 
-    preparation = after("fusion of what was hoisted", fuse(once, prepared, device))
-    groups = after("fusion", fuse(each_run, outputs, device))
-    return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))
+        preparation = after("fusion of what was hoisted", fuse(once, prepared, device))
+        groups = after("fusion", fuse(each_run, outputs, device))
+        return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))

@@ -3,6 +3,7 @@
 from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.primitives.indexing import Scatter, Take
 from opgraph.ir.primitives.views import Reshape
+from opgraph.sizes import estimate
 
 
 def scatter_lookups(graph: Graph) -> Graph:
@@ -23,7 +24,7 @@ def scatter_lookups(graph: Graph) -> Graph:
         if not isinstance(taken.primitive, Take) or taken.serial not in read_once or taken.shape != rows.shape:
             return None
         table, sources = taken.inputs
-        if factor is not None and table.size > taken.size:
+        if factor is not None and estimate(table.size - taken.size) > 0:
             return None
         return node.primitive(x, indices, table if factor is None else table * factor, sources)
 

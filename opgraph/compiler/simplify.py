@@ -10,6 +10,7 @@ from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.elementwise import Elementwise
 from opgraph.ir.primitives.sources import Constant
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
+from opgraph.sizes import is_concrete
 
 _LARGEST_FOLDED = 2**16  # a folded tensor is kept by every plan, so large ones are computed by kernels
 _LARGEST_COMPARED = 64
@@ -29,7 +30,7 @@ def simplify(graph: Graph) -> Graph:
 
 def _folded(node: Tensor) -> Tensor | None:
     primitive, constants = node.primitive, [x.primitive for x in node.inputs if isinstance(x.primitive, Constant)]
-    if not constants or len(constants) < len(node.inputs):
+    if not constants or len(constants) < len(node.inputs) or not is_concrete(node.shape, *vars(primitive).values()):
         return None
     arrays = [each.compact() if isinstance(primitive, Elementwise) else each.array for each in constants]
     if isinstance(primitive, Elementwise):

@@ -17,5 +17,6 @@ from opgraph.ir.primitives.elementwise import as_tensor
 from opgraph.ir.primitives.indexing import last_occurrence, scatter, segments_of, sum_by_segment, take, top_k
 from opgraph.ir.primitives.products import contract
 from opgraph.ir.primitives.reductions import first_position
-from opgraph.ir.primitives.sources import NotYetKnown, constant, full, iota
+from opgraph.ir.primitives.sources import NotYetKnown, constant, full, iota, table
 from opgraph.ir.primitives.windows import PoolPick, Window, pool_sum, windows
+from opgraph.ir.size_arithmetic import sizes_in

@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NoReturn, TypeAlias, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -16,6 +16,8 @@ from numpy.typing import DTypeLike
 from opgraph.dtypes import DType
 from opgraph.errors import DefinitionError
 from opgraph.ir.origin import CURRENT, Origin
+from opgraph.ir.regions import Span, whole
+from opgraph.sizes import are_same, broadcast_shapes, concrete, is_concrete, settled
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Iterable[int] | None
@@ -56,7 +58,7 @@ class Primitive:
         return type(self)
 
     def __call__(self, *inputs: Any, **_: Any) -> Tensor:
-        shape, dtype = tuple(self.result_shape(*inputs)), self.result_dtype(*inputs)
+        shape, dtype = tuple(map(settled, self.result_shape(*inputs))), self.result_dtype(*inputs)
         is_constant = self.is_pure and all(x.is_constant for x in inputs)
         return Tensor(self, inputs, shape, dtype, is_constant, CURRENT.get(), next(_serials))
 
@@ -82,6 +84,12 @@ class Primitive:
     def decompose(self, *inputs: Any, **_: Any) -> Tensor | None:
         """The same in other primitives, for a back end that has no kernel for this one."""
         return None
+
+    def concrete(self) -> Self:
+        """With a number for each size among its attributes."""
+        if is_concrete(*vars(self).values()):
+            return self
+        return type(self)(**{name: concrete(value) for name, value in vars(self).items()})
 
     def attributes(self) -> dict[str, Any]:
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
@@ -185,7 +193,7 @@ class Tensor:
             rest = -math.prod(shape)
             shape = tuple(self.size // max(rest, 1) if size == -1 else size for size in shape)
         assert math.prod(shape) == self.size, f"cannot reshape {self.shape} to {shape}"
-        return self if shape == self.shape else self._apply("reshape", shape)
+        return self if are_same(shape, self.shape) else self._apply("reshape", shape)
 
     def as_matrix(self, axis: int) -> Tensor:
         """Reshaped to (the axes before `axis`, the rest)."""
@@ -200,14 +208,15 @@ class Tensor:
         return self.transpose(*axes)
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        assert np.broadcast_shapes(self.shape, shape) == tuple(shape), f"cannot broadcast {self.shape} to {shape}"
+        assert broadcast_shapes(self.shape, shape) == tuple(shape), f"cannot broadcast {self.shape} to {shape}"
         return self if tuple(shape) == self.shape else self._apply("broadcast", tuple(shape))
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Tensor:
         cuts = index if isinstance(index, tuple) else (index,)
+        assert len(cuts) <= self.ndim, f"{self} has fewer than {len(cuts)} axes"
         cuts += (slice(None),) * (self.ndim - len(cuts))
-        ranges = tuple(range(size)[cut] for size, cut in zip(self.shape, cuts, strict=True))
-        return self if ranges == tuple(map(range, self.shape)) else self._apply("slice", ranges)
+        region = tuple(map(Span.of, self.shape, cuts))
+        return self if are_same(region, whole(self.shape)) else self._apply("slice", region)
 
     def cut(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
         """A slice along one axis."""

@@ -61,5 +61,6 @@ def _chain(y: Tensor, incoming: Masked, active: set[Tensor]) -> list[tuple[Tenso
             gradient = Masked(gradient, mask)
         elif mask is not None and gradient.mask is not None:
             gradient = Masked(gradient.value, mask & gradient.mask)
-        passed.append((x, gradient if gradient.value.shape == x.shape else Masked(gradient.applied().sum_to(x.shape))))
+        fits = gradient.value.ndim == x.ndim and gradient.value.shape == x.shape
+        passed.append((x, gradient if fits else Masked(gradient.applied().sum_to(x.shape))))
     return passed

@@ -13,7 +13,7 @@ from opgraph.ir.primitives.sources import Input, NotYetKnown
 
 def evaluate(primitive: Primitive, arrays: Sequence[Array], dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(primitive.evaluate(*arrays)).astype(dtype, copy=False)
+        return np.asarray(primitive.concrete().evaluate(*arrays)).astype(dtype, copy=False)
 
 
 def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
@@ -23,10 +23,14 @@ def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return [values[y] for y in graph.outputs]
 
 
-def value_of(tensor: Tensor) -> Array:
-    """The contents of a constant or an input. Anything else raises NotYetKnown."""
+def graph_of(tensor: Tensor) -> Graph:
+    """That of a constant or an input. Anything else raises NotYetKnown."""
     while isinstance(tensor.primitive, CustomVjp):
         tensor = tensor.inputs[0]
     if not (tensor.is_constant or isinstance(tensor.primitive, Input)):
         raise NotYetKnown
-    return interpret(Graph.of([], [tensor]), [])[0]
+    return Graph.of([], [tensor])
+
+
+def value_of(tensor: Tensor) -> Array:
+    return interpret(graph_of(tensor), [])[0]

@@ -12,6 +12,9 @@ import numpy as np
 
 from opgraph.dtypes import INT64, Array, DType
 from opgraph.ir import Shape, Window
+from opgraph.ir.primitives.sources import Table
+from opgraph.ir.regions import Region
+from opgraph.sizes import estimate, is_concrete
 
 ALIGNMENT = 64  # a cache line, so that no vector straddles two
 
@@ -22,8 +25,8 @@ class Buffer:
 
     size: int
     dtype: DType
-    contents: Array | None = None
-    """The array of a constant."""
+    contents: Array | Table | None = None
+    """The array of a constant, or what computes it from the sizes."""
 
     @property
     def nbytes(self) -> int:
@@ -35,10 +38,6 @@ COUNTER = Buffer(0, INT64)
 
 STATUS = Buffer(3, INT64)
 """Where a GPU's checks leave their verdict."""
-
-
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def array_at(address: int, shape: Shape, dtype: DType) -> Array:
@@ -73,6 +72,12 @@ class View(NamedTuple):
         contents = np.array(array, order="C")
         return cls(Buffer(array.size, array.dtype, contents), array.shape, dense_strides(array.shape))
 
+    @classmethod
+    def of_table(cls, table: Table) -> View:
+        if is_concrete(table.arguments):
+            return cls.of_constant(table.evaluate())
+        return cls(Buffer(math.prod(table.shape), table.dtype, table), table.shape, dense_strides(table.shape))
+
     @property
     def dtype(self) -> DType:
         return self.buffer.dtype
@@ -86,9 +91,14 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def footprint(self) -> int:
+        """About how many elements of memory it reaches."""
+        return min(estimate(self.size), estimate(self.buffer.size))
+
+    @property
     def order(self) -> list[int]:
         """The axes from the outermost in memory to the innermost."""
-        return sorted(range(self.ndim), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1))
+        return sorted(range(self.ndim), key=lambda axis: (-abs(estimate(self.strides[axis])), self.shape[axis] == 1))
 
     @property
     def is_contiguous(self) -> bool:
@@ -110,13 +120,14 @@ class View(NamedTuple):
     def broadcast_to(self, shape: Sequence[int]) -> View:
         extra = len(shape) - self.ndim
         axes = zip(self.strides, self.shape, shape[extra:], strict=True)
-        kept = (stride if have == size else 0 for stride, have, size in axes)
+        kept = (0 if have == 1 != size else stride for stride, have, size in axes)
         return self._replace(shape=tuple(shape), strides=(0,) * extra + tuple(kept))
 
-    def slice(self, region: Sequence[range]) -> View:
+    def slice(self, region: Region) -> View:
         pairs = list(zip(region, self.strides, strict=True))
         offset = self.offset + sum(span.start * stride for span, stride in pairs)
-        return View(self.buffer, tuple(map(len, region)), tuple(span.step * stride for span, stride in pairs), offset)
+        strides = tuple(span.step * stride for span, stride in pairs)
+        return View(self.buffer, tuple(span.size for span in region), strides, offset)
 
     def windows(self, window: Window) -> View:
         image, *space, channel = self.strides
@@ -134,7 +145,7 @@ class View(NamedTuple):
         strides = []
         left, stride = runs.pop()
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if left <= 1 < size:
                 left, stride = runs.pop()
             if left % size:
                 return None

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Container, Sequence
-from threading import RLock
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, TypeAlias
 
 from typing_extensions import TypeVar
 
@@ -16,8 +15,12 @@ from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.schema.op_schema import ENGINES
+from opgraph.sizes import NO_VALUES, Values
 
 MAX_THREADS = 1024
+
+Around: TypeAlias = tuple[Sequence[Callable[[], object]], Sequence[Callable[[], object]]]
+"""Methods of locks, to call just before and just after a native call, with no Python code between."""
 
 
 class Storage(Protocol):
@@ -29,7 +32,6 @@ class Storage(Protocol):
     def dtype(self) -> DType: ...
     @property
     def size(self) -> int: ...
-    def view(self) -> Storage: ...
     def __setitem__(self, everything: Any, source: Any, /) -> None: ...
 
 
@@ -42,6 +44,8 @@ class Device(abc.ABC, Generic[S]):
     """How many maps may fuse into one loop. Beyond some such number, registers spill and compiling is slow."""
     keeps_buffers_apart = False
     """Whether each temporary gets memory of its own, so that `check_memory` can put guards around it."""
+    takes_free_sizes = False
+    """Whether its launches may hold sizes that are not numbers. If not, each set of shapes is planned anew."""
     has_epilogues = False
     """Whether a GEMM can end in a map, which may store at any strides."""
 
@@ -59,6 +63,10 @@ class Device(abc.ABC, Generic[S]):
     @abc.abstractmethod
     def accept(self, name: str, value: Any, dtype: DType | None) -> Storage:
         """A user's array as a plan can take it, without a copy where it can."""
+
+    @abc.abstractmethod
+    def view(self, array: S) -> S:
+        """Another object for the same memory, which lives as long as any view of it does."""
 
     @abc.abstractmethod
     def may_overlap(self, a: Storage, b: S) -> bool: ...
@@ -94,8 +102,9 @@ class Device(abc.ABC, Generic[S]):
 
 
 class Plan(abc.ABC, Generic[S]):
-    """A schedule that is ready to run."""
+    """A schedule that is ready to run, once `at` has given numbers for its free sizes."""
 
+    values = NO_VALUES
     is_one_call = False
     """Whether one native call runs it all, so that no signal handler can run in the middle."""
 
@@ -103,9 +112,12 @@ class Plan(abc.ABC, Generic[S]):
         self.schedule, self.device = schedule, device
         self.preparation = schedule.preparation and device.plan(schedule.preparation)
 
+    def at(self, values: Values) -> Plan[S]:
+        return self
+
     @abc.abstractmethod
-    def run(self, arena: S, prepared: S, inputs: Sequence[Storage], lock: RLock | None = None) -> list[Storage]:
-        """Returns the results that overwrite no input. Only a plan that is one call gets a lock, to hold during it."""
+    def run(self, arena: S, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
+        """Returns the results that overwrite no input. Only a plan that is one call is given `locks`."""
 
     @abc.abstractmethod
     def stepwise(self, slots: tuple[S, ...]) -> list[Callable[[], None]]:

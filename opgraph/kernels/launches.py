@@ -52,7 +52,8 @@ class NativeLaunch(NamedTuple):
     address: int
     words: list[Word]
     tasks: int
-    parallel: bool
+    parallel: int
+    """A flag, which may depend on sizes."""
     diagnosis: PythonLaunch | None = None
     """Run if the kernel fails, to raise an error that says why."""
     is_guarded: bool = True

@@ -12,8 +12,8 @@ from opgraph.kernels.instructions import Instruction, Map
 from opgraph.kernels.launches import Address, Launch
 from opgraph.schema import TensorSpec
 
-ARENA_SLOT, PREPARED_SLOT, FIRST_INPUT_SLOT = range(3)
-"""The arrays of a run: temporaries, prepared weights, the inputs, and then the fresh results."""
+ARENA_SLOT, FIRST_INPUT_SLOT = range(2)
+"""The arrays of a run: temporaries, the inputs, prepared weights, and then the fresh results."""
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Group:
         """The ones that need a place."""
         words = (word for launch in self.launches for word in launch.words)
         used = dict.fromkeys(word.buffer for word in words if isinstance(word, Address | View))
-        return [buffer for buffer in used if buffer.contents is None and buffer not in (COUNTER, STATUS)]
+        return [buffer for buffer in used if buffer.contents is None and buffer is not COUNTER and buffer is not STATUS]
 
 
 class Place(NamedTuple):
@@ -60,12 +60,21 @@ class Result(NamedTuple):
     """Whether the caller gets it, rather than the workspace or a later stage."""
 
 
+class Prepared(NamedTuple):
+    """Something made of weights alone, such as packed panels."""
+
+    recipe: bytes
+    """The same in every plan that makes the same of the same blobs."""
+    sources: tuple[int, ...]
+    """The inputs that it is made of."""
+    nbytes: int
+
+
 class Schedule(NamedTuple):
     groups: Sequence[Group]
     places: Mapping[Buffer, Place]
     arena_bytes: int
     fresh: Sequence[Result] = ()
     preparation: Schedule | None = None
-    """Work on weights, which is done again only when one of the `watched` inputs has changed."""
-    prepared_bytes: int = 0
-    watched: Sequence[int] = ()
+    """The work that makes what is `prepared`. It is done again only when a source has changed."""
+    prepared: Sequence[Prepared] = ()

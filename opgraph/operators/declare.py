@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import known, shapes_differ
+from opgraph.dims import shapes_differ
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.ir import Tensor
@@ -40,14 +40,15 @@ class Operator(OpSchema):
         """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
         specs = super().infer(args, inputs, outputs)
         is_pure = self.lowering_rule and not (self.is_random or self.is_collective)
-        if not (is_pure and inputs and all(x.peek for x in inputs) and all(map(_may_hold_sizes, [*inputs, specs[0]]))):
+        if not (is_pure and inputs and all(x.peek for x in inputs) and all(map(_may_hold_sizes, [*inputs, *specs]))):
             return specs
-        value = functools.cache(lambda: tracing.evaluate(self, args, inputs, outputs)[0])
-        return [replace(specs[0], peek=value), *specs[1:]]
+        values = functools.cache(lambda: dict(enumerate(tracing.evaluate(self, args, inputs, outputs))))
+        return [replace(spec, peek=functools.partial(lambda i: values().get(i), i)) for i, spec in enumerate(specs)]
 
 
 def _may_hold_sizes(spec: TensorSpec) -> bool:
-    return spec.dtype.kind in "ib" and spec.ndim <= 2 and known(*spec.shape) and bool(spec.size <= _MOST_SIZES)
+    is_fixed = set(map(type, spec.shape)) <= {int}
+    return spec.dtype.kind in "ib" and spec.ndim <= 2 and is_fixed and spec.size <= _MOST_SIZES
 
 
 def operator(

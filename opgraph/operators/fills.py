@@ -206,9 +206,9 @@ class RangeArgs(Args):
         start, stop, step = [*given, self.step][:3]
         if not known(start, stop, step):
             return start, step, FreeDim(f"range({start},{stop},{step})")
-        whole = all(isinstance(bound, int) for bound in (start, stop, step))  # a float would round a long one
+        whole = all(not isinstance(bound, float) for bound in (start, stop, step))  # a float would round a long one
         count = math.inf if not step else -((start - stop) // step) if whole else (stop - start) / step
-        require(math.isfinite(count), f"there is no range from {start} to {stop} by {step}")
+        require(step and (whole or math.isfinite(count)), f"there is no range from {start} to {stop} by {step}")
         return start, step, max(math.ceil(count), 0)
 
 

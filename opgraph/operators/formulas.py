@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pydantic
 
 from opgraph import ir
@@ -19,6 +18,7 @@ from opgraph.schema import Args, Port, TensorSpec, registry
 from opgraph.schema.op_schema import Function
 from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
+from opgraph.sizes import broadcast_shapes
 
 Formula = Callable[..., Any]
 
@@ -158,7 +158,7 @@ def _trace(formula: Formula, inputs: Sequence[Tensor], args: Mapping[str, Any]) 
     except Exception as error:
         hint = " Use the functions of og.math, not NumPy's." if "ufunc" in str(error) else ""
         raise DefinitionError(f"its formula raised {type(error).__name__}: {error}.{hint}") from error
-    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    shape = broadcast_shapes(*(x.shape for x in inputs))
     results = returned if isinstance(returned, tuple | list) else [returned]
     return [(y if isinstance(y, Tensor) else ir.as_tensor(y, inputs[0].dtype)).broadcast_to(shape) for y in results]
 

@@ -4,7 +4,7 @@ import functools
 
 import pydantic
 
-from opgraph.dims import known
+from opgraph.dims import known, number
 from opgraph.dtypes import DTYPES, FLOATS
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
@@ -67,7 +67,7 @@ def resize(name: str, doc: str, method: ResampleArgs) -> None:
         factors = [args.height_scale, args.width_scale] if scales is None else shapes.contents(scales)
         x = x.moveaxis(args.channel_axis, -1)
         for axis, scale in enumerate(factors, start=1):
-            x = method.resized(x, axis, int(shapes.scaled(x.shape[axis], scale)), scale)
+            x = method.resized(x, axis, number(shapes.scaled(x.shape[axis], scale)), scale)
         return x.moveaxis(-1, args.channel_axis)
 
 

@@ -93,6 +93,10 @@ def spatial_bn_shape(args: SpatialBNArgs, x: TensorSpec, *per_channel: TensorSpe
     return [x] if args.is_test else [x, *per_channel[2:], *per_channel[2:]]
 
 
+def _unbiased_share(share: float, count: int) -> float:
+    return share * count / max(count - 1, 1)
+
+
 @spatial_bn.lowering
 def spatial_bn_lowering(
     args: SpatialBNArgs, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor
@@ -104,7 +108,8 @@ def spatial_bn_lowering(
     batch, count = standardize(x, axes, args.epsilon), math.prod(x.shape[axis] for axis in axes)
     kept = args.momentum if count else 1.0
     new_mean = kept * mean + (1 - kept) * batch.mean.reshape(*mean.shape)
-    new_var = kept * var + (1 - kept) * count / max(count - 1, 1) * batch.variance.reshape(*var.shape)
+    share = ir.table((), x.dtype, _unbiased_share, 1 - kept, count)
+    new_var = kept * var + share * batch.variance.reshape(*var.shape)
     saved = batch.mean.reshape(*mean.shape), batch.rstd.reshape(*var.shape)
     return [_affine(args, batch.y, scale, bias), new_mean, new_var, *saved]
 

@@ -40,9 +40,12 @@ class BorderArgs(Args):
         x = ir.pad(x, [(min(before, 0), min(after, 0)) for before, after in widths])
         for axis, (before, after) in enumerate(widths):
             if max(before, after) > 0:
-                sources = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), self.mode)
-                x = ir.take(x, ir.constant(sources), axis)
+                size, added = x.shape[axis], (max(before, 0), max(after, 0))
+                x = ir.take(x, ir.table([size + sum(added)], np.int64, self._sources, size, added), axis)
         return x
+
+    def _sources(self, size: int, added: tuple[int, int]) -> Any:
+        return np.pad(np.arange(size), added, self.mode)
 
 
 class PadImageArgs(PadArgs, BorderArgs):

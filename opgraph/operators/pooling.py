@@ -2,16 +2,17 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from opgraph import ir
-from opgraph.dims import Dim, Shape
+from opgraph.dims import Dim, Shape, number
 from opgraph.dtypes import FLOATS, Array
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.window_args import Geometry, WindowArgs
+from opgraph.operators.window_args import WindowArgs
 from opgraph.schema import TensorSpec
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The pooled images."}, dtypes=FLOATS)
@@ -46,7 +47,7 @@ class PoolArgs(WindowArgs):
 
     def as_images(self, pooled: Tensor, space: Shape, empty: float) -> Tensor:
         """Channels-last results in the operator's order, with `empty` for a window that holds no cell."""
-        lacking = [(0, int(end) - size) for end, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
+        lacking = [(0, number(end) - size) for end, size in zip(self.positions(space), pooled.shape[1:-1], strict=True)]
         return ir.pad(pooled, [(0, 0), *lacking, (0, 0)], empty).moveaxis(-1, self.channel_axis)
 
 
@@ -99,16 +100,17 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
     if not any(map(any, geometry.pads)) or (args.count_include_pad and not args.ceil_mode):
         return args.as_images(totals / geometry.window.taps, space, 0)
     counted_pads = args.explicit_pads(len(space)) if args.count_include_pad else [(0, 0)] * len(space)
-    counted = [range(-start, size + end) for size, (start, end) in zip(space, counted_pads, strict=True)]
-    return args.as_images(totals / ir.constant(_cells_within(counted, geometry), x.dtype), space, 0)
+    counted = tuple((-start, size + end) for size, (start, end) in zip(space, counted_pads, strict=True))
+    axes = tuple(zip(counted, geometry.pads, geometry.positions, *geometry.window, strict=True))
+    return args.as_images(totals / ir.table((*totals.shape[1:-1], 1), x.dtype, _cells_within, *axes), space, 0)
 
 
-def _cells_within(spans: list[range], geometry: Geometry) -> Array:
-    """For each window, how many of its cells lie in these spans of the image's axes."""
-    counts, axes = [], zip(spans, geometry.pads, geometry.positions, *geometry.window, strict=True)
-    for span, (start, _), count, kernel, stride, dilation in axes:
+def _cells_within(*axes: Any) -> Array:
+    """For each window, how many of its cells lie between the two edges of each axis."""
+    counts = []
+    for edges, (start, _), count, kernel, stride, dilation in axes:
         first_cells = np.arange(count) * stride - start
-        taps_before = [np.clip(-((first_cells - edge) // dilation), 0, kernel) for edge in (span.start, span.stop)]
+        taps_before = [np.clip(-((first_cells - edge) // dilation), 0, kernel) for edge in edges]
         counts.append(taps_before[1] - taps_before[0])
     cells: Array = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     return cells[..., None]

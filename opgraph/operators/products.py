@@ -3,7 +3,7 @@
 import functools
 
 from opgraph import ir
-from opgraph.dims import Shape, differ
+from opgraph.dims import Shape, differ, number
 from opgraph.dtypes import FLOATS, NUMBERS
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
@@ -126,7 +126,7 @@ def batch_matmul_lowering(args: BatchMatMulArgs, a: Tensor, b: Tensor) -> Tensor
     def without_stretched_axes(x: Tensor, matrix: str) -> tuple[Tensor, list[int | str]]:
         # An axis that only the other operand has joins its rows, so one large product replaces many small ones.
         own = [axis for axis in range(2 - x.ndim, 0) if x.shape[axis - 2] == batch[axis]]
-        return x.reshape(*(int(batch[axis]) for axis in own), *x.shape[-2:]), [*own, *matrix]
+        return x.reshape(*(number(batch[axis]) for axis in own), *x.shape[-2:]), [*own, *matrix]
 
     left, right = args.labels_for(a.ndim, b.ndim)
     result = [*range(-len(batch), 0), *(left + right).replace("k", "")]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opgraph import ir
-from opgraph.dims import Dim, known
+from opgraph.dims import Dim, known, number
 from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array
 from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import shapes
@@ -14,6 +14,7 @@ from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import add_up, along
 from opgraph.schema import Args, Port, TensorSpec
+from opgraph.sizes import is_concrete
 
 _Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
@@ -123,19 +124,29 @@ class ResampleArgs(Args):
         if new_size == size and scale in (None, 1):
             return x
         if self.mode == "nearest":
-            return ir.take(x, ir.constant(self.sources(size, new_size, scale)), axis)
-        taps = zip(*self.taps(size, new_size, scale or new_size / size), strict=True)
-        return add_up(_weighted(x, axis, cells, weights) for cells, weights in taps if weights.any())
+            return ir.take(x, ir.table([new_size], np.int64, self.sources, size, new_size, scale), axis)
+        if not is_concrete(size, new_size) and not self.antialias:
+            count = 2 if self.mode == "linear" else 4
+            cells, weights = (
+                ir.table([count, new_size], dtype, self._part_of_taps, part, size, new_size, scale)
+                for part, dtype in enumerate([np.dtype(np.int64), x.dtype])
+            )
+            return add_up(_weighted(x, axis, cells[i : i + 1], weights[i : i + 1]) for i in range(count))
+        taps = zip(*self.taps(int(size), int(new_size), scale or new_size / size), strict=True)
+        return add_up(_weighted(x, axis, ir.constant(at), ir.constant(by, x.dtype)) for at, by in taps if by.any())
+
+    def _part_of_taps(self, part: int, size: int, new_size: int, scale: float | None) -> Array:
+        return self.taps(size, new_size, scale or new_size / size)[part]
 
 
 def _axis(size: int, new_size: int) -> tuple[Tensor, Tensor, Tensor]:
     return ir.iota([new_size]), ir.constant(size, np.int64), ir.constant(new_size, np.int64)
 
 
-def _weighted(x: Tensor, axis: int, cells: Array, weights: Array) -> Tensor:
+def _weighted(x: Tensor, axis: int, cells: Tensor, weights: Tensor) -> Tensor:
     """A cell of weight 0 gives 0, even if it is infinite or NaN."""
-    taken, factors = ir.take(x, ir.constant(cells), axis), along(ir.constant(weights, x.dtype), axis, x.ndim)
-    return (taken if weights.all() else m.where(factors == 0, 0, taken)) * factors
+    taken, factors = ir.take(x, cells.reshape(cells.size), axis), along(weights, axis, x.ndim)
+    return m.where(factors == 0, 0, taken) * factors
 
 
 resample = builtin(
@@ -185,5 +196,5 @@ def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
     if all(size == x.shape[axis] for axis, size in sizes.items()):  # as in ONNX Runtime, whatever the scales are
         return x
     for axis, size in sizes.items():
-        x = args.resized(x, axis, int(size), wanted[axis] if is_scale else None)
+        x = args.resized(x, axis, number(size), wanted[axis] if is_scale else None)
     return x

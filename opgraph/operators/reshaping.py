@@ -23,7 +23,7 @@ def _spec(x: Tensor) -> TensorSpec:
 
 
 def _sizes_spec(sizes: Sequence[Dim]) -> TensorSpec:
-    return TensorSpec.of(np.array(sizes, np.int64)) if known(*sizes) else TensorSpec([len(sizes)], "int64")
+    return TensorSpec([len(sizes)], "int64", peek=lambda: ir.sizes_in(ir.constant(sizes, np.int64)))
 
 
 class ReshapeArgs(Args):

@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from opgraph import ir
-from opgraph.dims import Dim, FreeDim, Shape, fixed, known, shapes_differ
+from opgraph.dims import Dim, FreeDim, Shape, fixed, known, number, shapes_differ
 from opgraph.dtypes import DTYPES, INDICES, NUMBERS
 from opgraph.ir import Tensor, math as m
+from opgraph.ir.regions import Span
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import add_up, valid_indices
@@ -36,7 +37,7 @@ def _cut(size: int, start: int, end: int, step: int) -> slice:
 def _sliced_size(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     require(step != 0, "a step must not be 0")
     if known(size, start, end, step):
-        return len(range(size)[_cut(*fixed([size, start, end, step]))])
+        return Span.of(number(size), _cut(*fixed([size, start, end, step]))).size
     whole = (start, step) == (0, 1) and known(end) and end >= _ENDLESS
     return size if whole else FreeDim(f"{size}[{start}:{end}:{step}]")
 

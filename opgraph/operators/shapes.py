@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dims import D, Dim, FreeDim, Shape, differ, known, product, shapes_differ
+from opgraph.dims import D, Dim, FreeDim, Shape, differ, known, number, product, shapes_differ
 from opgraph.errors import ShapeError
-from opgraph.ir import Tensor, value_of
+from opgraph.ir import Tensor, sizes_in
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec
+from opgraph.sizes import lifted
 
 LONGEST_LIST = 2**16
+_EXACT_IN_FLOAT32 = 2**24
 
 
 def like_first(args: Any, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
@@ -78,10 +80,10 @@ def broadcast(shapes: Sequence[Shape], inputs: Sequence[object]) -> Shape:
     result = []
     for sizes in zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes), strict=True):
         stretched = [size for size in sizes if size != 1]
-        numbers = set(filter(known, stretched))
-        if len(numbers) > 1:
+        numbers = list(filter(known, stretched))
+        if any(size != numbers[0] for size in numbers[1:]):
             raise ShapeError(f"inputs {' and '.join(map(str, inputs))} do not broadcast together")
-        result.append(numbers.pop() if numbers else stretched[0] if stretched else 1)
+        result.append((numbers or stretched or [1])[0])
     return tuple(result)
 
 
@@ -89,13 +91,13 @@ def listed(x: TensorSpec) -> list[Dim]:
     """The sizes that a small tensor holds. Where they are not known yet, they are free dimensions."""
     require(x.ndim <= 1 and known(x.size), f"input {x} must be a vector of known length")
     require(x.size <= LONGEST_LIST, f"input {x} holds sizes or axes, so it may have at most {LONGEST_LIST} elements")
-    value = x.value
+    value = x.peek() if x.peek else None
     return [FreeDim(f"{x.blob}[{i}]") for i in range(x.size)] if value is None else list(value.reshape(-1).tolist())
 
 
 def contents(x: Tensor) -> list[Any]:
     """In a lowering, what `listed` gave the shape rule."""
-    return list(value_of(x).reshape(-1).tolist())
+    return list(sizes_in(x).reshape(-1).tolist())
 
 
 def with_size(shape: tuple[D, ...], axis: int, *sizes: D) -> tuple[D, ...]:
@@ -110,6 +112,12 @@ def reduced(shape: tuple[D, ...], axes: Sequence[int], keepdims: bool) -> tuple[
 
 def scaled(size: Dim, scale: Any) -> Dim:
     """`floor(size * scale)`, in float32 as Caffe2 rounds it, so that 10 * 0.7 is 7."""
-    if known(size, scale):
-        return int(np.float32(size) * np.float32(scale))
-    return size * int(scale) if known(scale) and scale == int(scale) else FreeDim(f"({size}*{scale})")
+    is_whole = known(scale) and scale == int(scale)
+    if is_whole and (not known(size) or size * int(scale) <= _EXACT_IN_FLOAT32):
+        return size * int(scale)
+    return _scaled(number(size), float(scale)) if known(size, scale) else FreeDim(f"({size}*{scale})")
+
+
+@lifted
+def _scaled(size: int, scale: float) -> int:
+    return int(np.float32(size) * np.float32(scale))

@@ -18,5 +18,12 @@ def trace(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int
 
 
 def evaluate(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int) -> list[Array]:
-    """The results for specs that all have contents. Nothing is compiled, so it suits small tensors."""
-    return [ir.value_of(y) for y in schema.lower(args, [ir.constant(spec.value) for spec in specs], outputs)]
+    """The results, or none unless the specs' contents tell them. Nothing is compiled, so it suits small tensors."""
+    contents = [spec.peek() if spec.peek else None for spec in specs]
+    if any(each is None for each in contents):
+        return []
+    inputs = [ir.constant(each, spec.dtype) for each, spec in zip(contents, specs, strict=True)]
+    try:
+        return [ir.sizes_in(y) for y in schema.lower(args, inputs, outputs)]
+    except ir.NotYetKnown:
+        return []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opgraph import ir
-from opgraph.dims import D, Dim, Shape, known
+from opgraph.dims import D, Dim, Shape, known, number
 from opgraph.ir import Tensor, Window
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import require
@@ -114,7 +114,7 @@ class WindowArgs(PadArgs):
             return count, (start, end)
         require(count > 0, f"a window of {reach} does not fit in an axis of {size}, padded by {start} and {end}")
         if self.legacy_pad in (PAD_SAME, PAD_CEIL):
-            total = max(int((count - 1) * stride + reach - size), 0)
+            total = max(number((count - 1) * stride + reach - size), 0)
             start = total // 2 if self.legacy_pad == PAD_SAME else start
             end = max(total - start, 0)
         return count, (start, end)

@@ -8,14 +8,14 @@ from opgraph.compiler.lowering import RANDOM_KEY, Program, Wanted
 from opgraph.errors import UnknownNameError, suggest
 from opgraph.kernels.device import Storage
 from opgraph.runtime.store import Blob, Store
-from opgraph.schema import NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry
+from opgraph.runtime.weights import PreparedWeights
+from opgraph.schema import PLAIN, NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry
 from opgraph.schema.assignment import needed_ops
-from opgraph.schema.inference import check_declared
 
 
 @dataclass
 class Binding:
-    """One way to run a net, which holds until the workspace changes. Its arrays follow the feeds."""
+    """One way to run a net, for feeds of any sizes, until the workspace changes. Its arrays follow the feeds."""
 
     program: Program
     """It wants the outputs, then the blobs that land in the workspace, then the random key if it moves on."""
@@ -27,10 +27,15 @@ class Binding:
     """The blobs that are read and not written, by slot."""
     overwritten: list[Blob] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.prepared = PreparedWeights(self.weights)
+
     @property
     def signature(self) -> tuple[object, ...]:
-        ops, specs, slots, wanted, weights = self.program
-        return tuple(specs), tuple(slots.items()), tuple(wanted), weights, tuple((i, op.type) for i, op, _ in ops)
+        """Bindings that agree in this can share their plans."""
+        ops, specs, slots, wanted, weights, _ = self.program
+        kinds = tuple((spec.ndim, spec.dtype) if spec.layout == PLAIN else spec for spec in specs)
+        return kinds, tuple(slots.items()), tuple(wanted), tuple(weights), tuple((i, op.type) for i, op, _ in ops)
 
 
 class Binder:
@@ -66,7 +71,6 @@ class Binder:
             if blob not in slots:
                 self._check_present(store, blob, ops)
                 slots[blob] = self._add_stored(binding, store, blob)
-        check_declared({blob: specs[slot] for blob, slot in slots.items()}, self.declared)
         if any(registry[op.type].is_random for _, op in ops):
             slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
 
@@ -87,7 +91,8 @@ class Binder:
             if blob in store.blobs and blob not in feeds and blob not in lands:
                 binding.weights[slot] = store.blobs[blob]
         binding.unkept += [] if self.net.is_init else [blob for blob in self._written if blob not in lands]
-        binding.program = binding.program._replace(weights=tuple(binding.weights))
+        weights = {slot: blob for blob, slot in slots.items() if slot in binding.weights}
+        binding.program = binding.program._replace(weights=weights, declared=self.declared)
         return binding
 
     def _choose(self, store: Store, feeds: Mapping[str, Storage]) -> tuple[list[str], list[tuple[int, OperatorDef]]]:

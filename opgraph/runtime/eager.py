@@ -8,20 +8,24 @@ import numpy as np
 
 from opgraph.compiler.engines import Options
 from opgraph.compiler.lowering import RANDOM_KEY, Program, Wanted
-from opgraph.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType
+from opgraph.dtypes import FLOAT32, FLOAT64, FLOATS, NATIVE_DTYPES, Array, DType
 from opgraph.errors import DefinitionError
 from opgraph.kernels.backends import open_device
 from opgraph.kernels.device import Device
-from opgraph.runtime.arenas import Arena, PreparedWeights
-from opgraph.runtime.plans import PlanCache, remember
+from opgraph.runtime.arenas import Arena
+from opgraph.runtime.plans import PlanCache
+from opgraph.runtime.recent import remember
+from opgraph.runtime.weights import PreparedWeights
 from opgraph.schema import OperatorDef, OpSchema, TensorSpec, arrays, registry
 from opgraph.schema.arguments import plain
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Any]]
 
 _KEPT_CALLS = 512
+_NO_ARENA = np.empty(0, np.uint8)
 
 _runners: dict[Hashable, Runner] = {}
+_plans: dict[Hashable, PlanCache] = {}
 
 
 def call(type: str, /, *inputs: Any, **args: Any) -> Any:
@@ -31,15 +35,19 @@ def call(type: str, /, *inputs: Any, **args: Any) -> Any:
     Python numbers and lists take the dtype of the arrays beside them.
     """
     # The arguments are keyed as text, since lists cannot be hashed, and 1, 1.0 and True hash alike.
-    key: Hashable = (type, OpSchema.revision, repr(plain(list(args.items()))) if args else None)
+    named = (type, OpSchema.revision, repr(plain(list(args.items()))) if args else None)
+    key: Hashable = named
     for x in inputs:  # a plain loop, as this path is counted in tenths of a microsecond
         key = (key, x.shape, x.strides, x.dtype) if x.__class__ is np.ndarray else None
     runner = _runners.get(key)
     if runner is None:
-        tensors = as_arrays(type, inputs, args)
+        are_clean = all(x.__class__ is np.ndarray and x.flags.carray and x.dtype in NATIVE_DTYPES for x in inputs)
+        tensors = list(inputs) if are_clean else as_arrays(type, inputs, args)
         if any(clean is not given for clean, given in zip(tensors, inputs, strict=True)):
             return call(type, *tensors, **args)
-        runner = remember(_runners, key, _plan(type, tensors, **args), _KEPT_CALLS)
+        kinds = (*named, *[(x.ndim, x.dtype) for x in tensors])
+        plans = remember(_plans, kinds, _plans.get(kinds) or _plans_for(type, tensors, **args), _KEPT_CALLS)
+        runner = remember(_runners, key, _runner(registry[type], plans, tensors), _KEPT_CALLS)
     results = runner(inputs)
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -89,10 +97,12 @@ def _cpu() -> Device:
     return open_device("cpu")
 
 
-def _plan(
+def _plans_for(
     type: str, inputs: list[Array], /, outputs: int | None = None, engine: str | None = None, **args: Any
-) -> Runner:
+) -> PlanCache:
     schema = registry[type]
+    with OperatorDef(type=type).blamed():
+        schema.inputs.check_count("inputs", ("ndarray",) * len(inputs))
     names = schema.inputs.labels(len(inputs))
     op = OperatorDef(type=type, inputs=tuple(names), args=args, engine=engine)
     with op.blamed():
@@ -105,16 +115,17 @@ def _plan(
     if schema.is_random:
         specs.append(TensorSpec((), np.uint64))
         slots[RANDOM_KEY] = len(inputs)
-    plans = PlanCache(Program([(None, op, 0)], specs, slots, list(map(Wanted, op.outputs))), Options(_cpu()))
+    return PlanCache(Program([(None, op, 0)], specs, slots, list(map(Wanted, op.outputs))), Options(_cpu()))
 
+
+def _runner(schema: OpSchema, plans: PlanCache, inputs: list[Array]) -> Runner:
     def run(arrays: Sequence[Array]) -> list[Any]:
         keys = [np.random.SeedSequence().generate_state(1, np.uint64).reshape(())] if schema.is_random else []
-        return plans.run(Arena(_cpu()), PreparedWeights(), [*arrays, *keys])
+        return plans.run(Arena(_cpu()), PreparedWeights({}), [*arrays, *keys])
 
     if schema.is_random:
         return run
-    plan = plans.stage(inputs).plan
-    if plan.schedule.arena_bytes or plan.preparation or schema.is_collective or plans.depends_on_data:
+    planned, plan, arena_bytes = plans.stage(inputs)
+    if arena_bytes or plan.preparation or schema.is_collective or planned.pattern.reads_data or planned.following:
         return run
-    nothing = Arena(_cpu()).memory
-    return functools.partial(plan.run, nothing, nothing)
+    return functools.partial(plan.run, _NO_ARENA)

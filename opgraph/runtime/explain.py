@@ -11,21 +11,25 @@ from opgraph.runtime.plans import Stage
 
 
 def explain(title: str, stage: Stage) -> str:
-    schedule, device = stage.plan.schedule, stage.plan.device
+    return str(stage.plan.values.applied(_explain, title, stage))
+
+
+def _explain(title: str, stage: Stage) -> str:
+    schedule, device, origins = stage.plan.schedule, stage.plan.device, stage.planned.origins
     header = (
-        f"{title}: {len(stage.origins)} operators in "
-        f"{len(schedule.groups)} steps, with {schedule.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
+        f"{title}: {len(origins)} operators in "
+        f"{len(schedule.groups)} steps, with {stage.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
     )
     rows = [
         (str(number), device.engine_of(group), operators_of(group), kernel_of(group), ", ".join(_notes(group)))
         for number, group in enumerate(schedule.groups)
     ]
     lines = table(("step", "engine", "operators", "kernel", "notes"), rows).splitlines()
-    lines += [f"{origin.title}: {remark}" for origin in stage.origins for remark in origin.remarks]
+    lines += [f"{origin.title}: {remark}" for origin in origins for remark in origin.remarks]
     if schedule.preparation:
-        steps, size = len(schedule.preparation.groups), schedule.prepared_bytes / 2**20
+        steps, size = len(schedule.preparation.groups), sum(each.nbytes for each in schedule.prepared) / 2**20
         lines.append(f"Weights are prepared when they change, in {steps} more steps and {size:.3f} MiB.")
-    if stage.following:
+    if stage.planned.following:
         lines.append("The shapes of the remaining operators depend on data, so they are planned as the step runs.")
     return "\n".join(map(printable, [header, *lines]))
 

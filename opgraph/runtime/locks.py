@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from opgraph.kernels.device import Around
 from opgraph.kernels.interrupts import uninterrupted
 
 _WAKING_SECONDS = 2e-4
@@ -25,11 +26,14 @@ class Locks:
 
     def reset(self) -> None:
         self.turn = threading.RLock()
-        """Held throughout a step or an assignment, so that there is one at a time."""
+        """Held by a step or an assignment, so that one writes at a time."""
         self.state = threading.RLock()
         """Held while blobs are read or half written. A writer takes it after `turn`, and a reader alone."""
+        self.writing: Around = (self.state.acquire,), (self.state.release,)
         self.in_step = False
         """Whether the holder of `turn` is running a plan."""
+        self.lanes: dict[int, threading.RLock] = {}
+        """By thread, a lock that it holds in place of `turn` while it runs a plan that writes nothing."""
         self.queue: list[None] = []
         """An entry for each call that waits behind a step."""
 
@@ -49,8 +53,24 @@ class Locks:
         with self.queueing(), uninterrupted(self.state):
             yield
 
+    def reading(self) -> Around:
+        """For the holder of `turn`, to let others have it during a native call."""
+        lane = self.lanes.get(thread := threading.get_ident()) or self.lanes.setdefault(thread, threading.RLock())
+        return (lane.acquire, self.turn.release), (lane.release, self.turn.acquire)
+
+    def wait_for_readers(self) -> None:
+        """For the holder of `turn`, before it writes. None can start meanwhile."""
+        for lane in tuple(self.lanes.values()):
+            with lane:
+                pass
+
     def give_way(self) -> None:
         time.sleep(_WAKING_SECONDS)
+
+
+def interruption_behind(error: Exception) -> BaseException | None:
+    """What a handler raised while a reader waited to get `turn` back, which its `with` then failed to release."""
+    return error.__context__ if type(error) is RuntimeError and "un-acquired lock" in str(error) else None
 
 
 _numbers = itertools.count()

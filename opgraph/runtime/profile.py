@@ -15,7 +15,8 @@ from opgraph.kernels.buffers import View
 from opgraph.kernels.device import Device, Storage
 from opgraph.kernels.schedule import Group
 from opgraph.runtime.explain import kernel_of, operators_of, table
-from opgraph.runtime.plans import PlanCache
+from opgraph.runtime.plans import Stage
+from opgraph.sizes import concrete
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,18 @@ class Profile:
         return f"{table(header, rows, numeric=range(5))}\ntotal {self.seconds * 1e3:.3f} ms"
 
 
-def measure(plans: PlanCache | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
+def measure(stage: Stage | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
     if repeats < 1:
         raise DefinitionError(f"repeats must be at least 1, but {repeats} came")
     timings, arrays = [], [device.copy(array) for array in inputs]
-    while plans:
-        _, plan, _, plans, _ = plans.stage(arrays)
-        results = [device.empty(each.shape, each.spec.dtype) for each in plan.schedule.fresh]
-        arena = device.empty((plan.schedule.arena_bytes,), BYTE)
-        prepared = device.empty((plan.schedule.prepared_bytes,), BYTE)
+    while stage:
+        plan, following = stage.plan, stage.planned.following
+        results = [device.empty(plan.values.applied(concrete, y.shape), y.spec.dtype) for y in plan.schedule.fresh]
+        arena = device.empty((stage.arena_bytes,), BYTE)
+        prepared = [device.empty((each.nbytes,), BYTE) for each in plan.schedule.prepared]
         if plan.preparation:
-            plan.preparation.run(arena, prepared, arrays)
-        steps = plan.stepwise((arena, prepared, *arrays, *results))
+            plan.preparation.at(plan.values).run(arena, arrays + prepared)
+        steps = plan.values.applied(plan.stepwise, (arena, *arrays, *prepared, *results))
         times: list[list[float]] = [[] for _ in steps]
         for _ in range(1 + repeats):  # the first run touches the memory
             for step, samples in zip(steps, times, strict=True):
@@ -92,11 +93,15 @@ def measure(plans: PlanCache | None, inputs: Sequence[Storage], device: Device, 
                 step()
                 samples.append(time.perf_counter() - start)
         for group, samples in zip(plan.schedule.groups, times, strict=True):
-            names = operators_of(group), plan.device.engine_of(group), kernel_of(group)
-            flops = sum(x.primitive.flops(x.outputs[0], *x.inputs) for x in group.instructions if x.outputs)
-            timings.append(Timing(*names, statistics.median(samples[1:]), _bytes(group), flops))
+            timings.append(plan.values.applied(_timing, group, plan.device, statistics.median(samples[1:])))
         arrays += results
+        stage = following.stage(arrays) if following else None
     return Profile(timings)
+
+
+def _timing(group: Group, device: Device, seconds: float) -> Timing:
+    flops = sum(x.primitive.flops(x.outputs[0], *x.inputs) for x in group.instructions if x.outputs)
+    return Timing(operators_of(group), device.engine_of(group), kernel_of(group), seconds, _bytes(group), flops)
 
 
 def _bytes(group: Group) -> int:

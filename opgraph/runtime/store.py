@@ -1,6 +1,7 @@
 """The named tensors of a workspace, as steps see them."""
 
 import itertools
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, UnknownNameError, in_memory, suggest
 from opgraph.kernels.backends import open_device
 from opgraph.kernels.device import Storage
-from opgraph.runtime.arenas import Arena
+from opgraph.kernels.reference.device import Reference
+from opgraph.runtime.arenas import Arena, ArenaOfThread
 from opgraph.runtime.locks import Locks
+from opgraph.runtime.weights import Made
 from opgraph.schema import TensorSpec, arrays
 
 stamps = itertools.count()
@@ -31,8 +34,23 @@ class Blob:
     """The Python floats that it was rounded from, in case a net declares it as other than float32."""
     stamp: int = field(default_factory=stamps.__next__)
     """Changes whenever the array is written."""
-    lent: bool = False
-    """Whether its storage was handed out, so that it may change unseen."""
+    loans: int = 0
+    """How many views of its storage users hold. Through those it may change unseen."""
+    made: dict[bytes, Made] = field(default_factory=dict)
+    """What plans have made of it, such as packed panels, by recipe."""
+
+    @property
+    def version(self) -> int | None:
+        return None if self.loans else self.stamp
+
+    def lend(self, view: Storage) -> Storage:
+        def taken_back() -> None:
+            if blob := reference():
+                blob.stamp, blob.loans = next(stamps), blob.loans - 1
+
+        reference, self.loans = weakref.ref(self), self.loans + 1
+        weakref.finalize(view, taken_back).atexit = False
+        return view
 
     def read(self) -> Array:
         """A copy on the host, in its logical shape."""
@@ -55,19 +73,22 @@ class Settings(NamedTuple):
     cuda_graph: bool
 
 
+class Bindings(dict[Any, Any]):
+    """What a step knows of the blobs. It holds their arrays, so the store empties it as soon as that changes."""
+
+
 class Store:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings, self.device = settings, open_device(settings.device, **settings._asdict())
         self.options = Options(self.device, settings.engines, settings.bypass)
         self.blobs: dict[str, Blob] = {}
-        self.version = 0
-        """Changes whenever a blob is added, removed or given another array, or an option is set."""
+        self._dependents: weakref.WeakValueDictionary[int, Bindings] = weakref.WeakValueDictionary()
         self.unkept: set[str] = set()
         """Blobs that a compiled step wrote and did not keep."""
         self.lent = False
         """Whether any storage has been handed out."""
         self.locks = Locks()
-        self.arena = Arena(self.device)
+        self.arena = ArenaOfThread(self.device) if isinstance(self.device, Reference) else Arena(self.device)
         self.random_key = self.device.copy(np.random.SeedSequence(seed).generate_state(1, np.uint64).reshape(()))
         self._not_float32: set[str] = set()
 
@@ -81,14 +102,24 @@ class Store:
             )
         raise UnknownNameError(f"the workspace has no blob {name!r}.{suggest(name, list(self.blobs))}")
 
+    def watch(self, bindings: Bindings) -> None:
+        self._dependents[id(bindings)] = bindings
+
+    def changed(self) -> None:
+        """A blob has been added, removed or given another array, or an option has been set."""
+        if self._dependents:
+            for bindings in list(self._dependents.values()):
+                bindings.clear()
+            self._dependents.clear()
+
     def put(self, name: str, blob: Blob) -> None:
         self.blobs[name] = blob
-        self.version += 1
+        self.changed()
         self.unkept.discard(name)
 
     def remove(self, name: str) -> None:
         del self.blobs[name]
-        self.version += 1
+        self.changed()
 
     def is_assigned(self, name: str) -> bool:
         return name in self.blobs and self.blobs[name].assigned
@@ -105,6 +136,7 @@ class Store:
                 key = arrays.clean(RANDOM_KEY, values[RANDOM_KEY], self.random_key.dtype)
                 if key.size != 1:
                     raise DefinitionError(f"{RANDOM_KEY!r} is one number, but {key.size} came")
+            locks.wait_for_readers()
             with locks.whole_state():
                 for name, blob in blobs.items():
                     self._overwrite(name, blob)
@@ -146,12 +178,13 @@ class Store:
         old.array[...] = new.array
         old.unrounded = new.unrounded
         if not old.assigned:
-            self.put(name, replace(old, assigned=True))
+            old.assigned = True
+            self.put(name, old)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens a device of its own, and holds one whole step."""
         with self.locks.whole_state(), in_memory():
-            blobs = {name: replace(blob, array=np.array(blob.array)) for name, blob in self.blobs.items()}
+            blobs = {name: replace(blob, array=np.array(blob.array), made={}) for name, blob in self.blobs.items()}
             key, unkept, not_float32 = np.array(self.random_key), set(self.unkept), set(self._not_float32)
         return Store, (self.settings,), (blobs, key, unkept, not_float32, self.options.check_finite)
 

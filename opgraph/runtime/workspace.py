@@ -86,7 +86,7 @@ class Workspace(MutableMapping[str, Array]):
             raise DefinitionError(f"check_finite is False, True or 'nan', but {mode!r} came")
         with self._store.locks.queueing(), self._store.locks.turn:
             self._store.options.check_finite = mode
-            self._store.version += 1
+            self._store.changed()
 
     @property
     def device(self) -> str:
@@ -117,10 +117,13 @@ class Workspace(MutableMapping[str, Array]):
         return Step(self._store, definition, definition.outputs if listed is None else listed)
 
     def storage(self, name: str) -> Storage:
-        """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes."""
+        """The stored buffer itself, in its layout. It stays the blob's until its shape, dtype or layout changes.
+
+        While any view of it is held, a step that reads it as a weight prepares that weight on each call.
+        """
         blob = self._store.get(name)
-        self._store.lent = blob.lent = True
-        return blob.array.view()
+        self._store.lent = True
+        return blob.lend(self._store.device.view(blob.array))
 
     def spec(self, name: str) -> TensorSpec:
         """A blob's shape, dtype and layout, without a copy of it."""

@@ -10,15 +10,18 @@ from typing import Any, Literal, TypeAlias, get_args
 from numpy.typing import DTypeLike
 from pydantic_core import core_schema
 
-from opgraph.dims import Dim, FreeDim, Shape, product
+from opgraph.dims import Dim, FreeDim, Shape, known, product
 from opgraph.dtypes import Array, DType, as_dtype
 from opgraph.errors import ShapeError, suggest
+from opgraph.sizes import Size
 
 Layout: TypeAlias = Literal["nchw", "nhwc", "nChw8c", "nChw16c"]
 PLAIN: Layout = "nchw"  # row-major, at any rank
 
 
 def _as_dim(dim: object) -> Dim:
+    if (type(dim) is int and 0 <= dim < 2**63) or (type(dim) is Size and dim >= 0):
+        return dim
     if isinstance(dim, str):
         return dim if isinstance(dim, FreeDim) else FreeDim(dim)
     if isinstance(dim, numbers.Integral) and int(dim) >= 2**63:
@@ -37,6 +40,7 @@ class TensorSpec:
     layout: Layout
     blob: str | None = field(compare=False)
     peek: Callable[[], Array | None] | None = field(compare=False)
+    """Gives the contents. Where they are arithmetic on free sizes, the array holds those as objects."""
 
     def __init__(
         self,
@@ -70,7 +74,10 @@ class TensorSpec:
     @property
     def value(self) -> Array | None:
         """The contents, for a shape rule that depends on data. Only `net.infer` may find them unknown."""
-        return self.peek() if self.peek else None
+        contents = self.peek() if self.peek else None
+        if contents is None or contents.dtype != object:
+            return contents
+        return contents.astype(self.dtype) if known(*contents.flat) else None
 
     def with_shape(self, shape: Iterable[int | str]) -> TensorSpec:
         """A plain tensor of this dtype."""

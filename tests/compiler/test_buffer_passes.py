@@ -39,9 +39,9 @@ def test_bufferize_puts_checks_first():
 
 def test_hoist_takes_only_work_on_weights():
     instructions, (_, w), outputs = instructions_of(lambda x, w: product(m.sin(x), m.exp(w)), (2, 3), (3, 4))
-    once, each_run, prepared = hoist(instructions, {w}, outputs)
-    assert (names(once), names(each_run), prepared) == (["exp"], ["sin", "gemm"], [once[0].outputs[0].buffer])
-    assert hoist(instructions, set(), outputs) == ([], instructions, [])
+    once, each_run, prepared = hoist(instructions, {w: (1, "w")}, outputs)
+    assert (names(once), names(each_run), list(prepared)) == (["exp"], ["sin", "gemm"], [once[0].outputs[0].buffer])
+    assert hoist(instructions, {}, outputs) == ([], instructions, {})
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def schedule_of(function, *shapes, destinations=None):
     """Without fusion, so that each instruction's result needs a place."""
     graph, device = trace(function, *shapes), Reference()
     instructions, inputs, outputs = bufferize(graph, results_of(graph, destinations), has_epilogues=False)
-    return plan_memory([], fuse(instructions, outputs, device), inputs, [], outputs, device)
+    return plan_memory([], fuse(instructions, outputs, device), inputs, {}, outputs, device)
 
 
 def test_memory_is_reused_along_a_chain():

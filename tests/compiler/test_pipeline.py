@@ -6,6 +6,7 @@ from opgraph.dtypes import BYTE
 from opgraph.ir import math as m
 from opgraph.kernels.backends import open_device
 from opgraph.kernels.reference.device import Reference
+from opgraph.sizes import NO_VALUES
 from tests.support.graphs import product, results_of, samples, trace
 
 
@@ -13,9 +14,10 @@ def test_one_graph_can_be_planned_for_several_back_ends():
     graph = trace(lambda x, w: [y := m.sigmoid(product(x, w)), (y * y).sum(0)], (5, 3), (3, 7))
     text, inputs = str(graph), samples(graph)
     for device in (open_device("cpu"), Reference(), open_device("cpu")):
-        schedule = compile_graph(graph, results_of(graph), [], device)
+        schedule = compile_graph(graph, results_of(graph), {}, device)
         arena = device.empty((schedule.arena_bytes,), BYTE)
-        for got, want in zip(device.plan(schedule).run(arena, arena, inputs), ir.interpret(graph, inputs), strict=True):
+        results = device.plan(schedule).at(NO_VALUES).run(arena, inputs)
+        for got, want in zip(results, ir.interpret(graph, inputs), strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-5)
     assert str(graph) == text
 

@@ -1,6 +1,10 @@
-"""Counts the kernels that a program needs, whether they are compiled or found in the cache."""
+"""Counts the plans that a program needs, and its kernels, whether they are compiled or found in the cache."""
 
+import contextlib
 import textwrap
+from unittest import mock
+
+from opgraph.runtime.plans import PlanCache
 
 PRELUDE = """
 import numpy as np
@@ -19,3 +23,11 @@ def count_kernels():
 def kernel_counts(python, code):
     """How many new kernels came before each `count_kernels()`, in a process where no other test has loaded any."""
     return [int(line) for line in python(PRELUDE + textwrap.dedent(code)).split()]
+
+
+@contextlib.contextmanager
+def counting_plans():
+    """Gives a list that grows by one for each plan that is made inside."""
+    made, plan_for = [], PlanCache._plan_for
+    with mock.patch.object(PlanCache, "_plan_for", lambda *arguments: made.append(None) or plan_for(*arguments)):
+        yield made

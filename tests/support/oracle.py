@@ -28,8 +28,11 @@ def run(net, feeds, seed=0):
             values = [np.broadcast_to(value_of(y), y.shape) for y in results]
         else:
             specs = schema.infer(args, list(map(og.TensorSpec.of, inputs)), len(op.outputs))
-            values = [np.zeros(spec.shape, spec.dtype) for spec in specs]
-            schema.kernels["cpu", "reference"].function(*inputs, *values, *(value for _, value in args))
+            values = [np.zeros([getattr(dim, "bound", dim) for dim in spec.shape], spec.dtype) for spec in specs]
+            function = schema.kernels["cpu", "reference"].function
+            count = function(*inputs, *values, **dict(args))
+            cuts = [tuple(slice(count if isinstance(dim, str) else None) for dim in spec.shape) for spec in specs]
+            values = [y[cut] for y, cut in zip(values, cuts, strict=True)]
         blobs.update(zip(op.outputs, values, strict=False))
     return blobs
 

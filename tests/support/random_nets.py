@@ -7,6 +7,7 @@ import random
 import sys
 
 import numpy as np
+import pytest
 
 import opgraph as og
 from tests.support import oracle
@@ -106,15 +107,49 @@ def check(choices, sizes=SIZES, **options):
     plain, tuned = oracle.run(net, values), og.Workspace(**options)
     tuned.update(stored)
     got = dict(zip(outputs, tuned.compile(net, outputs)(feeds), strict=True))
-    scale = max([1, *(np.abs(plain[blob]).max() for blob in plain if plain[blob].size)])
     for blob, value in [*got.items(), *((name, tuned[name]) for name in stored)]:
-        slack = np.finfo(builder.dtype).eps * 200 * scale**2
-        np.testing.assert_allclose(value, plain[blob], rtol=0, atol=slack, err_msg=f"{blob} of {net}", strict=True)
+        _compare(value, plain, blob, builder)
+
+
+def check_with_free_sizes(choices, **options):
+    """One step of a net that was built with some of these sizes, as others take their places."""
+    marks = [13, 11, 7]  # sums and halves of them are hardly ever one of them
+    builder = Builder(choices, marks)
+    for _ in range(choices.randint(1, 8)):
+        builder.grow()
+    outputs = [builder.live[-1]]
+    outputs += builder.net.add_gradient_ops(builder.net.Sin(outputs[0])).values() if choices.random() < 0.7 else []
+    net = og.Net.from_definition(builder.net.definition.model_copy(update={"inputs": {}}))
+    step = og.Workspace(**options).compile(net, outputs)
+    for _ in range(8):
+        sizes = {mark: choices.choice([mark, mark, 0, 1, 2, 3, 8, 15, 16, 17]) for mark in marks}
+        shapes = {blob: [sizes.get(size, size) for size in x.shape] for blob, x in builder.values.items()}
+        feeds = {blob: _resized(x, shapes[blob], builder.rng) for blob, x in builder.values.items()}
+        try:
+            net.infer(feeds)
+            plain = oracle.run(net, feeds)
+        except og.Error:
+            with pytest.raises(og.Error):
+                step(feeds)
+            continue
+        for blob, value in zip(outputs, step(feeds), strict=True):
+            _compare(value, plain, blob, builder)
+
+
+def _resized(x, shape, rng):
+    return (rng.standard_normal(shape) if x.dtype.kind == "f" else np.resize(x % 2, shape)).astype(x.dtype)
+
+
+def _compare(value, plain, blob, builder):
+    scale = max([1, *(np.abs(each).max() for each in plain.values() if each.size)])
+    slack = np.finfo(builder.dtype).eps * 200 * scale**2
+    np.testing.assert_allclose(value, plain[blob], rtol=0, atol=slack, err_msg=f"{blob} of {builder.net}", strict=True)
 
 
 if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         try:
             check(random.Random(seed))
+            check_with_free_sizes(random.Random(seed), check_memory=seed % 2)
         except Exception as error:
             print(seed, type(error).__name__, " ".join(str(error).split())[:200], flush=True)

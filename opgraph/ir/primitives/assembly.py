@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from opgraph.dtypes import Array
 from opgraph.ir.core import Shaped, Tensor
 from opgraph.ir.primitives.sources import full
-
-Region: TypeAlias = tuple[range, ...]
+from opgraph.ir.regions import Region, Span, as_slices, whole
 
 
 class Assemble(Shaped):
@@ -22,25 +20,20 @@ class Assemble(Shaped):
         return pieces[0] if pieces[0].shape == self.shape else super().__call__(*pieces)
 
     def evaluate(self, *pieces: Array) -> Array:
-        whole = np.empty(self.shape, pieces[0].dtype)
+        result = np.empty(self.shape, pieces[0].dtype)
         for piece, region in zip(pieces, self.regions, strict=True):
-            whole[as_slices(region)] = piece
-        return whole
+            result[as_slices(region)] = piece
+        return result
 
     def vjp(self, dy: Tensor, y: Tensor, *pieces: Tensor) -> list[Tensor]:
         return [dy[as_slices(region)] for region in self.regions]
-
-
-def as_slices(region: Region) -> tuple[slice, ...]:
-    """A range that runs backwards past the start stops at -1, which a slice would take for the last element."""
-    return tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in region)
 
 
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     first, axis = pieces[0], axis % pieces[0].ndim
     edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
     before, after = first.shape[:axis], first.shape[axis + 1 :]
-    regions = tuple((*map(range, before), range(*span), *map(range, after)) for span in itertools.pairwise(edges))
+    regions = tuple((*whole(before), Span.between(*ends), *whole(after)) for ends in itertools.pairwise(edges))
     return Assemble((*before, edges[-1], *after), regions)(*pieces)
 
 
@@ -48,15 +41,15 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tenso
     """Adds (before, after) cells of `value` to each axis. A negative width crops."""
     axes = zip(widths, x.shape, strict=True)
     x = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for (before, after), size in axes)]
-    inner = [range(max(before, 0), max(before, 0) + size) for (before, _), size in zip(widths, x.shape, strict=True)]
+    inner = [Span(max(before, 0), size) for (before, _), size in zip(widths, x.shape, strict=True)]
     shape = [span.stop + max(after, 0) for span, (_, after) in zip(inner, widths, strict=True)]
     borders = [
-        (*inner[:axis], strip, *map(range, shape[axis + 1 :]))
+        (*inner[:axis], strip, *whole(shape[axis + 1 :]))
         for axis, span in enumerate(inner)
-        for strip in (range(span.start), range(span.stop, shape[axis]))
-        if strip
+        for strip in (Span.between(0, span.start), Span.between(span.stop, shape[axis]))
+        if strip.size
     ]
-    fills = [full([len(span) for span in border], value, x.dtype) for border in borders]
+    fills = [full([span.size for span in border], value, x.dtype) for border in borders]
     return Assemble(tuple(shape), (tuple(inner), *borders))(x, *fills)
 
 
@@ -70,6 +63,6 @@ def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:
         if abs(span.step) > 1:
             before, after = x.shape[:axis], x.shape[axis + 1 :]
             gaps = [(0, 0)] * (axis + 1) + [(0, abs(span.step) - 1)] + [(0, 0)] * len(after)
-            x = pad(x.reshape(*before, len(span), 1, *after), gaps).reshape(*before, -1, *after)
-    starts = [min(span[0], span[-1]) for span in region]
+            x = pad(x.reshape(*before, span.size, 1, *after), gaps).reshape(*before, -1, *after)
+    starts = [min(span.start, span.stop - span.step) for span in region]
     return pad(x, [(start, size - start - have) for start, size, have in zip(starts, shape, x.shape, strict=True)])

@@ -24,6 +24,8 @@ class Call(Primitive):
     outputs: int
     arguments: tuple[Any, ...] = field(repr=False)
     keywords: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
+    counts: bool = field(default=False, repr=False)
+    """Whether the function returns a count, which goes into the last output."""
 
     def results(self, inputs: Sequence[Tensor], initial: Sequence[Tensor]) -> list[Tensor]:
         call = self(*inputs, *initial)

@@ -18,6 +18,7 @@ from opgraph.ir.primitives.assembly import pad
 from opgraph.ir.primitives.products import contract
 from opgraph.ir.primitives.sources import full
 from opgraph.ir.primitives.windows import Window, fold, windows
+from opgraph.sizes import estimate
 
 _MOST_UNROLLED_TAPS = 49
 _MOST_WASTE = 1.4  # of multiplications by padding, beyond which adding up patches is quicker
@@ -97,7 +98,8 @@ class ConvolveBack(Bilinear):
 
     def decompose(self, y: Tensor, w: Tensor) -> Tensor:
         how, window, rank, shape = self.how, self.how.window, y.ndim - 2, self.shape
-        if set(window.strides) == {1} and math.prod(shape[1:-1]) <= _MOST_WASTE * math.prod(y.shape[1:-1]):
+        cells, pixels = (estimate(math.prod(each[1:-1])) for each in (shape, y.shape))
+        if set(window.strides) == {1} and cells <= _MOST_WASTE * pixels:
             flipped = _grouped(w, 0, how)[(slice(None), slice(None), *[slice(None, None, -1)] * rank)]
             swapped = flipped.transpose(0, rank + 2, *range(2, rank + 2), 1)
             axes = zip(window.reaches, how.pads, strict=True)

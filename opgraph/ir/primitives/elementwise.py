@@ -10,12 +10,13 @@ from opgraph.dtypes import BOOL, FLOAT32, Array, DType
 from opgraph.errors import DefinitionError
 from opgraph.ir.core import Operand, Primitive, Shape, Tensor, register
 from opgraph.ir.primitives.sources import constant
+from opgraph.sizes import Size, broadcast_shapes
 
 
 class Elementwise(Primitive, abstract=True):
     def result_shape(self, *inputs: Tensor) -> Shape:
-        shapes = {x.shape for x in inputs}
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        shapes = list(dict.fromkeys(x.shape for x in inputs))
+        return shapes[0] if len(shapes) == 1 else broadcast_shapes(*shapes)
 
 
 class Cast(Elementwise):
@@ -110,7 +111,7 @@ class Selection(Function, abstract=True, eq=False):
 def as_tensor(value: Operand, dtype: DTypeLike) -> Tensor:
     if isinstance(value, Tensor):
         return value.astype(dtype)
-    if not isinstance(value, int | float | np.generic):
+    if not isinstance(value, int | float | np.generic | Size):
         raise DefinitionError(f"a formula works on traced values and numbers, but {value!r} came")
     return constant(value, dtype)
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opgraph.dims import FreeDim
 from opgraph.dtypes import INT64, Array, DType
 from opgraph.errors import DataError
 from opgraph.ir.core import Shape, Shaped, Tensor
+from opgraph.sizes import Size, concrete, is_concrete
 
 
 class NotYetKnown(Exception):
@@ -53,6 +55,23 @@ class Constant(Typed):
         return f"constant[{self.array.flat[0]!s}]" if self.compact().size == 1 else "constant"
 
 
+class Table(Typed):
+    """An array that depends on sizes alone. It is computed once for each set of them, as `function(*arguments)`."""
+
+    function: Callable[..., Any] = field(repr=False)
+    arguments: tuple[Any, ...] = field(repr=False)
+
+    def evaluate(self) -> Array:
+        return np.asarray(self.function(*concrete(self.arguments)), self.dtype, order="C").reshape(concrete(self.shape))
+
+
+class Sizes(Table):
+    """A tensor whose elements are sizes, such as another's shape."""
+
+    def __repr__(self) -> str:
+        return f"sizes{list(self.arguments[0])}"
+
+
 class Unset(Typed):
     """Memory that is written before it is read. No two are the same."""
 
@@ -74,12 +93,23 @@ class Iota(Typed):
 
 def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     """A number or an array that is known now. A number reaches its kernel as an argument, not as code."""
+    holds_objects = isinstance(value, np.ndarray) and value.dtype == object
+    elements = value.flat if holds_objects else value if isinstance(value, list | tuple) else [value]
+    if not {Size, FreeDim}.isdisjoint(map(type, elements)):
+        objects = np.array(value, object)
+        return Sizes(objects.shape, np.dtype(dtype or INT64), tuple, (tuple(objects.flat),))()
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(value, dtype)
     except (OverflowError, ValueError):
         raise DataError(f"{value} does not fit {np.dtype(dtype)}") from None
     return Constant(array.shape, array.dtype, array)()
+
+
+def table(shape: Sequence[int], dtype: DTypeLike, function: Callable[..., Any], *arguments: Any) -> Tensor:
+    """A constant that NumPy code makes from sizes, which are among the `arguments` or in their tuples."""
+    primitive = Table(tuple(shape), np.dtype(dtype), function, arguments)
+    return constant(primitive.evaluate()) if is_concrete(arguments) else primitive()
 
 
 def full(shape: Sequence[int], value: float, dtype: DTypeLike) -> Tensor:

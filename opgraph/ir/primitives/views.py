@@ -6,7 +6,8 @@ import numpy as np
 
 from opgraph.dtypes import Array
 from opgraph.ir.core import Primitive, Shape, Shaped, Tensor
-from opgraph.ir.primitives.assembly import Region, as_slices, spread
+from opgraph.ir.primitives.assembly import spread
+from opgraph.ir.regions import Region, as_slices
 
 
 class Reshape(Shaped):
@@ -42,7 +43,7 @@ class Slice(Primitive):
     region: Region
 
     def result_shape(self, x: Tensor) -> Iterable[int]:
-        return map(len, self.region)
+        return (span.size for span in self.region)
 
     def evaluate(self, x: Array) -> Array:
         return x[as_slices(self.region)]

@@ -9,6 +9,7 @@ import numpy as np
 from opgraph.dtypes import Array
 from opgraph.ir.core import Primitive, Shape, Shaped, Tensor
 from opgraph.ir.primitives.sources import full
+from opgraph.sizes import minimum, settled
 
 _LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
 
@@ -30,7 +31,7 @@ class Window(NamedTuple):
     def positions(self, space: Sequence[int]) -> Shape:
         """How many times the window fits along each axis."""
         axes = zip(space, self.reaches, self.strides, strict=True)
-        return tuple((size - reach) // stride + 1 for size, reach, stride in axes)
+        return tuple(settled((size - reach) // stride + 1) for size, reach, stride in axes)
 
     def pooled(self, shape: Sequence[int]) -> Shape:
         return (shape[0], *self.positions(shape[1:-1]), shape[-1])
@@ -158,7 +159,7 @@ def pool_sum(x: Tensor, window: Window) -> Tensor:
 
 def _overlaps(window: Window, shape: Shape) -> int:
     """At most this many windows cover one cell of such images."""
-    return math.prod(map(min, window.kernel, window.positions(shape[1:-1])))
+    return math.prod(map(minimum, window.kernel, window.positions(shape[1:-1])))
 
 
 def _summing(primitive: Primitive, terms: int, *inputs: Tensor) -> Tensor:

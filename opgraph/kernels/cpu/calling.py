@@ -20,6 +20,7 @@ from numba.extending import intrinsic as numba_intrinsic
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.launches import NativeLaunch, Word, address
+from opgraph.sizes import Size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,7 +63,7 @@ class Frozen(NamedTuple):
     value: Any
 
 
-def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parallel: bool = False) -> NativeLaunch:
+def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parallel: int = False) -> NativeLaunch:
     """Prepares `function(task, worker, *arguments)`, which may return True to refuse the step.
 
     An argument is a number, a view, a list of words (passed as a pointer), or a tuple or named tuple of these.
@@ -104,6 +105,9 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
                 lists.append((len(words), argument))
                 words.append(0)
                 return list
+            case Size():
+                words.append(argument)
+                return types.int64
             case float():
                 words.append(struct.unpack("q", struct.pack("d", argument))[0])
                 return types.float64

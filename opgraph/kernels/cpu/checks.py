@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from opgraph.dtypes import INT64
 from opgraph.ir.primitives.checks import Check
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
@@ -14,7 +16,8 @@ from opgraph.kernels.reference.launches import in_python
 
 def launches(instruction: Instruction[Check], threads: int) -> list[NativeLaunch]:
     (x,) = instruction.reads
-    bounds = View.of_constant(instruction.primitive.bounds(x.dtype))
+    check = instruction.primitive
+    bounds = View.of_table(Table((2,), x.dtype if x.dtype.kind == "f" else INT64, tuple, ((check.low, check.high),)))
     return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=in_python(instruction))]
 
 

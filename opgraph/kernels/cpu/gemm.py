@@ -6,7 +6,7 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 
 from typing import NamedTuple
 
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
@@ -17,6 +17,7 @@ from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, mul
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, minimum, select
 
 # A product with few results is cut along its depth too. One launch computes the parts, and a second adds them.
 _WHOLE, _PARTS, _ADD_PARTS = range(3)
@@ -61,15 +62,13 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     (batch, rows, columns), is_packed = gemm.sizes(c.shape), isinstance(gemm, packing.PackedGemm)
     lanes = host.lanes(c.dtype)
     vectors = ceil_divide(columns, lanes)
-    parallel = host.worth_sharing(gemm_blocks.cycles(batch, rows, vectors, gemm.depth))
-    workers = threads if parallel else 1
-    blocks = gemm_blocks.choose(batch, rows, vectors, gemm.depth, workers, is_packed)
+    workers, blocks = gemm_blocks.choose(batch, rows, vectors, gemm.depth, threads, is_packed)
 
     if not is_packed:
         packing.launches(packing.packing_for(product), threads)  # a larger batch may need it, and must compile nothing
     left_axes, right_axes = gemm.operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
-    panel_width = min(vectors, WIDEST) * lanes
+    panel_width = minimum(vectors, WIDEST) * lanes
     operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype))
 
     # Where each column of A takes a cache line of its own, fewer fit beside the panel.
@@ -77,20 +76,22 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
 
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
-    stride = (blocks.vectors | 1) * lanes  # odd, so that rows do not compete for a few cache sets
-    held = workers if depth.parts == 1 else results * depth.parts
+    stride = (blocks.vectors // 2 * 2 + 1) * lanes  # odd, so that rows do not compete for a few cache sets
+    is_cut = depth.parts - 1
+    held = select(is_cut, results * depth.parts, workers)
     sums = View.allocate((held, (blocks.rows + TALLEST) * stride), c.dtype)
     panels = View.allocate((workers, 0 if is_packed else DEPTH_BLOCK * (stride + panel_width)), c.dtype)
     scratch = Scratch(panels, panels.shape[1], sums, sums.shape[1], stride)
 
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
-    target = _target(gemm.matrices(c), epilogue) if depth.parts == 1 and columns % lanes == 0 else -1
+    target = select(is_cut + columns % lanes, -1, _target(gemm.matrices(c), epilogue))
     only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
     finish = Epilogue(tiles, results, operand, target, only_copies)
-    phases = {_WHOLE: results} if depth.parts == 1 else {_PARTS: results * depth.parts, _ADD_PARTS: results}
+    phases = [(select(is_cut, _PARTS, _WHOLE), results * depth.parts), (_ADD_PARTS, select(is_cut, results, 0))]
     return [
-        calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=parallel)
-        for phase, tasks in phases.items()
+        calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=workers - 1)
+        for phase, tasks in phases
+        if tasks != 0
     ] + finishers
 
 

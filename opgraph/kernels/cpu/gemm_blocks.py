@@ -4,9 +4,9 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from opgraph.kernels.buffers import ceil_divide
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
+from opgraph.sizes import ceil_divide, is_concrete, lifted
 
 MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
 MOST_VECTORS = 8 * WIDEST
@@ -32,8 +32,35 @@ class Blocks(NamedTuple):
     """Less than the whole depth only if there are too few results to keep the threads busy."""
 
 
-def cycles(batch: int, rows: int, vectors: int, depth: int) -> float:
-    return batch * _task_cycles(rows, vectors, depth)
+def _workers(batch: int, rows: int, vectors: int, depth: int, threads: int) -> int:
+    return threads if host.worth_sharing(batch, _task_cycles(rows, vectors, depth)) else 1
+
+
+def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> tuple[int, Blocks]:
+    """How many threads should work, and on what blocks."""
+    if not is_concrete(batch, rows, vectors, depth):
+        workers, *blocks = _scaled_down(batch, rows, vectors, depth, threads, is_packed)
+        return workers, Blocks(*blocks)
+    workers = _workers(batch, rows, vectors, depth, threads)
+    return workers, _quickest(batch, rows, vectors, depth, workers, is_packed)
+
+
+@lifted
+def _scaled_down(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> tuple[int, ...]:
+    """A search takes too long for each new size, so it is made for the next powers of two, and fitted to these."""
+    workers = _workers(batch, rows, vectors, depth, threads)
+    all_batches, all_rows, all_depth = (1 << (size - 1).bit_length() for size in (batch, rows, depth))
+    all_vectors = vectors if is_packed else 1 << (vectors - 1).bit_length()  # panels are cut for the exact width
+    best = _quickest(min(all_batches, 4 * workers), all_rows, all_vectors, all_depth, workers, is_packed)
+    height = _share(rows, all_rows, best.rows, TILE_ROWS[-1])
+    width = best.vectors if is_packed else _share(vectors, all_vectors, best.vectors, 1)
+    return workers, height, width, _share(depth, all_depth, best.depth, DEPTH_BLOCK)
+
+
+def _share(size: int, larger: int, block: int, unit: int) -> int:
+    """The block that cuts `size` into about as many pieces as `block` cuts `larger`."""
+    pieces = ceil_divide(larger, block)
+    return min(size, block, ceil_divide(size, pieces * unit) * unit)
 
 
 def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> float:
@@ -48,7 +75,7 @@ def _task_cycles(rows: int, vectors: int, depth: int, packed: bool = False) -> f
 
 
 @functools.lru_cache(maxsize=1024)
-def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> Blocks:
+def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> Blocks:
     """The blocks that the cost model expects to finish first."""
 
     def sizes(total: int, largest: int, unit: int) -> set[int]:

@@ -13,6 +13,7 @@ from opgraph.errors import KernelError
 from opgraph.kernels.cpu.plan import CpuPlan
 from opgraph.kernels.device import Device, Storage
 from opgraph.kernels.schedule import ARENA_SLOT, Place, Schedule
+from opgraph.sizes import concrete
 
 _GUARD_BYTES = 4096
 _POISON = 0xFF  # NaN in a float of any width, and -1 in an index
@@ -21,33 +22,35 @@ _POISON = 0xFF  # NaN in a float of any width, and -1 in an index
 class GuardedPlan(CpuPlan):
     """Runs on guarded copies of its inputs and results too."""
 
-    is_one_call = False
-
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
         super().__init__(schedule, device)
+        self.is_one_call = False
         used = {each: (schedule.places[each], each.nbytes) for group in schedule.groups for each in group.buffers}
         self._spans = {span: slot for slot, span in enumerate(dict.fromkeys(used.values()))}
         self._places = {buffer: Place(self._spans[span], _GUARD_BYTES) for buffer, span in used.items()}
-        self._apart = CpuPlan(schedule._replace(places=self._places, preparation=None), device)
+        apart = CpuPlan(schedule._replace(places=self._places, preparation=None), device)
+        self._apart, self._each = apart, [apart.segments([group]) for group in schedule.groups]
 
-    def run(self, arena: Array, prepared: Array, inputs: Sequence[Any], lock: object = None) -> list[Storage]:
+    def run(self, arena: Array, inputs: Sequence[Any], locks: object = None) -> list[Storage]:
         results: list[Any] = [self._poisoned(*each) for each in self._fresh]
-        slots = (arena, prepared, *inputs, *results)
-        blocks, copies = [], []
-        for (slot, offset), nbytes in self._spans:
+        slots = (arena, *inputs, *results)
+        blocks, copies, apart = [], [], self._apart.at(self.values)
+        for (slot, offset), nbytes in self.values.applied(concrete, tuple(self._spans)):
             blocks.append(self._poisoned((nbytes + 2 * _GUARD_BYTES,), BYTE))
             if slot != ARENA_SLOT:
                 original = slots[slot].reshape(-1).view(np.uint8)[offset : offset + nbytes]
                 copy = blocks[-1][_GUARD_BYTES:-_GUARD_BYTES]
                 copy[...] = original
                 copies.append((original, copy))
-        for group, run_group in zip(self.schedule.groups, self._apart.stepwise(tuple(blocks)), strict=True):
-            run_group()
+        for group, segments in zip(self.schedule.groups, self._each, strict=True):
+            for segment in segments:
+                segment(apart, tuple(blocks))
             for buffer in group.buffers:
                 block = blocks[self._places[buffer].slot]
                 if min(block[:_GUARD_BYTES].min(), block[-_GUARD_BYTES:].min()) != _POISON:
                     with group.origin.blamed():
-                        raise KernelError(f"its kernel wrote outside a buffer of {buffer.size} {buffer.dtype} elements")
+                        size = self.values[buffer.size]
+                        raise KernelError(f"its kernel wrote outside a buffer of {size} {buffer.dtype} elements")
         for original, copy in copies:
             if not np.array_equal(original, copy):  # a feed may be read-only
                 original[...] = copy

@@ -11,6 +11,7 @@ import numba
 from numba.core.codegen import get_host_cpu_features
 
 from opgraph.dtypes import DType
+from opgraph.sizes import ceil_divide, lifted
 
 # NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another target, for numba's code and ours alike.
 CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
@@ -39,12 +40,13 @@ def lanes(dtype: DType) -> int:
 def in_odd_lines(count: int, dtype: DType) -> int:
     """`count` elements, rounded up to an odd number of cache lines. Rows that far apart use all of a cache's sets."""
     line = CACHE_LINE // dtype.itemsize
-    return (math.ceil(count / line) | 1) * line
+    return (ceil_divide(count, line) // 2 * 2 + 1) * line
 
 
-def worth_sharing(cycles: float) -> bool:
-    """Whether work that takes one core this long gains from the thread pool."""
-    return cycles >= _LEAST_PARALLEL_CYCLES
+@lifted
+def worth_sharing(count: int, cycles_each: float = 1.0) -> bool:
+    """Whether this many pieces of work gain from the thread pool."""
+    return count * cycles_each >= _LEAST_PARALLEL_CYCLES
 
 
 def available_cores() -> int:

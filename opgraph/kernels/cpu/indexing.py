@@ -3,13 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, grouping, host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.grouping import Groups
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, minimum, select
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
 _LONGEST_PREFETCH = 512
@@ -31,17 +32,17 @@ class Indexed(NamedTuple):
 
 def _indexed(table: View, indices: View) -> Indexed:
     _, rows, width = table.shape
-    return Indexed(table, rows, width, min(width * table.dtype.itemsize, _LONGEST_PREFETCH), indices, indices.size)
+    return Indexed(table, rows, width, minimum(width * table.dtype.itemsize, _LONGEST_PREFETCH), indices, indices.size)
 
 
 def _is_large(slices: View) -> bool:
-    return host.worth_sharing(math.prod(slices.shape[:2]) * _CYCLES_A_ROW + slices.size / 4)
+    return host.worth_sharing(math.prod(slices.shape[:2]) * _CYCLES_A_ROW + slices.size // 4)
 
 
 def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (table, indices), (y,) = instruction.reads, instruction.outputs
     total, parallel = math.prod(y.shape[:2]), _is_large(y)
-    per_task = ceil_divide(total, 4 * threads if parallel else 1)
+    per_task = ceil_divide(total, select(parallel, 4 * threads, 1))
     tasks = ceil_divide(total, per_task)
     return [calling.launch(take, _indexed(table, indices), y, total, per_task, tasks=tasks, parallel=parallel)]
 
@@ -49,7 +50,7 @@ def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     indices, slices, *sources, table = instruction.reads
     parallel = _is_large(slices._replace(shape=(table.shape[0], indices.size, table.shape[2])))
-    shares = ceil_divide(threads, table.shape[0]) if parallel else 1
+    shares = select(parallel, ceil_divide(threads, table.shape[0]), 1)
     target, tasks = _indexed(table, indices), table.shape[0] * shares
     if not instruction.primitive.add:
         return [calling.launch(scatter_set, target, slices, shares, tasks=tasks, parallel=parallel)]

@@ -2,11 +2,12 @@
 
 import math
 
-from opgraph.kernels.buffers import View, ceil_divide, coalesce
+from opgraph.kernels.buffers import View, coalesce
 from opgraph.kernels.cpu import calling, host, operations
 from opgraph.kernels.cpu.tiles import cut, run_tiles
 from opgraph.kernels.instructions import Map
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, estimate, lifted, select
 
 _TILE = 8192
 _LONGEST_SUM = 256  # terms in one float32 accumulator
@@ -19,17 +20,17 @@ def launches(work: Map, threads: int) -> list[NativeLaunch]:
     work = _arranged(work)
     tiles, finishers = cut(work, *_blocks(work))
     count = math.prod(tiles.grid)
-    parallel = host.worth_sharing(cycles(work))
-    per_task = ceil_divide(count, threads * _TASKS_PER_THREAD) if parallel else count
+    vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
+    parallel = host.worth_sharing(vectors, _cycles_of_a_vector(work))
+    per_task = select(parallel, ceil_divide(count, threads * _TASKS_PER_THREAD), count)
     launch = calling.launch(run_tiles, tiles, count, per_task, tasks=ceil_divide(count, per_task), parallel=parallel)
     return [launch, *finishers]
 
 
-def cycles(work: Map) -> float:
+def _cycles_of_a_vector(work: Map) -> float:
     moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in work.stored)
     computing = sum(operations.cycles(operation.primitive, operation.dtype) for operation in work.body.operations)
-    vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
-    return vectors * (moving + computing)
+    return moving + computing
 
 
 def _reductions(work: Map) -> list[View]:
@@ -48,7 +49,7 @@ def _arranged(work: Map) -> Map:
     *order, columns = range(len(sizes))
     order.sort(key=lambda axis: _merit_as_rows(work, axis))
     is_strided = any(abs(view.strides[-1]) > 1 for view in work.stored)
-    if is_strided and sizes[columns] < _FEWEST_STRIDED_COLUMNS <= sizes[order[-1]]:
+    if is_strided and estimate(sizes[columns]) < _FEWEST_STRIDED_COLUMNS <= estimate(sizes[order[-1]]):
         order[-1], columns = columns, order[-1]  # a transpose gathers or scatters either way, so take long rows
     return work.with_views([sizes[axis] for axis in [*order, columns]], lambda view: view.transpose([*order, columns]))
 
@@ -56,20 +57,25 @@ def _arranged(work: Map) -> Map:
 def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
     reduced = any(y.strides[-1] and not y.strides[axis] for y in _reductions(work))
     transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in work.stored)
-    return work.shape[axis] if reduced else 0, transposed, min(work.shape[axis], 8)
+    size = estimate(work.shape[axis])
+    return size if reduced else 0, transposed, min(size, 8)
 
 
 def _blocks(work: Map) -> tuple[int, int]:
     rows, columns = work.shape[-2:]
     reductions = _reductions(work)
     if rows > 1 and any(y.strides[-1] and not y.strides[-2] for y in reductions):
-        return _even(rows, _LONGEST_SUM // 2), min(columns, 512)
+        return _fitted(rows, columns, _LONGEST_SUM // 2, 512, 512 * _LONGEST_SUM)
     widest = _LONGEST_SUM * 16 if reductions else _TILE
-    if rows > 1 and any(abs(view.strides[-1]) > abs(view.strides[-2]) > 0 for view in work.stored):
+    if rows > 1 and any(abs(estimate(x.strides[-1])) > abs(estimate(x.strides[-2])) > 0 for x in work.stored):
         widest = _TRANSPOSED_COLUMNS
+    return _fitted(rows, columns, _LONGEST_SUM if any(not y.strides[-2] for y in reductions) else _TILE, widest, _TILE)
+
+
+@lifted
+def _fitted(rows: int, columns: int, tallest: int, widest: int, largest: int) -> tuple[int, int]:
     column_block = min(columns, widest)
-    tallest = _LONGEST_SUM if any(not y.strides[-2] for y in reductions) else _TILE
-    return _even(rows, min(tallest, _TILE // column_block)), column_block
+    return _even(rows, min(tallest, largest // column_block)), column_block
 
 
 def _even(size: int, largest: int) -> int:

@@ -13,6 +13,7 @@ from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.gemm_blocks import MOST_ROWS
 from opgraph.kernels.cpu.packing import PackedGemm, matrices_of, packing_for
 from opgraph.kernels.instructions import Gemm, Instruction
+from opgraph.sizes import estimate
 
 _CLASHING_BYTES = 1024  # columns a multiple of this apart have four sets of the first-level cache, or fewer
 _FEWEST_COLUMNS_TO_SPREAD = 256
@@ -43,15 +44,16 @@ def _packing_pays(product: Instruction[Gemm]) -> bool:
     b, gemm = product.reads[1], product.primitive
     _, _, columns, depth = matrices_of(b, gemm.operand_axes(b.ndim)[1])
     _, rows, _ = gemm.sizes(product.outputs[0].shape)
-    return rows > max(MOST_ROWS, gemm.depth) or [1] not in (columns.strides, depth.strides, columns.sizes)
+    is_gathered = [1] not in (columns.strides, depth.strides, columns.sizes)
+    return is_gathered or estimate(rows) > max(MOST_ROWS, estimate(gemm.depth))
 
 
 def _clashes(product: Instruction[Gemm]) -> bool:
     """Whether A is a transposed matrix whose columns evict one another, and is read often enough to repay a copy."""
     a, gemm = product.reads[0], product.primitive
     is_transposed = a.ndim == 2 and (gemm.batch, gemm.rows) == (0, 1) and a.strides[0] == 1 < a.strides[1]
-    is_reread = gemm.sizes(product.outputs[0].shape)[2] >= _FEWEST_COLUMNS_TO_SPREAD
-    return is_transposed and is_reread and a.strides[1] * a.dtype.itemsize % _CLASHING_BYTES == 0
+    is_reread = estimate(gemm.sizes(product.outputs[0].shape)[2]) >= _FEWEST_COLUMNS_TO_SPREAD
+    return is_transposed and is_reread and estimate(a.strides[1]) * a.dtype.itemsize % _CLASHING_BYTES == 0
 
 
 def _spreading(product: Instruction) -> Instruction:

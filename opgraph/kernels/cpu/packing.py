@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.ir import Primitive
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
@@ -14,6 +14,7 @@ from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes,
 from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, minimum
 
 _MOST_PANELS, _FEWEST_ROWS = 32, 32
 _MOST_LANES = host.VECTOR_BYTES // 4
@@ -63,7 +64,7 @@ def packing_for(product: Instruction[Gemm]) -> Instruction:
     b, (batch, _, columns) = product.reads[1], product.primitive.sizes(product.outputs[0].shape)
     lanes = host.lanes(b.dtype)
     vectors = ceil_divide(columns, lanes)
-    shape = batch, ceil_divide(vectors, WIDEST), product.primitive.depth, min(vectors, WIDEST) * lanes
+    shape = batch, ceil_divide(vectors, WIDEST), product.primitive.depth, minimum(vectors, WIDEST) * lanes
     return Instruction(Pack(product.primitive), [b], [View.allocate(shape, b.dtype)], product.origin)
 
 

@@ -3,24 +3,23 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
-from threading import RLock
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opgraph.dtypes import Array
 from opgraph.errors import KernelError
-from opgraph.kernels.buffers import COUNTER
 from opgraph.kernels.cpu.pool import pool
-from opgraph.kernels.cpu.table import Entry, Table
-from opgraph.kernels.launches import Address, NativeLaunch
-from opgraph.kernels.reference.plan import ReferencePlan, Segment
-from opgraph.kernels.schedule import Group
+from opgraph.kernels.cpu.table import LaunchTable
+from opgraph.kernels.device import Around, Device
+from opgraph.kernels.launches import NativeLaunch
+from opgraph.kernels.reference.plan import ReferencePlan, Segment, in_a_segment
+from opgraph.kernels.schedule import Group, Schedule
 
 
 class CpuPlan(ReferencePlan):
-    @functools.cached_property
-    def is_one_call(self) -> bool:  # type: ignore[override]
-        return all(isinstance(launch, NativeLaunch) for group in self.schedule.groups for launch in group.launches)
+    def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
+        super().__init__(schedule, device)
+        self.is_one_call = all(isinstance(each, NativeLaunch) for group in schedule.groups for each in group.launches)
 
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
         """One for each run of native launches, and one for each Python kernel."""
@@ -28,39 +27,28 @@ class CpuPlan(ReferencePlan):
         segments: list[Segment] = []
         for is_native, run in itertools.groupby(launches, key=lambda pair: isinstance(pair[1], NativeLaunch)):
             pairs = list(run)
-            segments += [self._native(pairs)] if is_native else [functools.partial(self.call, *pair) for pair in pairs]
+            segments += [self._native(pairs)] if is_native else itertools.starmap(in_a_segment, pairs)
         return segments
 
     def _native(self, launches: list[tuple[Group, Any]]) -> Segment:
-        table = Table([self._entry(launch) for _, launch in launches])
+        table = LaunchTable([launch for _, launch in launches], self.schedule.places, self.device.threads)
 
-        def run(slots: tuple[Array, ...], lock: "RLock | None" = None) -> None:
-            if table.team > pool.size:
-                pool.grow(table.team)
-            if lock is None:
-                refused = table.run(slots)
-            else:  # No bytecode runs between these calls, so no signal handler runs with the lock held.
-                _, refused, _ = itertools.starmap(operator.call, ((lock.acquire,), (table.run, slots), (lock.release,)))
+        def run(plan: CpuPlan, slots: tuple[Array, ...], locks: Around | None = None) -> None:
+            if table not in plan.made:
+                plan.made[table] = table.at(plan.values, plan.contents)
+            walk: Callable[..., int]
+            walk, team, _ = plan.made[table]
+            if team > pool.size:
+                pool.grow(team)
+            if locks is None:
+                refused = walk(slots)
+            else:  # No bytecode runs between these calls, so no signal handler runs with a lock held.
+                calls: Any = (*locks[0], functools.partial(walk, slots), *locks[1])
+                refused = [*map(operator.call, calls)][len(locks[0])]
             if refused:
                 group, launch = launches[refused - 1]
-                self.call(group, launch.diagnosis, slots)
+                plan.call(group, launch.diagnosis, slots)
                 with group.origin.blamed():
                     raise KernelError("its kernel failed, but not when it was run again")
 
         return run
-
-    def _entry(self, launch: NativeLaunch) -> Entry:
-        words, relocations = [], []
-        for position, word in enumerate(launch.words):
-            if not isinstance(word, Address):
-                words.append(word)
-            elif word.buffer.contents is not None:
-                words.append(word.buffer.contents.ctypes.data + word.offset)
-            elif word.buffer is COUNTER:
-                words.append(word.offset)
-            else:
-                slot, offset = self.schedule.places[word.buffer]
-                words.append(offset + word.offset)
-                relocations.append((position, slot))
-        team = min(self.device.threads, launch.tasks) if launch.parallel else 1
-        return Entry(launch.address, launch.tasks, team, words, relocations)

@@ -2,49 +2,81 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from numba import types
 
+from opgraph.dtypes import Array
+from opgraph.kernels.buffers import COUNTER, Buffer
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.cpu.calling import assembly
 from opgraph.kernels.cpu.intrinsics import Pointer, as_words, at, call_kernel, stack_words
 from opgraph.kernels.cpu.pool import helper_loop, pool, share
+from opgraph.kernels.launches import Address, NativeLaunch
+from opgraph.kernels.schedule import Place
+from opgraph.sizes import Values, lifted, maximum, select
+from opgraph.sizes.words import Words
 
+_HEAD = 5
 # NumPy's ABI puts the data pointer right after the object header. Asking for it in Python costs a microsecond.
 _DATA_WORD = object.__basicsize__ // 8
 _tuple_item = types.ExternalFunction("PyTuple_GetItem", types.int64(types.int64, types.int64))
 llvm.add_symbol(_tuple_item.symbol, ctypes.cast(ctypes.pythonapi.PyTuple_GetItem, ctypes.c_void_p).value)
 
 
-class Entry(NamedTuple):
-    """One launch in a table."""
-
-    kernel: int
-    tasks: int
+class Sized(NamedTuple):
+    walk: Callable[[tuple[Any, ...]], int]
+    """Takes the array in each slot. Returns 0, or the number, from 1, of the launch that refused."""
     team: int
-    words: list[int]
-    relocations: list[tuple[int, int]]
-    """The positions of the words that are offsets, each with the slot of the array that it points into."""
+    words: Array
+    """They are never written, so any number of threads can walk them at once."""
 
 
-class Table:
-    """Launches as one array of words, which is never written, so any number of threads can run it at once."""
+class LaunchTable:
+    """After a header, each launch is its kernel, tasks, team and two counts, its words, and its relocations.
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        words = [pool.address, len(entries), max(len(entry.words) for entry in entries)]
-        for entry in entries:
-            words += [entry.kernel, entry.tasks, entry.team, len(entry.words), len(entry.relocations), *entry.words]
-            words += [number for relocation in entry.relocations for number in relocation]
-        self._words = np.array(words, np.int64)
-        self.team = max(entry.team for entry in entries)
-        self.run: Callable[[tuple[Any, ...]], int] = functools.partial(
-            _loop(), ctypes.c_void_p(self._words.ctypes.data)
-        )
-        """Takes the array in each slot. Returns 0, or the number, from 1, of the launch that refused."""
+    A relocation is the position of a word that is an offset, and the slot of the array that it points into.
+    """
+
+    def __init__(self, launches: Sequence[NativeLaunch], places: Mapping[Buffer, Place], threads: int) -> None:
+        words = [pool.address, len(launches), max(len(launch.words) for launch in launches)]
+        self._computed: dict[Buffer, list[int]] = defaultdict(list)
+        teams = [select(launch.parallel, _team(launch.tasks, threads), 1) for launch in launches]
+        for launch, team in zip(launches, teams, strict=True):
+            own, relocations = [], []
+            for position, word in enumerate(launch.words):
+                if not isinstance(word, Address):
+                    own.append(word)
+                elif isinstance(word.buffer.contents, np.ndarray):
+                    own.append(word.buffer.contents.ctypes.data + word.offset)
+                elif word.buffer is COUNTER:
+                    own.append(word.offset)
+                elif word.buffer.contents:
+                    own.append(word.offset)
+                    self._computed[word.buffer].append(len(words) + _HEAD + position)
+                else:
+                    slot, offset = places[word.buffer]
+                    own.append(offset + word.offset)
+                    relocations += [position, slot]
+            words += [launch.address, launch.tasks, team, len(own), len(relocations) // 2, *own, *relocations]
+        self._words = Words([*words, maximum(1, *dict.fromkeys(teams))])
+
+    def at(self, values: Values, contents: Callable[[Buffer], Any]) -> Sized:
+        words = self._words.at(values)
+        for buffer, positions in self._computed.items():
+            start = contents(buffer).ctypes.data
+            for position in positions:
+                words[position] += start
+        return Sized(functools.partial(_loop(), ctypes.c_void_p(words.ctypes.data)), int(words[-1]), words)
+
+
+@lifted
+def _team(tasks: int, threads: int) -> int:
+    return max(min(tasks, threads), 1)
 
 
 def _walk(table: Pointer, arrays: int, _: int) -> int:
@@ -53,8 +85,8 @@ def _walk(table: Pointer, arrays: int, _: int) -> int:
     for number in range(table[1]):
         kernel, tasks, team, word_count, relocation_count = entry[0], entry[1], entry[2], entry[3], entry[4]
         for i in range(word_count):
-            words[i] = entry[5 + i]
-        entry = at(entry, 5 + word_count)
+            words[i] = entry[_HEAD + i]
+        entry = at(entry, _HEAD + word_count)
         for _ in range(relocation_count):
             words[entry[0]] += as_words(_tuple_item(arrays, entry[1]))[_DATA_WORD]
             entry = at(entry, 2)

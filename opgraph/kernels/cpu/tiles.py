@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Binary
-from opgraph.kernels.buffers import View, ceil_divide, dense_strides
+from opgraph.kernels.buffers import View, dense_strides
 from opgraph.kernels.cpu import calling, host
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
 from opgraph.kernels.cpu.loop_code import body_address
 from opgraph.kernels.instructions import Argument, Body, Instruction, Map
 from opgraph.kernels.launches import Access, NativeLaunch, Word, access_of, address, bits_of
+from opgraph.sizes import ceil_divide
 
 _SUM, _MAX, _MIN = range(3)
 _COMBINED_AT_ONCE = 512
@@ -54,11 +55,11 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
             parts = [1 if stride else count for stride, count in zip(y.strides, grid, strict=True)]
             partial = View.allocate((math.prod(parts), y.buffer.size), y.dtype)
             finisher = _combining(reduction, partial, y)  # even if unused, so that a larger batch compiles nothing
-            if math.prod(parts) > 1:
+            if math.prod(parts) != 1:
                 finishers.append(finisher)
                 y = y._replace(buffer=partial.buffer)
                 steps = zip(dense_strides(parts), parts, strict=True)
-                part_strides = [step * partial.shape[1] if count > 1 else 0 for step, count in steps]
+                part_strides = [step * partial.shape[1] if count != 1 else 0 for step, count in steps]
         words += _words(y, blocks, part_strides)
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
     body = body_address(work.body, tuple(accesses))

@@ -27,7 +27,8 @@ def launches(instruction: Instruction[Call], threads: int) -> list[Launch]:
         return [plain]
     inputs, outputs = instruction.reads[: len(instruction.inputs)], instruction.outputs
     given = call.arguments_for([*(AsArray(x, readonly=True) for x in inputs), *map(AsArray, outputs)])
-    words, kinds = calling.pack([each if isinstance(each, AsArray) else _packable(each) for each in given])
+    arguments = tuple(each if isinstance(each, AsArray) else _packable(each) for each in given)
+    words, kinds = calling.pack([arguments, outputs[-1] if call.counts else Frozen(None)])
     return [NativeLaunch(_compile(checked(call.function), kinds).address, words, 1, False, diagnosis=plain)]
 
 
@@ -46,10 +47,11 @@ def _compile(kernel: CheckedKernel, kinds: Any) -> Any:
     def entry(words: Any, task: int, worker: int) -> int:
         before = lost_errors()
         try:
-            returned = function(*unpack(words))
+            arguments, count = unpack(words)
+            is_expected = _take(function(*arguments), count)
         except Exception:
             return 1
-        return 0 if returned is None and lost_errors() == before else 1
+        return 0 if is_expected and lost_errors() == before else 1
 
     try:
         return numba.cfunc(calling.SIGNATURE)(entry)
@@ -58,6 +60,19 @@ def _compile(kernel: CheckedKernel, kinds: Any) -> Any:
             f"numba cannot compile its kernel {function.__name__}, which is called with read-only inputs, "
             f"then outputs, then arguments. {error}"
         ) from None
+
+
+@calling.intrinsic
+def _take(typing: Any, returned: Any, count: Any) -> Any:
+    """Stores a count where one is wanted, and says whether the kernel returned what it should."""
+    is_count = count != numba.none and isinstance(returned, numba.types.Integer)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        if is_count:
+            builder.store(context.cast(builder, values[0], returned, numba.int64), values[1])
+        return context.get_constant(numba.boolean, is_count or returned == count == numba.none)
+
+    return numba.boolean(returned, count), generate
 
 
 def _reader(address: int) -> Any:

@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opgraph.dtypes import INT64, Array
+from opgraph.ir import Shape
+from opgraph.ir.primitives.sources import Table
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum, Window
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide
 
 _PIXEL_BLOCK = 128
 
@@ -49,8 +53,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     taps = window.taps
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
-    picks = isinstance(primitive, PoolPick)
-    firsts = [View.of_constant(window.first_taps(image.shape[1:-1], primitive.margins))] if picks else []
+    firsts = [_first_taps(primitive, image.shape[1:-1])] if isinstance(primitive, PoolPick) else []
     if pooling:
         sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
         picking = [*inputs[:1], *firsts, firsts[0].size] if firsts else []
@@ -71,10 +74,18 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     return [calling.launch(kernel, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
 
 
+def _first_taps(pool: PoolPick, space: Shape) -> View:
+    return View.of_table(Table(pool.window.positions(space), INT64, pool.window.first_taps, (space, pool.margins)))
+
+
 def _patches(view: View, window: Window) -> Patches:
     outer = 1 + len(window.kernel)
-    taps = np.tensordot(view.strides[outer:-1], np.indices(view.shape[outer:-1]), 1).astype(np.int64)
-    return Patches(view, axes_of(view.shape[:outer], view.strides[:outer]), View.of_constant(taps))
+    taps = Table(view.shape[outer:-1], INT64, _offsets, (view.shape[outer:-1], view.strides[outer:-1]))
+    return Patches(view, axes_of(view.shape[:outer], view.strides[:outer]), View.of_table(taps))
+
+
+def _offsets(shape: Shape, strides: Shape) -> Array:
+    return np.tensordot(strides, np.indices(shape), 1)
 
 
 @native

@@ -1,5 +1,6 @@
 """The GPU as a device, and the table of its kernels. Importing this imports CUDA."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,6 +68,9 @@ class Gpu(Device[DeviceArray]):
             if isinstance(value, DeviceArray) and value.dtype in (NATIVE_DTYPES if dtype is None else [dtype]):
                 return value
         return arrays.clean(name, value, dtype)
+
+    def view(self, array: DeviceArray) -> DeviceArray:
+        return dataclasses.replace(array)
 
     def may_overlap(self, a: Storage, b: DeviceArray) -> bool:
         return isinstance(a, DeviceArray) and a.address < b.address + b.nbytes and b.address < a.address + a.nbytes

@@ -16,12 +16,12 @@ from cuda.bindings import driver
 
 from opgraph.errors import DeviceError, ShapeError
 from opgraph.kernels import cache, debugging
-from opgraph.kernels.buffers import ceil_divide
 from opgraph.kernels.cuda import hardware
 from opgraph.kernels.cuda.launching import Kernel
 from opgraph.kernels.cuda.machine import BLOCK, cuda
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
+from opgraph.sizes import ceil_divide
 
 
 def _checked(function: Any, *arguments: Any) -> Any:

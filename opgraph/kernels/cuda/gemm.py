@@ -7,12 +7,13 @@ import numpy as np
 
 from opgraph.dtypes import DType
 from opgraph.ir import math as m
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cuda import maps
 from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of, refused
 from opgraph.kernels.cuda.machine import RESIDENT_BLOCKS, TILE_SIDE, cuda, device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
+from opgraph.sizes import ceil_divide
 
 _CELLS = 4  # a thread computes this many rows and columns
 _TILE, _THREADS = TILE_SIDE * _CELLS, TILE_SIDE * TILE_SIDE

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opgraph.dtypes import DType
-from opgraph.kernels.buffers import STATUS, View, ceil_divide
+from opgraph.kernels.buffers import STATUS, View
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load
 from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
+from opgraph.sizes import ceil_divide
 
 Function: TypeAlias = Callable[..., None]
 

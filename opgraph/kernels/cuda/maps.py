@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 from opgraph.ir.primitives.elementwise import Binary
-from opgraph.kernels.buffers import View, ceil_divide, coalesce
+from opgraph.kernels.buffers import View, coalesce
 from opgraph.kernels.cuda.launching import Kernel
 from opgraph.kernels.cuda.loop_code import Loop, make_kernel
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, WARP
 from opgraph.kernels.instructions import Argument, Body, Map
 from opgraph.kernels.launches import DeviceLaunch, Word, access_of, address, bits_of
+from opgraph.sizes import ceil_divide
 
 _PACK_BYTES = 16
 _MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction

@@ -79,8 +79,5 @@ class DeviceArray:
         self.stream.copy(self.address, address, self.nbytes)
         self.stream.wait()
 
-    def view(self) -> DeviceArray:
-        return self
-
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)}>"

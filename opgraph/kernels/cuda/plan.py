@@ -50,9 +50,7 @@ class GpuPlan(Plan[DeviceArray]):
         self._thunks: list[Thunk] = []
         self._runs_at_these_addresses = 0
 
-    def run(
-        self, arena: DeviceArray, prepared: DeviceArray, inputs: Sequence[Storage], lock: object = None
-    ) -> list[Storage]:
+    def run(self, arena: DeviceArray, inputs: Sequence[Storage], locks: object = None) -> list[Storage]:
         results = [
             self._fetched[i].device if each.fetched else self.device.empty(each.shape, each.spec.dtype)
             for i, each in enumerate(self.schedule.fresh)
@@ -60,7 +58,7 @@ class GpuPlan(Plan[DeviceArray]):
         try:
             self._status.upload(0)
             on_device = [self._on_device(position, x) for position, x in enumerate(inputs)]
-            for thunk in self._thunks_at([x.address for x in (arena, prepared, *on_device, *results)]):
+            for thunk in self._thunks_at([x.address for x in (arena, *on_device, *results)]):
                 thunk()
             for mirror in self._fetched.values():
                 mirror.start_download()
@@ -113,6 +111,7 @@ class GpuPlan(Plan[DeviceArray]):
             slot, offset = self.schedule.places[buffer]
             return addresses[slot] + offset + word.offset
         if buffer not in self._constants:
+            assert isinstance(buffer.contents, np.ndarray)
             self._constants[buffer] = DeviceArray.empty(self._stream, buffer.contents.shape, buffer.dtype)
             self._constants[buffer][...] = buffer.contents
         return self._constants[buffer].address + word.offset

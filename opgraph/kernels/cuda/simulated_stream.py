@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.kernels.buffers import array_at, ceil_divide
+from opgraph.kernels.buffers import array_at
 from opgraph.kernels.cuda import simulated
 from opgraph.kernels.cuda.launching import Function, Kernel
 from opgraph.kernels.cuda.machine import BLOCK, cuda
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
+from opgraph.sizes import ceil_divide
 
 _ALIGNMENT = 256
 _GARBAGE = 0xFF  # a NaN as a float

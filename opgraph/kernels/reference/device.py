@@ -20,7 +20,7 @@ from opgraph.schema import REFERENCE, arrays
 
 
 class Reference(Device[Array]):
-    name, largest_group = "cpu", 1
+    name, largest_group, takes_free_sizes = "cpu", 1, True
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         with in_memory("the tensors of this step"):
@@ -32,6 +32,9 @@ class Reference(Device[Array]):
         if is_clean and (value.dtype is dtype or (dtype is None and value.dtype in NATIVE_DTYPES)):
             return value  # type: ignore[no-any-return]
         return arrays.clean(name, value, dtype)
+
+    def view(self, array: Array) -> Array:
+        return np.lib.stride_tricks.as_strided(array)  # views of a plain view would refer to the array beneath it
 
     def may_overlap(self, a: Any, b: Array) -> bool:
         return np.may_share_memory(a, b)

@@ -14,6 +14,7 @@ from opgraph.kernels.checked_jit import checked
 from opgraph.kernels.instructions import Argument, Instruction
 from opgraph.kernels.interrupts import interruptibly
 from opgraph.kernels.launches import PythonLaunch
+from opgraph.sizes import concrete
 
 
 def in_python(instruction: Instruction) -> PythonLaunch:
@@ -27,13 +28,14 @@ def in_python(instruction: Instruction) -> PythonLaunch:
             y = held[instruction.outputs[0]]
             y[...] = evaluate(primitive, [y, *inputs] if instruction.updates else inputs, y.dtype)
         else:
-            primitive.evaluate(*inputs)
+            primitive.concrete().evaluate(*inputs)
 
     call = functools.partial(interruptibly, _call, primitive)
     return PythonLaunch(call if isinstance(primitive, Call) else run, words)
 
 
 def _computed(x: Argument) -> Array:
+    x = concrete(x)
     return np.asarray(Iota(x.shape, INT64, x.strides).evaluate() + x.offset if isinstance(x, View) else x)
 
 
@@ -46,6 +48,10 @@ def _call(call: Call, *arrays: Array) -> None:
         raise
     except Exception as error:
         raise KernelError(f"its kernel raised {type(error).__name__}: {error}") from error
+    if call.counts:
+        if not isinstance(returned, int | np.integer):
+            raise KernelError(f"its shape rule uses `og.at_most`, so its kernel must return a count, not {returned!r}")
+        arrays[-1][...], returned = returned, None
     results = returned if isinstance(returned, tuple) else [returned]
     if returned is not None and not all(any(result is y for y in arrays[-call.outputs :]) for result in results):
         raise KernelError("its kernel returned a value, but must write into its outputs: `y[...] = value`")

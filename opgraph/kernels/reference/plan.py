@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from threading import RLock
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, DType
 from opgraph.errors import in_memory
-from opgraph.kernels.buffers import View
-from opgraph.kernels.device import Device, Plan, Storage
+from opgraph.ir import Shape
+from opgraph.ir.primitives.sources import Table
+from opgraph.kernels.buffers import Buffer, View
+from opgraph.kernels.device import Around, Device, Plan, Storage
 from opgraph.kernels.schedule import Group, Schedule
+from opgraph.sizes import Values, concrete
 
 Segment: TypeAlias = Callable[..., None]
-"""Takes the array in each slot, and perhaps a lock."""
+"""Takes a plan with its sizes, the array in each slot, and perhaps locks."""
 
 
 class ReferencePlan(Plan[Array]):
+    made: dict[object, Any]
+    """What has been computed for these sizes, such as tables."""
+    _fresh: list[tuple[Shape, DType]]
+
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
         super().__init__(schedule, device)
-        self._fresh = [(result.shape, result.spec.dtype) for result in schedule.fresh]
         self._segments = self.segments(schedule.groups)
 
-    def run(self, arena: Array, prepared: Array, inputs: Sequence[Storage], lock: RLock | None = None) -> list[Storage]:
+    def at(self, values: Values) -> Self:
+        plan = object.__new__(type(self))
+        vars(plan).update(vars(self), values=values)
+        plan._fresh = [(tuple([values[size] for size in y.shape]), y.spec.dtype) for y in self.schedule.fresh]
+        plan.made = {}
+        return plan
+
+    def run(self, arena: Array, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
         results: list[Storage] = []
         try:
             for shape, dtype in self._fresh:
@@ -33,32 +45,44 @@ class ReferencePlan(Plan[Array]):
         except MemoryError:
             with in_memory("the tensors of this step"):  # only now, as entering it would slow each eager call
                 raise
-        slots = (arena, prepared, *inputs, *results)
+        slots = (arena, *inputs, *results)
         for segment in self._segments:
-            segment(slots, lock)
+            segment(self, slots, locks)
         return results
 
     def stepwise(self, slots: tuple[Array, ...]) -> list[Callable[[], None]]:
         def run(segments: list[Segment]) -> None:
             for segment in segments:
-                segment(slots)
+                segment(self, slots)
 
         return [functools.partial(run, self.segments([group])) for group in self.schedule.groups]
 
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
         """The calls that run these groups."""
-        return [functools.partial(self.call, group, launch) for group in groups for launch in group.launches]
+        return [in_a_segment(group, launch) for group in groups for launch in group.launches]
 
-    def call(self, group: Group, launch: Any, slots: Sequence[Array], lock: None = None) -> None:
+    def contents(self, buffer: Buffer) -> Array | None:
+        if not isinstance(table := buffer.contents, Table):
+            return table
+        if table not in self.made:
+            self.made[table] = self.values.applied(table.evaluate)
+        array: Array = self.made[table]
+        return array
+
+    def call(self, group: Group, launch: Any, slots: Sequence[Array]) -> None:
         with group.origin.blamed():
-            launch.function(*(self._array(view, slots) for view in launch.words))
+            self.values.applied(lambda: launch.function(*(self._array(concrete(x), slots) for x in launch.words)))
 
     def _array(self, view: View, slots: Sequence[Array]) -> Array:
         if not view.size:
             return np.empty(view.shape, view.dtype)
-        memory, start, itemsize = view.buffer.contents, 0, view.dtype.itemsize
+        memory, start, itemsize = self.contents(view.buffer), 0, view.dtype.itemsize
         if memory is None:
             slot, start = self.schedule.places[view.buffer]
             memory = slots[slot]
         strides = [step * itemsize for step in view.strides]
-        return np.ndarray(view.shape, view.dtype, memory, start + view.offset * itemsize, strides)
+        return np.ndarray(view.shape, view.dtype, memory, int(start) + view.offset * itemsize, strides)
+
+
+def in_a_segment(group: Group, launch: Any) -> Segment:
+    return lambda plan, slots, locks=None: plan.call(group, launch, slots)

@@ -5,18 +5,18 @@ A box is (left, top, right, bottom), as fractions of the image.
 
 import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import FreeDim, differ, known
+from opgraph.dims import at_most, differ, known
 from opgraph.dtypes import FLOATS, Array
-from opgraph.ir import Tensor, value_of
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import Args, TensorSpec
+from opgraph.schema import REFERENCE, TUNED, Args, Kernel, TensorSpec
 
 declare = functools.partial(builtin, "detection", dtypes=FLOATS, differentiable=False)
 
@@ -146,14 +146,17 @@ def detection_output_shape(
     images, count = shapes.as_matrix(locations, 1)[0], numbers // 4
     shapes.require_size(locations, images * count * args.boxes_per_prior * 4, f"to match the priors {priors}")
     shapes.require_size(scores, images * count * args.num_classes, f"one for each image, prior of {priors} and class")
-    values = [value for x in (locations, scores, priors) if (value := x.value) is not None]
-    found = len(_detect(args, *values)) if len(values) == 3 else FreeDim("detections")
-    return locations.with_shape((1, 1, found, 7))
+    most = max(args.keep_top_k, 1) if args.keep_top_k >= 0 else count * args.num_classes + 1
+    return locations.with_shape((1, 1, at_most(images * most), 7))
 
 
-@detection_output.lowering
-def detection_output_lowering(args: DetectionOutputArgs, *inputs: Tensor) -> Tensor:
-    return ir.constant(_detect(args, *map(value_of, inputs))[None, None], inputs[0].dtype)
+def detect(locations: Array, scores: Array, priors: Array, detections: Array, **arguments: Any) -> int:
+    rows = _detect(DetectionOutputArgs.model_construct(**arguments), locations, scores, priors)
+    detections[0, 0, : len(rows)] = rows
+    return len(rows)
+
+
+detection_output.kernels = {("cpu", each): Kernel(detect, None, detection_output.owner) for each in (TUNED, REFERENCE)}
 
 
 @np.errstate(all="ignore")  # a box without area has no overlap, and one that overflows is reported as it is

@@ -4,11 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opgraph.dims import Dim, Shape
+from opgraph.dims import Dim, Shape, known
 from opgraph.dtypes import Array
 from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
@@ -17,15 +17,8 @@ from opgraph.formats.onnx.exporters.reductions import passing_nan
 from opgraph.ir import Primitive, Tensor, Window
 from opgraph.ir.primitives import assembly, indexing, products, reductions, sources, views, windows
 from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.ir.regions import Region
 from opgraph.schema import TensorSpec
-
-
-class Span(NamedTuple):
-    """A `range` whose bounds may be free dimensions."""
-
-    start: Dim
-    stop: Dim
-    step: int
 
 
 def decomposed_if_lacking(node: Tensor) -> Tensor | None:
@@ -78,12 +71,16 @@ def _extremum(kind: str, g: Builder, y: TensorSpec, x: Value, axes: Shape) -> st
     return g.cast(g.BitwiseXor(g.add(kind, g.BitwiseXor(g.cast(x, np.int64), shift), axes), shift), x.dtype)
 
 
-def _slice(g: Builder, y: TensorSpec, x: Value, region: Sequence[Span]) -> str:
+def _or_past_the_start(stop: Dim) -> Dim:
+    return -LAST if known(stop) and stop < 0 else stop
+
+
+def _slice(g: Builder, y: TensorSpec, x: Value, region: Region) -> str:
     cuts = [
-        # A range that runs backwards past the start ends at -1, which ONNX would read as the last element.
-        (0, 0, axis, 1) if y.shape[axis] == 0 else (start, -LAST if stop == -1 else stop, axis, step)
-        for axis, (start, stop, step) in enumerate(region)
-        if (start, stop, step) != (0, x.shape[axis], 1)
+        # Going backwards it may stop below 0, which ONNX would count from the end.
+        (0, 0, axis, 1) if span.size == 0 else (span.start, _or_past_the_start(span.stop), axis, span.step)
+        for axis, span in enumerate(region)
+        if span != (0, x.shape[axis], 1)
     ]
     return g.Slice(x, *zip(*cuts, strict=True)) if cuts else x
 

@@ -20,6 +20,7 @@ from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexp
 from opgraph.ir import Graph, NotYetKnown, Tensor, math as m
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.sources import Constant
+from opgraph.ir.regions import Span
 from opgraph.operators import tracing
 from opgraph.schema import OpSchema, TensorSpec
 
@@ -119,8 +120,8 @@ class _Fitter:
 
     def fit(self, seen: Sequence[Any]) -> Any:
         first = seen[0]
-        if isinstance(first, range):
-            return primitives.Span(*self.fit([(each.start, each.stop, each.step) for each in seen]))
+        if isinstance(first, Span):
+            return Span(*self.fit(list(map(tuple, seen))))
         if isinstance(first, tuple | list) and all(len(each) == len(first) for each in seen):
             return tuple(map(self.fit, zip(*seen, strict=True)))
         if isinstance(first, np.ndarray):

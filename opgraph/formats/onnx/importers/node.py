@@ -76,8 +76,10 @@ class Node:
 
     def setting(self, blob: str, role: str) -> Array:
         """The contents of an input that must be known now."""
-        require(blob in self.builder.values, f"{role} must be constant, but {blob!r} is computed or fed")
-        return self.builder.values[blob]
+        value = self.builder.values.get(blob, self.builder.specs[blob].value if blob in self.builder.specs else None)
+        if value is None:
+            raise FormatError(f"{role} must be constant, but {blob!r} is computed or fed")
+        return value
 
     def spec(self, blob: str) -> TensorSpec:
         return replace(self.builder.specs[blob], blob=blob)

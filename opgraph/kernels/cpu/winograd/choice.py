@@ -6,7 +6,6 @@ from opgraph import ir
 from opgraph.ir import Shape, Tensor, Window
 from opgraph.ir.primitives.convolution import Convolve, Correlate
 from opgraph.ir.primitives.math import where
-from opgraph.kernels.buffers import ceil_divide
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST
 from opgraph.kernels.cpu.winograd.convolving import Winograd
 from opgraph.kernels.cpu.winograd.correlating import DirectSums, WinogradSums
@@ -14,6 +13,7 @@ from opgraph.kernels.cpu.winograd.screening import zero_counts
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.tiling import Squares
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS, filter_matrix
+from opgraph.sizes import ceil_divide, estimate, minimum
 
 _TILE_SIDES = {Window((side, side), (1, 1), (1, 1)): PATCH + 1 - side for side in (3, 5)}
 
@@ -41,14 +41,14 @@ def specialize(node: Tensor, threads: int) -> Tensor | None:
 
 
 def _gains(y_shape: Shape, w_shape: Shape, side: int) -> bool:
-    (_, height, width, filters), channels = y_shape, w_shape[-1]
+    (_, height, width, filters), channels = map(estimate, y_shape), w_shape[-1]
     tiles = ceil_divide(height, side) * ceil_divide(width, side)
     return (
         min(channels, filters) >= _FEWEST_CHANNELS
         and height * width * math.prod(w_shape) >= _LEAST_WORK
         and tiles * side**2 <= _MOST_OVERHANG * height * width
-        and width <= _WIDEST_IMAGE
         and (_is_cached(w_shape) or tiles >= _FEWEST_TILES)
+        and y_shape[2] <= _WIDEST_IMAGE
     )
 
 
@@ -72,7 +72,8 @@ def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
     Its tap and channel are summed again, directly.
     """
     (batch, height, _, filters), channels = y.shape, x.shape[-1]
-    parts, stride = min(threads, batch * ceil_divide(height, patches.step)), ceil_divide(filters, LANES) * LANES
+    parts = minimum(threads, batch * ceil_divide(height, patches.step))
+    stride = ceil_divide(filters, LANES) * LANES
     sums = WinogradSums((parts, POINTS, channels + TALLEST, stride), patches)(x, y)
     points, matrix = sums[:, :, :channels, :filters].sum(0), filter_matrix(PATCH + 1 - patches.step)
     quick = ir.contract(ir.constant(matrix, DTYPE), "xij", points, "xcm", "ijcm")

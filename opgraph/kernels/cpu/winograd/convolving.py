@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from opgraph.ir.core import Shaped
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
@@ -18,6 +18,7 @@ from opgraph.kernels.cpu.winograd.tiling import Images, Points, Squares, Strips
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, lifted, minimum
 
 _FILTERS_AT_ONCE = 128
 _DEPTH_BLOCK = 64  # short, as the transform back magnifies the rounding of each sum
@@ -73,11 +74,9 @@ def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | N
     (x, w, taps, zero_counts), (y,), squares = instruction.reads, instruction.outputs, instruction.primitive.patches
     filters, side, width = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype)), squares.step, y.shape[2]
     strips = tiling.strips_of(y, side)
-    strips = strips._replace(at_once=min(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
+    strips = strips._replace(at_once=minimum(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
-    # Tasks that share strips transform them again, so the filters are cut only to fit the cache or feed the threads.
-    for_threads = threads // math.gcd(groups, threads) if groups < 4 * threads else 1
-    shares = max(ceil_divide(filters.panels * filters.columns, _FILTERS_AT_ONCE), for_threads)
+    shares = _shares(groups, filters.panels * filters.columns, threads)
     block = ceil_divide(filters.panels, shares) * filters.columns
 
     pixels = View.allocate((threads, side * width + 1, block), y.dtype)  # the last takes what overhangs
@@ -90,6 +89,13 @@ def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | N
     direct = Direct(patches, patches.shape[1], sums, sums.shape[1])
     job = Job(tiling.images_of(x, squares), filters, strips, inputs, outputs, direct, result)
     return [calling.launch(winograd, job, screen, tasks=groups * tiles.grid[-1], parallel=True), *finishers]
+
+
+@lifted
+def _shares(groups: int, filters: int, threads: int) -> int:
+    """Tasks that share strips transform them again, so filters are cut only to fit the cache or feed the threads."""
+    for_threads = threads // math.gcd(groups, threads) if groups < 4 * threads else 1
+    return max(ceil_divide(filters, _FILTERS_AT_ONCE), for_threads)
 
 
 @native

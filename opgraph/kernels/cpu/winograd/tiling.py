@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgraph.kernels.buffers import View, ceil_divide
+from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
@@ -12,6 +12,7 @@ from opgraph.kernels.cpu.register_tile import TALLEST
 from opgraph.kernels.cpu.winograd import strip_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Cells, Pixels
 from opgraph.kernels.cpu.winograd.transforms import PATCH, POINTS
+from opgraph.sizes import ceil_divide, minimum
 
 _TILES_AT_ONCE = 24
 
@@ -61,7 +62,8 @@ def images_of(x: View, squares: Squares) -> Images:
 def strips_of(y: View, side: int) -> Strips:
     per_image, tiles = ceil_divide(y.shape[1], side), ceil_divide(y.shape[2], side)
     total = y.shape[0] * per_image
-    return Strips(total, per_image, tiles, min(ceil_divide(_TILES_AT_ONCE, tiles), total), (tiles - 1) * side + PATCH)
+    at_once = minimum(ceil_divide(_TILES_AT_ONCE, tiles), total)
+    return Strips(total, per_image, tiles, at_once, (tiles - 1) * side + PATCH)
 
 
 def scratch_points(threads: int, strips: Strips, channels: int) -> Points:

@@ -1,0 +1,66 @@
+"""Sizes that depend on data: those that a shape rule reads from its inputs, and those that a kernel counts."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgraph import ir
+from opgraph.dims import FreeDim, fixed, known
+from opgraph.dtypes import INT64, Array
+from opgraph.ir import Tensor
+from opgraph.schema import TensorSpec
+from opgraph.sizes import concrete, is_concrete
+
+Reading: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
+"""Something that a plan depends on, from the arrays that it is given."""
+Measure: TypeAlias = Callable[[Hashable, Reading], tuple[Any, ...]]
+"""Has a reading taken before each run. It gives this one's, with free sizes for numbers that change."""
+
+_MOST_FREE_ELEMENTS = 16
+
+
+def contents_of(slot: int, spec: TensorSpec, shape: ir.Shape, measure: Measure) -> Array:
+    """An input's storage, for planning. A few integers may be sizes, and can stay free."""
+    shape = concrete(shape)
+    if spec.dtype.kind == "i" and np.prod(shape) <= _MOST_FREE_ELEMENTS:
+        elements = measure(("elements", slot), lambda arrays: tuple(np.ravel(arrays[slot]).tolist()))
+        return np.array(elements, spec.dtype if is_concrete(*elements) else object).reshape(shape)
+    (data,) = measure(("bytes", slot), lambda arrays: (np.asarray(arrays[slot]).tobytes(),))
+    return np.frombuffer(data, spec.dtype).reshape(shape).copy()
+
+
+def measured(key: Hashable, infer: Callable[[Sequence[Any]], list[TensorSpec]], measure: Measure) -> list[TensorSpec]:
+    """The results of a shape rule that runs on the inputs before each run, so that new values need no new plan."""
+    first: list[TensorSpec] = []
+
+    def read(arrays: Sequence[Any]) -> tuple[Any, ...]:
+        specs = infer(arrays)
+        first[:] = first or specs
+        return tuple(each for spec in specs for each in (spec.dtype.num, spec.ndim, *spec.shape))
+
+    numbers, specs = iter(measure(key, read)), []
+    for spec in first:
+        _, ndim = concrete((next(numbers), next(numbers)))
+        specs.append(replace(spec, shape=tuple(itertools.islice(numbers, ndim))))
+    return specs
+
+
+def is_counted(spec: TensorSpec) -> bool:
+    return not known(*spec.shape) and at_its_bound(spec) != spec
+
+
+def at_its_bound(spec: TensorSpec) -> TensorSpec:
+    bounds = (dim.bound if isinstance(dim, FreeDim) and dim.bound is not None else dim for dim in spec.shape)
+    return replace(spec, shape=tuple(bounds))
+
+
+def counted_ends(spec: TensorSpec, count: Tensor) -> Tensor:
+    """The shape of what a kernel has filled, as a vector."""
+    ends = [
+        ir.constant([size], INT64) if known(dim) else ir.checked(count, 0, size, "the count that its kernel returned")
+        for dim, size in zip(spec.shape, fixed(at_its_bound(spec).shape), strict=True)
+    ]
+    return ir.concatenate([end.reshape(1) for end in ends], 0)

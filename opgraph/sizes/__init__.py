@@ -1,0 +1,101 @@
+"""Sizes that stay free while a step is planned, so that one plan serves them all.
+
+A `Size` stands wherever the compiler has an int. Arithmetic on it gives another. A test on it is answered for the
+size at hand, and becomes a guard: the plan serves only sizes that answer alike. Code that takes it for a plain
+number, as `range` does, gets one, and a guard that it is that number. So no use of a size can make a plan wrong.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+from opgraph.sizes.expressions import COMPARES_FORMS, NO_VALUES, Scope, Size, Values
+
+T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def is_concrete(*things: Any) -> bool:
+    """Whether there is no `Size` among these, or in their tuples."""
+    kinds = set(map(type, things))
+    return kinds == {int} or (Size not in kinds and all(is_concrete(*x) for x in things if isinstance(x, tuple)))
+
+
+def concrete(thing: T) -> T:
+    """With a number for each `Size` in it. While a plan is made, that ties the plan to those numbers."""
+    if is_concrete(thing):
+        return thing
+    if not isinstance(thing, tuple):
+        return cast(T, int(thing))  # type: ignore[call-overload]
+    return cast(T, tuple.__new__(type(thing), map(concrete, thing)))
+
+
+def estimate(size: int) -> int:
+    """The size at hand, without a guard. It is for choices that are right either way, and differ only in speed."""
+    return size.hint if type(size) is Size else size
+
+
+def lifted(function: Function) -> Function:
+    """Has a function of numbers called anew for each size, so that its own tests need no guards.
+
+    It returns an int, a flag or a tuple of them.
+    """
+
+    def apply(*arguments: Any) -> Any:
+        for each in arguments:
+            if type(each) is Size:
+                return each.scope.call(function, *arguments)
+        return function(*arguments)
+
+    return cast(Function, apply)
+
+
+minimum: Callable[..., int] = lifted(min)
+maximum: Callable[..., int] = lifted(max)
+
+
+@lifted
+def select(flag: int, if_true: int, if_false: int) -> int:
+    return if_true if flag else if_false
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def settled(size: int) -> int:
+    """A number if it is 0 or 1, since those change what a tensor's axis means."""
+    return int(size) if type(size) is Size and size < 2 else size
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size != 1 and size != result[axis]:
+                raise ValueError(f"shapes {shapes} do not broadcast together")
+    return tuple(result)
+
+
+@contextlib.contextmanager
+def compared_by_form() -> Iterator[None]:
+    """Inside, sizes are equal only if they always are, for passes that at worst miss a saving by that.
+
+    Otherwise a length that happened to equal a number of heads would need a plan of its own.
+    """
+    token = COMPARES_FORMS.set(True)
+    try:
+        yield
+    finally:
+        COMPARES_FORMS.reset(token)
+
+
+def are_same(a: object, b: object) -> bool:
+    """One such comparison."""
+    token = COMPARES_FORMS.set(True)
+    try:
+        return a == b
+    finally:
+        COMPARES_FORMS.reset(token)
