@@ -215,7 +215,9 @@ def _order_of(views: Sequence[View]) -> list[int] | None:
 def _argument(view: View) -> Argument:
     """A single constant travels in the kernel's arguments."""
     contents = view.buffer.contents
-    if not isinstance(contents, np.ndarray) or contents.size != 1:
+    if contents is None or view.buffer.size != 1:
         return view
+    if isinstance(contents, Table):
+        return contents
     scalar: np.generic = contents.flat[0]
     return scalar

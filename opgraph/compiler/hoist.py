@@ -8,6 +8,7 @@ import numpy as np
 
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Gemm, Instruction
+from opgraph.kernels.launches import bits_of
 from opgraph.kernels.schedule import Prepared
 from opgraph.sizes import is_concrete
 
@@ -19,11 +20,15 @@ def invariant_buffers(instructions: Sequence[Instruction], inputs: Collection[Bu
         invariant.update(view.buffer for view in each.reads if isinstance(view.buffer.contents, np.ndarray))
         outputs = [y.buffer for y in each.outputs]
         reads_invariants = each.primitive.is_pure and all(view.buffer in invariant for view in each.reads)
-        if not (reads_invariants and all(is_concrete(*x, x.buffer.size) for x in each.reads + each.outputs)):
+        if not (reads_invariants and all(map(_is_fixed, [*each.inputs, *each.outputs]))):
             varying.update(outputs)
         invariant.update(outputs)
         invariant.difference_update(varying.intersection(outputs))
     return invariant
+
+
+def _is_fixed(x: Argument) -> bool:
+    return is_concrete(*x, x.buffer.size) if isinstance(x, View) else isinstance(x, np.generic)
 
 
 def hoist(
@@ -72,7 +77,7 @@ def _recipes(once: Sequence[Instruction], weights: Mapping[Buffer, tuple[int, st
 
     def described(x: Argument) -> object:
         if not isinstance(x, View):
-            return x.dtype, x.tobytes()
+            return x.dtype, bits_of(x)
         if isinstance(x.buffer.contents, np.ndarray):
             recipes[x.buffer] = hashlib.sha256(x.buffer.contents.data).digest()
         return recipes.get(x.buffer, ...), x.dtype, x.shape, x.strides, x.offset

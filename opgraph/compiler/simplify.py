@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from opgraph.ir import Graph, Tensor, constant
+from opgraph.dtypes import Array, DType
+from opgraph.ir import Graph, Primitive, Tensor, constant, table
 from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.elementwise import Elementwise
-from opgraph.ir.primitives.sources import Constant
+from opgraph.ir.primitives.sources import Constant, Table
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
-from opgraph.sizes import is_concrete
+from opgraph.sizes import are_same, is_concrete
 
 _LARGEST_FOLDED = 2**16  # a folded tensor is kept by every plan, so large ones are computed by kernels
 _LARGEST_COMPARED = 64
@@ -31,7 +33,7 @@ def simplify(graph: Graph) -> Graph:
 def _folded(node: Tensor) -> Tensor | None:
     primitive, constants = node.primitive, [x.primitive for x in node.inputs if isinstance(x.primitive, Constant)]
     if not constants or len(constants) < len(node.inputs) or not is_concrete(node.shape, *vars(primitive).values()):
-        return None
+        return _folded_for_each_size(node) if isinstance(primitive, Elementwise) else None
     arrays = [each.compact() if isinstance(primitive, Elementwise) else each.array for each in constants]
     if isinstance(primitive, Elementwise):
         size = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
@@ -45,6 +47,26 @@ def _folded(node: Tensor) -> Tensor | None:
         return None
     with node.origin.blamed():
         return constant(np.broadcast_to(evaluate(primitive, arrays, node.dtype), node.shape))
+
+
+def _folded_for_each_size(node: Tensor) -> Tensor | None:
+    """Arithmetic on single numbers, such as a mean's divisor, so that loops are the same as for fixed sizes."""
+    operands: list[tuple[Any, ...]] = []
+    for x in node.inputs:
+        while isinstance(x.primitive, Broadcast | Reshape | Transpose | Slice):
+            x = x.inputs[0]
+        if isinstance(source := x.primitive, Constant) and source.compact().size == 1:
+            operands.append((np.frombuffer, (source.compact().tobytes(), x.dtype), x.dtype))
+        elif isinstance(source, Table) and are_same(x.size, 1):
+            operands.append((source.function, source.arguments, x.dtype))
+        else:
+            return None
+    return table((), node.dtype, _applied, node.primitive, node.dtype, *operands).broadcast_to(node.shape)
+
+
+def _applied(primitive: Primitive, dtype: DType, *operands: Any) -> Array:
+    arrays = [np.asarray(make(*arguments), kind).reshape(()) for make, arguments, kind in operands]
+    return evaluate(primitive, arrays, dtype)
 
 
 def _identity(node: Tensor) -> Hashable:

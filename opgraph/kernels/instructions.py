@@ -14,9 +14,11 @@ from opgraph.dtypes import Array, DType
 from opgraph.ir import Origin, Primitive, Shape
 from opgraph.ir.primitives.elementwise import Binary, Elementwise
 from opgraph.ir.primitives.reductions import Reduction
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, View
 
-Argument: TypeAlias = View | np.generic
+Argument: TypeAlias = View | np.generic | Table
+"""A table here has one element, and travels in a kernel's words as any scalar does."""
 P = TypeVar("P", bound=Primitive, default=Any, covariant=True)
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument
 
@@ -17,7 +18,8 @@ class Address(NamedTuple):
     """In bytes."""
 
 
-Word: TypeAlias = int | Address
+Word: TypeAlias = int | Address | Table
+"""A table stands for the bits of its one element."""
 Access: TypeAlias = Literal["scalar", "counter", "uniform", "dense", "strided"]
 """How an operand is reached along its last axis. A uniform one is the same element throughout."""
 
@@ -26,8 +28,8 @@ def address(view: View) -> Address:
     return Address(view.buffer, view.offset * view.dtype.itemsize)
 
 
-def bits_of(scalar: np.generic) -> int:
-    return int(np.asarray(scalar).view(f"i{scalar.itemsize}"))
+def bits_of(scalar: np.generic | Table) -> int | Table:
+    return scalar if isinstance(scalar, Table) else int(np.asarray(scalar).view(f"i{scalar.itemsize}"))
 
 
 def access_of(x: Argument) -> Access:
@@ -62,7 +64,7 @@ class NativeLaunch(NamedTuple):
 class DeviceLaunch(NamedTuple):
     """Work for a GPU."""
 
-    prepare: Callable[[Any, list[int]], Callable[[], None]]
+    prepare: Callable[[Any, list[Any]], Callable[[], None]]
     """From a stream and the resolved words, a call that queues it."""
     words: list[Word]
     is_guarded: bool = True

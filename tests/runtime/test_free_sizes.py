@@ -143,9 +143,9 @@ def test_training_matches_steps_that_are_planned_for_each_size():
     (net, ws, step), (_, other, _) = trainer(), trainer()
     fixed = og.Net.from_definition(undeclared(net))
     with counting_plans() as plans:
-        losses = [step(batch(size))[0] for size in EDGES]
+        losses = [step(batch(size))[0].item() for size in EDGES]
     assert len(plans) == 1
-    assert losses == pytest.approx([other.compile(fixed, ["loss"])(batch(size))[0] for size in EDGES], rel=1e-5)
+    assert losses == pytest.approx([other.compile(fixed, ["loss"])(batch(size))[0].item() for size in EDGES], rel=1e-5)
     np.testing.assert_allclose(ws["hidden_w"], other["hidden_w"], atol=1e-6)
 
 

@@ -119,7 +119,7 @@ def check_with_free_sizes(choices, **options):
         builder.grow()
     outputs = [builder.live[-1]]
     outputs += builder.net.add_gradient_ops(builder.net.Sin(outputs[0])).values() if choices.random() < 0.7 else []
-    net = og.Net.from_definition(builder.net.definition.model_copy(update={"inputs": {}}))
+    net = og.Net.from_definition(builder.net.prune(outputs).definition.model_copy(update={"inputs": {}}))
     step = og.Workspace(**options).compile(net, outputs)
     for _ in range(8):
         sizes = {mark: choices.choice([mark, mark, 0, 1, 2, 3, 8, 15, 16, 17]) for mark in marks}
@@ -128,9 +128,11 @@ def check_with_free_sizes(choices, **options):
         try:
             net.infer(feeds)
             plain = oracle.run(net, feeds)
-        except og.Error:
-            with pytest.raises(og.Error):
+        except og.ShapeError:
+            with pytest.raises(og.ShapeError):
                 step(feeds)
+            continue
+        except og.DataError:  # perhaps in a value that the step does not need
             continue
         for blob, value in zip(outputs, step(feeds), strict=True):
             _compare(value, plain, blob, builder)

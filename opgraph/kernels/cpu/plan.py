@@ -35,7 +35,7 @@ class CpuPlan(ReferencePlan):
 
         def run(plan: CpuPlan, slots: tuple[Array, ...], locks: Around | None = None) -> None:
             if table not in plan.made:
-                plan.made[table] = table.at(plan.values, plan.contents)
+                plan.made[table] = table.at(plan.values, plan.evaluated)
             walk: Callable[..., int]
             walk, team, _ = plan.made[table]
             if team > pool.size:

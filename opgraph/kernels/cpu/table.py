@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from opgraph.dtypes import Array
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, Buffer
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.cpu.calling import assembly
@@ -44,12 +45,16 @@ class LaunchTable:
 
     def __init__(self, launches: Sequence[NativeLaunch], places: Mapping[Buffer, Place], threads: int) -> None:
         words = [pool.address, len(launches), max(len(launch.words) for launch in launches)]
-        self._computed: dict[Buffer, list[int]] = defaultdict(list)
+        self._scalars: dict[Table, list[int]] = defaultdict(list)
+        self._arrays: dict[Table, list[int]] = defaultdict(list)
         teams = [select(launch.parallel, _team(launch.tasks, threads), 1) for launch in launches]
         for launch, team in zip(launches, teams, strict=True):
             own, relocations = [], []
             for position, word in enumerate(launch.words):
-                if not isinstance(word, Address):
+                if isinstance(word, Table):
+                    own.append(0)
+                    self._scalars[word].append(len(words) + _HEAD + position)
+                elif not isinstance(word, Address):
                     own.append(word)
                 elif isinstance(word.buffer.contents, np.ndarray):
                     own.append(word.buffer.contents.ctypes.data + word.offset)
@@ -57,7 +62,7 @@ class LaunchTable:
                     own.append(word.offset)
                 elif word.buffer.contents:
                     own.append(word.offset)
-                    self._computed[word.buffer].append(len(words) + _HEAD + position)
+                    self._arrays[word.buffer.contents].append(len(words) + _HEAD + position)
                 else:
                     slot, offset = places[word.buffer]
                     own.append(offset + word.offset)
@@ -65,12 +70,12 @@ class LaunchTable:
             words += [launch.address, launch.tasks, team, len(own), len(relocations) // 2, *own, *relocations]
         self._words = Words([*words, maximum(1, *dict.fromkeys(teams))])
 
-    def at(self, values: Values, contents: Callable[[Buffer], Any]) -> Sized:
+    def at(self, values: Values, evaluated: Callable[[Table], Array]) -> Sized:
         words = self._words.at(values)
-        for buffer, positions in self._computed.items():
-            start = contents(buffer).ctypes.data
-            for position in positions:
-                words[position] += start
+        for table, positions in self._arrays.items():
+            words[positions] += evaluated(table).ctypes.data
+        for table, positions in self._scalars.items():
+            words[positions] = evaluated(table).view(f"i{table.dtype.itemsize}").item()
         return Sized(functools.partial(_loop(), ctypes.c_void_p(words.ctypes.data)), int(words[-1]), words)
 
 

@@ -8,7 +8,7 @@ from opgraph.dtypes import INT64, Array
 from opgraph.errors import Error, KernelError
 from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.calls import Call
-from opgraph.ir.primitives.sources import Iota
+from opgraph.ir.primitives.sources import Iota, Table
 from opgraph.kernels.buffers import COUNTER, View
 from opgraph.kernels.checked_jit import checked
 from opgraph.kernels.instructions import Argument, Instruction
@@ -35,6 +35,8 @@ def in_python(instruction: Instruction) -> PythonLaunch:
 
 
 def _computed(x: Argument) -> Array:
+    if isinstance(x, Table):
+        return x.evaluate().reshape(())
     x = concrete(x)
     return np.asarray(Iota(x.shape, INT64, x.strides).evaluate() + x.offset if isinstance(x, View) else x)
 

@@ -12,7 +12,7 @@ from opgraph.dtypes import Array, DType
 from opgraph.errors import in_memory
 from opgraph.ir import Shape
 from opgraph.ir.primitives.sources import Table
-from opgraph.kernels.buffers import Buffer, View
+from opgraph.kernels.buffers import View
 from opgraph.kernels.device import Around, Device, Plan, Storage
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import Values, concrete
@@ -61,9 +61,7 @@ class ReferencePlan(Plan[Array]):
         """The calls that run these groups."""
         return [in_a_segment(group, launch) for group in groups for launch in group.launches]
 
-    def contents(self, buffer: Buffer) -> Array | None:
-        if not isinstance(table := buffer.contents, Table):
-            return table
+    def evaluated(self, table: Table) -> Array:
         if table not in self.made:
             self.made[table] = self.values.applied(table.evaluate)
         array: Array = self.made[table]
@@ -76,7 +74,9 @@ class ReferencePlan(Plan[Array]):
     def _array(self, view: View, slots: Sequence[Array]) -> Array:
         if not view.size:
             return np.empty(view.shape, view.dtype)
-        memory, start, itemsize = self.contents(view.buffer), 0, view.dtype.itemsize
+        memory, start, itemsize = view.buffer.contents, 0, view.dtype.itemsize
+        if isinstance(memory, Table):
+            memory = self.evaluated(memory)
         if memory is None:
             slot, start = self.schedule.places[view.buffer]
             memory = slots[slot]
