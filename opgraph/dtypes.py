@@ -1,5 +1,6 @@
 """The dtypes that a tensor may have."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,3 +29,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return _NATIVE[np.dtype(dtype)]
     except (TypeError, KeyError):
         raise ShapeError(f"dtype {dtype} is not one of {', '.join(DTYPES)}") from None
+
+
+@functools.cache
+def name_of(dtype: DType) -> str:
+    """NumPy takes microseconds to work out `dtype.name`."""
+    return dtype.name

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from opgraph.dtypes import name_of
 from opgraph.ir.primitives.elementwise import Cast
 from opgraph.ir.primitives.views import inverse_of
 from opgraph.kernels.buffers import View
@@ -30,9 +31,9 @@ def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map
             numbers[y] = operands[0]
         else:
             numbers[y] = len(inputs) + len(operations)
-            operations.append(Operation(member.primitive, operands, y.dtype.name))
+            operations.append(Operation(member.primitive, operands, name_of(y.dtype)))
     results = tuple((numbers[y.outputs[0]], y.primitive.combiner if y.is_reduction else None) for y in stored)
-    body, shape = Body(tuple(x.dtype.name for x in inputs), tuple(operations), results), members[0].shape
+    body, shape = Body(tuple(name_of(x.dtype) for x in inputs), tuple(operations), results), members[0].shape
     return Map(body, shape, inputs, [_spanning(member, shape) for member in stored])
 
 

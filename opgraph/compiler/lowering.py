@@ -64,11 +64,6 @@ class Stored(NamedTuple):
     def logical(self) -> Tensor:
         return blocked.to_logical(self.tensor, self.spec)
 
-    def peek(self) -> Array:
-        if self.spec.layout == PLAIN:
-            return ir.sizes_in(self.tensor)
-        return blocked.logical_array(ir.value_of(self.tensor), self.spec)
-
 
 class Lowering:
     """Lowers a program up to the first operator whose shapes depend on data that is still to be computed."""
@@ -103,13 +98,14 @@ class Lowering:
 
     def _add(self, index: int | None, op: OperatorDef, stream: int) -> None:
         schema = registry[op.type]
-        args, inputs = schema.parse_args(op.args), [self._blobs[blob] for blob in op.inputs]
-        specs = [replace(x.spec, blob=blob, peek=x.peek) for blob, x in zip(op.inputs, inputs, strict=True)]
+        args = schema.parse_args(op.args)
+        specs = [self._blobs[blob].spec.of_blob(blob, functools.partial(self._peek, blob)) for blob in op.inputs]
         results = counted = self._infer(index, op, args, specs)
         if counts := any(map(data_sizes.is_counted, results)):
             results = list(map(data_sizes.at_its_bound, counted))
         for blob, spec in itertools.zip_longest(op.outputs, results):
             self._check_size(spec, blob in self._fresh)
+        inputs = [self._blobs[blob] for blob in op.inputs]
         choice, image = engines.choose(op, args, specs, self._options, self._bypass), results[0]
         on_storage = image.layout != PLAIN and choice.kernel is None and schema.keeps_layout(args)
         origin = _origin(index, op, choice, _layout_remarks(specs, image, on_storage))
@@ -136,7 +132,7 @@ class Lowering:
 
             self._check_finite("input", op.inputs)  # so that bad data is not blamed on a layer
             for blob, y, spec in zip(op.outputs, outputs, results, strict=False):
-                self._blobs[blob] = Stored(y, replace(spec, peek=None))
+                self._blobs[blob] = Stored(y, spec.of_blob(None, None) if spec.peek else spec)
             self._check_finite("output", op.outputs)
             for blob, spec in zip(op.outputs, counted if counts else (), strict=False):
                 if data_sizes.is_counted(spec):
@@ -144,6 +140,16 @@ class Lowering:
         self._written += op.outputs
         self.origins.append(origin)
         self.is_interpreted &= choice.is_interpreted
+
+    def _peek(self, blob: str) -> Array:
+        """A blob's contents. A constant is folded, so that the lowering and later shapes need not compute it again."""
+        tensor, spec = self._blobs[blob]
+        if spec.layout != PLAIN:
+            return blocked.logical_array(ir.value_of(tensor), spec)
+        contents = ir.sizes_in(tensor)
+        if tensor.is_constant:
+            self._blobs[blob] = Stored(ir.constant(contents, tensor.dtype), spec)
+        return contents
 
     def _infer(self, index: int | None, op: OperatorDef, args: Any, specs: list[TensorSpec]) -> list[TensorSpec]:
         """A lowering may read the data that its shapes depend on, but a kernel needs only the shapes."""

@@ -7,6 +7,8 @@ from opgraph.sizes import estimate
 
 
 def scatter_lookups(graph: Graph) -> Graph:
+    if not any(isinstance(node.primitive, Scatter) for node in graph.nodes):
+        return graph
     read_once = graph.read_once()
 
     def behind_reshapes(node: Tensor) -> Tensor:

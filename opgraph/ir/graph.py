@@ -55,7 +55,7 @@ class Graph:
         replacements, nodes = {x: x for x in self.inputs}, []
 
         def visit(old: Tensor) -> None:
-            inputs = tuple(replacements[x] for x in old.inputs)
+            inputs = tuple([replacements[x] for x in old.inputs])
             node = old if all(map(operator.is_, inputs, old.inputs)) else old.with_inputs(inputs)
             CURRENT.set(node.origin)
             if (better := rule(node)) is None:
@@ -70,6 +70,8 @@ class Graph:
         context = contextvars.copy_context()  # so that no origin outlasts the pass
         for node in self.nodes:
             context.run(visit, node)
+        if all(map(operator.is_, nodes, self.nodes)) and len(nodes) == len(self.nodes):
+            return self
         outputs, checks = (tuple(replacements[x] for x in roots) for roots in (self.outputs, self.checks))
         used = set(ancestors(outputs + checks))
         return Graph(self.inputs, tuple(node for node in nodes if node in used), outputs, checks)

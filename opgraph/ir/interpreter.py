@@ -23,14 +23,14 @@ def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return [values[y] for y in graph.outputs]
 
 
-def graph_of(tensor: Tensor) -> Graph:
-    """That of a constant or an input. Anything else raises NotYetKnown."""
+def knowable(tensor: Tensor) -> Tensor:
+    """A constant or an input. Anything else raises NotYetKnown."""
     while isinstance(tensor.primitive, CustomVjp):
         tensor = tensor.inputs[0]
     if not (tensor.is_constant or isinstance(tensor.primitive, Input)):
         raise NotYetKnown
-    return Graph.of([], [tensor])
+    return tensor
 
 
 def value_of(tensor: Tensor) -> Array:
-    return interpret(graph_of(tensor), [])[0]
+    return interpret(Graph.of([], [knowable(tensor)]), [])[0]

@@ -8,7 +8,8 @@ import numpy as np
 
 from opgraph.dtypes import Array
 from opgraph.ir.core import Tensor
-from opgraph.ir.interpreter import evaluate, graph_of
+from opgraph.ir.graph import ancestors
+from opgraph.ir.interpreter import evaluate, knowable
 from opgraph.ir.primitives import math as m
 from opgraph.ir.primitives.assembly import Assemble
 from opgraph.ir.primitives.calls import CustomVjp
@@ -56,8 +57,8 @@ _ON_SIZES = _ON_NAMES | {
 
 def sizes_in(tensor: Tensor) -> Array:
     """As `value_of`, but an array of objects if it holds free sizes."""
-    graph, values = graph_of(tensor), dict[Tensor, Array]()
-    for node in graph.nodes:
+    tensor, values = knowable(tensor), dict[Tensor, Array]()
+    for node in ancestors([tensor]):
         arrays = [values[x] for x in node.inputs]
         if isinstance(node.primitive, Sizes) and node.dtype.kind == "i":
             values[node] = np.array(node.primitive.arguments[0], object).reshape(node.shape)
@@ -68,7 +69,7 @@ def sizes_in(tensor: Tensor) -> Array:
             values[node] = result if is_free else result.astype(node.dtype)
         else:
             values[node] = evaluate(node.primitive, list(map(_numbers, arrays, node.inputs)), node.dtype)
-    return values[graph.outputs[0]]
+    return values[tensor]
 
 
 def _has_names(x: Array) -> bool:

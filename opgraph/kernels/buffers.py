@@ -115,9 +115,12 @@ class View(NamedTuple):
         return not self.offset and self.size == self.buffer.size and self.transpose(self.order).is_contiguous
 
     def transpose(self, axes: Sequence[int]) -> View:
-        return self._replace(shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+        buffer, shape, strides, offset = self
+        return View(buffer, tuple([shape[axis] for axis in axes]), tuple([strides[axis] for axis in axes]), offset)
 
     def broadcast_to(self, shape: Sequence[int]) -> View:
+        if shape == self.shape:
+            return self
         extra = len(shape) - self.ndim
         axes = zip(self.strides, self.shape, shape[extra:], strict=True)
         kept = (0 if have == 1 != size else stride for stride, have, size in axes)

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias
 import numpy as np
 from typing_extensions import TypeVar
 
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import Array, DType, name_of
 from opgraph.ir import Origin, Primitive, Shape
 from opgraph.ir.primitives.elementwise import Binary, Elementwise
 from opgraph.ir.primitives.reductions import Reduction
@@ -117,7 +117,7 @@ class Body(NamedTuple):
 
     @classmethod
     def copy_of(cls, dtype: DType) -> Body:
-        return cls((dtype.name,), (), ((0, None),))
+        return cls((name_of(dtype),), (), ((0, None),))
 
 
 class Map(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,11 +35,11 @@ class Group:
     def origin(self) -> Origin:
         return self.instructions[0].origin
 
-    @property
+    @functools.cached_property
     def buffers(self) -> list[Buffer]:
-        """The ones that need a place."""
+        """The ones that need a place, once it has its launches."""
         words = (word for launch in self.launches for word in launch.words)
-        used = dict.fromkeys(word.buffer for word in words if isinstance(word, Address | View))
+        used = dict.fromkeys(word.buffer for word in words if isinstance(word, (Address, View)))
         return [buffer for buffer in used if buffer.contents is None and buffer is not COUNTER and buffer is not STATUS]
 
 

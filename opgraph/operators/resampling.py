@@ -14,13 +14,14 @@ from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import add_up, along
 from opgraph.schema import Args, Port, TensorSpec
-from opgraph.sizes import is_concrete
+from opgraph.sizes import estimate, is_concrete
 
 _Coordinates = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
 ]
 _Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"]
 
+_FEWEST_CHANNELS = 8
 _TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two cells for a tie
 
 
@@ -195,6 +196,10 @@ def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
     sizes = {axis: _new_size(x.shape[axis], each, is_scale) for axis, each in wanted.items()}
     if all(size == x.shape[axis] for axis, size in sizes.items()):  # as in ONNX Runtime, whatever the scales are
         return x
+    # Many channels go last, where convolutions keep them, so that whole runs of memory are copied.
+    has_channels = x.ndim > 3 and estimate(x.shape[1]) >= _FEWEST_CHANNELS and sizes.get(1, x.shape[1]) == x.shape[1]
+    order = [0, *range(2, x.ndim), 1] if has_channels else list(range(x.ndim))
+    x = x.transpose(*order)
     for axis, size in sizes.items():
-        x = args.resized(x, axis, number(size), wanted[axis] if is_scale else None)
-    return x
+        x = args.resized(x, order.index(axis), number(size), wanted[axis] if is_scale else None)
+    return x.transpose(*ir.views.inverse_of(order))

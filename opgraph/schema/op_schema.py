@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
-from opgraph.dtypes import FLOATS, as_dtype
+from opgraph.dtypes import FLOATS, as_dtype, name_of
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
@@ -190,14 +190,14 @@ class OpSchema:
         if self.keeps_layout(args) and (layout := _common_layout(inputs, specs)):
             specs = [replace(spec, layout=layout) for spec in specs]
         # A rule may return an input's spec, whose name and contents are not the output's.
-        return [spec if spec.blob is None else replace(spec, blob=None, peek=None) for spec in specs]
+        return [spec if spec.blob is None else spec.of_blob(None, None) for spec in specs]
 
     def _check_dtypes(self, inputs: Sequence[TensorSpec]) -> None:
         first: TensorSpec | None = None
         for position, spec in enumerate(inputs):
             port = self.inputs.at(position)
             allowed = port.dtypes or self.dtypes
-            if allowed and spec.dtype.name not in allowed:
+            if allowed and name_of(spec.dtype) not in allowed:
                 raise ShapeError(f"input {spec} must be {' or '.join(allowed)}")
             if self.dtypes and not port.dtypes:
                 first = first or spec

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from pydantic_core import core_schema
 
 from opgraph.dims import Dim, FreeDim, Shape, known, product
-from opgraph.dtypes import Array, DType, as_dtype
+from opgraph.dtypes import Array, DType, as_dtype, name_of
 from opgraph.errors import ShapeError, suggest
 from opgraph.sizes import Size
 
@@ -51,8 +51,8 @@ class TensorSpec:
         blob: str | None = None,
         peek: Callable[[], Array | None] | None = None,
     ) -> None:
-        dims = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
-        if layout not in get_args(Layout):
+        dims = [shape] if isinstance(shape, str) or not hasattr(shape, "__iter__") else shape
+        if layout != PLAIN and layout not in get_args(Layout):
             raise ShapeError(f"there is no layout {layout!r}.{suggest(layout, get_args(Layout))}")
         fields = tuple(map(_as_dim, dims)), as_dtype(dtype), layout, blob, peek
         for name, value in zip(self.__slots__, fields, strict=True):
@@ -79,6 +79,13 @@ class TensorSpec:
             return contents
         return contents.astype(self.dtype) if known(*contents.flat) else None
 
+    def of_blob(self, blob: str | None, peek: Callable[[], Array | None] | None) -> TensorSpec:
+        """The same with another name and contents. Its shape is not checked again."""
+        spec = object.__new__(TensorSpec)
+        for name, value in zip(self.__slots__, (self.shape, self.dtype, self.layout, blob, peek), strict=True):
+            object.__setattr__(spec, name, value)
+        return spec
+
     def with_shape(self, shape: Iterable[int | str]) -> TensorSpec:
         """A plain tensor of this dtype."""
         return TensorSpec(shape, self.dtype)
@@ -88,7 +95,7 @@ class TensorSpec:
         return _restored, (self.shape, self.dtype, self.layout, self.blob, self.value)
 
     def __str__(self) -> str:
-        text = f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        text = f"{name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"
         text += "" if self.layout == PLAIN else f" {self.layout}"
         return text if self.blob is None else f"{self.blob!r} ({text})"
 

@@ -23,11 +23,9 @@ def is_concrete(*things: Any) -> bool:
 
 def concrete(thing: T) -> T:
     """With a number for each `Size` in it. While a plan is made, that ties the plan to those numbers."""
-    if is_concrete(thing):
-        return thing
-    if not isinstance(thing, tuple):
-        return cast(T, int(thing))  # type: ignore[call-overload]
-    return cast(T, tuple.__new__(type(thing), map(concrete, thing)))
+    if type(thing) is Size:
+        return cast(T, int(cast(Size, thing)))
+    return cast(T, tuple.__new__(type(thing), map(concrete, thing))) if isinstance(thing, tuple) else thing
 
 
 def estimate(size: int) -> int:

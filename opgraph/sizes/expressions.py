@@ -63,10 +63,10 @@ class Guard:
     high: float = math.inf
     excluded: set[int] = field(default_factory=set)
 
-    def source(self) -> str:
-        """The condition under which it fails."""
-        excluded = {number for number in self.excluded if self.low <= number <= self.high}
-        failures = {f"x < {self.low}": self.low > -math.inf, f"x > {self.high}": self.high < math.inf}
+    def source(self, least: float, most: float) -> str:
+        """The condition under which it fails, given that the size lies between these bounds."""
+        excluded = {number for number in self.excluded if max(self.low, least) <= number <= min(self.high, most)}
+        failures = {f"x < {self.low}": self.low > least, f"x > {self.high}": self.high < most}
         tests = [test for test, applies in (failures | {f"x in {excluded}": excluded}).items() if applies]
         return " or ".join(tests).replace("x", f"(x := {self.size!r})", 1)
 
@@ -88,6 +88,7 @@ class Scope:
         self.steps: list[Guard | Call] = []
         """In the order of their making, so that a guard keeps a bad argument from the calls after it."""
         self._hints: list[int] = []
+        self._variables: dict[int, int] = {}
         self._guards: dict[Size, Guard] = {}
         self.inputs: list[int] = []
 
@@ -97,7 +98,9 @@ class Scope:
 
     def _variable(self, hint: int) -> int:
         self._hints.append(int(hint))
-        return self.size({(len(self._hints) - 1,): 1})
+        variable = self.size({(len(self._hints) - 1,): 1})
+        self._variables[variable] = len(self._hints) - 1
+        return variable
 
     def size(self, terms: Polynomial) -> int:
         """There is one object for each polynomial, so that equal ones hash alike."""
@@ -183,12 +186,16 @@ class Scope:
         """Gives the function from the inputs' sizes to all values, or to None if they fail a guard."""
         names: dict[str, Any] = {"Values": Values}
         lines = [f"def values({', '.join(map(repr, self.inputs))}):"]
+        ranges: dict[int, tuple[float, float]] = {}  # of the variables so far, which make many later guards needless
         for number, step in enumerate(self.steps):
             if isinstance(step, Call):
                 names[f"f{number}"] = step.function
                 lines.append(f"{step.results} = f{number}{step.arguments!r}")
-            elif failure := step.source():
+                continue
+            if failure := step.source(*polynomials.bounds(step.size.terms, ranges)):
                 lines.append(f"if {failure}: return None")
+            if step.size in self._variables:
+                ranges[self._variables[step.size]] = step.low, step.high
         lines.append(f"return Values([{', '.join(f's{variable}' for variable in range(len(self._hints)))}])")
         self.source = "\n    ".join(lines)
         exec(self.source, names)

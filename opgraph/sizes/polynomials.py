@@ -1,5 +1,7 @@
 """Integer polynomials, whose variables are numbered."""
 
+import math
+from collections.abc import Mapping
 from typing import TypeAlias
 
 Monomial: TypeAlias = tuple[int, ...]
@@ -39,6 +41,19 @@ def exact_quotient(a: Polynomial, b: Polynomial) -> Polynomial | None:
 
 def _leading(polynomial: Polynomial) -> Monomial:
     return max(polynomial, key=lambda monomial: (len(monomial), monomial[::-1]))
+
+
+def bounds(polynomial: Polynomial, ranges: Mapping[int, tuple[float, float]]) -> tuple[float, float]:
+    """The least and the most that it can be, if its variables are positive and keep within these ranges."""
+    least: float = 0
+    most: float = 0
+    for monomial, coefficient in polynomial.items():
+        ends = [ranges.get(variable, (0, math.inf)) for variable in monomial]
+        if any(low <= 0 for low, _ in ends):
+            return -math.inf, math.inf
+        low, high = sorted(coefficient * math.prod(end[side] for end in ends) for side in (0, 1))
+        least, most = least + low, most + high
+    return least, most
 
 
 def source(polynomial: Polynomial) -> str:

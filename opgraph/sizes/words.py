@@ -12,21 +12,27 @@ class Words:
     """Each is a sum of products of variables, so a few NumPy calls compute them all, however many there are."""
 
     def __init__(self, words: Sequence[int]) -> None:
+        free = {position: word for position, word in enumerate(words) if type(word) is Size}
         self._fixed = np.array([0 if type(word) is Size else word for word in words], np.int64)
-        terms = [(at, *term) for at, word in enumerate(words) if type(word) is Size for term in word.terms.items()]
-        products = {product: number for number, product in enumerate(dict.fromkeys(term[1] for term in terms))}
-        self._variables = list({variable for product in products for variable in product})
-        columns = {variable: column for column, variable in enumerate(self._variables)}
-        self._factors = np.full((max(map(len, products), default=0), len(products)), len(columns))  # that of a 1
-        for product, number in products.items():
-            self._factors[: len(product), number] = [columns[variable] for variable in product]
-        rows = np.array([(at, products[product], factor) for at, product, factor in terms], np.int64).reshape(-1, 3)
-        self._positions, self._products, self._coefficients = rows.T.copy()
+        sizes = {size: number for number, size in enumerate(dict.fromkeys(free.values()))}
+        self._positions, self._sizes = np.array([*free], np.intp), np.array([*map(sizes.get, free.values())], np.intp)
+
+        terms = [term for size in sizes for term in size.terms.items()]
+        self._first_terms = np.cumsum([0, *(len(size.terms) for size in sizes)])[:-1]
+        self._coefficients = np.array([coefficient for _, coefficient in terms], np.int64)
+        # A row for each factor of the longest product. The others are filled up with the 1 that ends the variables.
+        degree = max((len(product) for product, _ in terms), default=0)
+        factors = [(*product, *[-1] * (degree - len(product))) for product, _ in terms]
+        self._factors = np.array(factors, np.intp).T.copy()
 
     def at(self, values: Values) -> NDArray[np.int64]:
-        words, known = self._fixed.copy(), values.variables
-        if self._variables:
-            variables = np.array([*(known[variable] for variable in self._variables), 1], np.int64)
-            products = np.multiply.reduce(variables[self._factors])
-            np.add.at(words, self._positions, products[self._products] * self._coefficients)
+        if not self._positions.size:
+            return self._fixed.copy()
+        try:
+            variables = np.array([*values.variables, 1], np.int64)
+        except OverflowError:  # in one that no word has, such as the length of a slice "to the end"
+            variables = np.array([*values.variables, 1], object)
+        terms = np.multiply.reduce(variables[self._factors]) * self._coefficients
+        words = self._fixed.copy()
+        words[self._positions] = np.add.reduceat(terms, self._first_terms)[self._sizes]
         return words

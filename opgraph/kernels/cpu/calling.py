@@ -4,9 +4,11 @@ Every kernel has one C signature, `int64 kernel(int64 *words, int64 task, int64 
 to refuse the step. Its arguments are packed into the words, so sizes and addresses never cause a compile.
 """
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
@@ -17,6 +19,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic as numba_intrinsic
 
+from opgraph.dtypes import DType
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.launches import NativeLaunch, Word, address
@@ -63,19 +66,27 @@ class Frozen(NamedTuple):
     value: Any
 
 
+@dataclass(frozen=True)
+class PointerTo:
+    dtype: DType
+
+
 def launch(function: Callable[..., Any], *arguments: Any, tasks: int = 1, parallel: int = False) -> NativeLaunch:
     """Prepares `function(task, worker, *arguments)`, which may return True to refuse the step.
 
     An argument is a number, a view, a list of words (passed as a pointer), or a tuple or named tuple of these.
     """
     words, kinds = pack(arguments)
+    return NativeLaunch(_address_of(function, kinds), words, tasks, parallel)
 
+
+@functools.cache
+def _address_of(function: Callable[..., Any], kinds: Any) -> int:
     def build() -> tuple[str, str]:
         unpack = unpacker(kinds)
         return assembly(lambda words, task, worker: 1 if function(task, worker, *unpack(words)) else 0)
 
-    name = f"{function.__module__}.{function.__qualname__}"
-    return NativeLaunch(machine_code.address_of(function.__name__, f"{name}{kinds}", build), words, tasks, parallel)
+    return machine_code.address_of(function.__name__, f"{function.__module__}.{function.__qualname__}{kinds}", build)
 
 
 @_jit_enabled()
@@ -90,12 +101,15 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
     lists: list[tuple[int, list[Word]]] = []
 
     def add(argument: Any) -> Any:
+        if type(argument) is int or type(argument) is Size:  # most are
+            words.append(argument)
+            return int
         match argument:
             case Frozen():
                 return argument
             case View():
                 words.append(address(argument))
-                return types.CPointer(numba.from_dtype(argument.dtype))
+                return PointerTo(argument.dtype)
             case AsArray(view, readonly):
                 words.extend([address(view), *view.shape])
                 return types.Array(numba.from_dtype(view.dtype), view.ndim, "C", readonly=readonly)
@@ -105,15 +119,12 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
                 lists.append((len(words), argument))
                 words.append(0)
                 return list
-            case Size():
-                words.append(argument)
-                return types.int64
             case float():
                 words.append(struct.unpack("q", struct.pack("d", argument))[0])
                 return types.float64
             case _:
                 words.append(int(argument))
-                return types.boolean if isinstance(argument, bool | np.bool_) else types.int64
+                return types.boolean if isinstance(argument, bool | np.bool_) else int
 
     kinds = add(tuple(arguments))
     for position, items in lists:
@@ -127,7 +138,9 @@ def _numba_type(kind: Any) -> Any:
         return numba.typeof(kind.value)
     if isinstance(kind, tuple):
         return types.BaseTuple.from_types([_numba_type(each) for each in kind[1:]], kind[0])
-    return WORDS if kind is list else kind
+    if isinstance(kind, PointerTo):
+        return types.CPointer(numba.from_dtype(kind.dtype))
+    return WORDS if kind is list else types.int64 if kind is int else kind
 
 
 def unpacker(kinds: Any) -> Callable[..., Any]:
@@ -153,11 +166,11 @@ def _read(context: Any, builder: Any, kind: Any, words: Any, stream: Iterator[An
         return builder.gep(words, [word])
     if isinstance(kind, types.Array):
         return _array(context, builder, kind, word, [next(stream) for _ in range(kind.ndim)])
-    if isinstance(kind, types.CPointer):
-        return builder.inttoptr(word, context.get_value_type(kind))
-    if kind == types.float64:
+    if isinstance(kind, PointerTo):
+        return builder.inttoptr(word, context.get_value_type(numba_type))
+    if numba_type == types.float64:
         return builder.bitcast(word, ir.DoubleType())
-    return context.cast(builder, word, types.int64, kind)
+    return context.cast(builder, word, types.int64, numba_type)
 
 
 def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:

@@ -65,7 +65,7 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     workers, blocks = gemm_blocks.choose(batch, rows, vectors, gemm.depth, threads, is_packed)
 
     if not is_packed:
-        packing.launches(packing.packing_for(product), threads)  # a larger batch may need it, and must compile nothing
+        packing.load_kernel(c.dtype)  # a larger batch may need it, and must compile nothing
     left_axes, right_axes = gemm.operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
     panel_width = minimum(vectors, WIDEST) * lanes

@@ -24,6 +24,7 @@ _BYTES = ir.IntType(8).as_pointer()
 _ROWS_AHEAD = 2
 
 
+@functools.cache
 def body_address(body: Body, accesses: tuple[Access, ...]) -> int:
     names = dict.fromkeys(operation.primitive.name for operation in body.operations)
     title = f"a loop of {', '.join(names) or 'copies'}"

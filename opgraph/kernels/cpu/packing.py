@@ -1,10 +1,13 @@
 """The right operand of a product, as panels that the register tile reads in order."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opgraph.dtypes import DType
 from opgraph.ir import Primitive
+from opgraph.ir.origin import NOWHERE
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
@@ -79,6 +82,12 @@ def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]
     whole = Whole(Panels(panels, width, depth * width), math.prod(b.shape[axes[1]]), depth, count)
     tasks, parallel = batch * math.prod(grid), host.worth_sharing(b.size)
     return [calling.launch(pack_whole, source, whole, span, rows, grid, tasks=tasks, parallel=parallel)]
+
+
+@functools.cache
+def load_kernel(dtype: DType) -> None:
+    matrix = View.allocate((2, 2), dtype)
+    launches(packing_for(Instruction(Gemm(0, 1, 1, 2), [matrix, matrix], [matrix], NOWHERE)), 1)
 
 
 @native

@@ -51,11 +51,11 @@ class LaunchTable:
         for launch, team in zip(launches, teams, strict=True):
             own, relocations = [], []
             for position, word in enumerate(launch.words):
-                if isinstance(word, Table):
+                if not isinstance(word, (Address, Table)):
+                    own.append(word)
+                elif isinstance(word, Table):
                     own.append(0)
                     self._scalars[word].append(len(words) + _HEAD + position)
-                elif not isinstance(word, Address):
-                    own.append(word)
                 elif isinstance(word.buffer.contents, np.ndarray):
                     own.append(word.buffer.contents.ctypes.data + word.offset)
                 elif word.buffer is COUNTER:
@@ -76,7 +76,7 @@ class LaunchTable:
             words[positions] += evaluated(table).ctypes.data
         for table, positions in self._scalars.items():
             words[positions] = evaluated(table).view(f"i{table.dtype.itemsize}").item()
-        return Sized(functools.partial(_loop(), ctypes.c_void_p(words.ctypes.data)), int(words[-1]), words)
+        return Sized(functools.partial(_loop(), words.__array_interface__["data"][0]), int(words[-1]), words)
 
 
 @lifted

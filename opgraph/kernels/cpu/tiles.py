@@ -71,9 +71,8 @@ def cut_epilogue(
 ) -> tuple[Tiles, int, list[NativeLaunch]]:
     """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
     c = product.primitive.matrices(product.outputs[0])
-    copy = Map(Body.copy_of(c.dtype), c.shape, [c], [c])
-    cut(copy, row_block, column_block)  # another batch size may need it, and must compile nothing
-    epilogue = epilogue or copy
+    body_address(Body.copy_of(c.dtype), ("dense", "dense"))  # another batch size may need it, and must compile nothing
+    epilogue = epilogue or Map(Body.copy_of(c.dtype), c.shape, [c], [c])
     (operand,) = (i for i, x in enumerate(epilogue.inputs) if isinstance(x, View) and x.buffer is c.buffer)
     block = View(scratch.buffer, c.shape[-2:], (stride, 1)).broadcast_to(c.shape)
     inputs = [*epilogue.inputs[:operand], block, *epilogue.inputs[operand + 1 :]]
