@@ -34,6 +34,8 @@ class FreeDim(str):
     offset: int
     bound: Dim | None = None
     """See `at_most`."""
+    definition: tuple[Dim, str, Dim] | None = None
+    """For a name such as `(h//2)`: its operands, and the operator between them."""
 
     def __new__(cls, *names: str, scale: int = 1, offset: int = 0) -> FreeDim:
         text = "*".join(([] if scale == 1 else [str(scale)]) + sorted(names))
@@ -107,7 +109,9 @@ def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
     name = f"({_operand(left)}{symbol}{_operand(right)})"
     if len(name) > _LONGEST_NAME:  # a deep net would double the text at each layer
         name = "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
-    return FreeDim(name)
+    dim = FreeDim(name)
+    dim.definition = left, symbol, right
+    return FreeDim(dim)
 
 
 def known(*dims: float | str) -> bool:

@@ -1,5 +1,12 @@
-import pytest
+import itertools
+import json
+import runpy
 
+import pytest
+from safetensors.numpy import save_file
+
+from tests.support import ROOT
+from tests.support.counting import counting_plans
 from tests.support.examples import run
 
 
@@ -44,3 +51,21 @@ def test_the_transformer_learns_a_text_saved_on_windows(tmp_path):
 
 def test_the_oscillator_is_solved(tmp_path):
     assert last_number(run("physics_informed.py", "--plot", tmp_path / "u.png"), "largest error") < 0.01
+
+
+def test_generating_with_a_cache_equals_reading_the_whole_text(tmp_path, rng):
+    config = {"n_head": 2, "n_embd": 8, "n_layer": 2, "n_positions": 12, "layer_norm_epsilon": 1e-5}
+    shapes = {"wte.weight": (50, 8), "wpe.weight": (12, 8), "ln_f.weight": (8,), "ln_f.bias": (8,)}
+    layers = {"ln_1": (8,), "ln_2": (8,), "attn.c_attn": (8, 24), "attn.c_proj": (8, 8)}
+    layers |= {"mlp.c_fc": (8, 9), "mlp.c_proj": (9, 8)}
+    for layer, (name, shape) in itertools.product(range(2), layers.items()):
+        shapes |= {f"h.{layer}.{name}.weight": shape, f"h.{layer}.{name}.bias": shape[-1:]}
+    save_file(
+        {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}, tmp_path / "model.safetensors"
+    )
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    generate = runpy.run_path(ROOT / "examples/generate_text.py")["generate"]
+    with counting_plans() as plans:
+        text = [3, 1, 4, *generate(tmp_path, [3, 1, 4], 0, 0)]
+    assert (len(text), len(plans)) == (13, 2)
+    assert text[3:] == [next(generate(tmp_path, text[:length], 0, 0)) for length in range(3, 13)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import DType
 from opgraph.ir import Graph, Primitive, Tensor, constant, table
 from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.elementwise import Elementwise
@@ -51,22 +51,23 @@ def _folded(node: Tensor) -> Tensor | None:
 
 def _folded_for_each_size(node: Tensor) -> Tensor | None:
     """Arithmetic on single numbers, such as a mean's divisor, so that loops are the same as for fixed sizes."""
-    operands: list[tuple[Any, ...]] = []
+    operands: list[Constant | Table] = []
     for x in node.inputs:
         while isinstance(x.primitive, Broadcast | Reshape | Transpose | Slice):
             x = x.inputs[0]
-        if isinstance(source := x.primitive, Constant) and source.compact().size == 1:
-            operands.append((np.frombuffer, (source.compact().tobytes(), x.dtype), x.dtype))
-        elif isinstance(source, Table) and are_same(x.size, 1):
-            operands.append((source.function, source.arguments, x.dtype))
-        else:
+        source = x.primitive
+        if not isinstance(source, Constant | Table):
             return None
-    return table((), node.dtype, _applied, node.primitive, node.dtype, *operands).broadcast_to(node.shape)
+        if not are_same(source.compact().size if isinstance(source, Constant) else x.size, 1):
+            return None
+        operands.append(source)
+    sizes = tuple(each.arguments for each in operands if isinstance(each, Table))
+    return table((), node.dtype, _applied, node.primitive, node.dtype, *operands, sizes).broadcast_to(node.shape)
 
 
-def _applied(primitive: Primitive, dtype: DType, *operands: Any) -> Array:
-    arrays = [np.asarray(make(*arguments), kind).reshape(()) for make, arguments, kind in operands]
-    return evaluate(primitive, arrays, dtype)
+def _applied(primitive: Primitive, dtype: DType, *operands: Any) -> Any:
+    """The last operand only lists the sizes that the others depend on."""
+    return evaluate(primitive, [np.asarray(each.evaluate().flat[0]) for each in operands[:-1]], dtype)
 
 
 def _identity(node: Tensor) -> Hashable:

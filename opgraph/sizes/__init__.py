@@ -63,7 +63,7 @@ def ceil_divide(a: int, b: int) -> int:
 
 def settled(size: int) -> int:
     """A number if it is 0 or 1, since those change what a tensor's axis means."""
-    return int(size) if type(size) is Size and size < 2 else size
+    return int(size) if type(size) is Size and size.scope.settles and size < 2 else size
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:

@@ -76,14 +76,15 @@ class Call(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    results: str
+    results: Any
 
 
 class Scope:
     """The sizes of one plan. Once it is closed, they act as the numbers that the current `Values` give them."""
 
-    def __init__(self) -> None:
-        self.is_open = True
+    def __init__(self, *, settles: bool = True) -> None:
+        """Unless it `settles`, an axis may keep a size that can be 0 or 1, for a target that treats those alike."""
+        self.is_open, self.settles = True, settles
         self.memo: dict[Any, Any] = {}
         self.steps: list[Guard | Call] = []
         """In the order of their making, so that a guard keeps a bad argument from the calls after it."""
@@ -118,7 +119,7 @@ class Scope:
         if (key := (function, arguments)) not in self.memo:
             hint = function(*(each.hint if type(each) is Size else each for each in arguments))
             result: Any = tuple(map(self._variable, hint)) if isinstance(hint, tuple) else self._variable(hint)
-            self.steps.append(Call(function, arguments, repr(result)))
+            self.steps.append(Call(function, arguments, result))
             self.memo[key] = tuple.__new__(type(hint), result) if isinstance(hint, tuple) else result
         return self.memo[key]
 
@@ -190,7 +191,7 @@ class Scope:
         for number, step in enumerate(self.steps):
             if isinstance(step, Call):
                 names[f"f{number}"] = step.function
-                lines.append(f"{step.results} = f{number}{step.arguments!r}")
+                lines.append(f"{step.results!r} = f{number}{step.arguments!r}")
                 continue
             if failure := step.source(*polynomials.bounds(step.size.terms, ranges)):
                 lines.append(f"if {failure}: return None")

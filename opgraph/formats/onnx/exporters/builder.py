@@ -132,6 +132,9 @@ class Builder:
         for dim in self._axes:
             if isinstance(dim, FreeDim) and dim.names == (name,):
                 return self.Div(self.Sub(self._measured(dim), [dim.offset]), [dim.scale])
+        if isinstance(name, FreeDim) and name.definition:
+            left, symbol, right = name.definition
+            return self.add({"+": "Add", "*": "Mul", "//": "Div"}[symbol], self.sizes([left]), self.sizes([right]))
         raise Inexpressible(f"the size {name!r} cannot be measured")
 
     def counting(self, count: Dim) -> str:

@@ -139,6 +139,7 @@ def _segments(g: Builder, y: TensorSpec, lengths: Value, total: Value) -> str:
 
 _PRIMITIVES: dict[object, Callable[..., str]] = {
     sources.Constant: _constant,
+    sources.Sizes: _constant,
     sources.Iota: _iota,
     reductions.Sum: _sum,
     reductions.Max: functools.partial(_extremum, "ReduceMax"),

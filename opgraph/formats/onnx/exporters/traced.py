@@ -1,35 +1,27 @@
-"""Exporting an operator from its lowering.
-
-A lowering works on sizes that are numbers. To keep a dimension free, it is traced with small, middling and large
-sizes for it, and each number that differs is recognised as `scale * dimensions + offset`. Two traces fix that form
-and the others must confirm it, so an operator that depends on a size in any other way is refused.
-"""
+"""Exporting an operator from its lowering, which is traced with free sizes, as for a plan."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from opgraph.dims import Dim, FreeDim, Shape, free_among, known
 from opgraph.errors import Error
 from opgraph.formats.onnx.exporters import primitives
-from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Value
-from opgraph.ir import Graph, NotYetKnown, Tensor, math as m
+from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
+from opgraph.ir import Graph, NotYetKnown, math as m
 from opgraph.ir.primitives.checks import Check
-from opgraph.ir.primitives.sources import Constant
-from opgraph.ir.regions import Span
+from opgraph.ir.primitives.sources import Sizes, Table
 from opgraph.operators import tracing
 from opgraph.schema import OpSchema, TensorSpec
+from opgraph.sizes import Scope, Size, Values
+from opgraph.sizes.expressions import Call, Guard
 
-_LEAST_SIZES = 2, 13, 101, 1009
-_FEWEST_TRACES = 3
-_MOST_FACTORS = 4
+_TYPICAL = 5040  # large, and with many divisors
+_LARGEST = 2**24  # a guard that holds up to here is taken to hold always
 _TOO_FREE = "it needs a fixed size where there is a free one; give the inputs' sizes in `shapes`"
-
-Sizes: TypeAlias = Mapping[str, int]
 
 
 def export(
@@ -40,35 +32,22 @@ def export(
     specs = [x.spec for x in inputs]
     if schema.keeps_layout(args):
         specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
-    free = sorted({name for spec in specs for size in free_among(spec.shape) for name in size.names})
-    traces = list(_traces(schema, args, specs, outputs, free))
-    fitter = _Fitter([sizes for sizes, _ in traces], free)
-    if free and len(traces) < _FEWEST_TRACES:
-        raise Inexpressible(_TOO_FREE)
-    pruned = (Graph.of(trace.inputs, [trace.outputs[position] for position in wanted]) for _, trace in traces)
-    first, *others = (graph.rewritten(primitives.decomposed_if_lacking) for graph in pruned)
-    graphs = [graph.inputs + graph.nodes for graph in (first, *others)]
-    if len({_structure(graph) for graph in graphs}) > 1:
-        raise Inexpressible(_TOO_FREE)
-
-    values: dict[Tensor, Value] = {x: Value(y, spec) for x, y, spec in zip(first.inputs, inputs, specs, strict=True)}
-    counts: set[Tensor] = set()  # constants that hold free sizes
-    for twins in zip(*graphs, strict=True):
-        node = twins[0]
-        if isinstance(node.primitive, Check):  # ONNX has nothing like it
-            values[node] = values[node.inputs[0]]
-        elif node not in values:
-            spec = TensorSpec(fitter.fit([twin.shape for twin in twins]), node.dtype)
-            given = [tuple(twin.primitive.attributes().values()) for twin in twins]
-            attrs = fitter.fit(given)
-            operands = [values[x] for x in node.inputs]
-            if node.primitive.kind is Constant and isinstance(attrs[0], tuple) and all(x.min() > 0 for (x,) in given):
-                counts.add(node)
-            # A mean of nothing divides by 1, which no trace shows.
-            if node.primitive is m.divide and node.inputs[1] in counts:
-                operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
-            values[node] = primitives.export(g, node.primitive, spec, operands, attrs)
-    return {position: values[y] for position, y in zip(wanted, first.outputs, strict=True)}
+    tracer = _Tracer(schema, args, specs, outputs)
+    graph = tracer.trace(wanted)
+    values = {x: Value(y, spec) for x, y, spec in zip(graph.inputs, inputs, specs, strict=True)}
+    for node in graph.nodes:
+        primitive, operands = node.primitive, [values[x] for x in node.inputs]
+        if isinstance(primitive, Check):  # ONNX has nothing like it
+            values[node] = operands[0]
+            continue
+        if primitive.kind is Table:
+            raise Inexpressible(_TOO_FREE)
+        if primitive is m.divide and isinstance(node.inputs[1].primitive, Sizes):  # a mean of nothing divides by 1
+            operands[1] = Value(g.Max(operands[1], operands[1].number(1)), operands[1].spec)
+        attributes = primitive.arguments if isinstance(primitive, Sizes) else tuple(primitive.attributes().values())
+        spec = TensorSpec(tracer.named(node.shape), node.dtype)
+        values[node] = primitives.export(g, primitive, spec, operands, tracer.named(attributes))
+    return {position: values[y] for position, y in zip(wanted, graph.outputs, strict=True)}
 
 
 def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
@@ -80,78 +59,73 @@ def _with_dimensions_of(result: TensorSpec, specs: Sequence[TensorSpec]) -> list
     return [replace(spec, shape=renamed(spec.shape)) if spec.ndim <= result.ndim else spec for spec in specs]
 
 
-def _traces(
-    schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int, free: Sequence[str]
-) -> Iterator[tuple[Sizes, Graph]]:
-    """A trace for each choice of sizes for the `free` names that the operator takes."""
-    for turn, least in enumerate(_LEAST_SIZES if free else _LEAST_SIZES[:1]):
-        # Primes tell products apart, and taking turns to be the greater exposes a minimum of two dimensions.
-        sizes = dict(zip(free[:: (-1) ** turn], _primes_from(least), strict=False))
+class _Tracer:
+    def __init__(self, schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int) -> None:
+        self._schema, self._args, self._specs, self._outputs = schema, args, specs, outputs
+        names = sorted({name for spec in specs for dim in free_among(spec.shape) for name in dim.names})
+        self._scope = Scope(settles=False)
+        self._sizes = {name: self._scope.input(_TYPICAL * (number + 1)) for number, name in enumerate(names)}
+        self._dims: dict[int, Dim] = {number: FreeDim(name) for number, name in enumerate(names)}
+
+    def trace(self, wanted: Sequence[int]) -> Graph:
+        specs = self._sized(self._sizes)
         try:
-            sized = [replace(spec, shape=tuple(_evaluated(size, sizes) for size in spec.shape)) for spec in specs]
-            schema.infer(args, sized, outputs)
-        except Error:
-            continue  # the operator does not take this size
-        try:
-            yield sizes, tracing.trace(schema, args, sized, outputs)
+            self._schema.infer(self._args, specs, self._outputs)
+            whole = tracing.trace(self._schema, self._args, specs, self._outputs)
         except NotYetKnown:
             raise Inexpressible("its shape depends on data") from None
+        except Error:
+            raise Inexpressible(_TOO_FREE) from None
+        graph = Graph.of(whole.inputs, [whole.outputs[position] for position in wanted])
+        graph = graph.rewritten(primitives.decomposed_if_lacking)
+        self._check_guards()
+        return graph
+
+    def _sized(self, sizes: Mapping[str, int]) -> list[TensorSpec]:
+        def sized(dim: Dim) -> int:
+            if not isinstance(dim, FreeDim):
+                return dim
+            return dim.scale * math.prod(sizes[name] for name in dim.names) + dim.offset
+
+        return [replace(spec, shape=tuple(map(sized, spec.shape))) for spec in self._specs]
+
+    def _check_guards(self) -> None:
+        """A file has no guards, so each must hold at all sizes that the operator takes: the small and the large."""
+        steps = list(self._scope.steps)
+        for trial in itertools.product([2, 3, _TYPICAL + 1, _LARGEST], repeat=min(len(self._sizes), 3)):
+            sizes = dict(zip(self._sizes, itertools.cycle(trial), strict=False))
+            try:
+                self._schema.infer(self._args, self._sized(sizes), self._outputs)
+            except Error:
+                continue
+            if not _hold(steps, list(sizes.values())):
+                raise Inexpressible(_TOO_FREE)
+
+    def named(self, thing: Any) -> Any:
+        """With a free dimension for each size in it."""
+        if isinstance(thing, tuple):
+            return tuple.__new__(type(thing), map(self.named, thing))
+        if not isinstance(thing, Size):
+            return thing
+        return sum(factor * math.prod(map(self._dim, term)) for term, factor in thing.terms.items())
+
+    def _dim(self, variable: int) -> Dim:
+        if variable not in self._dims:
+            calls = (x for x in self._scope.steps if isinstance(x, Call) and x.function is operator.floordiv)
+            division = next((step for step in calls if (variable,) in step.results.terms), None)
+            if division is None:
+                raise Inexpressible(_TOO_FREE)
+            self._dims[variable] = operator.floordiv(*self.named(division.arguments))
+        return self._dims[variable]
 
 
-def _primes_from(least: int) -> Iterator[int]:
-    return (n for n in itertools.count(least) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
-
-
-def _evaluated(dim: Dim, sizes: Sizes) -> int:
-    return int(dim if isinstance(dim, int) else dim.scale * math.prod(sizes[name] for name in dim.names) + dim.offset)
-
-
-def _structure(graph: Sequence[Tensor]) -> tuple[object, ...]:
-    """The graph without its sizes. Traces must agree in this."""
-    places = {node: place for place, node in enumerate(graph)}
-    return tuple((node.primitive.kind, node.dtype, node.ndim, tuple(places[x] for x in node.inputs)) for node in graph)
-
-
-class _Fitter:
-    """Turns what each trace has in one place into one thing that holds free dimensions."""
-
-    def __init__(self, sizes: Sequence[Sizes], free: Sequence[str]) -> None:
-        self._sizes, self._free = sizes, free
-
-    def fit(self, seen: Sequence[Any]) -> Any:
-        first = seen[0]
-        if isinstance(first, Span):
-            return Span(*self.fit(list(map(tuple, seen))))
-        if isinstance(first, tuple | list) and all(len(each) == len(first) for each in seen):
-            return tuple(map(self.fit, zip(*seen, strict=True)))
-        if isinstance(first, np.ndarray):
-            return self._fit_array(seen)
-        if all(each == first for each in seen):
-            return first
-        if isinstance(first, int | np.number):
-            return self._fit_number(seen)
-        raise Inexpressible(_TOO_FREE)
-
-    def _fit_array(self, seen: Sequence[Any]) -> Any:
-        """The array, or if it holds sizes, a flat tuple of them."""
-        first = seen[0]
-        if all(np.array_equal(each, first, equal_nan=True) for each in seen[1:]):
-            return first
-        if first.size > LONGEST_SHAPE or any(each.shape != first.shape for each in seen):
-            raise Inexpressible(_TOO_FREE)
-        return tuple(map(self._fit_number, zip(*(each.flat for each in seen), strict=True)))
-
-    def _fit_number(self, seen: Sequence[Any]) -> Dim:
-        if not all(float(each).is_integer() for each in seen):
-            raise Inexpressible(_TOO_FREE)
-        if len(set(seen)) == 1:
-            return int(seen[0])
-        for count in range(1, _MOST_FACTORS + 1):
-            for names in itertools.combinations_with_replacement(self._free, count):
-                low, high = (_evaluated(FreeDim(*names), sizes) for sizes in self._sizes[:2])
-                scale = (int(seen[1]) - int(seen[0])) // (high - low or 1)
-                dim = FreeDim(*names, scale=scale, offset=int(seen[0]) - scale * low)
-                # NumPy rounds the Python integer to a float's own precision before it compares them.
-                if all(each == _evaluated(dim, sizes) for each, sizes in zip(seen, self._sizes, strict=True)):
-                    return dim
-        raise Inexpressible(_TOO_FREE)
+def _hold(steps: Sequence[Guard | Call], inputs: list[int]) -> bool:
+    """Single values that a guard leaves out are coincidences, such as a size of 1, which ONNX treats like any other."""
+    values = Values(inputs)
+    for step in steps:
+        if isinstance(step, Call):
+            results = step.function(*(values[each] for each in step.arguments))
+            inputs += results if isinstance(results, tuple) else [results]
+        elif not step.low <= values[step.size] <= step.high:
+            return False
+    return True
