@@ -60,9 +60,8 @@ def test_generating_with_a_cache_equals_reading_the_whole_text(tmp_path, rng):
     layers |= {"mlp.c_fc": (8, 9), "mlp.c_proj": (9, 8)}
     for layer, (name, shape) in itertools.product(range(2), layers.items()):
         shapes |= {f"h.{layer}.{name}.weight": shape, f"h.{layer}.{name}.bias": shape[-1:]}
-    save_file(
-        {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}, tmp_path / "model.safetensors"
-    )
+    weights = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    save_file(weights, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config))
     generate = runpy.run_path(ROOT / "examples/generate_text.py")["generate"]
     with counting_plans() as plans:

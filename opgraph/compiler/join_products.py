@@ -7,14 +7,15 @@ from collections import defaultdict
 from opgraph import ir
 from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.primitives.products import Contract
-from opgraph.sizes import estimate
+from opgraph.sizes import are_same, estimate
 
 _FEWEST_JOINED = 3
 
 
 def join_products(graph: Graph) -> Graph:
     sums, read_once = [node for node in graph.nodes if node.primitive is m.add], graph.read_once()
-    addends = {x.serial for node in sums for x in node.inputs if x.serial in read_once and x.shape == node.shape}
+    terms = (x for node in sums for x in node.inputs if are_same(x.shape, node.shape))
+    addends = read_once.intersection(x.serial for x in terms)
 
     def rule(total: Tensor) -> Tensor | None:
         if total.primitive is not m.add or total.serial in addends:

@@ -209,7 +209,7 @@ class Tensor:
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
         assert broadcast_shapes(self.shape, shape) == tuple(shape), f"cannot broadcast {self.shape} to {shape}"
-        return self if tuple(shape) == self.shape else self._apply("broadcast", tuple(shape))
+        return self if are_same(tuple(shape), self.shape) else self._apply("broadcast", tuple(shape))
 
     def __getitem__(self, index: slice | tuple[slice, ...]) -> Tensor:
         cuts = index if isinstance(index, tuple) else (index,)

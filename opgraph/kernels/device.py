@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Container, Sequence
-from typing import Any, Generic, Protocol, TypeAlias
+from typing import Any, Generic, Protocol, Self, TypeAlias
 
+import numpy as np
 from typing_extensions import TypeVar
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import Array, DType
 from opgraph.ir import Shape, Tensor
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.schema.op_schema import ENGINES
-from opgraph.sizes import NO_VALUES, Values
+from opgraph.sizes import Values
 
 MAX_THREADS = 1024
 
@@ -44,8 +46,6 @@ class Device(abc.ABC, Generic[S]):
     """How many maps may fuse into one loop. Beyond some such number, registers spill and compiling is slow."""
     keeps_buffers_apart = False
     """Whether each temporary gets memory of its own, so that `check_memory` can put guards around it."""
-    takes_free_sizes = False
-    """Whether its launches may hold sizes that are not numbers. If not, each set of shapes is planned anew."""
     has_epilogues = False
     """Whether a GEMM can end in a map, which may store at any strides."""
 
@@ -104,7 +104,10 @@ class Device(abc.ABC, Generic[S]):
 class Plan(abc.ABC, Generic[S]):
     """A schedule that is ready to run, once `at` has given numbers for its free sizes."""
 
-    values = NO_VALUES
+    values: Values
+    made: dict[object, Any]
+    """What has been computed for these sizes, such as tables."""
+    fresh: list[tuple[Shape, DType]]
     is_one_call = False
     """Whether one native call runs it all, so that no signal handler can run in the middle."""
 
@@ -112,8 +115,17 @@ class Plan(abc.ABC, Generic[S]):
         self.schedule, self.device = schedule, device
         self.preparation = schedule.preparation and device.plan(schedule.preparation)
 
-    def at(self, values: Values) -> Plan[S]:
-        return self
+    def at(self, values: Values) -> Self:
+        """A copy for these sizes."""
+        plan = object.__new__(type(self))
+        vars(plan).update(vars(self), values=values, made={})
+        plan.fresh = [(tuple([values[size] for size in y.shape]), y.spec.dtype) for y in self.schedule.fresh]
+        return plan
+
+    def evaluated(self, table: Table) -> Array:
+        if (array := self.made.get(table)) is None:
+            array = self.made[table] = self.values.applied(table.evaluate)
+        return np.asarray(array)
 
     @abc.abstractmethod
     def run(self, arena: S, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:

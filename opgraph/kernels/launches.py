@@ -64,7 +64,7 @@ class NativeLaunch(NamedTuple):
 class DeviceLaunch(NamedTuple):
     """Work for a GPU."""
 
-    prepare: Callable[[Any, list[Any]], Callable[[], None]]
+    prepare: Callable[[Any, list[int]], Callable[[], None]]
     """From a stream and the resolved words, a call that queues it."""
     words: list[Word]
     is_guarded: bool = True

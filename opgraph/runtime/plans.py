@@ -111,7 +111,7 @@ class PlanCache:
         collects = gc.isenabled()
         try:
             gc.disable()  # planning makes many objects and hardly a cycle, so collecting would only cost time
-            pattern = Pattern(program, arrays, self._seen if self._options.device.takes_free_sizes else None)
+            pattern = Pattern(program, arrays, self._seen)
             try:
                 return self._plan_for(pattern)
             except Exception:

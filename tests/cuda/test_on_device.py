@@ -14,6 +14,7 @@ from opgraph.ir import PRIMITIVES
 from opgraph.ir.primitives.elementwise import Binary, Unary
 from opgraph.kernels.cuda import cublas
 from tests.support import families, oracle, random_nets, records
+from tests.support.counting import counting_plans
 from tests.support.nets import assert_same_blobs, batch, f32, trainer
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
@@ -245,3 +246,21 @@ def test_cublas_writes_no_state_after_a_refusal(blas_on_the_cpu):
         ws.compile(net, [])({"ids": [0, 2]})
     assert blas_on_the_cpu
     assert ws["w"].tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("engine", [None, "tuned"])
+def test_one_plan_serves_every_size(engine, rng):
+    net = og.Net()
+    h = og.layers.conv(net, net.input("x", ("batch", 2, "height", 4)), "conv", 3, kernel=3, pad=1)
+    h = net.Softmax(net.AveragePool(net.MaxPool(h, kernel=2), kernel=2, pad=1), axis=2)
+    loss = net.SumSqrElements(og.layers.fc(net, h, "fc", 2, axis=-1), average=True)
+    outputs = [h, loss, *net.add_gradient_ops(loss).values()]
+    ws = og.Workspace("cuda", seed=0, engine=engine)
+    ws.run(net.init)
+    step, stored = ws.compile(net, outputs), dict(ws)
+    with counting_plans() as plans:
+        for images, height in [(3, 5), (2, 4), (4, 9), (2, 4)]:
+            feeds = {"x": rng.standard_normal((images, 2, height, 4), "f4")}
+            for got, want in zip(step(feeds), oracle.evaluate(net, outputs, stored | feeds), strict=True):
+                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-6, strict=True)
+    assert len(plans) == 1

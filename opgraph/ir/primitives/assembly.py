@@ -9,6 +9,7 @@ from opgraph.dtypes import Array
 from opgraph.ir.core import Shaped, Tensor
 from opgraph.ir.primitives.sources import full
 from opgraph.ir.regions import Region, Span, as_slices, whole
+from opgraph.sizes import are_same
 
 
 class Assemble(Shaped):
@@ -17,7 +18,7 @@ class Assemble(Shaped):
     regions: tuple[Region, ...]
 
     def __call__(self, *pieces: Tensor) -> Tensor:
-        return pieces[0] if pieces[0].shape == self.shape else super().__call__(*pieces)
+        return pieces[0] if are_same(pieces[0].shape, self.shape) else super().__call__(*pieces)
 
     def evaluate(self, *pieces: Array) -> Array:
         result = np.empty(self.shape, pieces[0].dtype)

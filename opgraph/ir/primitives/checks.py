@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import INT64, Array, DType
 from opgraph.errors import DataError
 from opgraph.ir.core import Primitive, Tensor
 from opgraph.ir.origin import CURRENT
+from opgraph.ir.primitives.sources import Table
 
 
 class Check(Primitive):
@@ -31,9 +32,9 @@ class Check(Primitive):
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
         return [dy]
 
-    def bounds(self, dtype: DType) -> Array:
+    def bounds(self, dtype: DType) -> Table:
         """For a kernel to compare elements of this dtype with."""
-        return np.array([self.low, self.high], dtype if dtype.kind == "f" else np.int64)
+        return Table((2,), dtype if dtype.kind == "f" else INT64, tuple, ((self.low, self.high),))
 
     def refusal(self, value: Any, index: Iterable[Any]) -> DataError:
         low, high, place = self.low, self.high, list(map(int, index))

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from opgraph.dtypes import INT64
 from opgraph.ir.primitives.checks import Check
-from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import native
@@ -16,8 +14,7 @@ from opgraph.kernels.reference.launches import in_python
 
 def launches(instruction: Instruction[Check], threads: int) -> list[NativeLaunch]:
     (x,) = instruction.reads
-    check = instruction.primitive
-    bounds = View.of_table(Table((2,), x.dtype if x.dtype.kind == "f" else INT64, tuple, ((check.low, check.high),)))
+    bounds = View.of_table(instruction.primitive.bounds(x.dtype))
     return [calling.launch(any_outside, x, x.size, bounds)._replace(diagnosis=in_python(instruction))]
 
 

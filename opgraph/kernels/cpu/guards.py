@@ -32,7 +32,7 @@ class GuardedPlan(CpuPlan):
         self._apart, self._each = apart, [apart.segments([group]) for group in schedule.groups]
 
     def run(self, arena: Array, inputs: Sequence[Any], locks: object = None) -> list[Storage]:
-        results: list[Any] = [self._poisoned(*each) for each in self._fresh]
+        results: list[Any] = [self._poisoned(*each) for each in self.fresh]
         slots = (arena, *inputs, *results)
         blocks, copies, apart = [], [], self._apart.at(self.values)
         for (slot, offset), nbytes in self.values.applied(concrete, tuple(self._spans)):

@@ -12,6 +12,7 @@ from opgraph.kernels.cuda.launching import Function, Kernel, blocks_for
 from opgraph.kernels.cuda.machine import atomic_max, cuda, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
+from opgraph.sizes import concrete
 
 # The words of the status. The first bad element is the one with the most elements from it to the end.
 _REFUSER, _REMAINING, _VALUE = range(3)
@@ -21,12 +22,12 @@ _identities = itertools.count(1)
 
 def launches(instruction: Instruction[Check]) -> list[DeviceLaunch]:
     (x,), identity = instruction.reads, next(_identities)
-    bounds = View.of_constant(instruction.primitive.bounds(x.dtype))
+    bounds = View.of_table(instruction.primitive.bounds(x.dtype))
 
     def raise_if_refuser(status: np.ndarray[Any, Any]) -> None:
         if status[_REFUSER] == identity:
-            index = np.unravel_index(x.size - status[_REMAINING], x.shape)
-            raise instruction.primitive.refusal(status[_VALUE:].view(x.dtype)[0], index)
+            index = np.unravel_index(x.size - status[_REMAINING], concrete(x.shape))
+            raise instruction.primitive.concrete().refusal(status[_VALUE:].view(x.dtype)[0], index)
 
     kernel = Kernel(_checking, (x.dtype, bounds.dtype))
     recording = kernel.launch(x.size, x, bounds, identity, 1, blocks=1, threads=1)

@@ -14,6 +14,7 @@ from opgraph.errors import KernelError
 from opgraph.kernels.buffers import View
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch, address
+from opgraph.sizes import concrete
 
 _PLAIN, _TRANSPOSED = 0, 1
 _EXACT_MATH, _TF32_MATH = 0, 3
@@ -70,7 +71,7 @@ def launches(product: Instruction, copying: Callable[[View, View], list[DeviceLa
     """None if the product is too large for cuBLAS, or its operands are to copy."""
     (a, b), (c,) = product.reads, product.outputs
     (batch, rows, columns), depth = product.primitive.sizes(c.shape), product.primitive.depth
-    if max(batch, rows, columns, depth) > _LARGEST_SIZE:
+    if any(size > _LARGEST_SIZE for size in (batch, rows, columns, depth)):
         return None
     copies, operands = [], []
     for x, shape in ((b, (batch, depth, columns)), (a, (batch, rows, depth))):  # C' = B' A'
@@ -88,12 +89,13 @@ def launches(product: Instruction, copying: Callable[[View, View], list[DeviceLa
         letter, number = ("S", ctypes.c_float) if c.dtype.itemsize == 4 else ("D", ctypes.c_double)
         pointers = list(map(ctypes.c_void_p, addresses))
         first, second = (
-            (pointer, x.leading, ctypes.c_longlong(x.view.strides[0]))
+            (pointer, x.leading, ctypes.c_longlong(int(x.view.strides[0])))
             for pointer, x in zip(pointers, operands, strict=False)
         )
         arguments = [stream.blas.pointer, *(x.operation for x in operands), columns, rows, depth]
         arguments += [ctypes.pointer(number(1)), *first, *second, ctypes.pointer(number(0))]
         arguments += [pointers[2], columns, ctypes.c_longlong(rows * columns), batch]
-        return functools.partial(_checked, getattr(library(), f"cublas{letter}gemmStridedBatched"), *arguments)
+        gemm = getattr(library(), f"cublas{letter}gemmStridedBatched")
+        return functools.partial(_checked, gemm, *map(concrete, arguments))
 
     return [*copies, DeviceLaunch(prepare, [*(address(x.view) for x in operands), address(c)], is_guarded=False)]

@@ -13,7 +13,7 @@ from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of, refused
 from opgraph.kernels.cuda.machine import RESIDENT_BLOCKS, TILE_SIDE, cuda, device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
-from opgraph.sizes import ceil_divide
+from opgraph.sizes import ceil_divide, lifted
 
 _CELLS = 4  # a thread computes this many rows and columns
 _TILE, _THREADS = TILE_SIDE * _CELLS, TILE_SIDE * TILE_SIDE
@@ -26,18 +26,23 @@ def launches(product: Instruction) -> list[DeviceLaunch]:
     (a, b), (c,), gemm = product.reads, product.outputs, product.primitive
     (batch, rows, columns), depth = gemm.sizes(c.shape), gemm.depth
     tiles = batch * ceil_divide(rows, _TILE) * ceil_divide(columns, _TILE)
-    # Depth is cut where there are few tiles, as in a weight's gradient. That keeps a long sum accurate too.
-    chunk_to_fill_the_gpu = max(ceil_divide(depth * tiles, RESIDENT_BLOCKS), _LEAST_DEPTH)
-    chunk = min(chunk_to_fill_the_gpu, max(_MOST_DEPTH, depth * c.size // _MOST_PARTIAL_SUMS))
+    chunk = _chunk(depth, tiles, c.size)
     chunks = ceil_divide(depth, chunk)
     target = c if chunks == 1 else View.allocate((chunks, c.size), c.dtype)
     operands: list[View | int] = []
     for x, axes in zip((a, b), gemm.operand_axes(b.ndim), strict=True):
-        along_depth = math.prod(x.shape[axes[2]]) > 1 and min(map(abs, x.strides[axes[2]])) == 1
+        along_depth = math.prod(x.shape[axes[2]]) > 1 and 1 in map(abs, x.strides[axes[2]])
         operands += [x, *(offsets_of(x, each) for each in axes), int(along_depth)]
     arguments = target, batch, rows, columns, depth, chunk, *operands
     launch = Kernel(_tiled_product, (c.dtype,)).launch(*arguments, blocks=tiles * chunks, threads=_THREADS)
-    return [launch, *(maps.reducing(m.add, target, c) if chunks > 1 else [])]
+    return [launch, *(maps.reducing(m.add, target, c) if chunks != 1 else [])]
+
+
+@lifted
+def _chunk(depth: int, tiles: int, results: int) -> int:
+    """Depth is cut where there are few tiles, as in a weight's gradient. That keeps a long sum accurate too."""
+    to_fill_the_gpu = max(ceil_divide(depth * tiles, RESIDENT_BLOCKS), _LEAST_DEPTH)
+    return min(to_fill_the_gpu, max(_MOST_DEPTH, depth * results // _MOST_PARTIAL_SUMS))
 
 
 def _tiled_product(dtype: DType) -> Function:

@@ -4,17 +4,20 @@ A kernel's parameters are int64 words. The first is the address of the stream's 
 the step, the kernels that follow do nothing, so a step needs no synchronisation and spoils no state.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import INT64, DType
+from opgraph.ir import Shape
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import STATUS, View
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load
 from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
-from opgraph.sizes import ceil_divide
+from opgraph.sizes import ceil_divide, minimum
 
 Function: TypeAlias = Callable[..., None]
 
@@ -27,7 +30,7 @@ class Kernel(NamedTuple):
 
     def launch(self, *arguments: View | Word, blocks: int, threads: int = BLOCK) -> DeviceLaunch:
         words = [Address(STATUS, 0), *(address(each) if isinstance(each, View) else each for each in arguments)]
-        return DeviceLaunch(lambda stream, values: stream.prepare(self, values, blocks, threads), words)
+        return DeviceLaunch(lambda stream, values: stream.prepare(self, values, int(blocks), threads), words)
 
     def over(self, count: int, *arguments: View | Word) -> DeviceLaunch:
         """For a function that takes an index before its arguments. It is called for each index below `count`."""
@@ -38,7 +41,7 @@ class Kernel(NamedTuple):
 
 
 def blocks_for(count: int) -> int:
-    return min(ceil_divide(count, BLOCK), RESIDENT_BLOCKS)
+    return minimum(ceil_divide(count, BLOCK), RESIDENT_BLOCKS)
 
 
 def _grid_stride_loop(body: Kernel) -> Function:
@@ -57,15 +60,15 @@ def raw(view: View) -> DType:
     return np.dtype(f"u{view.dtype.itemsize}")
 
 
-def offsets_in(view: View, axes: slice) -> NDArray[np.int64]:
-    """Where each element along these axes lies."""
-    grids = np.indices(view.shape[axes], sparse=True)
-    return np.ravel(sum((grid * stride for grid, stride in zip(grids, view.strides[axes], strict=True)), np.int64(0)))
+def offsets(shape: Shape, strides: Shape) -> NDArray[np.int64]:
+    """Where each element lies."""
+    grids = np.indices(shape, sparse=True)
+    return np.ravel(sum((grid * stride for grid, stride in zip(grids, strides, strict=True)), np.int64(0)))
 
 
 def offsets_of(view: View, axes: slice) -> View:
-    """Those offsets, as a table for a kernel."""
-    return View.of_constant(offsets_in(view, axes))
+    """Those along these axes, as a table for a kernel."""
+    return View.of_table(Table((math.prod(view.shape[axes]),), INT64, offsets, (view.shape[axes], view.strides[axes])))
 
 
 @device_function

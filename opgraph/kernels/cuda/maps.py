@@ -10,7 +10,7 @@ from opgraph.kernels.cuda.loop_code import Loop, make_kernel
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, WARP
 from opgraph.kernels.instructions import Argument, Body, Map
 from opgraph.kernels.launches import DeviceLaunch, Word, access_of, address, bits_of
-from opgraph.sizes import ceil_divide
+from opgraph.sizes import ceil_divide, lifted, minimum
 
 _PACK_BYTES = 16
 _MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction
@@ -28,7 +28,7 @@ def clearing(target: View) -> list[DeviceLaunch]:
 def reducing(reduction: Binary, parts: View, target: View) -> list[DeviceLaunch]:
     """From dense (parts, size) to all of the target's buffer."""
     body = Body((parts.dtype.name,), (), ((0, reduction),))
-    return launches(Map(body, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]))
+    return _launches(Map(body, parts.shape, [parts], [View(target.buffer, parts.shape, (0, 1))]), [0], is_last=True)
 
 
 def launches(work: Map) -> list[DeviceLaunch]:
@@ -49,7 +49,8 @@ def _only(outputs: Sequence[int], work: Map) -> Map:
     return work._replace(body=body, outputs=[work.outputs[i] for i in outputs])
 
 
-def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
+def _launches(work: Map, inner_axes: Sequence[int], is_last: bool = False) -> list[DeviceLaunch]:
+    """A reduction that `is_last` leaves no parts to add up."""
     work, kept_ndim = _coalesced(work, inner_axes)
     shape, operands = work.shape, [*work.inputs, *work.outputs]
     kept, inner = math.prod(shape[:kept_ndim]), math.prod(shape[kept_ndim:])
@@ -62,18 +63,14 @@ def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
     loop = Loop(work.body, tuple(map(access_of, operands)), kept_ndim, inner_ndim, pack, wide)
     kernel = Kernel(make_kernel, (loop,))
     if not kept_ndim:
-        blocks = min(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
+        blocks = minimum(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
         return [kernel.launch(inner, packed, *shape, *_words(operands), blocks=blocks)]
 
-    # Neighbouring threads must read neighbouring elements, whether those are kept or reduced.
-    lanes = 1 if dense else min(WARP, _power_of_two(kept))
-    team = min(BLOCK // lanes, _power_of_two(ceil_divide(inner, pack * 2)))
-    chunks_to_fill_the_gpu = min(RESIDENT_BLOCKS * BLOCK // (kept * team), inner // (team * _FEWEST_TERMS))
-    chunks = max(ceil_divide(inner, team * _MOST_TERMS), chunks_to_fill_the_gpu)
-    chunk = ceil_divide(inner, chunks * pack) * pack
-    chunks, finishers = ceil_divide(inner, chunk), []
+    lanes, team, chunk = _teams(kept, inner, pack, bool(dense))
+    chunk = ceil_divide(inner, pack) * pack if is_last else chunk
+    chunks, finishers = 1 if is_last else ceil_divide(inner, chunk), []
     for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
-        if reduction and chunks > 1:
+        if reduction and chunks != 1:
             parts = View.allocate((chunks, kept), y.dtype)
             operands = [
                 x._replace(buffer=parts.buffer) if isinstance(x, View) and x.buffer is y.buffer else x for x in operands
@@ -82,6 +79,17 @@ def _launches(work: Map, inner_axes: Sequence[int]) -> list[DeviceLaunch]:
     teams = (kept, chunk, kept * chunks, lanes, team)
     blocks = ceil_divide(kept * chunks, BLOCK // team)
     return [kernel.launch(inner, packed, *teams, *shape, *_words(operands), blocks=blocks), *finishers]
+
+
+@lifted
+def _teams(kept: int, inner: int, pack: int, is_dense: bool) -> tuple[int, int, int]:
+    """How many kept elements lie side by side in a warp, how many threads share a chunk, and the chunk's length."""
+    # Neighbouring threads must read neighbouring elements, whether those are kept or reduced.
+    lanes = 1 if is_dense else min(WARP, _power_of_two(kept))
+    team = min(BLOCK // lanes, _power_of_two(ceil_divide(inner, pack * 2)))
+    chunks_to_fill_the_gpu = min(RESIDENT_BLOCKS * BLOCK // (kept * team), inner // (team * _FEWEST_TERMS))
+    chunks = max(ceil_divide(inner, team * _MOST_TERMS), chunks_to_fill_the_gpu)
+    return lanes, team, ceil_divide(inner, chunks * pack) * pack
 
 
 def _coalesced(work: Map, inner_axes: Sequence[int]) -> tuple[Map, int]:

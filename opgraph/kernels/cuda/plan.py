@@ -1,59 +1,75 @@
 """A plan on the GPU. It queues everything on one stream, and waits once, for its results and its status."""
 
 import functools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from opgraph.dtypes import DType
 from opgraph.errors import KernelError
 from opgraph.ir.primitives.calls import Call
+from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, array_at
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
 from opgraph.kernels.device import Device, Plan, Storage
-from opgraph.kernels.launches import Address, DeviceLaunch, Launch, PythonLaunch, address
+from opgraph.kernels.launches import Address, DeviceLaunch, Launch, PythonLaunch, Word, address
 from opgraph.kernels.schedule import Group, Schedule
+from opgraph.sizes import concrete
 
 
 class _Mirrored:
     """A device array with a page-locked twin, between which copies need no waiting."""
 
-    def __init__(self, stream: Stream, shape: tuple[int, ...], dtype: DType) -> None:
-        self._stream, self.device = stream, DeviceArray.empty(stream, shape, dtype)
-        self._pinned, self._owner = stream.allocate(max(self.device.nbytes, 1), pinned=True)
-        self.host = array_at(self._pinned, shape, dtype)
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._room = stream, 0
+
+    def shaped(self, shape: tuple[int, ...], dtype: DType) -> Self:
+        """Its memory at least doubles when it grows, as allocating is slow."""
+        if (nbytes := max(math.prod(shape) * dtype.itemsize, 1)) > self._room:
+            room = max(nbytes, 2 * self._room)
+            self._memory, self._pinned = self._stream.allocate(room), self._stream.allocate(room, pinned=True)
+            self._room = room
+        self.device = DeviceArray(self._stream, self._memory[0], shape, dtype, self._memory[1])
+        self.host = array_at(self._pinned[0], shape, dtype)
+        return self
 
     def upload(self, array: Any) -> DeviceArray:
         self.host[...] = array
-        self._stream.copy(self.device.address, self._pinned, self.device.nbytes)
+        self._stream.copy(self.device.address, self._pinned[0], self.device.nbytes)
         return self.device
 
     def start_download(self) -> None:
-        self._stream.copy(self._pinned, self.device.address, self.device.nbytes)
+        self._stream.copy(self._pinned[0], self.device.address, self.device.nbytes)
 
 
 class GpuPlan(Plan[DeviceArray]):
     def __init__(self, schedule: Schedule, device: Device[DeviceArray], stream: Stream, captures: bool) -> None:
         super().__init__(schedule, device)
         # A status of its own, since one of its Python kernels may run another plan.
-        self._stream, self._status = stream, _Mirrored(stream, (STATUS.size,), STATUS.dtype)
+        self._stream, self._status = stream, _Mirrored(stream).shaped((STATUS.size,), STATUS.dtype)
         self._launches = [(group, launch) for group in self.schedule.groups for launch in group.launches]
         on_device = [(group, launch) for group, launch in self._launches if isinstance(launch, DeviceLaunch)]
         self._checks = [(group, launch.diagnosis) for group, launch in on_device if launch.diagnosis]
         self._captures = captures and len(on_device) == len(self._launches)
         self._constants: dict[Buffer, DeviceArray] = {}
-        self._staged: dict[int, _Mirrored] = {}
-        self._fetched = {i: _Mirrored(stream, y.shape, y.spec.dtype) for i, y in enumerate(schedule.fresh) if y.fetched}
+        self._staged: dict[int, _Mirrored] = defaultdict(lambda: _Mirrored(stream))
+        self._fetched = {i: _Mirrored(stream) for i, y in enumerate(schedule.fresh) if y.fetched}
         self._addresses: list[int] = []
         self._thunks: list[Thunk] = []
         self._runs_at_these_addresses = 0
 
     def run(self, arena: DeviceArray, inputs: Sequence[Storage], locks: object = None) -> list[Storage]:
+        results: list[Storage] = self.values.applied(self._run, arena, inputs)
+        return results
+
+    def _run(self, arena: DeviceArray, inputs: Sequence[Storage]) -> list[Storage]:
         results = [
-            self._fetched[i].device if each.fetched else self.device.empty(each.shape, each.spec.dtype)
-            for i, each in enumerate(self.schedule.fresh)
+            self._fetched[i].shaped(*each).device if i in self._fetched else self.device.empty(*each)
+            for i, each in enumerate(self.fresh)
         ]
         try:
             self._status.upload(0)
@@ -75,16 +91,14 @@ class GpuPlan(Plan[DeviceArray]):
         self._status.upload(0)
         addresses = [x.address for x in slots]
         return [
-            functools.partial(run, [self._thunk(group, launch, addresses) for launch in group.launches])
+            functools.partial(self.values.applied, run, [self._thunk(group, x, addresses) for x in group.launches])
             for group in self.schedule.groups
         ]
 
     def _on_device(self, position: int, array: Storage) -> DeviceArray:
         if isinstance(array, DeviceArray):
             return array
-        if position not in self._staged:
-            self._staged[position] = _Mirrored(self._stream, array.shape, array.dtype)
-        return self._staged[position].upload(array)
+        return self._staged[position].shaped(array.shape, array.dtype).upload(array)
 
     def _thunks_at(self, addresses: list[int]) -> list[Thunk]:
         if addresses != self._addresses:
@@ -110,20 +124,25 @@ class GpuPlan(Plan[DeviceArray]):
         if buffer.contents is None:
             slot, offset = self.schedule.places[buffer]
             return addresses[slot] + offset + word.offset
-        if buffer not in self._constants:
-            assert isinstance(buffer.contents, np.ndarray)
-            self._constants[buffer] = DeviceArray.empty(self._stream, buffer.contents.shape, buffer.dtype)
-            self._constants[buffer][...] = buffer.contents
-        return self._constants[buffer].address + word.offset
+        is_fixed = isinstance(buffer.contents, np.ndarray)
+        uploaded: dict[Any, DeviceArray] = self._constants if is_fixed else self.made
+        if buffer not in uploaded:
+            contents = self.evaluated(buffer.contents) if isinstance(buffer.contents, Table) else buffer.contents
+            uploaded[buffer] = self.device.copy(contents)
+        return uploaded[buffer].address + word.offset
+
+    def _word(self, word: Word, addresses: Sequence[int]) -> int:
+        if isinstance(word, Table):
+            return int(self.evaluated(word).view(f"i{word.dtype.itemsize}").item())
+        return int(self._address(word, addresses) if isinstance(word, Address) else word)
 
     def _thunk(self, group: Group, launch: Launch, addresses: Sequence[int]) -> Thunk:
         if isinstance(launch, DeviceLaunch):
-            words = [self._address(word, addresses) if isinstance(word, Address) else word for word in launch.words]
-            return launch.prepare(self._stream, words)
+            return launch.prepare(self._stream, [self._word(word, addresses) for word in launch.words])
         assert isinstance(launch, PythonLaunch)
         arrays = [
-            DeviceArray(self._stream, self._address(address(view), addresses), view.shape, view.dtype, None)
-            for view in launch.words
+            DeviceArray(self._stream, self._word(address(view), addresses), view.shape, view.dtype, None)
+            for view in map(concrete, launch.words)
         ]
         on_host = group.origin.on_host or not isinstance(group.instructions[0].primitive, Call)
         return functools.partial(self._on_host if on_host else self._users_kernel, group, launch, arrays)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import INT64, DType
+from opgraph.ir.primitives.sources import Table
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cuda.launching import Function, Kernel, offsets_in, offsets_of
+from opgraph.kernels.cuda.launching import Function, Kernel, offsets, offsets_of
 from opgraph.kernels.cuda.machine import device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
@@ -24,13 +25,14 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
     pixel_axes, tap_axes = slice(1, 1 + rank), slice(1 + rank, -1)
     pixels, cells = math.prod(patches.shape[pixel_axes]), math.prod(image.shape[1:-1])
     margins = primitive.margins if isinstance(primitive, PoolPick) else (0,) * rank
-    firsts = View.of_constant(window.first_taps(image.shape[1:-1], margins))
+    firsts = View.of_table(Table((pixels,), INT64, window.first_taps, (image.shape[1:-1], margins)))
     tables = offsets_of(patches, pixel_axes), offsets_of(patches, tap_axes), firsts
     pooling = (*tables, pixels, taps, channels, cells * channels)
     if kind in (PoolSum, PoolPick):
         return [Kernel(_pooling, (y.dtype, kind)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
 
-    x, covering = inputs[0], View.of_constant(_covering(image.shape[1:-1], window))
+    x, space = inputs[0], image.shape[1:-1]
+    covering = View.of_table(Table((cells, taps), np.dtype(np.int32), _covering, (space, window)))
     gathering = (x, y, covering, cells, taps, channels)
     if kind is Fold:
         places = (x.strides[0], offsets_of(x, pixel_axes), offsets_of(x, tap_axes))
@@ -45,8 +47,8 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
 def _covering(space: tuple[int, ...], window: Window) -> np.ndarray[Any, Any]:
     """For each cell of an image and each tap, the window that has the cell at that tap, if any."""
     numbers = View.allocate((1, *space, 1), np.dtype(np.int64)).windows(window)
-    rank = len(space)
-    corners, taps = (offsets_in(numbers, axes) for axes in (slice(1, 1 + rank), slice(1 + rank, -1)))
+    pixel_axes, tap_axes = slice(1, 1 + len(space)), slice(1 + len(space), -1)
+    corners, taps = (offsets(numbers.shape[axes], numbers.strides[axes]) for axes in (pixel_axes, tap_axes))
     table = np.full((math.prod(space), taps.size), _NOWHERE, np.int32)
     table[corners[:, None] + taps, np.arange(taps.size)] = np.arange(corners.size)[:, None]
     return table

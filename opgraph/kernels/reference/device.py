@@ -20,7 +20,7 @@ from opgraph.schema import REFERENCE, arrays
 
 
 class Reference(Device[Array]):
-    name, largest_group, takes_free_sizes = "cpu", 1, True
+    name, largest_group = "cpu", 1
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         with in_memory("the tensors of this step"):

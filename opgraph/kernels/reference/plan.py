@@ -4,43 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import Array
 from opgraph.errors import in_memory
-from opgraph.ir import Shape
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import View
 from opgraph.kernels.device import Around, Device, Plan, Storage
 from opgraph.kernels.schedule import Group, Schedule
-from opgraph.sizes import Values, concrete
+from opgraph.sizes import concrete
 
 Segment: TypeAlias = Callable[..., None]
 """Takes a plan with its sizes, the array in each slot, and perhaps locks."""
 
 
 class ReferencePlan(Plan[Array]):
-    made: dict[object, Any]
-    """What has been computed for these sizes, such as tables."""
-    _fresh: list[tuple[Shape, DType]]
-
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
         super().__init__(schedule, device)
         self._segments = self.segments(schedule.groups)
 
-    def at(self, values: Values) -> Self:
-        plan = object.__new__(type(self))
-        vars(plan).update(vars(self), values=values)
-        plan._fresh = [(tuple([values[size] for size in y.shape]), y.spec.dtype) for y in self.schedule.fresh]
-        plan.made = {}
-        return plan
-
     def run(self, arena: Array, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
         results: list[Storage] = []
         try:
-            for shape, dtype in self._fresh:
+            for shape, dtype in self.fresh:
                 results.append(np.empty(shape, dtype))
         except MemoryError:
             with in_memory("the tensors of this step"):  # only now, as entering it would slow each eager call
@@ -60,12 +48,6 @@ class ReferencePlan(Plan[Array]):
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
         """The calls that run these groups."""
         return [in_a_segment(group, launch) for group in groups for launch in group.launches]
-
-    def evaluated(self, table: Table) -> Array:
-        if table not in self.made:
-            self.made[table] = self.values.applied(table.evaluate)
-        array: Array = self.made[table]
-        return array
 
     def call(self, group: Group, launch: Any, slots: Sequence[Array]) -> None:
         with group.origin.blamed():

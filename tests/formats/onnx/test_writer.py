@@ -118,8 +118,6 @@ def refusal(name, sample, weights, shapes):
         pads = sample.args["pads"]
         goes_round = any(not 0 <= pad < size for pad, size in zip(pads, sample.inputs[0].shape * 2, strict=True))
         return "needs a fixed size" if goes_round and any(pads[:: len(pads) // 2]) else None
-    if name == "Glu" and is_free and sample.args.get("dim") == 0:
-        return "needs a fixed size"
     if name == "TopK" and is_free and sample.outputs == 3 and sample.args.get("axis", -1) % sample.inputs[0].ndim == 0:
         return "needs a fixed size"
     return None
