@@ -1,6 +1,5 @@
 """Sizes that depend on data: those that a shape rule reads from its inputs, and those that a kernel counts."""
 
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opgraph import ir
+from opgraph.compiler.users_rules import as_numbers, with_numbers
 from opgraph.dims import FreeDim, fixed, known
 from opgraph.dtypes import INT64, Array
 from opgraph.ir import Tensor
@@ -39,13 +39,10 @@ def measured(key: Hashable, infer: Callable[[Sequence[Any]], list[TensorSpec]], 
     def read(arrays: Sequence[Any]) -> tuple[Any, ...]:
         specs = infer(arrays)
         first[:] = first or specs
-        return tuple(each for spec in specs for each in (spec.dtype.num, spec.ndim, *spec.shape))
+        return as_numbers(specs)
 
-    numbers, specs = iter(measure(key, read)), []
-    for spec in first:
-        _, ndim = concrete((next(numbers), next(numbers)))
-        specs.append(replace(spec, shape=tuple(itertools.islice(numbers, ndim))))
-    return specs
+    numbers = measure(key, read)
+    return with_numbers(first, numbers)
 
 
 def is_counted(spec: TensorSpec) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from opgraph.compiler import users_rules
 from opgraph.errors import KernelError, UnknownNameError, suggest
 from opgraph.kernels.device import Device
 from opgraph.schema import REFERENCE, TUNED, Kernel, OperatorDef, OpSchema, TensorSpec, registry
@@ -67,7 +68,7 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
                 reason = f"it has no {device} kernel for {schema.name}"
             elif engine != REFERENCE and REFERENCE in offered and _is_bypassed(schema, bypass):
                 reason = "bypassed"
-            elif not (kernel and kernel.declines and (reason := kernel.declines(args, *inputs) or "")):
+            elif not (reason := _declined(kernel, args, inputs)):
                 remarks = [f"engine {other!r} declined ({why}), so {engine!r} runs it" for other, why in declined]
                 on_host = device == "cpu" or (engine == REFERENCE and kernel is None)
                 if on_host and options.device.name != "cpu":
@@ -75,6 +76,12 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
                 return Choice(engine, kernel, on_host, remarks)
             declined.append((engine, reason))
     raise KernelError("no engine takes it. " + "; ".join(f"{engine}: {reason}" for engine, reason in declined))
+
+
+def _declined(kernel: Kernel | None, args: Any, inputs: Sequence[TensorSpec]) -> str:
+    if kernel is None or (declines := kernel.declines) is None:
+        return ""
+    return users_rules.reason_by(lambda specs: declines(args, *specs), inputs) or ""
 
 
 def _is_bypassed(schema: OpSchema | None, bypass: set[str]) -> bool:

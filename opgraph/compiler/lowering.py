@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opgraph import ir, mpi
-from opgraph.compiler import blocked, calls, data_sizes, engines
+from opgraph.compiler import blocked, calls, data_sizes, engines, users_rules
 from opgraph.compiler.data_sizes import Measure, contents_of
 from opgraph.compiler.engines import Options
 from opgraph.dims import fixed, known, number
@@ -157,9 +157,8 @@ class Lowering:
         if schema.lowering_rule:
             return schema.infer(args, specs, len(op.outputs))
         try:
-            pairs = zip(inputs, specs, strict=True)
-            blind = [spec if x.is_constant else replace(spec, peek=_unknown) for x, spec in pairs]
-            return schema.infer(args, blind, len(op.outputs))
+            blind = [spec.of_blob(spec.blob, _unknown) for spec in specs]
+            return users_rules.shapes_by(lambda given: schema.infer(args, given, len(op.outputs)), blind)
         except NotYetKnown:
             if not self._slots.keys() >= set(inputs):
                 raise

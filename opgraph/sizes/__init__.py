@@ -2,7 +2,7 @@
 
 A `Size` stands wherever the compiler has an int. Arithmetic on it gives another. A test on it is answered for the
 size at hand, and becomes a guard: the plan serves only sizes that answer alike. Code that takes it for a plain
-number, as `range` does, gets one, and a guard that it is that number. So no use of a size can make a plan wrong.
+number, as `range` does, gets one, and a guard that it is that number. Only hashing and `isinstance` leave no guard.
 """
 
 import contextlib

@@ -216,10 +216,21 @@ def test_a_bad_count_is_refused(compile, kernel, message):
         og.call("Miscounts", f32(1, 2, 3))
 
 
-def test_a_shape_rule_that_needs_plain_numbers_still_works():
-    op = og.operator("Doubled", inputs={"x": "A vector."}, outputs={"y": "It twice."})
-    op.shape(lambda args, x: x.with_shape([2 * x.size if isinstance(x.size, int) else "twice"]))
-    op.kernel()(lambda x, y: np.copyto(y, np.tile(x, 2)))
+def test_users_rules_get_plain_integers_and_share_a_plan():
+    op = og.operator("Looked", inputs={"x": "A vector."}, outputs={"y": "Ones."})
+
+    @op.shape
+    def shape(args, x):
+        if isinstance(x.size, int) and x.size == 7:
+            raise og.ShapeError("7 is unlucky")
+        return x.with_shape([{4: 9, 5: 2}.get(x.size, 3)] if type(x.size) is int else ["some"])
+
+    op.kernel()(lambda x, y: y.fill(1))
+    op.kernel(engine="even", declines=lambda args, x: None if x.size in {2, 4, 6} else "odd")(lambda x, y: y.fill(2))
     net = og.Net()
-    step = og.Workspace().compile(net, [net.Doubled(net.input("x", ("n",)))])
-    assert [step({"x": np.ones(n)})[0].sum() for n in (2, 3, 4)] == [4, 6, 8]
+    step = og.Workspace(engine="even").compile(net, [net.Looked(net.input("x", ("n",)))])
+    with counting_plans() as plans:
+        assert [step({"x": np.ones(n)})[0].sum() for n in (4, 5, 6, 9, 2, 11)] == [18, 2, 6, 3, 6, 3]
+    assert len(plans) == 2
+    with pytest.raises(og.ShapeError, match="unlucky"):
+        step({"x": np.ones(7)})

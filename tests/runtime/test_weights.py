@@ -75,15 +75,12 @@ def test_memory_is_freed_without_the_collector(model, by_run, bypass):
 
 
 def test_plans_are_evicted_by_last_use():
-    op = og.operator("Rigid", inputs={"x": "A vector."}, outputs={"y": "Zeros."})
-    op.shape(lambda args, x: x.with_shape([len(range(x.size))]))
-    op.kernel()(lambda x, y: None)
     net = og.Net()
-    step = og.Workspace().compile(net, [net.Rigid("x")])
+    step = og.Workspace().compile(net, [net.Filter(["x", "keep"])])
     with counting_plans() as plans:
-        for size in range(3, 3 + 3 * KEPT):
-            step({"x": np.ones(2)})
-            step({"x": np.ones(size)})
+        for other in range(1, 1 + 3 * KEPT):  # Filter has a plan for each value
+            for flags in (0, other):
+                step({"x": np.ones(8), "keep": np.unpackbits(np.uint8(flags)) > 0})
     assert len(plans) == 1 + 3 * KEPT
 
 

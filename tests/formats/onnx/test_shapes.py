@@ -117,3 +117,11 @@ def test_a_stored_shape_with_a_zero_is_exported(tmp_path):
     net = og.Net()
     net.outputs = net.Reshape([net.input("x", (3, 2, 4)), "s"], "y")
     assert exported(net, {"s": np.array([0, -1])}, tmp_path)({"x": np.zeros((3, 2, 4), "f4")})[0].shape == (3, 8)
+
+
+def test_a_gradient_that_might_have_to_undo_broadcasting_is_refused(tmp_path):
+    net = og.Net()
+    x, y = net.input("x", ("n", 4)), net.input("y", ("m", 4))
+    net.outputs = net.add_gradient_ops(x * y, [x])[x]
+    with pytest.raises(og.FormatError, match="needs a fixed size"):
+        og.save(tmp_path / "model.onnx", net, {})

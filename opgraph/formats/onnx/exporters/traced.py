@@ -30,7 +30,8 @@ def export(
     if not schema.lowering_rule:
         raise Inexpressible("its kernel is code, not a formula")
     specs = [x.spec for x in inputs]
-    if schema.keeps_layout(args):
+    sums_broadcasts = schema.gradient_of and len(inputs) > 2  # which it must know of, so names may not be merged
+    if schema.keeps_layout(args) and not sums_broadcasts:
         specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
     tracer = _Tracer(schema, args, specs, outputs)
     graph = tracer.trace(wanted)
@@ -92,6 +93,10 @@ class _Tracer:
     def _check_guards(self) -> None:
         """A file has no guards, so each must hold at all sizes that the operator takes: the small and the large."""
         steps = list(self._scope.steps)
+        for guard in (step for step in steps if isinstance(step, Guard) and step.excluded):
+            is_a_remainder = len(guard.size.terms) > 1 and max(map(max, guard.size.terms)) >= len(self._sizes)
+            if is_a_remainder:
+                raise Inexpressible(_TOO_FREE)
         for trial in itertools.product([2, 3, _TYPICAL + 1, _LARGEST], repeat=min(len(self._sizes), 3)):
             sizes = dict(zip(self._sizes, itertools.cycle(trial), strict=False))
             try:
