@@ -51,7 +51,7 @@ class TensorSpec:
         blob: str | None = None,
         peek: Callable[[], Array | None] | None = None,
     ) -> None:
-        dims = [shape] if isinstance(shape, str) or not hasattr(shape, "__iter__") else shape
+        dims = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
         if layout != PLAIN and layout not in get_args(Layout):
             raise ShapeError(f"there is no layout {layout!r}.{suggest(layout, get_args(Layout))}")
         fields = tuple(map(_as_dim, dims)), as_dtype(dtype), layout, blob, peek
