@@ -137,6 +137,8 @@ def test_device_arrays_are_taken_and_handed_out_without_a_copy():
 @pytest.mark.skipif(SIMULATED, reason="needs a GPU")
 def test_pytorch_shares_memory():
     torch = pytest.importorskip("torch")
+    if not torch.backends.cuda.is_built():
+        pytest.skip("needs a CUDA build of PyTorch")
     net, ws = og.Net(), og.Workspace("cuda")
     ws["w"] = f32(1, 2)
     torch.as_tensor(ws.storage("w"), device="cuda").mul_(2)
