@@ -10,6 +10,7 @@ from opgraph.dtypes import Array
 from opgraph.ir import Tensor
 from opgraph.ir.primitives.math import where
 from opgraph.schema import PLAIN, Layout, TensorSpec
+from opgraph.sizes import ceil_divide
 
 _BLOCKS: dict[Layout, int] = {"nChw8c": 8, "nChw16c": 16}
 
@@ -19,7 +20,7 @@ def storage_shape(spec: TensorSpec) -> tuple[int, ...]:
         return fixed(spec.shape)
     n, c, h, w = fixed(spec.shape)
     block = _BLOCKS.get(spec.layout)
-    return (n, -(-c // block), h, w, block) if block else (n, h, w, c)
+    return (n, ceil_divide(c, block), h, w, block) if block else (n, h, w, c)
 
 
 def to_storage(x: Tensor, spec: TensorSpec) -> Tensor:
