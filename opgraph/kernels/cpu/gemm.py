@@ -140,11 +140,18 @@ def matrix_product(
                 list_offsets(x.b.depth, k, count, b_depth)
                 pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
             left = Left(a, a_rows, rows, a_depth, count)
-            for panel in range((vectors + WIDEST - 1) // WIDEST):
+            panel_count = (vectors + WIDEST - 1) // WIDEST
+            for panel in range(panel_count):
                 first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
                 right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
                 target = Matrix(at(sums.data, first * lanes), sums.row_stride)
-                multiply_panel(x.multipliers, left, right, last - first, target, k > start)
+                if not x.is_packed:
+                    ahead = right.data
+                elif panel + 1 < panel_count:
+                    ahead = at(right.data, panels.panel_stride)
+                else:  # the next block of depth, or else the next task's first panel
+                    ahead = at(panels.data if k + count < stop else right.data, count * panels.row_stride)
+                multiply_panel(x.multipliers, left, right, last - first, target, k > start, ahead)
             k += count
     if phase != _PARTS and not (in_output and epilogue.only_copies):
         block = at(words, 3 * epilogue.operand)

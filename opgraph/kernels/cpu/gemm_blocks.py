@@ -22,6 +22,7 @@ _STARTING_A_ROW = 40.0
 _STARTING_A_TASK = 400.0
 
 _CACHED_VECTORS = 2**18 // host.VECTOR_BYTES  # a packed B of this size stays in the second-level cache
+_STREAMING_ROWS = 32  # so few wait for a larger B, which comes quickest one whole panel after another
 _IMBALANCE = 0.1  # threads never finish together, so this share of the last task is waited for
 
 
@@ -92,7 +93,9 @@ def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
     widths = sizes(vectors, MOST_VECTORS, WIDEST)
-    if is_packed:
+    if is_packed and rows <= _STREAMING_ROWS and vectors * depth > _CACHED_VECTORS:
+        widths = {_between_panels(min(vectors, WIDEST), vectors)}
+    elif is_packed:
         widths = {_between_panels(width, vectors) for width in widths}
         widths |= {vectors} if vectors * depth <= _CACHED_VECTORS else set()
     else:

@@ -12,13 +12,16 @@ from opgraph.kernels.cpu import host, machine_code
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import call_function
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin, prefetch_line
+from opgraph.sizes import ceil_divide
 
 # The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
 FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
+_LOWEST = 2  # rows of a tile, so that a product of one row waits for nothing but memory
 _UNROLL = 4
+_PREFETCHES = ceil_divide(WIDEST * host.VECTOR_BYTES, 2 * host.CACHE_LINE)  # for each row of B, enough for two tiles
 
 
 class Left(NamedTuple):
@@ -42,12 +45,13 @@ def multipliers(dtype: DType) -> list[int]:
 
 
 @native
-def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool) -> None:
+def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, ahead: Any) -> None:
     """c = a b, or with `add` c += a b, where the rows of b and c are that many vectors long.
 
+    Meanwhile it fetches the next panel, which lies `ahead`, since weights come from memory.
     With fewer than FEWEST_EXACT_ROWS rows, `a.row_offsets` and `c` need TALLEST spare ones.
     """
-    call_function(multipliers[vectors - 1], (a, b, c, np.int64(add)))
+    call_function(multipliers[vectors - 1], (a, b, c, ahead, np.int64(add)))
 
 
 @native
@@ -65,28 +69,53 @@ def _address_of(dtype: DType, vectors: int) -> int:
 def _assembly(dtype: DType, vectors: int) -> str:
     data, offsets = element_type(dtype).as_pointer(), INT64.as_pointer()
     left, matrix = map(ir.LiteralStructType, [Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)])
-    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [left, matrix, matrix, INT64]), "multiply")
+    signature = ir.FunctionType(ir.VoidType(), [left, matrix, matrix, data, INT64])
+    function = ir.Function(ir.Module(), signature, "multiply")
     builder = ir.IRBuilder(function.append_basic_block())
     a, b, c = (cgutils.unpack_tuple(builder, x) for x in function.args[:3])
     a, b, c = Left(*a), Matrix(*b), Matrix(*c)
     add = cgutils.is_not_null(builder, function.args[-1])
 
-    # The last few tiles are a row lower, so that together they end at the last row.
     height = TILE_ROWS[vectors - 1]
-    overhang = builder.urem(builder.sub(INT64(height), builder.urem(a.rows, INT64(height))), INT64(height))
-    lower_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
-    lower_from = builder.select(cgutils.is_neg_int(builder, lower_from), INT64(0), lower_from)
-    for start, stop, rows in (INT64(0), lower_from, height), (lower_from, a.rows, height - 1):
-        with cgutils.for_range_slice(builder, start, stop, INT64(rows)) as (first, _):
-            _Tile(builder, dtype, rows, vectors).multiply(a, b, c, first, add)
+    tiles = builder.udiv(builder.add(a.rows, INT64(height - 1)), INT64(height))
+    ahead = _Prefetcher(builder, function.args[3], tiles)
+
+    with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_LOWEST))) as (few, many):
+        with few:
+            _Tile(builder, dtype, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), add)
+        with many:  # The last few tiles are a row lower, so that together they end at the last row.
+            overhang = builder.sub(builder.mul(tiles, INT64(height)), a.rows)
+            lower_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
+            lower_from = builder.select(cgutils.is_neg_int(builder, lower_from), INT64(0), lower_from)
+            for start, stop, rows in (INT64(0), lower_from, height), (lower_from, a.rows, height - 1):
+                with cgutils.for_range_slice(builder, start, stop, INT64(rows)) as (first, _):
+                    _Tile(builder, dtype, rows, vectors, ahead).multiply(a, b, c, first, add)
     builder.ret_void()
     return str(function.module)
+
+
+class _Prefetcher:
+    """Walks the next panel, at the pace that reaches its end with the last tile."""
+
+    def __init__(self, builder: Any, panel: Any, tiles: Any) -> None:
+        self.builder = builder
+        self.cursor = cgutils.alloca_once_value(builder, builder.bitcast(panel, ir.IntType(8).as_pointer()))
+        step = builder.udiv(builder.add(INT64(WIDEST * host.VECTOR_BYTES // _PREFETCHES - 1), tiles), tiles)
+        # One tile reads each line just once and in order, which the processor foresees better by itself.
+        self.step = builder.select(builder.icmp_signed("==", tiles, INT64(1)), INT64(0), step)
+
+    def advance(self) -> None:
+        builder = self.builder
+        for _ in range(_PREFETCHES):
+            prefetch_line(builder, line := builder.load(self.cursor), level=2)
+            builder.store(builder.gep(line, [self.step]), self.cursor)
 
 
 class _Tile:
     """Sums that stay in registers."""
 
-    def __init__(self, builder: Any, dtype: DType, rows: int, vectors: int) -> None:
+    def __init__(self, builder: Any, dtype: DType, rows: int, vectors: int, ahead: _Prefetcher) -> None:
+        self.ahead = ahead
         self.builder, self.dtype, self.lanes, self.vectors = builder, dtype, host.lanes(dtype), vectors
         self.zero = Vector.constant(builder, [0] * self.lanes, dtype)
         self.sums = [[cgutils.alloca_once_value(builder, self.zero.value) for _ in range(vectors)] for _ in range(rows)]
@@ -109,6 +138,7 @@ class _Tile:
 
     def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype = self.builder, self.lanes, self.dtype
+        self.ahead.advance()
         offset = builder.load(builder.gep(a.depth_offsets, [k]))
         factors = [Vector.load(builder, cell, lanes, dtype) for cell in self._row(b, k)]
         for a_row, totals in zip(a_rows, self.sums, strict=True):

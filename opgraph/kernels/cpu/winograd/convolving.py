@@ -136,12 +136,17 @@ def _multiply_points(job: Job, v: Pointer, tiles: int, first: int, columns: int,
         a = Left(at(v, point * inputs.point_stride), rows, tiles, depths, channels)
         b = at(filters.points, (point * filters.panels * filters.columns + first) * channels)
         c = Matrix(at(m, point * outputs.point_stride), outputs.tile_stride)
-        _multiply(a, filters, b, channels, columns, c, False)
+        _multiply(a, filters, b, channels, columns, c, False, at(b, filters.panels * filters.columns * channels))
 
 
 @native
-def _multiply(a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: int, c: Matrix, add: bool) -> None:
-    """The columns of `a` lie side by side, so one list of offsets serves each block of them."""
+def _multiply(
+    a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: int, c: Matrix, add: bool, following: Pointer
+) -> None:
+    """The columns of `a` lie side by side, so one list of offsets serves each block of them.
+
+    `following` is the `b` of the next call.
+    """
     for panel in range((columns + filters.columns - 1) // filters.columns):
         column = panel * filters.columns
         vectors = (min(filters.columns, columns - column) + LANES - 1) // LANES
@@ -151,7 +156,10 @@ def _multiply(a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: 
             left = Left(at(a.data, k), a.row_offsets, a.rows, a.depth_offsets, depth)
             right = Matrix(at(b, column * panel_depth + k * filters.columns), filters.columns)
             target = Matrix(at(c.data, column), c.row_stride)
-            multiply_panel(filters.multipliers, left, right, vectors, target, add or k > 0)
+            ahead = at(right.data, depth * filters.columns)
+            if k + depth == a.depth and column + filters.columns >= columns:
+                ahead = following
+            multiply_panel(filters.multipliers, left, right, vectors, target, add or k > 0, ahead)
             k += depth
 
 
@@ -180,6 +188,6 @@ def _sum_directly(job: Job, worker: int, number: int, safe: Pointer, first: int,
     for row in range(kernel):
         a = Left(at(patches, row * strips.span * x.channels), corners, count, depths, run)
         b = at(filters.taps, first * kernel * run + row * run * filters.columns)
-        _multiply(a, filters, b, kernel * run, columns, sums, row > 0)
+        _multiply(a, filters, b, kernel * run, columns, sums, row > 0, at(b, run * filters.columns))
     for i in range(count):
         tiling.copy_vectors(at(sums.data, i * sums.row_stride), columns, at(pixels, places[i] * sums.row_stride))

@@ -115,4 +115,4 @@ def _multiply(code: Pointer, a: Left, b: Pointer, c: Pointer, stride: int, add: 
     for panel in range((vectors + WIDEST - 1) // WIDEST):
         left, right = panel_start(panel, vectors), panel_start(panel + 1, vectors)
         b_panel, c_panel = Matrix(at(b, left * LANES), stride), Matrix(at(c, left * LANES), stride)
-        multiply_panel(code, a, b_panel, right - left, c_panel, add)
+        multiply_panel(code, a, b_panel, right - left, c_panel, add, b)
