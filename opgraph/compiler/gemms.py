@@ -13,7 +13,7 @@ from opgraph.kernels.instructions import Gemm, Instruction
 def as_gemm(node: Tensor, contract: Contract, a: View, b: View, has_epilogues: bool) -> tuple[Instruction, View]:
     """The instruction, and its result with the node's axes."""
     a_axes, b_axes, result_axes = contract.a_axes, contract.b_axes, contract.result_axes
-    a_slides, b_slides = map(_is_windows, node.inputs)
+    a_slides, b_slides = map(_overlaps, node.inputs)
     # The right operand gets packed, which would multiply the size of overlapping windows. Otherwise the result's
     # last axis should come from it, to make the result row-major.
     last = [axis for axis in result_axes if (axis in a_axes) != (axis in b_axes)][-1:]
@@ -35,7 +35,8 @@ def as_gemm(node: Tensor, contract: Contract, a: View, b: View, has_epilogues: b
     return Instruction(gemm, [left, right], [result], node.origin), result.transpose([*map(order.index, result_axes)])
 
 
-def _is_windows(node: Tensor) -> bool:
+def _overlaps(node: Tensor) -> bool:
+    """Whether it is a view of windows with several taps."""
     while isinstance(node.primitive, Reshape | Transpose | Slice | Broadcast):
         node = node.inputs[0]
-    return isinstance(node.primitive, Windows)
+    return isinstance(node.primitive, Windows) and node.primitive.window.taps > 1

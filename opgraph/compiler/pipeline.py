@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from opgraph.compiler.bufferize import bufferize
 from opgraph.compiler.debug import after
 from opgraph.compiler.decompose import decompose
+from opgraph.compiler.fold_pads import fold_pads
 from opgraph.compiler.fusion import fuse
 from opgraph.compiler.hoist import hoist, invariant_buffers
 from opgraph.compiler.join_products import join_products
+from opgraph.compiler.join_slices import join_slices
 from opgraph.compiler.memory import plan_memory
 from opgraph.compiler.scatter_lookups import scatter_lookups
 from opgraph.compiler.simplify import simplify
@@ -20,9 +22,11 @@ from opgraph.sizes import compared_by_form
 def compile_graph(graph: Graph, results: Sequence[Result], weights: Mapping[int, str], device: Device) -> Schedule:
     """`results` says what becomes of each output, and `weights` gives the blobs of the inputs that seldom change."""
     graph = after("lowering", graph)
+    graph = after("fold_pads", fold_pads(graph))
     graph = after("decompose", decompose(graph, device))
     graph = after("simplify", simplify(graph))
     graph = after("join_products", join_products(graph))
+    graph = after("join_slices", join_slices(graph))
     graph = after("scatter_lookups", scatter_lookups(graph))
     graph = after("simplify", simplify(graph))
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias, dataclass_transform
@@ -260,3 +262,8 @@ class Tensor:
 
 
 Operand: TypeAlias = Tensor | float | np.generic
+
+
+def add_up(terms: Iterable[Tensor]) -> Tensor:
+    """From the first to the last. `sum` would begin with a 0, which costs an addition."""
+    return functools.reduce(operator.add, terms)

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
-from opgraph.ir.core import Tensor
+from opgraph.ir.core import Tensor, add_up
 from opgraph.ir.graph import ancestors
 from opgraph.ir.primitives.calls import with_gradient
 from opgraph.ir.primitives.elementwise import Elementwise
@@ -45,10 +45,10 @@ def _total(parts: list[Masked]) -> Masked:
     if len(parts) == 1:
         return parts[0]
     if all(part.mask is parts[0].mask for part in parts):
-        return Masked(functools.reduce(operator.add, (part.value for part in parts)), parts[0].mask)
+        return Masked(add_up(part.value for part in parts), parts[0].mask)
     masks = [part.mask for part in parts if part.mask is not None]
     either = functools.reduce(operator.or_, masks) if len(masks) == len(parts) else None
-    return Masked(functools.reduce(operator.add, (part.applied() for part in parts)), either)
+    return Masked(add_up(part.applied() for part in parts), either)
 
 
 def _chain(y: Tensor, incoming: Masked, active: set[Tensor]) -> list[tuple[Tensor, Masked]]:

@@ -10,10 +10,9 @@ import numpy as np
 from opgraph import ir
 from opgraph.dims import Shape, differ
 from opgraph.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS
-from opgraph.ir import Tensor, math as m, value_of
+from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import formulas, shapes
 from opgraph.operators.declare import Operator, builtin, require
-from opgraph.operators.tensors import add_up
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "elementwise", outputs={"y": "The result."})

@@ -11,11 +11,11 @@ import pydantic
 from opgraph import ir
 from opgraph.dims import Dim
 from opgraph.dtypes import FLOATS
-from opgraph.ir import Tensor, math as m
+from opgraph.ir import Tensor, add_up, math as m
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import OrderArgs
 from opgraph.operators.declare import builtin
-from opgraph.operators.tensors import add_up, pad_axis
+from opgraph.operators.tensors import pad_axis
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)

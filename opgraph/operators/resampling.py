@@ -8,11 +8,11 @@ import numpy as np
 from opgraph import ir
 from opgraph.dims import Dim, known, number
 from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array
-from opgraph.ir import Tensor, math as m, value_of
+from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.tensors import add_up, along
+from opgraph.operators.tensors import along
 from opgraph.schema import Args, Port, TensorSpec
 from opgraph.sizes import estimate, is_concrete
 

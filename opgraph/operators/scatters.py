@@ -7,11 +7,11 @@ from typing import Any
 from opgraph import ir
 from opgraph.dims import shapes_differ
 from opgraph.dtypes import DTYPES, FLOATS, NUMBERS
-from opgraph.ir import Tensor, math as m
+from opgraph.ir import Tensor, add_up, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.lookups import ROW_INDICES
-from opgraph.operators.tensors import add_up, valid_indices
+from opgraph.operators.tensors import valid_indices
 from opgraph.schema import Port, TensorSpec
 
 declare = functools.partial(builtin, "sparse", outputs={"y": "x with those rows changed."}, inplace=[(0, 0)])

@@ -7,11 +7,11 @@ from typing import Any
 from opgraph import ir
 from opgraph.dims import Dim, FreeDim, Shape, fixed, known, number, shapes_differ
 from opgraph.dtypes import DTYPES, INDICES, NUMBERS
-from opgraph.ir import Tensor, math as m
+from opgraph.ir import Tensor, add_up, math as m
 from opgraph.ir.regions import Span
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.tensors import add_up, valid_indices
+from opgraph.operators.tensors import valid_indices
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)

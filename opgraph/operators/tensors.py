@@ -1,16 +1,7 @@
 """Pieces of lowerings that many operators share."""
 
-import functools
-import operator
-from collections.abc import Iterable
-
 from opgraph import ir
 from opgraph.ir import Tensor, math as m
-
-
-def add_up(terms: Iterable[Tensor]) -> Tensor:
-    """From the first to the last. `sum` would begin with a 0, which costs an addition."""
-    return functools.reduce(operator.add, terms)
 
 
 def along(values: Tensor, axis: int, ndim: int) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.dtypes import Array
 from opgraph.ir.core import Shaped, Tensor
-from opgraph.ir.primitives.sources import full
+from opgraph.ir.primitives.sources import Constant, full
 from opgraph.ir.regions import Region, Span, as_slices, whole
 from opgraph.sizes import are_same
 
@@ -52,6 +52,14 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tenso
     ]
     fills = [full([span.size for span in border], value, x.dtype) for border in borders]
     return Assemble(tuple(shape), (tuple(inner), *borders))(x, *fills)
+
+
+def is_zero_padding(node: Tensor) -> bool:
+    """Whether it is assembled from its first input, in a solid block, and zeros."""
+    if not isinstance(node.primitive, Assemble) or any(span.step != 1 for span in node.primitive.regions[0]):
+        return False
+    fills = (x.inputs[0] if x.primitive.name == "broadcast" else x for x in node.inputs[1:])
+    return all(isinstance(x.primitive, Constant) and not x.primitive.compact().any() for x in fills)
 
 
 def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:

@@ -3,25 +3,25 @@
 Each means a sum over taps, and decomposes into a product on a view of the padded image's windows.
 """
 
-import functools
 import itertools
 import math
-import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgraph.dtypes import Array
-from opgraph.ir.core import Shape, Shaped, Tensor
-from opgraph.ir.primitives.assembly import pad
+from opgraph.ir.core import Shape, Shaped, Tensor, add_up
+from opgraph.ir.primitives.assembly import Assemble, pad
 from opgraph.ir.primitives.products import contract
 from opgraph.ir.primitives.sources import full
 from opgraph.ir.primitives.windows import Window, fold, windows
+from opgraph.ir.regions import Span
 from opgraph.sizes import estimate
 
 _MOST_UNROLLED_TAPS = 49
 _MOST_WASTE = 1.4  # of multiplications by padding, beyond which adding up patches is quicker
+_LARGEST_PATCHES = 8  # times the size of the images on both sides
 
 
 class Convolution(NamedTuple):
@@ -71,11 +71,10 @@ class Convolve(Bilinear):
     def decompose(self, x: Tensor, w: Tensor) -> Tensor:
         how, patches = self.how, self.how.patches(x)
         if _is_depthwise(how, w.shape):  # a product would use one lane, where a map runs along the channels
-            by_tap, everywhere = _channels_last(w), (slice(None),) * (x.ndim - 1)
+            by_tap, everywhere = taps_first(w), (slice(None),) * (x.ndim - 1)
             taps = (tuple(slice(i, i + 1) for i in tap) for tap in np.ndindex(how.window.kernel))
             terms = (patches[(*everywhere, *tap)].reshape(*self.shape) * by_tap[tap].reshape(-1) for tap in taps)
-            total: Tensor = functools.reduce(operator.add, terms)
-            return total
+            return add_up(terms)
         patch_axes, filter_axes, image_axes = _labels(how)
         images = contract(_grouped(patches, -1, how), patch_axes, _grouped(w, 0, how), filter_axes, image_axes)
         return images.reshape(*self.shape)
@@ -97,16 +96,14 @@ class ConvolveBack(Bilinear):
         return 2 * y.size * math.prod(w.shape[1:])
 
     def decompose(self, y: Tensor, w: Tensor) -> Tensor:
-        how, window, rank, shape = self.how, self.how.window, y.ndim - 2, self.shape
+        how, window, shape = self.how, self.how.window, self.shape
         cells, pixels = (estimate(math.prod(each[1:-1])) for each in (shape, y.shape))
-        if set(window.strides) == {1} and cells <= _MOST_WASTE * pixels:
-            flipped = _grouped(w, 0, how)[(slice(None), slice(None), *[slice(None, None, -1)] * rank)]
-            swapped = flipped.transpose(0, rank + 2, *range(2, rank + 2), 1)
-            axes = zip(window.reaches, how.pads, strict=True)
-            pads = tuple((reach - 1 - start, reach - 1 - end) for reach, (start, end) in axes)
-            return convolve(y, swapped.reshape(shape[-1], *swapped.shape[2:]), how._replace(pads=pads))
+        wastes_little = set(window.strides) == {1} and cells <= _MOST_WASTE * pixels
+        images = estimate(cells * shape[-1] + pixels * y.shape[-1])
+        if wastes_little or estimate(pixels * window.taps * shape[-1]) > _LARGEST_PATCHES * images:
+            return _by_phases(y, w, how, shape)
         if _is_depthwise(how, w.shape):
-            patches = _over_taps(y) * _channels_last(w)
+            patches = _over_taps(y) * taps_first(w)
         else:
             patch_axes, filter_axes, image_axes = _labels(how)
             patches = contract(_grouped(y, -1, how), image_axes, _grouped(w, 0, how), filter_axes, patch_axes)
@@ -141,6 +138,41 @@ def convolve(x: Tensor, w: Tensor, how: Convolution) -> Tensor:
     return Convolve((x.shape[0], *how.window.positions(how.padded_space(x.shape)), w.shape[0]), how)(x, w)
 
 
+class _Phase(NamedTuple):
+    """Cells of an axis that lie a stride apart. The same taps reach them all, as a convolution of stride 1."""
+
+    cells: Span
+    taps: slice
+    pads: tuple[int, int]
+
+
+def _phases(size: int, pixels: int, start: int, kernel: int, stride: int, dilation: int) -> Iterator[_Phase]:
+    for first in range(stride):
+        if (cells := Span.between(first, size, stride)).size:
+            taps = [tap for tap in range(kernel) if (first + start - tap * dilation) % stride == 0]
+            if not taps:
+                yield _Phase(cells, slice(0), (0, 0))
+                continue
+            earliest, latest = ((first + start - tap * dilation) // stride for tap in (taps[-1], taps[0]))
+            backwards = slice(taps[-1], None, -stride // math.gcd(stride, dilation))
+            yield _Phase(cells, backwards, (-earliest, cells.size + latest - pixels))
+
+
+def _by_phases(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
+    """`ConvolveBack` as a convolution for each phase, by its taps flipped, so that no patch is stored."""
+    window, rank = how.window, len(how.pads)
+    dilations = tuple(d // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
+    starts, regions, pieces = [start for start, _ in how.pads], [], []
+    for phases in itertools.product(*map(_phases, shape[1:-1], y.shape[1:-1], starts, *window)):
+        cells, taps, pads = zip(*phases, strict=True)
+        swapped = _grouped(w, 0, how)[(slice(None), slice(None), *taps)].transpose(0, rank + 2, *range(2, rank + 2), 1)
+        filters = swapped.reshape(shape[-1], *swapped.shape[2:])
+        each = Convolution(Window(filters.shape[1:-1], (1,) * rank, dilations), pads, how.groups)
+        regions.append((Span(0, shape[0]), *cells, Span(0, shape[-1])))
+        pieces.append(Convolve(tuple(span.size for span in regions[-1]), each)(y, filters))
+    return Assemble(shape, tuple(regions))(*pieces)
+
+
 def _folded(patches: Tensor, how: Convolution, shape: Shape) -> Tensor:
     """Patches added up into images of `shape`, without their padding."""
     window, counts = how.window, patches.shape[1 : len(shape) - 1]
@@ -155,7 +187,7 @@ def _is_depthwise(how: Convolution, filters: Shape) -> bool:
     return 1 < how.groups == filters[0] and filters[-1] == 1 and how.window.taps <= _MOST_UNROLLED_TAPS
 
 
-def _channels_last(w: Tensor) -> Tensor:
+def taps_first(w: Tensor) -> Tensor:
     """Depthwise filters as (*kernel, channels). Flattening makes the compiler copy them into that order."""
     return w.moveaxis(0, -1).reshape(w.size).reshape(*w.shape[1:-1], w.shape[0])
 

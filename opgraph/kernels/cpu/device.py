@@ -9,6 +9,7 @@ from opgraph.ir import Tensor
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
+from opgraph.ir.primitives.convolution import Bilinear
 from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
 from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
@@ -16,6 +17,7 @@ from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.cpu import (
     checks,
     collectives,
+    depthwise,
     gemm,
     host,
     indexing,
@@ -41,6 +43,7 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
     **dict.fromkeys([PoolSum, PoolPick, PoolRoute, Fold], windows.launches),
     **dict.fromkeys([Allreduce, Await, FromRoot, Allgather], collectives.launches),
     **winograd.KERNELS,
+    **depthwise.KERNELS,
     packing.Pack: packing.launches,
     Check: checks.launches,
     Take: indexing.take_launches,
@@ -70,7 +73,11 @@ class Cpu(Reference):
         return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
 
     def specialize(self, node: Tensor) -> Tensor | None:
-        return None if node.origin.engine == "direct" or node.is_constant else winograd.specialize(node, self.threads)
+        if node.is_constant or not isinstance(node.primitive, Bilinear):
+            return None
+        if node.primitive.how.groups > 1:
+            return depthwise.specialize(node, node.primitive)
+        return None if node.origin.engine == "direct" else winograd.specialize(node, self.threads)
 
     def prepare_operands(self, instructions: list[Instruction], invariant: Container[Buffer]) -> list[Instruction]:
         return operands.prepared(instructions, invariant)

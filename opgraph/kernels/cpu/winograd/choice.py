@@ -30,7 +30,7 @@ def specialize(node: Tensor, threads: int) -> Tensor | None:
     if not isinstance(node.primitive, Convolve | Correlate) or node.dtype != DTYPE:
         return None
     (a, b), how = node.inputs, node.primitive.how
-    if how.window not in _TILE_SIDES or how.groups > 1:
+    if how.window not in _TILE_SIDES:
         return None
     (top, _), (left, _) = how.pads
     patches = Squares(PATCH, _TILE_SIDES[how.window], -top, -left)
