@@ -1,4 +1,4 @@
-"""Folds constants, and eliminates common subexpressions."""
+"""Folds constants, multiplies out small powers, and eliminates common subexpressions."""
 
 import math
 from collections.abc import Hashable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.dtypes import DType
-from opgraph.ir import Graph, Primitive, Tensor, constant, table
+from opgraph.ir import Graph, Primitive, Tensor, constant, math as m, table
 from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.elementwise import Elementwise
 from opgraph.ir.primitives.sources import Constant, Table
@@ -24,10 +24,19 @@ def simplify(graph: Graph) -> Graph:
     def rule(node: Tensor) -> Tensor | None:
         if node.is_constant and (folded := _folded(node)) is not None:
             return folded
+        if node.primitive is m.pow and (product := _multiplied_out(*node.inputs)) is not None:
+            return product.broadcast_to(node.shape)
         first = first_of.setdefault(_identity(node), node)
         return None if first is node else first
 
     return graph.rewritten(rule)
+
+
+def _multiplied_out(base: Tensor, exponent: Tensor) -> Tensor | None:
+    if not isinstance(exponent.primitive, Constant) or exponent.primitive.compact().size != 1:
+        return None
+    power = exponent.primitive.compact().item()
+    return 1 / base if power == -1 else base ** int(power) if power in (1, 2, 3, 4) else None
 
 
 def _folded(node: Tensor) -> Tensor | None:

@@ -5,34 +5,38 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opgraph.dtypes import DType
-from opgraph.ir import math as m
+from opgraph.dtypes import DType, name_of
+from opgraph.ir import PRIMITIVES, math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
-from opgraph.kernels.cpu import approximations
+from opgraph.kernels.cpu import approximations, powers
 from opgraph.kernels.cpu.vector import Vector
 
-POLYNOMIAL_CYCLES, LIBM_CYCLES = 8, 200
+POLYNOMIAL_CYCLES, _POWER_CYCLES, LIBM_CYCLES = 8, 50, 200
 
-_IN_LIBM = {m.exp, m.expm1, m.log, m.log1p, m.pow, m.cbrt, m.erf, m.erfc}
-_IN_LIBM |= {m.sin, m.cos, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh, m.tanh}
+_IN_LIBM = {m.cbrt, m.erfc, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh}
+_APPROXIMATED: dict[tuple[object, str], Callable[..., Vector]] = {
+    (PRIMITIVES[function.__name__], dtype): function
+    for dtype, own in {"float32": approximations.OF_FLOAT32, "float64": ()}.items()
+    for function in (*approximations.OF_FLOATS, powers.pow, *own)
+}
 
 
 def has_code(kind: object, dtype: DType) -> bool:
-    return kind is Cast or kind in _EXACT or kind in _IN_LIBM or (dtype == "float32" and kind in approximations.FLOAT32)
+    return kind is Cast or kind in _EXACT or kind in _IN_LIBM or (kind, name_of(dtype)) in _APPROXIMATED
 
 
 def apply(primitive: Elementwise, *operands: Vector) -> Vector:
     if isinstance(primitive, Cast):
         return operands[0].cast(primitive.to)
-    if operands[0].dtype == "float32" and primitive in approximations.FLOAT32:
-        return approximations.FLOAT32[primitive](*operands)
-    return operands[0].libm(primitive.name, *operands[1:]) if primitive in _IN_LIBM else _EXACT[primitive](*operands)
+    if primitive in _IN_LIBM:
+        return operands[0].libm(primitive.name)
+    return (_EXACT.get(primitive) or _APPROXIMATED[primitive, name_of(operands[0].dtype)])(*operands)
 
 
 def cycles(primitive: Elementwise, dtype: str) -> float:
     """About how long a vector takes, to judge what is worth sharing among threads."""
-    if dtype == "float32" and primitive in approximations.FLOAT32:
-        return POLYNOMIAL_CYCLES
+    if (primitive, dtype) in _APPROXIMATED:
+        return _POWER_CYCLES if primitive is m.pow else POLYNOMIAL_CYCLES
     return LIBM_CYCLES if primitive in _IN_LIBM else 4 if primitive in (m.divide, m.sqrt) else 0.5
 
 
