@@ -4,7 +4,6 @@ A layer called `fc` has parameters such as `fc_w` and `fc_b`, behind the names o
 blob `fc`, unless that name is in use.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -104,11 +103,13 @@ def attention(
     memory: str | None = None,
     causal: bool = False,
     mask: str | None = None,
+    dropout: float = 0.0,
 ) -> Blob:
     """Multi-head attention from x, of shape (batch, time, features), to `memory`, or else to itself.
 
     `causal` hides later steps. `mask` is a bool blob, true where attending is allowed, which broadcasts to
-    (batch, heads, time, memory's time). A step that may attend to nothing gathers zeros.
+    (batch, heads, time, memory's time). A step that may attend to nothing gathers zeros. `dropout` is the share of
+    the attention weights that training drops.
     """
     spec = _spec(net, x, name)
     shapes.require_rank(spec, 3, 3)
@@ -122,17 +123,8 @@ def attention(
         query = fc(net, x, f"{name}_q", dim, axis=-1)
         parts = [query, *net.Split(fc(net, memory, f"{name}_kv", 2 * dim, axis=-1), 2, axis=-1)]
     q, k, v = (net.Transpose(net.Reshape(part, shape=[0, 0, heads, -1]), axes=[0, 2, 1, 3]) for part in parts)
-    scores = net.BatchMatMul([q, k], trans_b=True) * (1 / math.sqrt(dim // heads))
-    allowed = mask
-    if causal:
-        earlier = net.Triangle(net.Cast(net.FillLike(scores, value=1), to="bool"))
-        allowed = earlier if mask is None else net.And([earlier, mask])
-    if allowed is not None:  # a finite score, so that a row that is all hidden gives no NaN
-        scores = net.Where([allowed, scores, net.FillLike(scores, value=-1e30, scalar=True)])
-    weights = net.Softmax(scores, axis=-1)
-    if mask is not None:
-        weights = net.Where([allowed, weights, net.FillLike(weights, scalar=True)])
-    mixed = net.Transpose(weights @ v, axes=[0, 2, 1, 3])
+    masks = [] if mask is None else [mask]
+    mixed = net.Transpose(net.Attention([q, k, v, *masks], causal=causal, dropout=dropout), axes=[0, 2, 1, 3])
     return fc(net, net.Reshape(mixed, shape=[0, 0, -1]), name, dim, axis=-1)
 
 

@@ -27,7 +27,7 @@ from opgraph.ir.primitives.sources import Constant, Input, Iota, Table, Unset
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, inverse_of
 from opgraph.ir.primitives.windows import Fold, Windows
 from opgraph.kernels.buffers import COUNTER, Buffer, View
-from opgraph.kernels.instructions import Argument, Await, Instruction
+from opgraph.kernels.instructions import Argument, Await, Instruction, OnRows
 from opgraph.kernels.schedule import Result
 from opgraph.sizes import estimate
 
@@ -146,6 +146,11 @@ class _Bufferizer:
                 arguments = [self.contiguous(x) for x in inputs[:-count]]
                 self._outputs[node] = [self._writable(x) for x in node.inputs[-count:]]
                 self.emit(primitive, arguments, self._outputs[node], updates=True)
+                return self._outputs[node][0]
+            case OnRows() as kernel, _:
+                rows = [x if x.shape[-1:] in ((), (1,)) or x.strides[-1] == 1 else self.copy(x) for x in inputs]
+                self._outputs[node] = kernel.results(*rows)
+                self.emit(primitive, rows, self._outputs[node])
                 return self._outputs[node][0]
             case Output(index=index), _:
                 return self._outputs[node.inputs[0]][index]

@@ -15,6 +15,7 @@ from opgraph import ir, mpi
 from opgraph.compiler import blocked, calls, data_sizes, engines, users_rules
 from opgraph.compiler.data_sizes import Measure, contents_of
 from opgraph.compiler.engines import Options
+from opgraph.compiler.find_attention import Applied
 from opgraph.dims import fixed, known, number
 from opgraph.dtypes import BYTE, Array
 from opgraph.errors import DefinitionError, ShapeError
@@ -80,6 +81,8 @@ class Lowering:
         self._fresh = {wanted.blob for wanted in program.wanted if wanted.destination is None}
         self._written: list[str] = []
         self.origins: list[Origin] = []
+        self.applied: list[Applied] = []
+        """The operators whose lowerings the passes can see."""
         self.is_interpreted = bool(program.ops)
         """Whether the reference engine has every operator."""
         self.rest: Program | None = None
@@ -117,7 +120,7 @@ class Lowering:
                 outputs = calls.call_kernel(schema, choice.kernel, args, tensors, results, counts)
                 count = outputs[-1]
             else:
-                key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.is_random else {}
+                key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.draws(op.args) else {}
                 outputs = schema.lower(args, tensors, len(op.outputs), **key)
             store = blocked.with_zero_padding if on_storage else blocked.to_storage
             outputs = [store(y, spec) for y, spec in zip(outputs[: len(op.outputs)], results, strict=False)]
@@ -127,8 +130,10 @@ class Lowering:
                         f"its shape rule gives {spec}, but it computes {TensorSpec(y.shape, y.dtype)}"
                     )
             if choice.is_interpreted:
-                read = [*inputs, self._blobs[RANDOM_KEY]] if schema.is_random else inputs
+                read = [*inputs, self._blobs[RANDOM_KEY]] if schema.draws(op.args) else inputs
                 outputs = calls.call_interpreter([x.tensor for x in read], outputs)
+            elif not choice.kernel and image.layout == PLAIN:
+                self.applied.append(Applied(op.type, args, tensors, outputs))
 
             self._check_finite("input", op.inputs)  # so that bad data is not blamed on a layer
             for blob, y, spec in zip(op.outputs, outputs, results, strict=False):

@@ -1,5 +1,6 @@
 """Gives each buffer a place: state is written where it lies, and temporaries share an arena by lifetime."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -65,17 +66,18 @@ def _copied(group: Group) -> tuple[Buffer, Buffer] | None:
 
 def _may_overwrite(group: Group, source: Buffer, target: Buffer) -> bool:
     """Whether each element of `source` is read only just before the same element of `target` is written."""
-    if group.map is None or (group.main and any(view.buffer is source for view in group.main.reads)):
+    if group.main and any(view.buffer is source for view in group.main.reads):
         return False
-    reads = [x for x in group.map.inputs if isinstance(x, View) and x.buffer is source]
-    results = zip(group.map.outputs, group.map.body.results, strict=True)
-    writes = [(y, reduction) for y, (_, reduction) in results if y.buffer is target]
-    return bool(reads and writes) and all(not reduction and _coincide(x, y) for x in reads for y, reduction in writes)
+    maps = list(enumerate(group.maps))
+    reads = [(turn, x) for turn, each in maps for x in each.inputs if isinstance(x, View) and x.buffer is source]
+    writes = [(turn, y, y in each.reductions) for turn, each in maps for y in each.outputs if y.buffer is target]
+    pairs = list(itertools.product(reads, writes))
+    return bool(pairs) and all(i <= j and not reduces and _coincide(x, y) for (i, x), (j, y, reduces) in pairs)
 
 
 def _coincide(x: View, y: View) -> bool:
     same_steps = all(size == 1 or a == b for size, a, b in zip(x.shape, x.strides, y.strides, strict=True))
-    return same_steps and x.dtype.itemsize == y.dtype.itemsize and x.is_whole and y.is_whole
+    return x.shape == y.shape and same_steps and x.dtype.itemsize == y.dtype.itemsize and x.is_whole and y.is_whole
 
 
 class _Lifetimes:

@@ -10,7 +10,7 @@ from opgraph.dtypes import DType
 from opgraph.ir import Graph, Primitive, Tensor, constant, math as m, table
 from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.elementwise import Elementwise
-from opgraph.ir.primitives.sources import Constant, Table
+from opgraph.ir.primitives.sources import Constant, Table, number_in
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
 from opgraph.sizes import are_same, is_concrete
 
@@ -33,10 +33,8 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _multiplied_out(base: Tensor, exponent: Tensor) -> Tensor | None:
-    if not isinstance(exponent.primitive, Constant) or exponent.primitive.compact().size != 1:
-        return None
-    power = exponent.primitive.compact().item()
-    return 1 / base if power == -1 else base ** int(power) if power in (1, 2, 3, 4) else None
+    power = number_in(exponent)
+    return 1 / base if power == -1 else base ** int(power) if power and power in (1, 2, 3, 4) else None
 
 
 def _folded(node: Tensor) -> Tensor | None:

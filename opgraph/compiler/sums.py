@@ -9,7 +9,7 @@ from opgraph.sizes import are_same
 def regrouped(
     graph: Graph, key: Callable[[Tensor], object], join: Callable[[list[Tensor]], Tensor], fewest: int
 ) -> Graph:
-    """In each sum that has `fewest` terms of one key, those of each key are joined. A key of None leaves a term alone."""
+    """In each sum that has `fewest` terms of one key, joins those of each key. A key of None leaves a term alone."""
     sums, read_once = [node for node in graph.nodes if node.primitive is m.add], graph.read_once()
     terms = (x for node in sums for x in node.inputs if are_same(x.shape, node.shape))
     addends = read_once.intersection(x.serial for x in terms)

@@ -3,6 +3,7 @@
 A back end that implements or decomposes its primitives runs every operator.
 """
 
+from opgraph.ir import attention
 from opgraph.ir.core import PRIMITIVES, Operand, Primitive, Shape, Tensor, add_up
 from opgraph.ir.derivatives import gradients
 from opgraph.ir.graph import Graph, ancestors

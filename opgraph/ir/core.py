@@ -197,6 +197,10 @@ class Tensor:
         assert math.prod(shape) == self.size, f"cannot reshape {self.shape} to {shape}"
         return self if are_same(shape, self.shape) else self._apply("reshape", shape)
 
+    def row_major(self) -> Tensor:
+        """The same tensor. Flattening it makes the compiler copy it into that order, if it lies in another."""
+        return self.reshape(self.size).reshape(*self.shape)
+
     def as_matrix(self, axis: int) -> Tensor:
         """Reshaped to (the axes before `axis`, the rest)."""
         return self.reshape(math.prod(self.shape[:axis]), math.prod(self.shape[axis:]))

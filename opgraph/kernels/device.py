@@ -48,6 +48,8 @@ class Device(abc.ABC, Generic[S]):
     """Whether each temporary gets memory of its own, so that `check_memory` can put guards around it."""
     has_epilogues = False
     """Whether a GEMM can end in a map, which may store at any strides."""
+    fuses_rows = False
+    """Whether it runs groups of `RowMaps`."""
 
     @property
     def threads(self) -> int:

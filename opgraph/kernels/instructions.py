@@ -15,7 +15,7 @@ from opgraph.ir import Origin, Primitive, Shape
 from opgraph.ir.primitives.elementwise import Binary, Elementwise
 from opgraph.ir.primitives.reductions import Reduction
 from opgraph.ir.primitives.sources import Table
-from opgraph.kernels.buffers import COUNTER, View
+from opgraph.kernels.buffers import COUNTER, Buffer, View
 
 Argument: TypeAlias = View | np.generic | Table
 """A table here has one element, and travels in a kernel's words as any scalar does."""
@@ -59,6 +59,23 @@ class Gemm(Primitive):
         batch, kept, split = slice(self.batch), self.batch + self.rows, right_ndim - self.columns
         left = batch, slice(self.batch, kept), slice(kept, None)
         return left, (batch, slice(split, None), slice(self.batch, split))
+
+
+class OnRows(Primitive, abstract=True):
+    """A back end's own primitive, whose operands may lie at any strides if their last axis is contiguous.
+
+    `Output` picks each of its results.
+    """
+
+    def results(self, *inputs: Any, **_: Any) -> list[View]:
+        raise NotImplementedError
+
+    @staticmethod
+    def laid_out_like(x: View, shape: Shape) -> View:
+        """A new tensor with contiguous rows, whose other axes lie in the order of x's. Any extra ones come first."""
+        extra, last = len(shape) - x.ndim, len(shape) - 1
+        order = [extra + axis for axis in x.order if extra + axis != last]
+        return View.allocate(shape, x.dtype, [*range(extra), *order, last])
 
 
 class Await(Primitive):
@@ -132,6 +149,10 @@ class Map(NamedTuple):
     def stored(self) -> list[View]:
         return [x for x in [*self.outputs, *self.inputs] if isinstance(x, View) and x.buffer is not COUNTER]
 
+    @property
+    def reductions(self) -> list[View]:
+        return [y for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True) if reduction]
+
     def in_memory_order(self) -> Map:
         """With the axes as they lie in the first operand that is broadcast least."""
         order = max(self.stored, key=lambda view: sum(map(bool, view.strides))).order
@@ -140,3 +161,11 @@ class Map(NamedTuple):
     def with_views(self, shape: Sequence[int], change: Callable[[View], View]) -> Map:
         inputs = [change(x) if isinstance(x, View) else x for x in self.inputs]
         return Map(self.body, tuple(shape), inputs, [change(y) for y in self.outputs])
+
+
+class RowMaps(NamedTuple):
+    """Maps over (*rows, lines, columns), with the same rows. Each may read what earlier ones wrote for the same row."""
+
+    maps: list[Map]
+    private: frozenset[Buffer] = frozenset()
+    """What nothing else reads. Each is one dense row after another."""

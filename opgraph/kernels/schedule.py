@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from opgraph.ir import Origin, Shape
 from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, View
-from opgraph.kernels.instructions import Instruction, Map
+from opgraph.kernels.instructions import Instruction, Map, RowMaps
 from opgraph.kernels.launches import Address, Launch
 from opgraph.schema import TensorSpec
 
@@ -19,12 +19,18 @@ ARENA_SLOT, FIRST_INPUT_SLOT = range(2)
 
 @dataclass(eq=False)
 class Group:
-    """Instructions that run as one kernel: a map, any other primitive, or a GEMM with a map as its epilogue."""
+    """Instructions that run as one kernel: one or more maps, any other primitive, or a GEMM and its epilogue."""
 
     instructions: list[Instruction]
     map: Map | None = None
     """Its elementwise instructions and reductions, as one loop."""
+    rows: RowMaps | None = None
+    """Or as several."""
     launches: Sequence[Launch] = ()
+
+    @property
+    def maps(self) -> list[Map]:
+        return self.rows.maps if self.rows else [self.map] if self.map else []
 
     @property
     def main(self) -> Instruction | None:

@@ -47,7 +47,7 @@ class Binder:
         self._incoming = set(incoming_blobs(net.ops))
         self._written = dict.fromkeys(blob for op in net.ops for blob in op.outputs)
         self._feedable = {*self._incoming, *self.declared, *net.pruned_inputs}
-        self._streams = list(itertools.accumulate((registry[op.type].is_random for op in net.ops), initial=0))
+        self._streams = list(itertools.accumulate((registry[op.type].draws(op.args) for op in net.ops), initial=0))
         for blob in outputs:
             if blob not in self._written and blob not in self._feedable:
                 raise UnknownNameError(
@@ -71,7 +71,7 @@ class Binder:
             if blob not in slots:
                 self._check_present(store, blob, ops)
                 slots[blob] = self._add_stored(binding, store, blob)
-        if any(registry[op.type].is_random for _, op in ops):
+        if any(registry[op.type].draws(op.args) for _, op in ops):
             slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
 
         for blob in landing:
@@ -83,7 +83,7 @@ class Binder:
                 destination = None if stored is None else _add(binding, stored.array, stored.spec)
             wanted.append(Wanted(blob, True, destination))
         # Evaluating must not change the random numbers that training gets.
-        if any(registry[op.type].is_random and not op.args.get("is_test") for _, op in ops):
+        if any(registry[op.type].draws(op.args) and not op.args.get("is_test") for _, op in ops):
             wanted.append(Wanted(RANDOM_KEY, True, slots[RANDOM_KEY]))
         lands = set(landing)
         binding.overwritten += [store.blobs[blob] for blob in landing if blob in store.blobs]

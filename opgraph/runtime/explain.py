@@ -1,5 +1,6 @@
 """A plan as text."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -52,6 +53,9 @@ def operators_of(group: Group) -> str:
 
 def kernel_of(group: Group) -> str:
     main = group.main
+    if group.rows:
+        widest = max((each.shape for each in group.maps), key=math.prod)
+        return f"{len(group.maps)} maps by rows {_sizes([math.prod(widest[:-2]), math.prod(widest[-2:])])}"
     if main is None:
         assert group.map
         reductions = dict.fromkeys(each.primitive.name for each in group.instructions if each.is_reduction)

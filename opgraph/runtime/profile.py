@@ -105,7 +105,9 @@ def _timing(group: Group, device: Device, seconds: float) -> Timing:
 
 
 def _bytes(group: Group) -> int:
-    views = [x for x in [*group.map.inputs, *group.map.outputs] if isinstance(x, View)] if group.map else []
+    private = group.rows.private if group.rows else ()
+    operands = (x for each in group.maps for x in [*each.inputs, *each.outputs])
+    views = [x for x in operands if isinstance(x, View) and x.buffer not in private]
     if group.main:
         in_cache = {y.buffer for y in group.main.outputs if group.map}
         views = [view for view in views + group.main.reads + group.main.outputs if view.buffer not in in_cache]

@@ -63,6 +63,8 @@ class OpSchema:
     """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
     is_random: bool = False
     """If so its lowering takes a `key`."""
+    random_if: str | None = None
+    """The argument without which it is not random after all."""
     differs_by_rank: Callable[[Any], bool] = lambda args: True
     """Whether, with these arguments, each MPI rank draws other random numbers."""
 
@@ -137,6 +139,9 @@ class OpSchema:
             return bool(args.get(port.floats_if))
         allowed = port.dtypes or self.dtypes
         return allowed is None or any(dtype in FLOATS for dtype in allowed)
+
+    def draws(self, args: Mapping[str, Any]) -> bool:
+        return self.is_random and (self.random_if is None or bool(args.get(self.random_if)))
 
     def parse_args(self, given: Mapping[str, Any]) -> Any:
         return arguments.parse(self.args, given)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgraph.dtypes import Array
 from opgraph.ir.core import Shaped, Tensor
-from opgraph.ir.primitives.sources import Constant, full
+from opgraph.ir.primitives.sources import full, number_in
 from opgraph.ir.regions import Region, Span, as_slices, whole
 from opgraph.sizes import are_same
 
@@ -58,8 +58,7 @@ def is_zero_padding(node: Tensor) -> bool:
     """Whether it is assembled from its first input, in a solid block, and zeros."""
     if not isinstance(node.primitive, Assemble) or any(span.step != 1 for span in node.primitive.regions[0]):
         return False
-    fills = (x.inputs[0] if x.primitive.name == "broadcast" else x for x in node.inputs[1:])
-    return all(isinstance(x.primitive, Constant) and not x.primitive.compact().any() for x in fills)
+    return all(number_in(x) == 0 for x in node.inputs[1:])
 
 
 def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:

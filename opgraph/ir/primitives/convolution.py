@@ -188,8 +188,8 @@ def _is_depthwise(how: Convolution, filters: Shape) -> bool:
 
 
 def taps_first(w: Tensor) -> Tensor:
-    """Depthwise filters as (*kernel, channels). Flattening makes the compiler copy them into that order."""
-    return w.moveaxis(0, -1).reshape(w.size).reshape(*w.shape[1:-1], w.shape[0])
+    """Depthwise filters as (*kernel, channels)."""
+    return w.moveaxis(0, -1).row_major().reshape(*w.shape[1:-1], w.shape[0])
 
 
 def _over_taps(y: Tensor) -> Tensor:

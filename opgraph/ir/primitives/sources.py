@@ -116,6 +116,14 @@ def full(shape: Sequence[int], value: float, dtype: DTypeLike) -> Tensor:
     return constant(value, dtype).broadcast_to(shape)
 
 
+def number_in(x: Tensor) -> float | None:
+    """The one number that x is known to hold throughout."""
+    while x.primitive.name in ("broadcast", "reshape"):
+        x = x.inputs[0]
+    is_single = isinstance(x.primitive, Constant) and x.primitive.compact().size == 1
+    return x.primitive.evaluate().flat[0].item() if is_single else None
+
+
 def iota(shape: Sequence[int], axis: int | None = None) -> Tensor:
     """Each element's index along `axis`, or else in the flattened tensor, as int64."""
     if axis is None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Sequence
 from opgraph import mpi
 from opgraph.dtypes import Array, DType
 from opgraph.ir import Tensor
+from opgraph.ir.attention import Attention, AttentionBack
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
@@ -15,6 +16,7 @@ from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
 from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.cpu import (
+    attention,
     checks,
     collectives,
     depthwise,
@@ -26,6 +28,7 @@ from opgraph.kernels.cpu import (
     operations,
     packing,
     ranking,
+    rows,
     user_kernels,
     windows,
     winograd,
@@ -44,6 +47,7 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
     **dict.fromkeys([Allreduce, Await, FromRoot, Allgather], collectives.launches),
     **winograd.KERNELS,
     **depthwise.KERNELS,
+    **attention.KERNELS,
     packing.Pack: packing.launches,
     Check: checks.launches,
     Take: indexing.take_launches,
@@ -56,7 +60,7 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
 
 
 class Cpu(Reference):
-    largest_group, has_epilogues = 64, True
+    largest_group, has_epilogues, fuses_rows = 64, True, True
 
     def __init__(self, threads: int | None = None, check_memory: bool = False, **_: object) -> None:
         self._chosen_threads, self.keeps_buffers_apart = threads, check_memory
@@ -73,6 +77,8 @@ class Cpu(Reference):
         return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
 
     def specialize(self, node: Tensor) -> Tensor | None:
+        if isinstance(node.primitive, Attention | AttentionBack) and not node.is_constant:
+            return attention.specialize(node, node.primitive, self.threads)
         if node.is_constant or not isinstance(node.primitive, Bilinear):
             return None
         if node.primitive.how.groups > 1:
@@ -83,6 +89,8 @@ class Cpu(Reference):
         return operands.prepared(instructions, invariant)
 
     def launches(self, group: Group) -> Sequence[Launch]:
+        if group.rows:
+            return rows.launches(group.rows, self.threads)
         if group.main is None:
             assert group.map
             return maps.launches(group.map, self.threads)

@@ -28,6 +28,17 @@ def at(typing: Any, pointer: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def all_at(typing: Any, pointers: Any, offset: Any) -> Any:
+    """The same for each of a tuple of pointers."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        moved = [builder.gep(each, [values[1]]) for each in cgutils.unpack_tuple(builder, values[0])]
+        return context.make_tuple(builder, pointers, moved)
+
+    return pointers(pointers, types.int64), generate
+
+
+@intrinsic
 def as_word(typing: Any, pointer: Any) -> Any:
     return _emitting(types.int64(pointer), lambda builder, p: builder.ptrtoint(p, _WORD))
 

@@ -13,15 +13,17 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
+from opgraph.dtypes import FLOAT64, DType
+from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Binary
 from opgraph.ir.primitives.reductions import identity
 from opgraph.kernels.cpu import host, machine_code, operations
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type, prefetch_line
+from opgraph.kernels.cpu.vector import INT64, Vector, prefetch_line
 from opgraph.kernels.instructions import Body
 from opgraph.kernels.launches import Access
 
 _BYTES = ir.IntType(8).as_pointer()
-_ROWS_AHEAD = 2
+ROWS_AHEAD = 2
 
 
 @functools.cache
@@ -43,6 +45,11 @@ def assembly(body: Body, accesses: tuple[Access, ...]) -> str:
 
 def _combining(reduction: Binary) -> Callable[[Vector, Vector], Vector]:
     return functools.partial(operations.apply, reduction)
+
+
+def _total_dtype(reduction: Binary, dtype: DType) -> DType:
+    """A row may be long, so floats are summed along it in float64."""
+    return FLOAT64 if reduction is m.add and dtype.kind == "f" else dtype
 
 
 class _Operand:
@@ -144,8 +151,9 @@ class _Loop:
         self._fix("uniform")
         for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True):
             if reduction and y.access == "uniform":
-                self.totals[y] = cgutils.alloca_once(self.builder, ir.VectorType(element_type(y.dtype), self.lanes))
-                self.builder.store(self._identity(reduction, y, self.lanes).value, self.totals[y])
+                first = self._identity(reduction, y, self.lanes).cast(_total_dtype(reduction, y.dtype))
+                self.totals[y] = cgutils.alloca_once(self.builder, first.value.type)
+                self.builder.store(first.value, self.totals[y])
 
     def _prefetch(self, column: Any, width: int) -> None:
         """An output's rows may lie far apart, which the processor does not foresee."""
@@ -153,7 +161,7 @@ class _Loop:
         for y in self.outputs:
             lines = width * y.dtype.itemsize // host.CACHE_LINE if y.access == "dense" else 0
             for line in range(lines):
-                ahead = builder.add(builder.mul(y.row_stride, INT64(_ROWS_AHEAD)), INT64(line * host.CACHE_LINE))
+                ahead = builder.add(builder.mul(y.row_stride, INT64(ROWS_AHEAD)), INT64(line * host.CACHE_LINE))
                 prefetch_line(builder, builder.gep(y.pointer(column, width), [ahead]), for_writing=True)
 
     def _emit_vector(self, column: Any, width: int, mask: Vector | None) -> None:
@@ -171,7 +179,8 @@ class _Loop:
                 y.store(value, column, mask)
             elif y in self.totals:
                 value = value if mask is None else mask.select(value, self._identity(reduction, y, width))
-                total = _combining(reduction)(self._total(y), value.folded(_combining(reduction), self.lanes))
+                earlier, folded = self._total(reduction, y), value.folded(_combining(reduction), self.lanes)
+                total = _combining(reduction)(earlier, folded.cast(earlier.dtype))
                 self.builder.store(total.value, self.totals[y])
             else:
                 self._accumulate(reduction, y, value, column, mask)
@@ -179,7 +188,8 @@ class _Loop:
     def _finish_row(self) -> None:
         for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True):
             if reduction and y in self.totals:
-                self._accumulate(reduction, y, self._total(y).folded(_combining(reduction), 1), INT64(0), None)
+                total = self._total(reduction, y).folded(_combining(reduction), 1)
+                self._accumulate(reduction, y, total.cast(y.dtype), INT64(0), None)
 
     def _accumulate(self, reduction: Binary, y: _Operand, value: Vector, column: Any, mask: Vector | None) -> None:
         """Stores `value`, combined with what earlier rows of the tile left in the same place."""
@@ -192,8 +202,8 @@ class _Loop:
             with first_time:
                 y.store(value, column, mask)
 
-    def _total(self, y: _Operand) -> Vector:
-        return Vector(self.builder, self.builder.load(self.totals[y]), y.dtype)
+    def _total(self, reduction: Binary, y: _Operand) -> Vector:
+        return Vector(self.builder, self.builder.load(self.totals[y]), _total_dtype(reduction, y.dtype))
 
     def _identity(self, reduction: Binary, y: _Operand, width: int) -> Vector:
         return Vector.constant(self.builder, [identity(reduction, y.dtype)] * width, y.dtype)

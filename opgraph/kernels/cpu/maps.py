@@ -21,20 +21,16 @@ def launches(work: Map, threads: int) -> list[NativeLaunch]:
     tiles, finishers = cut(work, *_blocks(work))
     count = math.prod(tiles.grid)
     vectors = math.prod(work.shape[:-1]) * (ceil_divide(work.shape[-1], host.VECTOR_BYTES // 4) + 2)
-    parallel = host.worth_sharing(vectors, _cycles_of_a_vector(work))
+    parallel = host.worth_sharing(vectors, cycles_of_a_vector(work))
     per_task = select(parallel, ceil_divide(count, threads * _TASKS_PER_THREAD), count)
     launch = calling.launch(run_tiles, tiles, count, per_task, tasks=ceil_divide(count, per_task), parallel=parallel)
     return [launch, *finishers]
 
 
-def _cycles_of_a_vector(work: Map) -> float:
+def cycles_of_a_vector(work: Map) -> float:
     moving = sum(1.5 if abs(view.strides[-1]) <= 1 else 12 for view in work.stored)
     computing = sum(operations.cycles(operation.primitive, operation.dtype) for operation in work.body.operations)
     return moving + computing
-
-
-def _reductions(work: Map) -> list[View]:
-    return [y for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True) if reduction]
 
 
 def _arranged(work: Map) -> Map:
@@ -55,7 +51,7 @@ def _arranged(work: Map) -> Map:
 
 
 def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
-    reduced = any(y.strides[-1] and not y.strides[axis] for y in _reductions(work))
+    reduced = any(y.strides[-1] and not y.strides[axis] for y in work.reductions)
     transposed = any(abs(view.strides[-1]) > 1 and abs(view.strides[axis]) == 1 for view in work.stored)
     size = estimate(work.shape[axis])
     return size if reduced else 0, transposed, min(size, 8)
@@ -63,7 +59,7 @@ def _merit_as_rows(work: Map, axis: int) -> tuple[int, ...]:
 
 def _blocks(work: Map) -> tuple[int, int]:
     rows, columns = work.shape[-2:]
-    reductions = _reductions(work)
+    reductions = work.reductions
     if rows > 1 and any(y.strides[-1] and not y.strides[-2] for y in reductions):
         return _fitted(rows, columns, _LONGEST_SUM // 2, 512, 512 * _LONGEST_SUM)
     widest = _LONGEST_SUM * 16 if reductions else _TILE

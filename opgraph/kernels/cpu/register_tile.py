@@ -8,9 +8,9 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from opgraph.dtypes import DType
-from opgraph.kernels.cpu import host, machine_code
+from opgraph.kernels.cpu import host, machine_code, simd
 from opgraph.kernels.cpu.calling import native
-from opgraph.kernels.cpu.intrinsics import call_function
+from opgraph.kernels.cpu.intrinsics import at, call_function
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin, prefetch_line
 from opgraph.sizes import ceil_divide
 
@@ -59,6 +59,17 @@ def panel_start(panel: int, vectors: int) -> int:
     """The first vector of a panel. One vector alone is slow, so the last panel takes a second from its neighbour."""
     start = panel * WIDEST
     return start - 1 if 0 < start == vectors - 1 else min(start, vectors)
+
+
+@native
+def multiply_whole(multipliers: Any, a: Left, b: Any, c: Any, stride: int, add: bool) -> None:
+    """The same, a panel at a time, for a b and a c that are in the cache, with rows of `stride` in whole vectors."""
+    lanes = simd.lanes(b)
+    vectors = stride // lanes
+    for panel in range((vectors + WIDEST - 1) // WIDEST):
+        left, right = panel_start(panel, vectors), panel_start(panel + 1, vectors)
+        b_panel, c_panel = Matrix(at(b, left * lanes), stride), Matrix(at(c, left * lanes), stride)
+        multiply_panel(multipliers, a, b_panel, right - left, c_panel, add, b)
 
 
 def _address_of(dtype: DType, vectors: int) -> int:

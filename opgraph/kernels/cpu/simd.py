@@ -1,12 +1,14 @@
 """Vectors of the host's width for hand-written numba kernels, where auto-vectorisation cannot be relied on."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
 from opgraph.dtypes import DType
@@ -85,6 +87,27 @@ def _lanewise(result: VectorType, kinds: tuple[VectorType, ...], function: Calla
     return result(*kinds), generate
 
 
+def lanewise(function: Callable[..., Vector]) -> Callable[..., Any]:
+    """A function of `Vector`s, for kernels to call. Its result is like its first operand, and numbers fill vectors."""
+
+    def definition(typing: Any, *kinds: Any) -> Any:
+        first, operands = kinds[0], types.StarArgTuple.from_types(kinds)
+
+        def as_vector(builder: Any, kind: Any, value: Any) -> Vector:
+            if isinstance(kind, VectorType):
+                return Vector(builder, value, kind.element)
+            filled = Vector.splat(builder, value, first.width, types.unliteral(kind).name)
+            return filled.cast(first.element) if filled.is_float else filled
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            pairs = zip(kinds, cgutils.unpack_tuple(builder, values[0]), strict=True)
+            return function(*(as_vector(builder, *pair) for pair in pairs)).value
+
+        return first(operands), generate
+
+    return intrinsic(definition)
+
+
 @intrinsic
 def zeros(typing: Any, pointer: Any) -> Any:
     kind = vector_type(pointer)
@@ -92,8 +115,27 @@ def zeros(typing: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def add(typing: Any, a: Any, b: Any) -> Any:
-    return _lanewise(a, (a, b), lambda a, b: a + b)
+def splat(typing: Any, pointer: Any) -> Any:
+    """The element there, in every lane."""
+    kind = vector_type(pointer)
+    return kind(
+        pointer
+    ), lambda _, builder, __, values: Vector.splat(builder, builder.load(values[0]), kind.width, kind.element).value
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.extract_element(
+            Vector(builder, values[0], vector.element).folded(operator.add, 1).value, INT64(0)
+        )
+
+    return from_dtype(vector.element)(vector), generate
+
+
+add, subtract, multiply = map(lanewise, (operator.add, operator.sub, operator.mul))
+if_beats = lanewise(lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(then, otherwise))
+"""`then` in the lanes where a > b, or where only `a` is NaN."""
 
 
 @intrinsic
@@ -106,12 +148,6 @@ def widened(typing: Any, vector: Any) -> Any:
 @intrinsic
 def narrowed(typing: Any, vector: Any, model: Any) -> Any:
     return _lanewise(model, (vector, model), lambda x, like: x.cast(like.dtype))
-
-
-@intrinsic
-def if_beats(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a > b, or where only `a` is NaN."""
-    return _lanewise(then, (a, b, then, otherwise), lambda a, b, *sides: (~(a <= b) & (b == b)).select(*sides))
 
 
 @intrinsic

@@ -5,13 +5,13 @@ accurate, and the same on any number of threads.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Binary
-from opgraph.kernels.buffers import View, dense_strides
-from opgraph.kernels.cpu import calling, host
+from opgraph.kernels.buffers import Buffer, View, dense_strides
+from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
 from opgraph.kernels.cpu.loop_code import body_address
@@ -19,7 +19,6 @@ from opgraph.kernels.instructions import Argument, Body, Instruction, Map
 from opgraph.kernels.launches import Access, NativeLaunch, Word, access_of, address, bits_of
 from opgraph.sizes import ceil_divide
 
-_SUM, _MAX, _MIN = range(3)
 _COMBINED_AT_ONCE = 512
 
 
@@ -38,8 +37,13 @@ class Tiles(NamedTuple):
     """For each: the three words that the body takes for the first tile, then its strides along the grid."""
 
 
-def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[NativeLaunch]]:
-    """The tiles of a map with at least two axes, and the launches that finish its reductions."""
+def cut(
+    work: Map, row_block: int, column_block: int, stationary: Container[Buffer] = ()
+) -> tuple[Tiles, list[NativeLaunch]]:
+    """The tiles of a map with at least two axes, and the launches that finish its reductions.
+
+    A `stationary` buffer holds one tile at a time.
+    """
     *outer, rows, columns = work.shape
     blocks = [*(1 for _ in outer), row_block, column_block]
     grid = [*outer, ceil_divide(rows, row_block), ceil_divide(columns, column_block)]
@@ -47,7 +51,7 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
     accesses: list[Access] = []
     finishers = []
     for x in work.inputs:
-        words += _words(x, blocks, [0] * len(grid))
+        words += _words(x, blocks, [0] * len(grid), stationary)
         accesses.append(access_of(x))
     for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
         part_strides = [0] * len(grid)
@@ -60,7 +64,7 @@ def cut(work: Map, row_block: int, column_block: int) -> tuple[Tiles, list[Nativ
                 y = y._replace(buffer=partial.buffer)
                 steps = zip(dense_strides(parts), parts, strict=True)
                 part_strides = [step * partial.shape[1] if count != 1 else 0 for step, count in steps]
-        words += _words(y, blocks, part_strides)
+        words += _words(y, blocks, part_strides, stationary)
         accesses.append(access_of(y) if reduction or y.strides[-1] else "dense")
     body = body_address(work.body, tuple(accesses))
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
@@ -80,9 +84,12 @@ def cut_epilogue(
     return tiles, operand, finishers
 
 
-def _words(x: Argument, blocks: Sequence[int], part_strides: Sequence[int]) -> list[Word]:
+def _words(
+    x: Argument, blocks: Sequence[int], part_strides: Sequence[int], stationary: Container[Buffer]
+) -> list[Word]:
     if not isinstance(x, View):
         return [bits_of(x), *[0] * (2 + len(blocks))]
+    blocks = [0] * len(blocks) if x.buffer in stationary else blocks
     along_grid = (stride * block + part for stride, block, part in zip(x.strides, blocks, part_strides, strict=True))
     return [address(x), *(stride * x.dtype.itemsize for stride in (*x.strides[-2:], *along_grid))]
 
@@ -110,29 +117,32 @@ def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
 
 def _combining(reduction: Binary, partial: View, y: View) -> NativeLaunch:
     parts, size = partial.shape
-    kind = {m.add: _SUM, m.maximum: _MAX, m.minimum: _MIN}[reduction]
     tasks, parallel = ceil_divide(size, _COMBINED_AT_ONCE), host.worth_sharing(partial.size)
-    zero = 0.0 if y.dtype.kind == "f" else 0
-    return calling.launch(combine_parts, partial, y, parts, size, kind, zero, tasks=tasks, parallel=parallel)
+    if reduction is m.add:
+        return calling.launch(sum_parts, partial, y, parts, size, tasks=tasks, parallel=parallel)
+    return calling.launch(
+        best_of_parts, partial, y, parts, size, reduction is m.maximum, tasks=tasks, parallel=parallel
+    )
 
 
 @native
-def combine_parts(
-    task: int, worker: int, partial: Pointer, y: Pointer, parts: int, size: int, kind: int, zero: Any
-) -> None:
+def sum_parts(task: int, worker: int, partial: Pointer, y: Pointer, parts: int, size: int) -> None:
+    for i in range(task * _COMBINED_AT_ONCE, min(size, (task + 1) * _COMBINED_AT_ONCE), simd.lanes(y)):
+        total = simd.widened(simd.zeros(y))
+        for part in range(parts):
+            total = simd.add(total, simd.widened(simd.load(partial, part * size + i, size - i)))
+        simd.store(y, i, size - i, simd.narrowed(total, simd.zeros(y)))
+
+
+@native
+def best_of_parts(task: int, worker: int, partial: Pointer, y: Pointer, parts: int, size: int, greatest: bool) -> None:
     for i in range(task * _COMBINED_AT_ONCE, min(size, (task + 1) * _COMBINED_AT_ONCE)):
-        if kind == _SUM:
-            total = zero
-            for part in range(parts):
-                total += type(zero)(partial[part * size + i])
-            y[i] = total
-        else:
-            best = partial[i]
-            for part in range(1, parts):
-                value = partial[part * size + i]
-                if value != value or (value > best if kind == _MAX else value < best):
-                    best = value
-            y[i] = best
+        best = partial[i]
+        for part in range(1, parts):
+            value = partial[part * size + i]
+            if value != value or (value > best if greatest else value < best):
+                best = value
+        y[i] = best
 
 
 @native

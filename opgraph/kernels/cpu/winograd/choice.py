@@ -60,8 +60,7 @@ def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
     filters, side, _, channels = w.shape
     columns = _panel_width(ceil_divide(filters, LANES)) * LANES
     panels = ir.pad(w, [(0, -filters % columns), *[(0, 0)] * 3]).reshape(-1, columns, side, side, channels)
-    taps = panels.moveaxis(1, -1)
-    taps = taps.reshape(taps.size).reshape(*taps.shape)  # flattening makes the compiler copy them into that order
+    taps = panels.moveaxis(1, -1).row_major()
     points = ir.contract(ir.constant(filter_matrix(side), DTYPE), "xij", taps, "pijcm", "xpcm")
     return Winograd(shape, 1, 2, 1, math.prod(w.shape[1:]), patches)(x, points, taps, zero_counts(w))
 

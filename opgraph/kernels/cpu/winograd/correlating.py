@@ -8,7 +8,7 @@ from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
-from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, multipliers, multiply_whole
 from opgraph.kernels.cpu.winograd import tiling
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.tiling import Images, Points, Squares, Strips
@@ -72,7 +72,7 @@ def winograd_sums(task: int, worker: int, job: Job, of_x: Points, of_y: Points) 
         for point in range(POINTS):
             a = Left(at(v, point * of_x.point_stride), row_offsets, x.channels, depth_offsets, count * strips.tiles)
             b, c = at(m, point * of_y.point_stride), at(sums, (task * POINTS + point) * (x.channels + TALLEST) * stride)
-            _multiply(code, a, b, c, stride, first > start)
+            multiply_whole(code, a, b, c, stride, first > start)
         first += count
 
 
@@ -103,16 +103,7 @@ def direct_sums(task: int, worker: int, job: Job, wanted: Pointer, scratch: Poin
         tiling.copy_strip(x, strips, number, strips.span, x.channels, patches)
         tiling.copy_strip(y, strips, number, y.width, stride, tiles)
         rows = min(side, y.height - number % strips.per_image * side)
-        _multiply(code, Left(patches, taps, count, pixels, rows * y.width), tiles, own, stride, number > start)
+        multiply_whole(code, Left(patches, taps, count, pixels, rows * y.width), tiles, own, stride, number > start)
     for moved in range(count):  # from the last, as no row lies after its place
         row = count - 1 - moved
         tiling.copy_vectors(at(own, row * stride), stride, at(own, places[row] * stride))
-
-
-@native
-def _multiply(code: Pointer, a: Left, b: Pointer, c: Pointer, stride: int, add: bool) -> None:
-    vectors = stride // LANES
-    for panel in range((vectors + WIDEST - 1) // WIDEST):
-        left, right = panel_start(panel, vectors), panel_start(panel + 1, vectors)
-        b_panel, c_panel = Matrix(at(b, left * LANES), stride), Matrix(at(c, left * LANES), stride)
-        multiply_panel(code, a, b_panel, right - left, c_panel, add, b)

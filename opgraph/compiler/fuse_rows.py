@@ -1,0 +1,137 @@
+"""Joins maps that pass statistics of rows to one another, as in a softmax or a norm, so that they make one pass.
+
+They then take turns on each block of rows, and what only they read stays in a worker's scratch memory.
+"""
+
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from opgraph.ir import Shape
+from opgraph.kernels.buffers import Buffer, View, coalesce
+from opgraph.kernels.instructions import Map, RowMaps
+from opgraph.kernels.schedule import Group
+from opgraph.sizes import estimate
+
+_LONGEST_ROW = 2**17  # a longer one leaves the cache anyway, and is better shared among threads
+_MOST_LINES = 256  # of one row, as a loop sums them in one float32 accumulator
+_MOST_MAPS = 12
+
+
+def fuse_rows(groups: Sequence[Group], results: Collection[Buffer]) -> list[Group]:
+    """A group moves to its first reader, if they can be joined."""
+    done: dict[Group, list[Map]] = {}
+    unread: dict[Buffer, Group] = {}
+    for group in groups:
+        maps = [group.map] if group.map and not group.main else []
+        while maps and (joined := _joined(group, maps, unread, done)):
+            group, maps = joined
+        for earlier in _sources(group, unread):
+            _forget(earlier, unread)
+        done[group] = maps
+        unread.update((y.buffer, group) for each in maps for y in each.outputs)
+
+    users = defaultdict(set)
+    for group in done:
+        for view in (view for each in group.instructions for view in each.reads + each.outputs):
+            users[view.buffer].add(group)
+    for group in done:
+        if group.rows:
+            written = {y.buffer for each in group.rows.maps for y in each.outputs if _fills_rows(y)}
+            private = {buffer for buffer in written if len(users[buffer]) == 1 and buffer not in results}
+            group.rows = group.rows._replace(private=frozenset(private))
+    return list(done)
+
+
+def _sources(group: Group, unread: dict[Buffer, Group]) -> list[Group]:
+    reads = (x.buffer for each in group.instructions for x in each.reads)
+    return list(dict.fromkeys(unread[buffer] for buffer in reads if buffer in unread))
+
+
+def _forget(group: Group, unread: dict[Buffer, Group]) -> None:
+    for y in (y for each in group.instructions for y in each.outputs):
+        if unread.get(y.buffer) is group:
+            del unread[y.buffer]
+
+
+def _joined(
+    late: Group, maps: list[Map], unread: dict[Buffer, Group], done: dict[Group, list[Map]]
+) -> tuple[Group, list[Map]] | None:
+    for early in _sources(late, unread):
+        if len(together := done[early] + maps) <= _MOST_MAPS and (rows := _by_rows(together)):
+            _forget(early, unread)
+            del done[early]
+            return Group(early.instructions + late.instructions, rows=rows), together
+    return None
+
+
+def _by_rows(maps: list[Map]) -> RowMaps | None:
+    """The maps over (*rows, lines, columns), if each row needs nothing that is computed for another."""
+    read = {x.buffer for each in maps for x in each.inputs if isinstance(x, View)}
+    statistic = next((y for each in maps for y in each.reductions if y.buffer in read), None)
+    if statistic is None:
+        return None
+    kept = itertools.takewhile(
+        lambda axis: axis[1] or axis[0] == 1, zip(statistic.shape, statistic.strides, strict=True)
+    )
+    count = math.prod(size for size, _ in kept)
+    splits = [_split(each.shape, count) for each in maps]
+    if None in splits or any(estimate(math.prod(each.shape)) > _LONGEST_ROW * estimate(count) for each in maps):
+        return None
+    rows = max((split[0] for split in splits if split), key=len)
+    shaped = [_as_rows(each, rows, split[1]) for each, split in zip(maps, splits, strict=True) if split]
+    if None in shaped:
+        return None
+    result = RowMaps([each for each in shaped if each])
+    written = {y.buffer: y for each in result.maps for y in each.outputs}
+    several = len(written) < sum(len(each.outputs) for each in result.maps)
+    passed = [
+        (written[x.buffer], x)
+        for each in result.maps
+        for x in each.inputs
+        if isinstance(x, View) and x.buffer in written
+    ]
+    return result if not several and all(_stays_in_its_row(y, x) for y, x in passed) else None
+
+
+def _split(shape: Shape, count: int) -> tuple[Shape, Shape] | None:
+    """The axes that hold that many rows, and those of one row."""
+    sizes = tuple(size for size in shape if size != 1)
+    for axis, leading in enumerate(itertools.accumulate(sizes, operator.mul, initial=1)):
+        if leading == count:
+            return sizes[:axis], sizes[axis:]
+    return None
+
+
+def _as_rows(work: Map, rows: Shape, row: Shape) -> Map | None:
+    views = {x: x.reshape((*rows, *row)) for x in [*work.inputs, *work.outputs] if isinstance(x, View)}
+    found = {x: view for x, view in views.items() if view}
+    if len(found) < len(views):
+        return None
+    sizes, strides = coalesce(row, [view.strides[len(rows) :] for view in found.values()])
+    if len(sizes) > 2 or (len(sizes) == 2 and work.reductions and sizes[0] > _MOST_LINES):
+        return None
+    shape, missing = (*rows, *[1, *sizes][-2:]), [0] * (2 - len(sizes))
+    for (x, view), within in zip(found.items(), strides, strict=True):
+        found[x] = view._replace(shape=shape, strides=(*view.strides[: len(rows)], *missing, *within))
+    shaped = work.with_views(shape, found.__getitem__)
+    return shaped if shape[-1] == 1 or all(x.strides[-1] in (0, 1) for x in shaped.stored) else None
+
+
+def _cells(x: View) -> object:
+    """Which elements of a row's memory it reaches."""
+    axes = [(size, stride) for size, stride in zip(x.shape[-2:], x.strides[-2:], strict=True) if stride and size != 1]
+    return coalesce([size for size, _ in axes], [[stride for _, stride in axes]]) if axes else None
+
+
+def _stays_in_its_row(y: View, x: View) -> bool:
+    is_aligned = (x.offset, x.strides[:-2]) == (y.offset, y.strides[:-2]) and all(y.strides[:-2])
+    return is_aligned and _cells(x) in (None, _cells(y))
+
+
+def _fills_rows(y: View) -> bool:
+    """Whether its buffer is nothing but one dense row after another."""
+    dense = y._replace(shape=tuple(size if stride else 1 for size, stride in zip(y.shape, y.strides, strict=True)))
+    return all(y.strides[:-2]) and dense.is_whole and dense.is_contiguous
