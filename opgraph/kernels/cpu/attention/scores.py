@@ -20,7 +20,7 @@ from opgraph.kernels.cpu.transposing import transpose_block
 from opgraph.kernels.cpu.vector import Vector
 from opgraph.sizes import ceil_divide
 
-KEY_BLOCK = 64
+KEY_BLOCK = 96
 """At least FEWEST_EXACT_ROWS, so that only a last block needs spare rows."""
 
 
