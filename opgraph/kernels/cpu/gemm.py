@@ -13,14 +13,27 @@ from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
-from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
+from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, Runs, one_run, with_share
+from opgraph.kernels.cpu.register_tile import (
+    TALLEST,
+    TILE_ROWS,
+    WIDEST,
+    Left,
+    Matrix,
+    multipliers,
+    multiply_and_fetch,
+    panel_start,
+)
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
-from opgraph.sizes import ceil_divide, minimum, select
+from opgraph.sizes import ceil_divide, lifted, minimum, select
 
 # A product with few results is cut along its depth too. One launch computes the parts, and a second adds them.
 _WHOLE, _PARTS, _ADD_PARTS = range(3)
+_TRANSPOSED_DEPTH_BLOCK = 128  # each column of such an A takes a cache line of its own, so fewer fit beside the panel
+_CACHED_BYTES = 2**18
+_FETCHED_BYTES = 3 * 2**17  # of an epilogue's operands. More would push the sums out of the second-level cache.
 
 
 class Operands(NamedTuple):
@@ -29,6 +42,8 @@ class Operands(NamedTuple):
     is_packed: bool
     panel_width: int
     multipliers: Pointer
+    fetches: int
+    """Whether the product is large enough to gain from prefetching."""
 
 
 class Depth(NamedTuple):
@@ -69,10 +84,10 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     left_axes, right_axes = gemm.operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
     panel_width = minimum(vectors, WIDEST) * lanes
-    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype))
+    fetches = _gains_from_fetching(rows, batch * (rows * gemm.depth + (rows + gemm.depth) * columns) * c.dtype.itemsize)
+    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype), fetches)
 
-    # Where each column of A takes a cache line of its own, fewer fit beside the panel.
-    depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else DEPTH_BLOCK // 2
+    depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else _TRANSPOSED_DEPTH_BLOCK
     depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
 
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
@@ -95,6 +110,12 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     ] + finishers
 
 
+@lifted
+def _gains_from_fetching(rows: int, nbytes: int) -> bool:
+    """One tile reads B just once and in order, which the processor foresees better by itself."""
+    return rows > TILE_ROWS[-1] and nbytes > _CACHED_BYTES
+
+
 def _target(c: View, epilogue: Map | None) -> int:
     inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
     for position, y in enumerate(outputs, inputs):
@@ -110,6 +131,8 @@ def matrix_product(
     tiles = epilogue.tiles
     lanes, words = simd.lanes(scratch.blocks), stack_words(3 * tiles.operand_count)
     a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
+    addresses = stack_words(MOST_PAIRS)
+    addresses[0] = 0
     part, tile = divmod(task, epilogue.results)  # a thread keeps to one part, which it has often just computed
     rest, column_block = divmod(tile, tiles.grid[tiles.grid_ndim - 1])
     matrix, row_block = divmod(rest, tiles.grid[tiles.grid_ndim - 2])
@@ -140,23 +163,67 @@ def matrix_product(
                 list_offsets(x.b.depth, k, count, b_depth)
                 pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
             left = Left(a, a_rows, rows, a_depth, count)
-            panel_count = (vectors + WIDEST - 1) // WIDEST
+            panel_count, is_last = (vectors + WIDEST - 1) // WIDEST, k + count == stop
+            next_k, next_row, next_column = k + count, row_block * tiles.row_block, first_column
+            if is_last:
+                next_k, next_column = start, first_column + columns
+                if next_column == tiles.columns:
+                    next_row, next_column = next_row + rows, 0
+            next_a = _runs_of(x.a, a, next_row, rows, next_k, count)
+            next_b = _runs_of(x.b, b, next_column, 0 if x.is_packed else columns, next_k, 0 if x.is_packed else count)
             for panel in range(panel_count):
                 first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
                 right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
                 target = Matrix(at(sums.data, first * lanes), sums.row_stride)
-                if not x.is_packed:
-                    ahead = right.data
-                elif panel + 1 < panel_count:
-                    ahead = at(right.data, panels.panel_stride)
-                else:  # the next block of depth, or else the next task's first panel
-                    ahead = at(panels.data if k + count < stop else right.data, count * panels.row_stride)
-                multiply_panel(x.multipliers, left, right, last - first, target, k > start, ahead)
+                fetches = Fetches(addresses, 0)
+                if x.fetches:
+                    if x.is_packed:
+                        ahead = at(right.data, panels.panel_stride)
+                        if panel + 1 == panel_count:
+                            ahead = at(b, next_column * depth.total + next_k * x.panel_width)
+                        fetches = one_run(addresses, as_word(ahead), count * x.panel_width * itemsize)
+                    if is_last and phase == _WHOLE:
+                        fetches = _with_epilogue(fetches, epilogue, words, rows, columns, in_output, panel, panel_count)
+                    fetches = with_share(with_share(fetches, next_a, panel, panel_count), next_b, panel, panel_count)
+                multiply_and_fetch(x.multipliers, left, right, last - first, target, k > start, fetches)
             k += count
     if phase != _PARTS and not (in_output and epilogue.only_copies):
         block = at(words, 3 * epilogue.operand)
         block[0], block[1] = as_word(sums.data), sums.row_stride * itemsize
         call_kernel(tiles.body, words, rows, columns)
+
+
+@native
+def _runs_of(x: Matrices, matrix: Pointer, first: int, count: int, k: int, depth: int) -> Runs:
+    """About where a block lies, going by the innermost axes."""
+    size = host.VECTOR_BYTES // simd.lanes(matrix)
+    corner = as_word(at(matrix, offset_of(x.outer, first) + offset_of(x.depth, k)))
+    outer_stride, depth_stride = x.outer.strides[x.outer.ndim - 1], x.depth.strides[x.depth.ndim - 1]
+    if depth_stride == 1:
+        return Runs(corner, count, outer_stride * size, depth * size)
+    return Runs(corner, depth if outer_stride == 1 else 0, depth_stride * size, count * size)
+
+
+@native
+def _with_epilogue(
+    fetches: Fetches,
+    epilogue: Epilogue,
+    words: Pointer,
+    rows: int,
+    columns: int,
+    in_output: bool,
+    share: int,
+    shares: int,
+) -> Fetches:
+    streams = 0
+    for operand in range(epilogue.tiles.operand_count):
+        streams += words[3 * operand + 1] != 0 and words[3 * operand + 2] != 0
+    for operand in range(epilogue.tiles.operand_count):
+        address, stride, size = words[3 * operand], words[3 * operand + 1], words[3 * operand + 2]
+        if stride and 0 < size <= 8 and operand != epilogue.operand and not (in_output and operand == epilogue.target):
+            count = min(rows, _FETCHED_BYTES // (max(streams - 1, 1) * columns * size))
+            fetches = with_share(fetches, Runs(address, count, stride, columns * size), share, shares)
+    return fetches
 
 
 @native

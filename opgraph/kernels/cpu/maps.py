@@ -3,9 +3,9 @@
 import math
 
 from opgraph.kernels.buffers import View, coalesce
-from opgraph.kernels.cpu import calling, host, operations
+from opgraph.kernels.cpu import calling, host, operations, transposing
 from opgraph.kernels.cpu.tiles import cut, run_tiles
-from opgraph.kernels.instructions import Map
+from opgraph.kernels.instructions import Body, Map
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, estimate, lifted, select
 
@@ -17,6 +17,11 @@ _TASKS_PER_THREAD = 8
 
 
 def launches(work: Map, threads: int) -> list[NativeLaunch]:
+    work = work.in_memory_order()
+    (x, *_), (y, *_) = work.inputs, work.outputs
+    if work.body == Body.copy_of(y.dtype) and isinstance(x, View) and (copy := transposing.copy_launch(x, y)):
+        return [copy]
+    work, copies = _with_inputs_in_order(work)
     work = _arranged(work)
     tiles, finishers = cut(work, *_blocks(work))
     count = math.prod(tiles.grid)
@@ -24,7 +29,17 @@ def launches(work: Map, threads: int) -> list[NativeLaunch]:
     parallel = host.worth_sharing(vectors, cycles_of_a_vector(work))
     per_task = select(parallel, ceil_divide(count, threads * _TASKS_PER_THREAD), count)
     launch = calling.launch(run_tiles, tiles, count, per_task, tasks=ceil_divide(count, per_task), parallel=parallel)
-    return [launch, *finishers]
+    return [*copies, launch, *finishers]
+
+
+def _with_inputs_in_order(work: Map) -> tuple[Map, list[NativeLaunch]]:
+    """Inputs that lie the other way are transposed beforehand."""
+    copies, moved = [], {}
+    for x in work.stored[len(work.outputs) :]:
+        if x.strides[-1:] != (1,) and (copy := transposing.copy_launch(x, target := View.allocate(x.shape, x.dtype))):
+            copies.append(copy)
+            moved[x] = target
+    return work.with_views(work.shape, lambda x: moved.get(x, x)), copies
 
 
 def cycles_of_a_vector(work: Map) -> float:
@@ -35,7 +50,6 @@ def cycles_of_a_vector(work: Map) -> float:
 
 def _arranged(work: Map) -> Map:
     """The same map over as few axes as can be, of which the last two make the best tile."""
-    work = work.in_memory_order()
     views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
     sizes, strides = coalesce(work.shape, [view.strides for view in views])
     if len(sizes) == 1:

@@ -15,7 +15,8 @@ from opgraph.kernels.cpu.packing import PackedGemm, matrices_of, packing_for
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.sizes import estimate
 
-_CLASHING_BYTES = 1024  # columns a multiple of this apart have four sets of the first-level cache, or fewer
+# Columns a multiple of this apart share few sets of the first-level cache. A wider tile has more time to fetch them.
+_CLASHING_BYTES = 1024 if host.VECTOR_BYTES < 64 else 8192
 _FEWEST_COLUMNS_TO_SPREAD = 256
 
 

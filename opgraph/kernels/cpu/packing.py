@@ -10,7 +10,7 @@ from opgraph.ir import Primitive
 from opgraph.ir.origin import NOWHERE
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
-from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets, offset_of
+from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
@@ -126,6 +126,8 @@ def pack_panels(
                 simd.store(target, cells[j], lanes, simd.load(source, j * lanes, columns - j * lanes))
         return
 
+    rows = stack_words(_MOST_LANES)
+    list_multiples(stride, lanes, 0, rows)
     squares = depth // lanes if x.depth.ndim == 1 and x.depth.strides[0] == 1 else 0
     for j in range(vectors):
         count, target = min(lanes, columns - j * lanes), at(panels.data, cells[j])
@@ -134,7 +136,7 @@ def pack_panels(
             column_offsets[lane] = column_offsets[count - 1]
         for square in range(squares):
             k = square * lanes
-            simd.transpose_square(at(matrix, depth_offsets[k]), column_offsets, at(target, k * stride), stride)
+            simd.transpose_square(at(matrix, depth_offsets[k]), column_offsets, at(target, k * stride), rows)
         for k in range(squares * lanes, depth):
             for lane in range(lanes):
                 target[k * stride + lane] = matrix[column_offsets[lane] + depth_offsets[k]]

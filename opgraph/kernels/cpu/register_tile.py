@@ -11,8 +11,8 @@ from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code, simd
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import at, call_function
+from opgraph.kernels.cpu.prefetching import PAIR, Fetches
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin, prefetch_line
-from opgraph.sizes import ceil_divide
 
 # The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
@@ -21,7 +21,8 @@ TALLEST = max(TILE_ROWS)
 FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
 _LOWEST = 2  # rows of a tile, so that a product of one row waits for nothing but memory
 _UNROLL = 4
-_PREFETCHES = ceil_divide(WIDEST * host.VECTOR_BYTES, 2 * host.CACHE_LINE)  # for each row of B, enough for two tiles
+_FETCH_EVERY = 1 if host.VECTOR_BYTES == 64 else 2  # steps of depth
+_FRACTION_BITS = 20
 
 
 class Left(NamedTuple):
@@ -45,13 +46,19 @@ def multipliers(dtype: DType) -> list[int]:
 
 
 @native
-def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, ahead: Any) -> None:
+def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool) -> None:
     """c = a b, or with `add` c += a b, where the rows of b and c are that many vectors long.
 
-    Meanwhile it fetches the next panel, which lies `ahead`, since weights come from memory.
     With fewer than FEWEST_EXACT_ROWS rows, `a.row_offsets` and `c` need TALLEST spare ones.
     """
-    call_function(multipliers[vectors - 1], (a, b, c, ahead, np.int64(add)))
+    multiply_and_fetch(multipliers, a, b, vectors, c, add, Fetches(a.depth_offsets, 0))
+
+
+@native
+def multiply_and_fetch(
+    multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, fetches: Fetches
+) -> None:
+    call_function(multipliers[vectors - 1], (a, b, c, fetches, np.int64(add)))
 
 
 @native
@@ -69,7 +76,7 @@ def multiply_whole(multipliers: Any, a: Left, b: Any, c: Any, stride: int, add: 
     for panel in range((vectors + WIDEST - 1) // WIDEST):
         left, right = panel_start(panel, vectors), panel_start(panel + 1, vectors)
         b_panel, c_panel = Matrix(at(b, left * lanes), stride), Matrix(at(c, left * lanes), stride)
-        multiply_panel(multipliers, a, b_panel, right - left, c_panel, add, b)
+        multiply_panel(multipliers, a, b_panel, right - left, c_panel, add)
 
 
 def _address_of(dtype: DType, vectors: int) -> int:
@@ -80,7 +87,8 @@ def _address_of(dtype: DType, vectors: int) -> int:
 def _assembly(dtype: DType, vectors: int) -> str:
     data, offsets = element_type(dtype).as_pointer(), INT64.as_pointer()
     left, matrix = map(ir.LiteralStructType, [Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)])
-    signature = ir.FunctionType(ir.VoidType(), [left, matrix, matrix, data, INT64])
+    fetches = ir.LiteralStructType(Fetches(offsets, INT64))
+    signature = ir.FunctionType(ir.VoidType(), [left, matrix, matrix, fetches, INT64])
     function = ir.Function(ir.Module(), signature, "multiply")
     builder = ir.IRBuilder(function.append_basic_block())
     a, b, c = (cgutils.unpack_tuple(builder, x) for x in function.args[:3])
@@ -89,7 +97,7 @@ def _assembly(dtype: DType, vectors: int) -> str:
 
     height = TILE_ROWS[vectors - 1]
     tiles = builder.udiv(builder.add(a.rows, INT64(height - 1)), INT64(height))
-    ahead = _Prefetcher(builder, function.args[3], tiles)
+    ahead = _Prefetcher(builder, Fetches(*cgutils.unpack_tuple(builder, function.args[3])), tiles, a.depth)
 
     with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_LOWEST))) as (few, many):
         with few:
@@ -106,20 +114,21 @@ def _assembly(dtype: DType, vectors: int) -> str:
 
 
 class _Prefetcher:
-    """Walks the next panel, at the pace that reaches its end with the last tile."""
+    """Walks a list at the pace that reaches its end with the last tile, or else as fast as it can."""
 
-    def __init__(self, builder: Any, panel: Any, tiles: Any) -> None:
-        self.builder = builder
-        self.cursor = cgutils.alloca_once_value(builder, builder.bitcast(panel, ir.IntType(8).as_pointer()))
-        step = builder.udiv(builder.add(INT64(WIDEST * host.VECTOR_BYTES // _PREFETCHES - 1), tiles), tiles)
-        # One tile reads each line just once and in order, which the processor foresees better by itself.
-        self.step = builder.select(builder.icmp_signed("==", tiles, INT64(1)), INT64(0), step)
+    def __init__(self, builder: Any, fetches: Fetches, tiles: Any, depth: Any) -> None:
+        self.builder, self.addresses = builder, fetches.addresses
+        self.position = cgutils.alloca_once_value(builder, INT64(0))
+        turns = builder.add(builder.mul(tiles, builder.udiv(depth, INT64(_FETCH_EVERY))), INT64(1))
+        pairs = builder.select(builder.icmp_signed("<", fetches.pairs, turns), fetches.pairs, turns)
+        self.pace = builder.udiv(builder.shl(pairs, INT64(_FRACTION_BITS)), turns)
 
     def advance(self) -> None:
-        builder = self.builder
-        for _ in range(_PREFETCHES):
-            prefetch_line(builder, line := builder.load(self.cursor), level=2)
-            builder.store(builder.gep(line, [self.step]), self.cursor)
+        builder, position = self.builder, self.builder.load(self.position)
+        address = builder.load(builder.gep(self.addresses, [builder.lshr(position, INT64(_FRACTION_BITS))]))
+        for offset in range(0, PAIR, host.CACHE_LINE):
+            prefetch_line(builder, builder.inttoptr(builder.add(address, INT64(offset)), INT64.as_pointer()), level=2)
+        builder.store(builder.add(position, self.pace), self.position)
 
 
 class _Tile:
@@ -142,6 +151,8 @@ class _Tile:
         unrolled = builder.and_(a.depth, INT64(-_UNROLL))
         with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
             for i in range(_UNROLL):
+                if i % _FETCH_EVERY == 0:
+                    self.ahead.advance()
                 self._add_outer_product(a, a_rows, b, builder.add(k, INT64(i)))
         with cgutils.for_range(builder, a.depth, start=unrolled) as rest:
             self._add_outer_product(a, a_rows, b, rest.index)
@@ -149,7 +160,6 @@ class _Tile:
 
     def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype = self.builder, self.lanes, self.dtype
-        self.ahead.advance()
         offset = builder.load(builder.gep(a.depth_offsets, [k]))
         factors = [Vector.load(builder, cell, lanes, dtype) for cell in self._row(b, k)]
         for a_row, totals in zip(a_rows, self.sums, strict=True):

@@ -151,13 +151,13 @@ def narrowed(typing: Any, vector: Any, model: Any) -> Any:
 
 
 @intrinsic
-def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, target_stride: Any) -> Any:
-    """Reads a vector at each of the first `lanes` offsets, and writes their transpose."""
+def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, target_offsets: Any) -> Any:
+    """Reads a vector at each of the first `lanes` offsets, and writes their transpose at the target's."""
     kind = vector_type(source)
     lanes = kind.width
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        source, offsets, target, stride = values
+        source, offsets, target, places = values
         pointers = (builder.gep(source, [builder.load(builder.gep(offsets, [INT64(i)]))]) for i in range(lanes))
         rows = [Vector.load(builder, pointer, lanes, kind.element) for pointer in pointers]
         step = lanes // 2
@@ -167,6 +167,6 @@ def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, ta
             rows = [rows[i & ~step].shuffle(high if i & step else low, rows[i | step]) for i in range(lanes)]
             step //= 2
         for i, row in enumerate(rows):
-            row.store(builder.gep(target, [builder.mul(INT64(i), stride)]))
+            row.store(builder.gep(target, [builder.load(builder.gep(places, [INT64(i)]))]))
 
-    return types.none(source, WORDS, target, types.int64), generate
+    return types.none(source, WORDS, target, WORDS), generate

@@ -1,24 +1,95 @@
-"""Transposing by squares that fit the registers."""
+"""Transposing by squares that fit the registers, which is several times quicker than a loop that gathers."""
 
-from opgraph.kernels.cpu import simd
-from opgraph.kernels.cpu.axes import list_multiples
+import math
+from typing import NamedTuple
+
+from opgraph.kernels.buffers import View
+from opgraph.kernels.cpu import calling, host, simd
+from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
+from opgraph.kernels.launches import NativeLaunch
+from opgraph.sizes import ceil_divide, estimate
+
+_BLOCK = 64
+
+
+class Side(NamedTuple):
+    """A batch of matrices whose rows are contiguous."""
+
+    data: Pointer
+    batch: Axes
+    rows: Axes
+    count: int
+    """Of rows."""
+
+
+def copy_launch(source: View, target: View) -> NativeLaunch | None:
+    """None unless each is contiguous for a vector or more, along other axes than the other."""
+    if source.dtype.kind != "f" or source.is_broadcast:
+        return None
+    across = _contiguous_axes(target, [axis for axis, stride in enumerate(source.strides) if stride == 1])
+    down = _contiguous_axes(source, across)
+    counts = [math.prod(source.shape[axis] for axis in axes) for axes in (across, down)]
+    if min(map(estimate, counts)) < host.lanes(source.dtype):
+        return None
+    others = [axis for axis in target.order if axis not in across + down]
+
+    def walk(x: View, axes: list[int]) -> Axes:
+        return axes_of([x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
+
+    sides = (
+        Side(x, walk(x, others), walk(x, rows), n)
+        for x, rows, n in zip((source, target), (across, down), counts, strict=True)
+    )
+    tasks = math.prod(source.shape[axis] for axis in others) * math.prod(ceil_divide(n, _BLOCK) for n in counts)
+    return calling.launch(transpose, *sides, tasks=tasks, parallel=host.worth_sharing(source.size, 0.5))
+
+
+def _contiguous_axes(x: View, taken: list[int]) -> list[int]:
+    """The innermost axes that form one run of memory, up to any that is taken."""
+    axes: list[int] = []
+    for axis in reversed([axis for axis in x.order if x.shape[axis] != 1]):
+        if axis in taken or x.strides[axis] != math.prod(x.shape[each] for each in axes):
+            break
+        axes.insert(0, axis)
+    return axes
+
+
+@native
+def transpose(task: int, worker: int, source: Side, target: Side) -> None:
+    rest, column = divmod(task, (source.count + _BLOCK - 1) // _BLOCK)
+    matrix, row = divmod(rest, (target.count + _BLOCK - 1) // _BLOCK)
+    row, column, source_rows, target_rows = row * _BLOCK, column * _BLOCK, stack_words(_BLOCK), stack_words(_BLOCK)
+    rows, columns = min(_BLOCK, target.count - row), min(_BLOCK, source.count - column)
+    list_offsets(source.rows, column, columns, source_rows)
+    list_offsets(target.rows, row, rows, target_rows)
+    first = at(source.data, offset_of(source.batch, matrix) + row)
+    _transpose(
+        first, source_rows, columns, at(target.data, offset_of(target.batch, matrix) + column), target_rows, rows
+    )
 
 
 @native
 def transpose_block(source: Pointer, stride: int, rows: int, columns: int, target: Pointer, target_stride: int) -> None:
-    """Both have contiguous rows. At an edge, the last square overlaps the one before it."""
+    source_rows, target_rows = stack_words(rows), stack_words(columns)
+    list_multiples(stride, rows, 0, source_rows)
+    list_multiples(target_stride, columns, 0, target_rows)
+    _transpose(source, source_rows, rows, target, target_rows, columns)
+
+
+@native
+def _transpose(
+    source: Pointer, source_rows: Pointer, rows: int, target: Pointer, target_rows: Pointer, columns: int
+) -> None:
+    """At an edge, the last square overlaps the one before it."""
     lanes = simd.lanes(source)
     if min(rows, columns) < lanes:
         for row in range(rows):
             for column in range(columns):
-                target[column * target_stride + row] = source[row * stride + column]
+                target[target_rows[column] + row] = source[source_rows[row] + column]
         return
-    offsets = stack_words(lanes)
-    list_multiples(stride, lanes, 0, offsets)
     for down in range((rows + lanes - 1) // lanes):
         for across in range((columns + lanes - 1) // lanes):
             row, column = min(down * lanes, rows - lanes), min(across * lanes, columns - lanes)
-            corner = at(target, column * target_stride + row)
-            simd.transpose_square(at(source, row * stride + column), offsets, corner, target_stride)
+            simd.transpose_square(at(source, column), at(source_rows, row), at(target, row), at(target_rows, column))

@@ -149,7 +149,7 @@ def offsets_for(job: Job, words: Pointer) -> Offsets:
 @native
 def multiply(job: Job, a: Left, b: Pointer, block: Block, c: Pointer, add: bool) -> None:
     """With panels on the right and as the result."""
-    multiply_panel(job.multipliers, a, Matrix(b, block.stride), block.vectors, Matrix(c, block.stride), add, b)
+    multiply_panel(job.multipliers, a, Matrix(b, block.stride), block.vectors, Matrix(c, block.stride), add)
 
 
 @native

@@ -8,8 +8,10 @@ from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.host import VECTOR_BYTES
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
-from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_panel
+from opgraph.kernels.cpu.prefetching import MOST_PAIRS, one_run
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_and_fetch
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.cpu.winograd import screening, strip_code, tiling
 from opgraph.kernels.cpu.winograd.screening import Screen
@@ -147,6 +149,7 @@ def _multiply(
 
     `following` is the `b` of the next call.
     """
+    addresses = stack_words(MOST_PAIRS)
     for panel in range((columns + filters.columns - 1) // filters.columns):
         column = panel * filters.columns
         vectors = (min(filters.columns, columns - column) + LANES - 1) // LANES
@@ -159,7 +162,8 @@ def _multiply(
             ahead = at(right.data, depth * filters.columns)
             if k + depth == a.depth and column + filters.columns >= columns:
                 ahead = following
-            multiply_panel(filters.multipliers, left, right, vectors, target, add or k > 0, ahead)
+            fetches = one_run(addresses, as_word(ahead), depth * filters.columns * (VECTOR_BYTES // LANES))
+            multiply_and_fetch(filters.multipliers, left, right, vectors, target, add or k > 0, fetches)
             k += depth
 
 
