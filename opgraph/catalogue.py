@@ -1,8 +1,14 @@
 """The operator reference, written from the schemas. `python -m opgraph.catalogue` prints docs/operators.md."""
 
+import ast
+import contextlib
+import inspect
 import itertools
+import textwrap
 from collections.abc import Iterable
+from typing import Any
 
+import pydantic
 from pydantic.fields import FieldInfo
 
 from opgraph.schema import OpSchema, Port, registry
@@ -45,12 +51,14 @@ def describe(schema: OpSchema) -> str:
     """One operator, as Markdown."""
     facts = [f"Dtypes: {', '.join(schema.dtypes)}."] if schema.dtypes else []
     facts += [] if schema.differentiable else ["No gradient."]
+    fields, docstrings = schema.args.model_fields, _docstrings(schema.args)
+    docs = {name: field.description or docstrings.get(name) for name, field in fields.items()}
     lines = [
         *_ports("Input", schema.inputs.items()),
         *_ports("Output", schema.outputs.items()),
-        *(_argument(name, field) for name, field in schema.args.model_fields.items() if field.description),
+        *(f"- {_argument(name, field)}: {docs[name]}" for name, field in fields.items() if docs[name]),
     ]
-    plain = [_argument(name, field)[2:] for name, field in schema.args.model_fields.items() if not field.description]
+    plain = [_argument(name, field) for name, field in fields.items() if not docs[name]]
     lines += [f"- {', '.join(plain)}"] if plain else []
     signature = f"`{schema.name}({schema.inputs}) -> {schema.outputs}`"
     paragraphs = [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)]
@@ -63,7 +71,20 @@ def _ports(kind: str, ports: Iterable[tuple[str, Port]]) -> list[str]:
 
 def _argument(name: str, field: FieldInfo) -> str:
     default = "" if field.default is None else " (required)" if field.is_required() else f" = `{field.default!r}`"
-    return f"- `{name}`{default}" + (f": {field.description}" if field.description else "")
+    return f"`{name}`{default}"
+
+
+def _docstrings(model: type) -> dict[str, str]:
+    """Of its fields. pydantic can read them too, but would do so for every operator on import."""
+    docstrings = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(pydantic.BaseModel)]):
+        with contextlib.suppress(OSError, TypeError):  # a class without source
+            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(base))).body[0]
+            for pair in itertools.pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        docstrings[name] = inspect.cleandoc(text)
+    return docstrings
 
 
 if __name__ == "__main__":

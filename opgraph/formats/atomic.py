@@ -4,11 +4,13 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from opgraph.errors import FormatError
+from opgraph.runtime import Workspace
 
 
 @contextmanager
@@ -32,6 +34,11 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         draft.unlink(missing_ok=True)
     _flush_folder(target.parent)
+
+
+def one_whole_step(blobs: Mapping[str, Any], also: Iterable[str]) -> AbstractContextManager[Mapping[str, Any]]:
+    """The blobs to write, which stay as they are though another thread may be training."""
+    return blobs.paused(also) if isinstance(blobs, Workspace) else nullcontext(blobs)
 
 
 def _flush_folder(folder: Path) -> None:

@@ -14,9 +14,8 @@ from safetensors import SafetensorError, safe_open
 from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, FormatError, UnknownNameError, listing, suggest
 from opgraph.formats import large_values
-from opgraph.formats.atomic import replacing
+from opgraph.formats.atomic import one_whole_step, replacing
 from opgraph.net import Net, given_shapes
-from opgraph.runtime import Workspace
 from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry
 from opgraph.schema.inference import check_declared
 
@@ -42,27 +41,32 @@ class _Metadata(_Versioned):
 
 def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
     definition = _with_inputs(net.definition, shapes)
-    tensors = _tensors(definition, blobs)
-    _check_complete(definition, tensors)
-    _check_shapes(definition, tensors)
     try:
-        document, values = large_values.take_out(definition.model_dump())
-        unused = (name for number in itertools.count() if (name := f"@value {number}") not in tensors)
-        places = dict(zip(unused, values, strict=False))
-        tensors |= {name: values[location] for name, location in places.items()}
-        header = {"version": VERSION, "net": document, "values": places}
-        metadata = {METADATA_KEY: pydantic_core.to_json(header, inf_nan_mode="constants").decode()}
         with replacing(path) as draft:
-            safetensors.numpy.save_file(tensors, draft, metadata)
+            # Another net may have computed a blob that this one reads, in which case nobody assigned it.
+            with one_whole_step(blobs, also=_persistent(definition)) as held:
+                _write(draft, definition, _tensors(definition, held))
             with safe_open(draft, "numpy"):  # some releases write a header that is too long to read
                 pass
     except (SafetensorError, pydantic_core.PydanticSerializationError, UnicodeError) as error:
         raise FormatError(f"it cannot be written: {error}") from error
 
 
+def _write(path: Path, net: NetDef, tensors: dict[str, Array]) -> None:
+    _check_complete(net, tensors)
+    _check_shapes(net, tensors)
+    document, values = large_values.take_out(net.model_dump())
+    unused = (name for number in itertools.count() if (name := f"@value {number}") not in tensors)
+    places = dict(zip(unused, values, strict=False))
+    tensors |= {name: values[location] for name, location in places.items()}
+    header = {"version": VERSION, "net": document, "values": places}
+    metadata = {METADATA_KEY: pydantic_core.to_json(header, inf_nan_mode="constants").decode()}
+    safetensors.numpy.save_file(tensors, path, metadata)
+
+
 def load(path: Path, shapes: Mapping[str, Any] | None) -> tuple[Net, dict[str, Array]]:
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy", backend="pread") as file:  # a mapped file would count as a second copy
             metadata = _metadata((file.metadata() or {}).get(METADATA_KEY))
             names = file.keys()
             blobs = {name: _read_tensor(file, name) for name in names}
@@ -93,9 +97,6 @@ def _with_inputs(net: NetDef, shapes: Mapping[str, Any] | None) -> NetDef:
 
 
 def _tensors(net: NetDef, blobs: Mapping[str, Any]) -> dict[str, Array]:
-    if isinstance(blobs, Workspace):
-        # Another net may have computed a blob that this one reads, in which case nobody assigned it.
-        blobs = blobs.checkpoint(also=_persistent(net))
     for name in blobs:
         if not isinstance(name, str) or name == _RESERVED_NAME:
             raise DefinitionError(f"a saved blob's name is a string other than {_RESERVED_NAME!r}, but {name!r} came")

@@ -11,8 +11,6 @@ from opgraph.dims import Shape
 from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, Error, FormatError, in_memory
 from opgraph.net import Net
-from opgraph.runtime import Workspace
-from opgraph.schema import incoming_blobs
 
 FileName: TypeAlias = str | os.PathLike[str]
 
@@ -96,8 +94,6 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
                 _require_onnx()
                 from opgraph.formats.onnx import writer
 
-                if isinstance(blobs, Workspace):  # one whole step, though another thread may be training
-                    blobs = blobs.checkpoint(also=[*incoming_blobs(net.ops), *net.outputs])
                 writer.save(path, net, blobs, shapes)
             case _:
                 raise FormatError("the name must end in .safetensors or .onnx, which chooses the format")

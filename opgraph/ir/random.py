@@ -24,7 +24,8 @@ def derive(key: Bits, index: Bits | int) -> Bits:
     bits: Bits = key + _GAMMA + (index * _GAMMA % 2**64 if isinstance(index, int) else index * _GAMMA)
     bits = (bits ^ (bits >> 30)) * _FIRST
     bits = (bits ^ (bits >> 27)) * _SECOND
-    return bits ^ (bits >> 31)
+    bits ^= bits >> 31
+    return bits
 
 
 def uniform(key: Tensor, shape: Sequence[int], dtype: DTypeLike) -> Tensor:

@@ -1,12 +1,14 @@
 """Reductions and running totals along axes that are given as a tensor."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 from opgraph.dims import known
 from opgraph.dtypes import INDICES, NUMBERS
 from opgraph.ir import Tensor
+from opgraph.ir.primitives.running import RunningProduct, RunningSum, backwards, delayed
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin
 from opgraph.operators.tensors import pad_axis
@@ -83,13 +85,8 @@ def cumulative_lowering(args: CumulativeArgs, x: Tensor, given: Tensor) -> Tenso
     if not x.size:
         return x
     axis = shapes.contents(given)[0] % x.ndim
-
-    def shifted(x: Tensor, cells: int) -> Tensor:
-        before = -cells if args.reverse else cells
-        return pad_axis(x, axis, before, -before, int(args.kind == "prod"))
-
-    y = shifted(x, 1) if args.exclusive else x
-    for doubling in range((x.shape[axis] - 1).bit_length()):  # each pass doubles the run that a cell covers
-        earlier = shifted(y, 2**doubling)
-        y = y * earlier if args.kind == "prod" else y + earlier
-    return y
+    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+    lines = backwards(lines) if args.reverse else lines
+    lines = delayed(lines, 1, int(args.kind == "prod")) if args.exclusive else lines
+    totals = (RunningProduct if args.kind == "prod" else RunningSum)()(lines)
+    return (backwards(totals) if args.reverse else totals).reshape(*x.shape)

@@ -7,7 +7,7 @@ from typing import Literal
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import Shape, differ, known
+from opgraph.dims import Shape, differ, known, number
 from opgraph.dtypes import FLOATS, UINT64
 from opgraph.gradients import GradientContext, makers
 from opgraph.ir import Tensor, math as m
@@ -71,8 +71,9 @@ attention = declare(
 
 def heads_in_a_group(q_shape: Shape, x_shape: Shape) -> int:
     """How many of the queries' heads share one of these, unless broadcasting says it."""
-    if min(len(q_shape), len(x_shape)) < 3 or not known(heads := q_shape[-3], own := x_shape[-3]):
+    if min(len(q_shape), len(x_shape)) < 3 or not known(q_shape[-3], x_shape[-3]):
         return 1
+    heads, own = number(q_shape[-3]), number(x_shape[-3])
     return int(heads // own) if 1 < own < heads and heads % own == 0 else 1
 
 

@@ -77,7 +77,7 @@ def max_pool_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
     padded = geometry.padded(x.moveaxis(args.channel_axis, -1), -math.inf)
-    maxima = ir.PoolPick(geometry.window, tuple(start for start, _ in geometry.pads))(padded, padded)
+    maxima = ir.pool_max(padded, geometry.window, tuple(start for start, _ in geometry.pads))
     return args.as_images(maxima, space, float(np.finfo(x.dtype).min))
 
 

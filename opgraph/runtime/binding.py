@@ -63,6 +63,8 @@ class Binder:
 
     def bind(self, store: Store, feeds: Mapping[str, Storage]) -> Binding:
         landing, ops = self._choose(store, feeds)
+        for blob in store.blobs.keys() & landing:
+            store.writable(blob)
         specs, slots = [TensorSpec(x.shape, x.dtype) for x in feeds.values()], dict(zip(feeds, itertools.count()))
         wanted = list(map(Wanted, self.outputs))
         binding = Binding(Program([(index, op, self._streams[index]) for index, op in ops], specs, slots, wanted))

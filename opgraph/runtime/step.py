@@ -144,13 +144,12 @@ class Step:
 
     def _bind(self, key: tuple[tuple[str, Any, Any], ...], inputs: list[Storage]) -> Any:
         kinds = (None, *[(name, len(shape), dtype) for name, shape, dtype in key])
-        if not self._bindings:
-            self._store.watch(self._bindings)
         if not (bound := self._bindings.get(kinds)):
             feeds = {name: array for (name, _, _), array in zip(key, inputs, strict=True)}
             for name in feeds:
                 self._binder.check_feed(name)
             binding = self._binder.bind(self._store, feeds)
+            self._store.watch(self._bindings)
             signature = binding.signature, self._options.check_finite
             plans = self._plans.get(signature) or PlanCache(binding.program, self._options, self._binder.net.ops)
             bound = binding, remember(self._plans, signature, plans), None
@@ -162,7 +161,7 @@ class Step:
         for (blob, spec, *_), array in zip(results, fresh, strict=True):
             assigned = self._binder.net.is_init or store.is_assigned(blob)
             spec = spec if is_concrete(spec.shape) else spec.with_shape(array.shape)
-            store.put(blob, Blob(store.device.copy(array) if assigned else array, spec, assigned))
+            store.put(blob, Blob(array, spec, assigned))
         for blob in binding.unkept:
             if blob in store.blobs:
                 store.remove(blob)

@@ -60,6 +60,12 @@ class Blob:
         """The same, for another workspace or a file."""
         return arrays.Rounded.of(self.read(), self.unrounded)
 
+    def viewed(self) -> Array:
+        """The same, read-only and without a copy where the host has it so."""
+        view = blocked.logical_array(self.array, self.spec).view()
+        view.flags.writeable = False
+        return arrays.Rounded.of(view, self.unrounded)
+
 
 class Settings(NamedTuple):
     """What a workspace is made with, and keeps. `Workspace` documents them."""
@@ -121,6 +127,14 @@ class Store:
         del self.blobs[name]
         self.changed()
 
+    def writable(self, name: str) -> Blob:
+        """The blob, with a copy of its own if it shared a file's sealed array. The caller has the turn."""
+        blob = self.get(name)
+        if arrays.is_sealed(blob.array):
+            blob.array = self.device.copy(blob.array)
+            self.changed()
+        return blob
+
     def is_assigned(self, name: str) -> bool:
         return name in self.blobs and self.blobs[name].assigned
 
@@ -130,7 +144,8 @@ class Store:
         with locks.queueing(), locks.turn, in_memory():
             blobs = {str(name): self._accept(name, value) for name, value in values.items() if name != RANDOM_KEY}
             for name, blob in blobs.items():
-                if name not in self.blobs or self.blobs[name].spec != blob.spec:
+                is_shared = arrays.is_sealed(blob.array) and isinstance(self.device, Reference)
+                if not (is_shared or self._has_room_for(name, blob)):
                     blob.array = self.device.copy(blob.array)
             if RANDOM_KEY in values:
                 key = arrays.clean(RANDOM_KEY, values[RANDOM_KEY], self.random_key.dtype)
@@ -169,11 +184,15 @@ class Store:
         unrounded = exact if exact.dtype == np.float64 and array.dtype == np.float32 else None
         return Blob(array, TensorSpec(array.shape, array.dtype), assigned=True, unrounded=unrounded)
 
-    def _overwrite(self, name: str, new: Blob) -> None:
+    def _has_room_for(self, name: str, new: Blob) -> bool:
         old = self.blobs.get(name)
-        if old is None or old.spec != new.spec:
+        return old is not None and old.spec == new.spec and not arrays.is_sealed(old.array)
+
+    def _overwrite(self, name: str, new: Blob) -> None:
+        if not self._has_room_for(name, new):
             self.put(name, new)
             return
+        old = self.blobs[name]
         old.stamp = next(stamps)
         old.array[...] = new.array
         old.unrounded = new.unrounded

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import numbers
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,8 +18,9 @@ from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, ShapeError, in_memory
 from opgraph.kernels.device import MAX_THREADS, Storage
 from opgraph.runtime.step import Step
-from opgraph.runtime.store import Settings, Store
+from opgraph.runtime.store import Blob, Settings, Store
 from opgraph.schema import BlobNames, NetDef, TensorSpec, as_names as blob_names
+from opgraph.schema.arrays import is_sealed
 from opgraph.schema.inference import advance
 
 
@@ -121,6 +123,9 @@ class Workspace(MutableMapping[str, Array]):
 
         While any view of it is held, a step that reads it as a weight prepares that weight on each call.
         """
+        if is_sealed(self._store.get(name).array):
+            with self._store.locks.queueing(), self._store.locks.turn:
+                self._store.writable(name)
         blob = self._store.get(name)
         self._store.lent = True
         return blob.lend(self._store.device.view(blob.array))
@@ -134,10 +139,19 @@ class Workspace(MutableMapping[str, Array]):
 
         They are of one whole step, whatever other threads do. `also` names more blobs, to take if they are there.
         """
+        with self._whole_step(also, Blob.saved) as saved:
+            return saved
+
+    def paused(self, also: Iterable[str] = ()) -> AbstractContextManager[dict[str, Array]]:
+        """`checkpoint` without the copies, to read inside a `with`. Steps that write, and signals, wait until it ends."""
+        return self._whole_step(also, Blob.viewed)
+
+    @contextmanager
+    def _whole_step(self, also: Iterable[str], read: Callable[[Blob], Array]) -> Iterator[dict[str, Array]]:
         store, also = self._store, {also} if isinstance(also, str) else set(also)
         with store.locks.whole_state(), in_memory():
-            saved = {name: blob.saved() for name, blob in store.blobs.items() if blob.assigned or name in also}
-            return {**saved, RANDOM_KEY: np.array(store.random_key)}
+            saved = {name: read(blob) for name, blob in store.blobs.items() if blob.assigned or name in also}
+            yield {**saved, RANDOM_KEY: np.array(store.random_key)}
 
     def update(self, blobs: Any = (), /, **named: Any) -> None:
         """As for a dict. A step, a reader and an error find all of the blobs assigned, or none."""

@@ -11,9 +11,9 @@ from opgraph.errors import DefinitionError, suggest
 
 
 class Args(pydantic.BaseModel):
-    """The base of the built-in operators' arguments. A field's docstring is its description."""
+    """The base of the built-in operators' arguments. The catalogue shows each field's docstring."""
 
-    model_config = pydantic.ConfigDict(frozen=True, defer_build=True, use_attribute_docstrings=True)
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
 
 
 def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:

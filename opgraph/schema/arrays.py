@@ -40,6 +40,23 @@ class Rounded(np.ndarray[Any, Any]):
         return np.where(self.unrounded.astype(FLOAT32) == array, self.unrounded, array)
 
 
+class _Sealed:
+    """The owner of memory that can never be written again."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, True)}
+
+
+def sealed(array: Array) -> Array:
+    """An array that nothing else refers to, as one that nobody can change. A workspace need not copy it."""
+    return np.asarray(_Sealed(array))
+
+
+def is_sealed(array: object) -> bool:
+    return type(array) is np.ndarray and isinstance(array.base, _Sealed)
+
+
 def clean(name: str, value: Any, dtype: DType | None = None) -> Array:
     """`value` as a contiguous array in native byte order, of `dtype` if that is given and loses nothing but digits.
 

@@ -1,8 +1,9 @@
 """Reads ONNX models."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -10,6 +11,8 @@ from google.protobuf.message import DecodeError
 from opgraph.dtypes import Array
 from opgraph.errors import Error, FormatError
 from opgraph.formats import protos
+from opgraph.formats.onnx import raw_data
+from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.graphs import ModelImporter
 from opgraph.net import Net
 
@@ -23,24 +26,30 @@ def load(path: Path, phase: str = "test", shapes: Mapping[str, Any] | None = Non
         shapes: Shapes of inputs, as for `net.infer`. The nodes are converted for these, not for the declared ones.
     """
     try:
-        return ModelImporter(_parse(path), path.parent, training=phase == "train").convert(path.stem, shapes or {})
+        with path.open("rb") as file:
+            model, spans = _parse(file)
+            apart = {
+                position: tensors.read(model.graph.initializer[position], file, *span)
+                for position, span in spans.items()
+            }
+        return ModelImporter(model, apart, path.parent, training=phase == "train").convert(path.stem, shapes or {})
     except OSError as error:
         raise FormatError(f"{path}: cannot read {error.filename}: {error.strerror}") from None
     except Error as error:
         raise FormatError(f"{path}: {error}") from None
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    size = path.stat().st_size
+def _parse(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, raw_data.Span]]:
+    size = os.fstat(file.fileno()).st_size
     if not size:
         raise FormatError("the file is empty")
     if size > onnx.checker.MAXIMUM_PROTOBUF:
         raise FormatError("it is not an ONNX model: one of over 2 GiB keeps its weights in external data")
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model, spans = raw_data.read(file)
     except DecodeError:
         raise FormatError("it is truncated, or not an ONNX model") from None
     if not (model.graph.output and model.opset_import):
         raise FormatError("it is truncated, or not an ONNX model: it has no graph with outputs, or no opset")
     protos.check_strings(model, skip=["doc_string"])
-    return model
+    return model, spans

@@ -1,17 +1,18 @@
 """A net's inference part as an ONNX model."""
 
+import copy
 import hashlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError, UnknownNameError, listing
-from opgraph.formats.atomic import replacing
+from opgraph.formats.atomic import one_whole_step, replacing
+from opgraph.formats.onnx import raw_data
 from opgraph.formats.onnx.exporters.builder import element_type
 from opgraph.formats.onnx.exporters.graphs import Graph
 from opgraph.net import Net
@@ -25,25 +26,40 @@ _LEAST_EXTERNAL_BYTES = 1024  # runtimes read shapes and axes from the model its
 
 
 def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
+    with replacing(path) as draft:
+        with one_whole_step(blobs, also=[*incoming_blobs(net.ops), *net.outputs]) as held, draft.open("wb") as file:
+            model, constants = _convert(net, held, shapes)
+            large = {name: array for name, array in constants.items() if array.nbytes >= _LEAST_EXTERNAL_BYTES}
+            small = (numpy_helper.from_array(array, name) for name, array in constants.items() if name not in large)
+            model.graph.initializer.extend(small)
+            _check(model, large)
+            if sum(array.nbytes for array in constants.values()) > MOST_INLINE_BYTES and large:
+                model.graph.initializer.extend(_write_beside(path, large))
+                large = {}
+            raw_data.write(file, model, large)
+
+
+def _convert(
+    net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None
+) -> tuple[onnx.ModelProto, dict[str, Array]]:
     fed = fed_blobs(net, [blob for blob in blobs if blob not in (shapes or ())])
     incoming = net.incoming_specs(shapes)
     definition = net.for_inference(default_outputs(net, fed)).definition
     inputs, weights = _sources(definition, fed, incoming, blobs)
     graph = Graph(definition, inputs, weights)
-    model, constants = graph.model(), graph.constants()
-    large = {}
-    if sum(array.nbytes for array in constants.values()) > MOST_INLINE_BYTES:
-        large = {name: array for name, array in constants.items() if array.nbytes >= _LEAST_EXTERNAL_BYTES}
-    inline = (numpy_helper.from_array(array, name) for name, array in constants.items() if name not in large)
-    model.graph.initializer.extend(inline)
-    if large:
-        model.graph.initializer.extend(_write_beside(path, large))
-    with replacing(path) as draft:
-        draft.write_bytes(model.SerializeToString())
-        try:
-            onnx.checker.check_model(draft, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            raise FormatError(f"ONNX does not accept this net: {str(error).strip()}") from error
+    return graph.model(), graph.constants()
+
+
+def _check(model: onnx.ModelProto, large: Mapping[str, Array]) -> None:
+    """With the large tensors as inputs, since only their shapes matter."""
+    outline, declared = copy.deepcopy(model), {value.name for value in model.graph.input}
+    for name, array in large.items():
+        if name not in declared:
+            outline.graph.input.append(helper.make_tensor_value_info(name, element_type(array.dtype), array.shape))
+    try:
+        onnx.checker.check_model(outline, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise FormatError(f"ONNX does not accept this net: {str(error).strip()}") from error
 
 
 def _sources(
@@ -68,7 +84,7 @@ def _sources(
 
 def _write_beside(path: Path, constants: Mapping[str, Array]) -> list[onnx.TensorProto]:
     """Writes external data. Its name comes from its contents, so the model being replaced keeps its own data."""
-    contents = {name: np.ascontiguousarray(x, x.dtype.newbyteorder("<")).data for name, x in constants.items()}
+    contents = {name: raw_data.little_endian(x) for name, x in constants.items()}
     digest, tensors = hashlib.sha256(), []
     for each in contents.values():
         digest.update(each)

@@ -1,7 +1,7 @@
 """Sliding windows over images of shape (batch, *space, channels), without padding."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,11 @@ import numpy as np
 from opgraph.dtypes import Array
 from opgraph.ir.core import Primitive, Shape, Shaped, Tensor
 from opgraph.ir.primitives.sources import full
-from opgraph.sizes import minimum, settled
+from opgraph.sizes import estimate, minimum, settled
 
 _LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
+_FEWEST_CHANNELS = 4
+_LEAST_SAVING = 2.5
 
 
 class Window(NamedTuple):
@@ -106,7 +108,7 @@ class PoolSum(Pool):
         return self.window.stacked(x).sum(-2, np.float64)
 
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-        each_tap = dy.reshape(*y.shape[:-1], *(1 for _ in self.window.kernel), y.shape[-1])
+        each_tap = dy.row_major().reshape(*y.shape[:-1], *(1 for _ in self.window.kernel), y.shape[-1])
         return [fold(each_tap.broadcast_to(windows(x, self.window).shape), self.window, x.shape)]
 
 
@@ -154,7 +156,34 @@ def fold(patches: Tensor, window: Window, shape: Shape) -> Tensor:
 
 
 def pool_sum(x: Tensor, window: Window) -> Tensor:
-    return _summing(PoolSum(window), window.taps, x)
+    return _pooled(x, window, (0,) * len(window.kernel), lambda x, window, _: _summing(PoolSum(window), window.taps, x))
+
+
+def pool_max(x: Tensor, window: Window, margins: Shape) -> Tensor:
+    return _pooled(x, window, margins, lambda x, window, margins: PoolPick(window, margins)(x, x))
+
+
+def _pooled(x: Tensor, window: Window, margins: Shape, pool: Callable[[Tensor, Window, Shape], Tensor]) -> Tensor:
+    """One axis at a time, if windows are large and overlap, or if there are too few channels to fill a vector.
+
+    The last axis goes first, so that ties fall as in the whole window.
+    """
+    has_few_channels = estimate(x.shape[-1]) < min(_FEWEST_CHANNELS, window.taps / 4)
+    saves_work = window.taps >= _LEAST_SAVING * sum(window.kernel) * math.prod(window.strides[1:])
+    if not (has_few_channels or saves_work) or not x.size:
+        return pool(x, window, margins)
+    for axis in reversed(range(len(window.kernel))):
+        if has_few_channels:  # all other axes serve as channels
+            moved, own = x.moveaxis(1 + axis, 0), Window(*(each[axis : axis + 1] for each in window))
+            lines = pool(moved.reshape(1, moved.shape[0], -1), own, margins[axis : axis + 1])
+            x = lines.reshape(lines.shape[1], *moved.shape[1:]).moveaxis(0, 1 + axis)
+        else:
+            x = pool(x, Window(*(_only(each, axis, 1) for each in window)), _only(margins, axis, 0))
+    return x
+
+
+def _only(sizes: Shape, axis: int, others: int) -> Shape:
+    return tuple(size if each == axis else others for each, size in enumerate(sizes))
 
 
 def _overlaps(window: Window, shape: Shape) -> int:

@@ -1,6 +1,7 @@
 """Functions as polynomials, since calls to the C library do not vectorise. `benchmarks/accuracy.py` measures them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -163,5 +164,5 @@ def softplus(x: Vector) -> Vector:
     return x.at_least(0) + (small * small).fma(polynomial(small, coefficients.LOG_UNIT), small)
 
 
-OF_FLOATS = exp, expm1, tanh, log, log1p, sin, cos, erf
-OF_FLOAT32 = normal_pdf, normal_cdf, softplus
+OF_FLOATS: tuple[Callable[..., Vector], ...] = exp, expm1, tanh, log, log1p, sin, cos, erf
+OF_FLOAT32: tuple[Callable[..., Vector], ...] = normal_pdf, normal_cdf, softplus

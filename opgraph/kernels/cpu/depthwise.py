@@ -59,7 +59,9 @@ def specialize(node: Tensor, primitive: Bilinear) -> Tensor | None:
         return None
     if isinstance(primitive, ConvolveBack):
         return _transposed(node, window, pads)
-    axes = [Axis(*each, before) for *each, (before, _) in zip(*window, pads, strict=True)]
+    axes = [
+        Axis(taps, stride, dilation, before) for taps, stride, dilation, (before, _) in zip(*window, pads, strict=True)
+    ]
     if isinstance(primitive, Convolve):
         return _convolved(a, b, axes, node)
     parts = a.shape[0] * ceil_divide(math.prod(b.shape[1:-1]), _SUMMED_PIXELS)

@@ -30,7 +30,9 @@ def apply(primitive: Elementwise, *operands: Vector) -> Vector:
         return operands[0].cast(primitive.to)
     if primitive in _IN_LIBM:
         return operands[0].libm(primitive.name)
-    return (_EXACT.get(primitive) or _APPROXIMATED[primitive, name_of(operands[0].dtype)])(*operands)
+    return (_EXACT[primitive] if primitive in _EXACT else _APPROXIMATED[primitive, name_of(operands[0].dtype)])(
+        *operands
+    )
 
 
 def cycles(primitive: Elementwise, dtype: str) -> float:

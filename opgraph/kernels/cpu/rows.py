@@ -80,10 +80,10 @@ def _tiles(loop: Map, block: int, has_lines: bool, stationary: set[Buffer]) -> t
     """One for each block. Statistics, which have one column, run along the rows instead."""
     *outer, rows, lines, columns = range(len(loop.shape))
     if has_lines:
-        return cut(loop, *loop.shape[-2:], stationary)
+        return cut(loop, loop.shape[lines], loop.shape[columns], stationary)
     kept = [*outer, lines, rows] if loop.shape[-1] == 1 else [*outer, rows, columns]
     flat = loop.with_views([loop.shape[axis] for axis in kept], lambda x: x.transpose(kept))
-    return cut(flat, *((1, block) if loop.shape[-1] == 1 else (block, loop.shape[-1])), stationary)
+    return cut(flat, 1, block, stationary) if loop.shape[-1] == 1 else cut(flat, block, loop.shape[-1], stationary)
 
 
 _STAGE: Any = Tiles(0, 0, 0, 0, 0, 0, [], 0, []), []

@@ -20,8 +20,7 @@ class Side(NamedTuple):
     data: Pointer
     batch: Axes
     rows: Axes
-    count: int
-    """Of rows."""
+    height: int
 
 
 def copy_launch(source: View, target: View) -> NativeLaunch | None:
@@ -58,10 +57,10 @@ def _contiguous_axes(x: View, taken: list[int]) -> list[int]:
 
 @native
 def transpose(task: int, worker: int, source: Side, target: Side) -> None:
-    rest, column = divmod(task, (source.count + _BLOCK - 1) // _BLOCK)
-    matrix, row = divmod(rest, (target.count + _BLOCK - 1) // _BLOCK)
+    rest, column = divmod(task, (source.height + _BLOCK - 1) // _BLOCK)
+    matrix, row = divmod(rest, (target.height + _BLOCK - 1) // _BLOCK)
     row, column, source_rows, target_rows = row * _BLOCK, column * _BLOCK, stack_words(_BLOCK), stack_words(_BLOCK)
-    rows, columns = min(_BLOCK, target.count - row), min(_BLOCK, source.count - column)
+    rows, columns = min(_BLOCK, target.height - row), min(_BLOCK, source.height - column)
     list_offsets(source.rows, column, columns, source_rows)
     list_offsets(target.rows, row, rows, target_rows)
     first = at(source.data, offset_of(source.batch, matrix) + row)

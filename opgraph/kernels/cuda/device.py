@@ -12,7 +12,7 @@ from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
 from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
-from opgraph.kernels.cuda import checks, cublas, gemm, indexing, machine, maps, scalar_code, windows
+from opgraph.kernels.cuda import checks, cublas, gemm, indexing, machine, maps, ranking, scalar_code, windows
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.plan import GpuPlan
 from opgraph.kernels.cuda.stream import Stream
@@ -36,7 +36,7 @@ _KERNELS: dict[object, Callable[[Instruction], Sequence[Launch]]] = {
     Take: indexing.take_launches,
     Scatter: indexing.scatter_launches,
     Segments: indexing.segments_launches,
-    TopK: indexing.top_k_launches,
+    TopK: ranking.launches,
 }
 
 

@@ -42,11 +42,6 @@ def segments_launches(instruction: Instruction) -> list[DeviceLaunch]:
     return [Kernel(_listing_segments).launch(lengths, lengths.size, instruction.outputs[0], blocks=1)]
 
 
-def top_k_launches(instruction: Instruction) -> list[DeviceLaunch]:
-    (x,), (y,) = instruction.reads, instruction.outputs
-    return [Kernel(_ranking, (np.dtype(x.dtype),)).launch(x, x.shape[1], y, y.shape[1], blocks=x.shape[0])]
-
-
 @device_function
 def _locate(index: int, indices: int, positions: int, rows: int, width: int) -> Any:
     """For an element of the slices: its position among the indices, its row, and its place in the table."""
@@ -126,41 +121,3 @@ def _listing_segments() -> Function:
                 row += 1
 
     return list_segments
-
-
-def _ranking(dtype: DType) -> Function:
-    number = dtype.type
-
-    @device_function
-    def ranks_below(x: int, row: int, i: int, j: int) -> Any:
-        """Position -1 stands for none, which ranks below all."""
-        if i < 0 or j < 0:
-            return i < 0 <= j
-        a, b = load(number, x, row + i), load(number, x, row + j)
-        return i > j if a == b or (a != a and b != b) else a < b or b != b
-
-    def top_k(status: int, x: int, length: int, y: int, k: int) -> None:
-        """A block takes a row, and in each round finds the best that ranks below the last round's."""
-        if refused(status):
-            return
-        board, thread = cuda.shared.array(BLOCK, np.int64), np.int64(cuda.threadIdx.x)
-        row, previous = np.int64(cuda.blockIdx.x) * length, -1
-        for rank in range(k):
-            best = -1
-            for i in range(thread, length, BLOCK):
-                if (rank == 0 or ranks_below(x, row, i, previous)) and ranks_below(x, row, best, i):
-                    best = i
-            board[thread] = best
-            half = BLOCK // 2
-            while half:
-                cuda.syncthreads()
-                if thread < half and ranks_below(x, row, board[thread], board[thread + half]):
-                    board[thread] = board[thread + half]
-                half //= 2
-            cuda.syncthreads()
-            previous = board[0]
-            cuda.syncthreads()
-            if thread == 0:
-                store(np.int64, y, np.int64(cuda.blockIdx.x) * k + rank, previous)
-
-    return top_k

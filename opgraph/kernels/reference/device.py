@@ -28,7 +28,7 @@ class Reference(Device[Array]):
         return np.ndarray(shape, dtype, block, -block.ctypes.data % ALIGNMENT)
 
     def accept(self, name: str, value: Any, dtype: DType | None) -> Storage:
-        is_clean = type(value) is np.ndarray and value.flags.carray
+        is_clean = type(value) is np.ndarray and (value.flags.carray or arrays.is_sealed(value))
         if is_clean and (value.dtype is dtype or (dtype is None and value.dtype in NATIVE_DTYPES)):
             return value  # type: ignore[no-any-return]
         return arrays.clean(name, value, dtype)

@@ -24,12 +24,14 @@ class ReferencePlan(Plan[Array]):
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
         super().__init__(schedule, device)
         self._segments = self.segments(schedule.groups)
+        # What stays in the workspace is aligned, which takes a microsecond.
+        self._allocators: list[Any] = [np.empty if y.fetched else device.empty for y in schedule.fresh]
 
     def run(self, arena: Array, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
         results: list[Storage] = []
         try:
-            for shape, dtype in self.fresh:
-                results.append(np.empty(shape, dtype))
+            for allocate, (shape, dtype) in zip(self._allocators, self.fresh):  # noqa: B905 - `strict` is slow
+                results.append(allocate(shape, dtype))
         except MemoryError:
             with in_memory("the tensors of this step"):  # only now, as entering it would slow each eager call
                 raise

@@ -51,7 +51,9 @@ class Scope:
 
 
 class ModelImporter:
-    def __init__(self, model: onnx.ModelProto, folder: Path, training: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, apart: Mapping[int, Array], folder: Path, training: bool) -> None:
+        """`apart` has the initializers whose data the model lacks, by position."""
+        self._apart = apart
         self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         declared = [value.name for value in model.graph.input] + [value.name for value in model.graph.initializer]
@@ -74,10 +76,12 @@ class ModelImporter:
 
     def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
         require(not graph.sparse_initializer, "sparse initializers are not supported")
-        for tensor in graph.initializer:
+        for position, tensor in enumerate(graph.initializer):
             require(tensor.name, "an initializer has no name")
             blob = self._builder.names.fresh(tensor.name) if scope.depth else tensor.name
-            self._builder.add_initializer(blob, tensors.array_of(tensor, self._folder))
+            is_apart = not scope.depth and position in self._apart
+            array = self._apart[position] if is_apart else tensors.array_of(tensor, self._folder)
+            self._builder.add_initializer(blob, array)
             scope.blobs[tensor.name] = blob
 
     def _add_nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from opgraph.compiler.lowering import MOST_BYTES
 from opgraph.dims import known
 from opgraph.dtypes import DTYPES, Array, DType
 from opgraph.errors import FormatError
-from opgraph.schema import TensorSpec
+from opgraph.schema import TensorSpec, arrays
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): np.dtype(name) for name in DTYPES}
 _MOST_AXES = 32
@@ -35,17 +36,36 @@ def type_of(spec: TensorSpec) -> onnx.TypeProto:
 
 def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
     """Memory is taken for the data that the file holds, never for what it only declares."""
-    subject = f"tensor {tensor.name!r}"
-    if min(tensor.dims, default=0) < 0:
-        raise FormatError(f"{subject} has a negative size in its shape, {list(tensor.dims)}")
-    spec = TensorSpec(tensor.dims, dtype_of(tensor.data_type, subject))
-    check_size(spec, subject)
+    spec = _spec_of(tensor)
     if onnx.external_data_helper.uses_external_data(tensor):
         return _external(tensor, spec, folder)
     try:
         return onnx.numpy_helper.to_array(tensor)
     except ValueError as error:
-        raise FormatError(f"{subject} is declared as {spec}, which its data does not fit: {error}") from None
+        raise _misfit(tensor, spec, error) from None
+
+
+def read(tensor: onnx.TensorProto, file: BinaryIO, start: int, stop: int) -> Array:
+    """The same, from these bytes of a file."""
+    spec = _spec_of(tensor)
+    if stop - start != spec.size * spec.dtype.itemsize:
+        raise _misfit(tensor, spec, f"it has {stop - start} bytes")
+    file.seek(start)
+    stored = np.fromfile(file, spec.dtype.newbyteorder("<"), spec.size)
+    return arrays.sealed(stored.astype(spec.dtype, copy=False).reshape(spec.shape))
+
+
+def _spec_of(tensor: onnx.TensorProto) -> TensorSpec:
+    subject = f"tensor {tensor.name!r}"
+    if min(tensor.dims, default=0) < 0:
+        raise FormatError(f"{subject} has a negative size in its shape, {list(tensor.dims)}")
+    spec = TensorSpec(tensor.dims, dtype_of(tensor.data_type, subject))
+    check_size(spec, subject)
+    return spec
+
+
+def _misfit(tensor: onnx.TensorProto, spec: TensorSpec, reason: object) -> FormatError:
+    return FormatError(f"tensor {tensor.name!r} is declared as {spec}, which its data does not fit: {reason}")
 
 
 def _external(tensor: onnx.TensorProto, spec: TensorSpec, folder: Path) -> Array:
@@ -63,5 +83,5 @@ def _external(tensor: onnx.TensorProto, spec: TensorSpec, folder: Path) -> Array
         raise FormatError(f"{subject} is missing")
     if length != needed or not 0 <= offset <= path.stat().st_size - needed:
         raise FormatError(f"{subject} does not hold the {needed} bytes of {spec} at offset {offset}")
-    stored = np.fromfile(path, spec.dtype.newbyteorder("<"), spec.size, offset=offset)
-    return stored.astype(spec.dtype, copy=False).reshape(spec.shape)
+    with path.open("rb") as file:
+        return read(tensor, file, offset, offset + needed)

@@ -126,8 +126,8 @@ def _add_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut,
         keys = Left(row_of(job.k, block.head, key), offsets.features, job.features, offsets.of_keys, count)
         scores.multiply(job, keys, own.slopes, block, own.dq, key > 0)
         slopes, weights = (
-            Left(own.slopes, rows, count, lanes, block.count),
-            Left(own.weights, rows, count, lanes, block.count),
+            Left(own.slopes, rows, count, lanes, block.queries),
+            Left(own.weights, rows, count, lanes, block.queries),
         )
         multiply_whole(
             job.multipliers, slopes, own.q_rows, at(own.dk, key * cut.feature_stride), cut.feature_stride, True
@@ -137,7 +137,7 @@ def _add_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut,
         )
     scores.scale_panel(block, job.features, job.scale, own.dq)
     dq = row_of(tensors.dq, block.head, block.first)
-    transpose_block(own.dq, block.stride, job.features, block.count, dq, tensors.dq.stride)
+    transpose_block(own.dq, block.stride, job.features, block.queries, dq, tensors.dq.stride)
 
 
 @native
@@ -145,14 +145,14 @@ def _load_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut
     lanes = simd.lanes(own.q)
     q = Matrix(row_of(job.q, block.head, block.first), job.q.stride)
     dy = Matrix(row_of(tensors.dy, block.head, block.first), tensors.dy.stride)
-    _copy_rows(q, block.count, job.features, job.scale, Matrix(own.q_rows, cut.feature_stride))
-    _copy_rows(dy, block.count, job.values, 1.0, Matrix(own.dy_rows, cut.value_stride))
+    _copy_rows(q, block.queries, job.features, job.scale, Matrix(own.q_rows, cut.feature_stride))
+    _copy_rows(dy, block.queries, job.values, 1.0, Matrix(own.dy_rows, cut.value_stride))
     scores.load_panel(job.q, block, job.features, job.scale, own.q)
     scores.load_panel(tensors.dy, block, job.values, 1.0, own.dy)
     y = row_of(tensors.y, block.head, block.first)
     for query in range(block.vectors * lanes):
         products = simd.zeros(y)
-        for column in range(0, job.values if query < block.count else 0, lanes):
+        for column in range(0, job.values if query < block.queries else 0, lanes):
             left = job.values - column
             pair = (
                 simd.load(y, query * tensors.y.stride + column, left),
@@ -171,8 +171,8 @@ def _through_softmax(block: Block, count: int, statistics: Rows, own: Scratch) -
     lanes, tops = simd.lanes(own.q), at(row_of(statistics, block.head, 0), block.first)
     for lane in range(0, block.vectors * lanes, lanes):
         top, factor = (
-            simd.load(tops, lane, block.count - lane),
-            simd.load(tops, statistics.stride + lane, block.count - lane),
+            simd.load(tops, lane, block.queries - lane),
+            simd.load(tops, statistics.stride + lane, block.queries - lane),
         )
         mean = simd.load(own.means, lane, lanes)
         for row in range(count):

@@ -131,7 +131,7 @@ def _finish(block: Block, values: int, panels: Panels, results: Results) -> None
     lanes, totals = simd.lanes(panels.q), panels.totals
     tops = at(row_of(results.statistics, block.head, 0), block.first)
     factors = at(tops, results.statistics.stride)
-    for lane in range(block.count):
+    for lane in range(block.queries):
         total = totals[lane]
         is_zero = total == 0 or (total != total and results.zero_rows == _UNDEFINED)
         tops[lane], factors[lane] = panels.tops[lane], 0 if is_zero else 1 / total
@@ -142,4 +142,4 @@ def _finish(block: Block, values: int, panels: Panels, results: Results) -> None
             cell = row * block.stride + lane
             simd.store(panels.sums, cell, lanes, _times_or_zero(simd.load(panels.sums, cell, lanes), factor))
     y = row_of(results.y, block.head, block.first)
-    transpose_block(panels.sums, block.stride, values, block.count, y, results.y.stride)
+    transpose_block(panels.sums, block.stride, values, block.queries, y, results.y.stride)

@@ -66,7 +66,7 @@ class Block(NamedTuple):
 
     head: int
     first: int
-    count: int
+    queries: int
     vectors: int
     stride: int
     """Of a panel that has a lane for each."""
@@ -119,7 +119,7 @@ def block_of(job: Job, head: int, number: int) -> Block:
 
 @native
 def visible_keys(job: Job, block: Block) -> int:
-    return min(job.keys, block.first + block.count + job.mask.diagonal)
+    return min(job.keys, block.first + block.queries + job.mask.diagonal)
 
 
 class Offsets(NamedTuple):
@@ -155,7 +155,7 @@ def multiply(job: Job, a: Left, b: Pointer, block: Block, c: Pointer, add: bool)
 @native
 def load_panel(x: Rows, block: Block, features: int, factor: float, panel: Pointer) -> None:
     """The block's rows of x as columns, times a factor. The lanes after the last are 0."""
-    transpose_block(row_of(x, block.head, block.first), x.stride, block.count, features, panel, block.stride)
+    transpose_block(row_of(x, block.head, block.first), x.stride, block.queries, features, panel, block.stride)
     scale_panel(block, features, factor, panel)
 
 
@@ -165,7 +165,7 @@ def scale_panel(block: Block, rows: int, factor: float, panel: Pointer) -> None:
     for row in range(rows):
         for lane in range(0, block.vectors * lanes, lanes):
             cell = row * block.stride + lane
-            simd.store(panel, cell, lanes, simd.multiply(simd.load(panel, cell, block.count - lane), factor))
+            simd.store(panel, cell, lanes, simd.multiply(simd.load(panel, cell, block.queries - lane), factor))
 
 
 @native
@@ -190,7 +190,7 @@ def apply_bias(mask: Mask, block: Block, key: int, count: int, scores: Pointer, 
         own = at(biases, row * mask.bias.stride)
         for vector in range(block.vectors):
             lane, cell = vector * lanes, row * block.stride + vector * lanes
-            bias = simd.load(own, block.first + lane, block.count - lane) if mask.varies_by_query else simd.splat(own)
+            bias = simd.load(own, block.first + lane, block.queries - lane) if mask.varies_by_query else simd.splat(own)
             x = simd.load(scores, cell, lanes)
             simd.store(
                 scores, cell, lanes, _unless_hidden(x, bias) if to_gradient else _biased(x, bias, mask.hidden_score)
@@ -209,7 +209,7 @@ def compute_scores(job: Job, block: Block, key: int, count: int, offsets: Offset
         apply_bias(job.mask, block, key, count, scores, False)
     unhidden = block.first + job.mask.diagonal - key  # the last row that the first query sees
     for row in range(max(unhidden + 1, 0), count):
-        for lane in range(min(row - unhidden, block.count)):
+        for lane in range(min(row - unhidden, block.queries)):
             scores[row * block.stride + lane] = -math.inf
 
 
