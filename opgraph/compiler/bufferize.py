@@ -103,6 +103,13 @@ class _Bufferizer:
     def contiguous(self, view: View) -> View:
         return view if view.is_contiguous and view.buffer is not COUNTER else self.copy(view)
 
+    def _with_contiguous_rows(self, x: View) -> View:
+        """Its other axes stay broadcast."""
+        if x.shape[-1:] in ((), (1,)) or x.strides[-1] == 1:
+            return x
+        distinct = (size if stride else 1 for size, stride in zip(x.shape[:-1], x.strides, strict=False))
+        return self.copy(x._replace(shape=(*distinct, x.shape[-1]))).broadcast_to(x.shape)
+
     def _place(self, node: Tensor) -> View:
         inputs = [self._views[x] for x in node.inputs]
         primitive = node.primitive
@@ -148,7 +155,7 @@ class _Bufferizer:
                 self.emit(primitive, arguments, self._outputs[node], updates=True)
                 return self._outputs[node][0]
             case OnRows() as kernel, _:
-                rows = [x if x.shape[-1:] in ((), (1,)) or x.strides[-1] == 1 else self.copy(x) for x in inputs]
+                rows = [self._with_contiguous_rows(x) for x in inputs]
                 self._outputs[node] = kernel.results(*rows)
                 self.emit(primitive, rows, self._outputs[node])
                 return self._outputs[node][0]
@@ -168,8 +175,8 @@ class _Bufferizer:
                 if arguments[0].size:
                     self.emit(primitive, arguments, [y], updates=True)
                 return y
-            case Fold(), [x] if x.shape[-1] == 1 or x.strides[-1] == 1:
-                return self._computed(node, [x], None)
+            case Fold(), [x]:
+                return self._computed(node, [self._with_contiguous_rows(x)], None)
             case _:  # what a kernel gets unless it is listed here: row-major operands
                 return self._computed(node, [self.contiguous(x) for x in inputs], None)
 

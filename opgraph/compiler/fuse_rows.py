@@ -15,56 +15,60 @@ from opgraph.kernels.instructions import Map, RowMaps
 from opgraph.kernels.schedule import Group
 from opgraph.sizes import estimate
 
-_LONGEST_ROW = 2**17  # a longer one leaves the cache anyway, and is better shared among threads
+_LONGEST_ROW = 2**17  # a longer one leaves the cache anyway
+_LONGEST_LONE_ROW = 2**13  # a longer one is better shared among threads
 _MOST_LINES = 256  # of one row, as a loop sums them in one float32 accumulator
 _MOST_MAPS = 12
 
 
 def fuse_rows(groups: Sequence[Group], results: Collection[Buffer]) -> list[Group]:
     """A group moves to its first reader, if they can be joined."""
-    done: dict[Group, list[Map]] = {}
-    unread: dict[Buffer, Group] = {}
+    joining = _Joining()
     for group in groups:
-        maps = [group.map] if group.map and not group.main else []
-        while maps and (joined := _joined(group, maps, unread, done)):
-            group, maps = joined
-        for earlier in _sources(group, unread):
-            _forget(earlier, unread)
-        done[group] = maps
-        unread.update((y.buffer, group) for each in maps for y in each.outputs)
-
+        joining.add(group)
     users = defaultdict(set)
-    for group in done:
+    for group in joining.maps:
         for view in (view for each in group.instructions for view in each.reads + each.outputs):
             users[view.buffer].add(group)
-    for group in done:
+    for group in joining.maps:
         if group.rows:
             written = {y.buffer for each in group.rows.maps for y in each.outputs if _fills_rows(y)}
             private = {buffer for buffer in written if len(users[buffer]) == 1 and buffer not in results}
             group.rows = group.rows._replace(private=frozenset(private))
-    return list(done)
+    return list(joining.maps)
 
 
-def _sources(group: Group, unread: dict[Buffer, Group]) -> list[Group]:
-    reads = (x.buffer for each in group.instructions for x in each.reads)
-    return list(dict.fromkeys(unread[buffer] for buffer in reads if buffer in unread))
+class _Joining:
+    def __init__(self) -> None:
+        self.maps: dict[Group, list[Map]] = {}
+        """The groups so far, each with its maps as fusion made them. One that has other work has none."""
+        self._writers: dict[Buffer, list[Group]] = defaultdict(list)
+        self._unread: set[Group] = set()
 
+    def add(self, group: Group) -> None:
+        maps = [] if group.main else group.maps
+        while maps and (joined := self._joined(group, maps)):
+            group, maps = joined
+        self._unread.difference_update(self._sources(group))
+        self.maps[group] = maps
+        if maps:
+            self._unread.add(group)
+        for y in (y for each in maps for y in each.outputs):
+            self._writers[y.buffer].append(group)
 
-def _forget(group: Group, unread: dict[Buffer, Group]) -> None:
-    for y in (y for each in group.instructions for y in each.outputs):
-        if unread.get(y.buffer) is group:
-            del unread[y.buffer]
+    def _sources(self, group: Group) -> list[Group]:
+        writers = (
+            writer for each in group.instructions for x in each.reads for writer in self._writers.get(x.buffer, ())
+        )
+        return [writer for writer in dict.fromkeys(writers) if writer in self._unread]
 
-
-def _joined(
-    late: Group, maps: list[Map], unread: dict[Buffer, Group], done: dict[Group, list[Map]]
-) -> tuple[Group, list[Map]] | None:
-    for early in _sources(late, unread):
-        if len(together := done[early] + maps) <= _MOST_MAPS and (rows := _by_rows(together)):
-            _forget(early, unread)
-            del done[early]
-            return Group(early.instructions + late.instructions, rows=rows), together
-    return None
+    def _joined(self, late: Group, maps: list[Map]) -> tuple[Group, list[Map]] | None:
+        for early in self._sources(late):
+            if len(together := self.maps[early] + maps) <= _MOST_MAPS and (rows := _by_rows(together)):
+                self._unread.remove(early)
+                del self.maps[early]
+                return Group(early.instructions + late.instructions, rows=rows), together
+        return None
 
 
 def _by_rows(maps: list[Map]) -> RowMaps | None:
@@ -78,7 +82,8 @@ def _by_rows(maps: list[Map]) -> RowMaps | None:
     )
     count = math.prod(size for size, _ in kept)
     splits = [_split(each.shape, count) for each in maps]
-    if None in splits or any(estimate(math.prod(each.shape)) > _LONGEST_ROW * estimate(count) for each in maps):
+    most = _LONGEST_ROW * estimate(count) if count != 1 else _LONGEST_LONE_ROW
+    if None in splits or any(estimate(math.prod(each.shape)) > most for each in maps):
         return None
     rows = max((split[0] for split in splits if split), key=len)
     shaped = [_as_rows(each, rows, split[1]) for each, split in zip(maps, splits, strict=True) if split]

@@ -20,7 +20,7 @@ declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
 INPUTS: dict[str, str | Port] = {
     "q": "Queries, of shape (..., heads, queries, features). The axes before the last two broadcast.",
-    "k": "Keys, of shape (..., heads, keys, features). With fewer heads, each serves a run of the queries' heads.",
+    "k": "Keys, of shape (..., heads, keys, features). After a batch axis, each head may serve a run of the queries'.",
     "v": "A row of values for each key.",
     "mask": Port(
         "It broadcasts to (..., heads, queries, keys). False hides a key. Floats are added to the scores, and there "
@@ -71,7 +71,7 @@ attention = declare(
 
 def heads_in_a_group(q_shape: Shape, x_shape: Shape) -> int:
     """How many of the queries' heads share one of these, unless broadcasting says it."""
-    if min(len(q_shape), len(x_shape)) < 3 or not known(q_shape[-3], x_shape[-3]):
+    if min(len(q_shape), len(x_shape)) < 4 or not known(q_shape[-3], x_shape[-3]):
         return 1
     heads, own = number(q_shape[-3]), number(x_shape[-3])
     return int(heads // own) if 1 < own < heads and heads % own == 0 else 1

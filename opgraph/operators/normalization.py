@@ -168,7 +168,8 @@ def _normalize_groups(args: NormArgs, groups: int, x: Tensor, scale: Tensor, bia
     grouped = x.reshape(*shapes.with_size(x.shape, axis, groups, x.shape[axis] // max(groups, 1)))
     result = standardize(grouped, [each for each in range(1, grouped.ndim) if each != axis], args.epsilon)
     statistics = (each.reshape(x.shape[0], groups) for each in (result.mean, result.rstd))
-    return [_affine(args, result.y.reshape(*x.shape), scale, bias), *statistics]
+    per_channel = *grouped.shape[axis : axis + 2], *[1] * (x.ndim - axis - 1)
+    return [(result.y * scale.reshape(*per_channel) + bias.reshape(*per_channel)).reshape(*x.shape), *statistics]
 
 
 class GroupNormArgs(NormArgs):

@@ -135,7 +135,7 @@ class PlanCache:
         lowered = Lowering(self._with_shapes(pattern.shapes), self._options, pattern.measure)
         if lowered.is_interpreted and isinstance(device, Reference):  # so that no native code runs at all
             device = Reference()
-        schedule = compile_graph(lowered, self._program.weights, device)
+        schedule = compile_graph(lowered.graph, lowered.results, self._program.weights, device, lowered.applied)
         following = lowered.rest and PlanCache(lowered.rest, self._options, self._net)
         planned = Planned(pattern, device.plan(schedule), lowered.origins, following, self._token(schedule))
         pattern.close()

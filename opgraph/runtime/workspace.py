@@ -143,7 +143,7 @@ class Workspace(MutableMapping[str, Array]):
             return saved
 
     def paused(self, also: Iterable[str] = ()) -> AbstractContextManager[dict[str, Array]]:
-        """`checkpoint` without the copies, to read inside a `with`. Steps that write, and signals, wait until it ends."""
+        """`checkpoint` without the copies, to read inside a `with`. Signals, and steps that write, wait meanwhile."""
         return self._whole_step(also, Blob.viewed)
 
     @contextmanager

@@ -10,10 +10,10 @@ from tests.support.plans import steps
 
 def test_forward_backward_and_a_trailing_reduction_are_one_loop(rng):
     net = og.Net()
-    x = net.input("x", (1000,))
+    x = net.input("x", (10000,))
     loss = net.SumElements(net.Sqr(net.Tanh(net.Sin(x)) * net.Sigmoid(x) + net.Exp(-net.Abs(x))), average=True)
     loop, division = steps(net, [loss, net.add_gradient_ops(loss)[x]], rng)
-    assert "map and sum 1000" in loop
+    assert "map and sum 10000" in loop
     assert "scalar" in division
 
 
@@ -92,7 +92,7 @@ def test_an_epilogue_may_overwrite_its_other_input(rng):
 def test_shuffled_channels_go_straight_into_a_padded_image(rng):
     net = og.Net()
     shuffled = net.ChannelShuffle(net.input("x", (1, 5, 5, 12)), group=3, order="NHWC")
-    y = net.Conv([shuffled, net.input("w", (12, 3, 3, 1))], group=12, pad=1, order="NHWC")
+    y = net.Conv([shuffled, net.input("w", (12, 3, 3, 4))], group=3, pad=1, order="NHWC")
     assert not any("ChannelShuffle" in row for row in steps(net, [y], rng))
 
 

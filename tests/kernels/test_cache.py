@@ -35,7 +35,7 @@ def test_an_edited_callee_is_not_stale(python, tmp_path):
     shutil.copytree(ROOT / "opgraph", tmp_path / "opgraph", ignore=shutil.ignore_patterns("__pycache__"))
     assert python(SINE, cwd=tmp_path).endswith(ANSWER)
     source = tmp_path / "opgraph/kernels/cpu/approximations.py"
-    source.write_text(source.read_text() + "\nfrom opgraph.ir import math as functions\nFLOAT32[functions.sin] = abs\n")
+    source.write_text(source.read_text() + "\ndef sin(x):\n    return abs(x)\nOF_FLOAT32 += (sin,)\n")
     assert python(SINE, cwd=tmp_path).endswith("[1.]\n")
 
 

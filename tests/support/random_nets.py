@@ -71,8 +71,17 @@ class Builder:
         yield lambda: ("LayerNorm", [x], {"axis": axis, "epsilon": 0.1})
         yield lambda: ("FC", [x, self.new([units := pick(self.sizes), shape[-1]]), self.new([units])], {"axis": -1})
         yield lambda: ("BatchMatMul", [x, x], {pick(["trans_a", "trans_b"]): True})
+        yield lambda: ("Cumulative", [x, self.net.ConstantFill(value=axis)], {"reverse": pick([False, True])})
+        if ndim > 1:
+            yield lambda: ("Attention", [x, self.new(shape), x], {"causal": pick([False, True])})
+            yield lambda: ("Attention", [x, x, self.new(shape), self.new(shape[-2:-1])], {})
+            yield lambda: (
+                "BatchMatMul",
+                [self.net.Softmax(self.net.BatchMatMul([x, x], trans_b=True) * 0.1, axis=-1), x],
+                {},
+            )
         if ndim == 4:
-            window = {"kernel": pick([1, 3]), "stride": pick([1, 1, 2])}
+            window = {"kernel": pick([1, 3, 3, 5]), "stride": pick([1, 1, 2])}
             window["pad"], group = window["kernel"] // 2, pick([1, 1, shape[1]])
             filters = [pick(self.sizes[:3]) * group, shape[1] // group, *[window["kernel"]] * 2]
             yield lambda: ("Conv", [x, self.new(filters), self.new(filters[:1])], {**window, "group": group})

@@ -26,17 +26,17 @@ _LEAST_EXTERNAL_BYTES = 1024  # runtimes read shapes and axes from the model its
 
 
 def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
-    with replacing(path) as draft:
-        with one_whole_step(blobs, also=[*incoming_blobs(net.ops), *net.outputs]) as held, draft.open("wb") as file:
-            model, constants = _convert(net, held, shapes)
-            large = {name: array for name, array in constants.items() if array.nbytes >= _LEAST_EXTERNAL_BYTES}
-            small = (numpy_helper.from_array(array, name) for name, array in constants.items() if name not in large)
-            model.graph.initializer.extend(small)
-            _check(model, large)
-            if sum(array.nbytes for array in constants.values()) > MOST_INLINE_BYTES and large:
-                model.graph.initializer.extend(_write_beside(path, large))
-                large = {}
-            raw_data.write(file, model, large)
+    read = [*incoming_blobs(net.ops), *net.outputs]
+    with replacing(path) as draft, one_whole_step(blobs, also=read) as held, draft.open("wb") as file:
+        model, constants = _convert(net, held, shapes)
+        large = {name: array for name, array in constants.items() if array.nbytes >= _LEAST_EXTERNAL_BYTES}
+        small = (numpy_helper.from_array(array, name) for name, array in constants.items() if name not in large)
+        model.graph.initializer.extend(small)
+        _check(model, large)
+        if sum(array.nbytes for array in constants.values()) > MOST_INLINE_BYTES and large:
+            model.graph.initializer.extend(_write_beside(path, large))
+            large = {}
+        raw_data.write(file, model, large)
 
 
 def _convert(

@@ -108,7 +108,7 @@ class PoolSum(Pool):
         return self.window.stacked(x).sum(-2, np.float64)
 
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-        each_tap = dy.row_major().reshape(*y.shape[:-1], *(1 for _ in self.window.kernel), y.shape[-1])
+        each_tap = dy.reshape(*y.shape[:-1], *(1 for _ in self.window.kernel), y.shape[-1])
         return [fold(each_tap.broadcast_to(windows(x, self.window).shape), self.window, x.shape)]
 
 

@@ -46,7 +46,13 @@ def cut(
     """
     *outer, rows, columns = work.shape
     blocks = [*(1 for _ in outer), row_block, column_block]
-    grid = [*outer, ceil_divide(rows, row_block), ceil_divide(columns, column_block)]
+    grid = [
+        *outer,
+        *(
+            1 if size == block else ceil_divide(size, block)
+            for size, block in ((rows, row_block), (columns, column_block))
+        ),
+    ]
     words: list[Word] = []
     accesses: list[Access] = []
     finishers = []

@@ -4,7 +4,7 @@ from tests.support.records import bad, flags, normal, record, sample
 
 
 def attention(q, k, v, mask=None, scale=None, causal=False, align="start", hidden_score=-np.inf, kept=1, **_):
-    if min(q.ndim, k.ndim) > 2 and 1 < k.shape[-3] < q.shape[-3]:
+    if min(q.ndim, k.ndim) > 3 and 1 < k.shape[-3] < q.shape[-3]:
         k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     scores = q.astype(float) @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     if mask is not None and mask.dtype == bool:

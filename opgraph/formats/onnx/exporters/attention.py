@@ -34,3 +34,6 @@ def attention(g: Builder, args: Any, q: Value, k: Value, v: Value, mask: Value |
         shown_keys = g.ReduceSum(g.cast(g.Not(g.Equal(scores, hidden)), q.dtype), [-1])
         weights = g.Where(g.Equal(shown_keys, q.number(0)), q.number(0), weights)
     return g.MatMul(weights, values)
+
+
+exports("KeyedAttention")(lambda g, args, key, *inputs: attention(g, args, *inputs))
