@@ -35,7 +35,7 @@ def model(tmp_path):
 
 
 def test_filling(model):
-    assert 1 <= peak(lambda: og.Workspace().run(model[0].init)) < 1.1
+    assert 1 <= peak(lambda: og.Workspace().run(model[0].init)) < 1.3  # the layers share their random counters
 
 
 @pytest.mark.parametrize("name", ["again.onnx", "again.safetensors"])
