@@ -13,7 +13,7 @@ from opgraph.sizes import estimate, minimum, settled
 
 _LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
 _FEWEST_CHANNELS = 4
-_LEAST_SAVING = 2.5
+_LEAST_SAVING = 2
 
 
 class Window(NamedTuple):
@@ -169,7 +169,9 @@ def _pooled(x: Tensor, window: Window, margins: Shape, pool: Callable[[Tensor, W
     The last axis goes first, so that ties fall as in the whole window.
     """
     has_few_channels = estimate(x.shape[-1]) < min(_FEWEST_CHANNELS, window.taps / 4)
-    saves_work = window.taps >= _LEAST_SAVING * sum(window.kernel) * math.prod(window.strides[1:])
+    space, positions = ([estimate(size) for size in shape[1:-1]] for shape in (x.shape, window.pooled(x.shape)))
+    by_axes = sum(taps * math.prod(space[:axis] + positions[axis:]) for axis, taps in enumerate(window.kernel))
+    saves_work = window.taps * math.prod(positions) >= _LEAST_SAVING * by_axes
     if not (has_few_channels or saves_work) or not x.size:
         return pool(x, window, margins)
     for axis in reversed(range(len(window.kernel))):

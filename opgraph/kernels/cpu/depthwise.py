@@ -11,8 +11,9 @@ from opgraph.ir.primitives.convolution import Bilinear, Convolve, ConvolveBack, 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, depthwise_code, host, simd
 from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.depthwise_code import Line, Results, Slide
-from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
+from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
@@ -104,6 +105,13 @@ class Job(NamedTuple):
     code: int
 
 
+class Epilogue(NamedTuple):
+    tiles: Tiles
+    operand: int
+    only_clamps: int
+    clamp: Clamp
+
+
 def _job(instruction: Instruction[Depthwise | DepthwiseSums], y: View) -> Job:
     x, primitive = instruction.reads[0], instruction.primitive
     slide, correlates = Slide(*primitive.across[:3]), isinstance(primitive, DepthwiseSums)
@@ -130,7 +138,13 @@ def launches(instruction: Instruction[Depthwise], threads: int, epilogue: Map | 
     pixels = _pixel_block(height, width, channels, ceil_divide(threads * _TASKS_PER_THREAD, images))
     scratch = View.allocate((threads, pixels * channels), y.dtype)
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, scratch, channels, pixels, channels)
-    arguments = _job(instruction, y), w, scratch, tiles, operand
+    clamp, job = as_clamp(epilogue, y.buffer), _job(instruction, y)
+    arguments = (
+        job,
+        w,
+        scratch,
+        Epilogue(tiles, operand, int(bool(clamp)), clamp or Clamp(job.zeros, -math.inf, math.inf)),
+    )
     parallel = _is_parallel(y, instruction.primitive.depth)
     return [calling.launch(depthwise, *arguments, tasks=math.prod(tiles.grid), parallel=parallel), *finishers]
 
@@ -152,16 +166,22 @@ def sums_launches(instruction: Instruction[DepthwiseSums], threads: int) -> list
 
 
 @native
-def depthwise(task: int, worker: int, job: Job, w: Pointer, scratch: Pointer, epilogue: Tiles, operand: int) -> None:
-    words = stack_words(3 * epilogue.operand_count)
-    pixels, channels = locate_tile(epilogue, task, words)
-    rest, channel_block = divmod(task, epilogue.grid[2])
-    image, pixel_block = divmod(rest, epilogue.grid[1])
-    channel, block = channel_block * epilogue.column_block, epilogue.column_block
-    y = Results(at(scratch, worker * epilogue.row_block * block), pixels, block, channels)
-    _line_by_line(job, image, pixel_block * epilogue.row_block, channel, w, y)
-    words[3 * operand] = as_word(y.data)
-    call_kernel(epilogue.body, words, pixels, channels)
+def depthwise(task: int, worker: int, job: Job, w: Pointer, scratch: Pointer, epilogue: Epilogue) -> None:
+    tiles, operand, only_clamps, (bias, low, high) = epilogue
+    words = stack_words(3 * tiles.operand_count)
+    pixels, channels = locate_tile(tiles, task, words)
+    rest, channel_block = divmod(task, tiles.grid[2])
+    image, pixel_block = divmod(rest, tiles.grid[1])
+    first, channel = pixel_block * tiles.row_block, channel_block * tiles.column_block
+    if only_clamps:
+        output = at(words, 3 * (tiles.operand_count - 1))
+        y = Results(pointer_like(w, output[0]), pixels, output[1] // simd.itemsize(w), channels)
+        _line_by_line(job, image, first, channel, w, y, Clamp(at(bias, channel), low, high))
+    else:
+        y = Results(at(scratch, worker * tiles.row_block * tiles.column_block), pixels, tiles.column_block, channels)
+        _line_by_line(job, image, first, channel, w, y, epilogue.clamp)
+        words[3 * operand] = as_word(y.data)
+        call_kernel(tiles.body, words, pixels, channels)
 
 
 @native
@@ -175,11 +195,11 @@ def depthwise_sums(task: int, worker: int, job: Job, y: Pointer, pixels: int, su
             own[tap * job.channels + channel + i] = 0
     corner = at(y, (image * pixels + first) * job.channels + channel)
     given = Results(corner, min(_SUMMED_PIXELS, pixels - first), job.channels, channels)
-    _line_by_line(job, image, first, channel, own, given)
+    _line_by_line(job, image, first, channel, own, given, Clamp(own, 0.0, 0.0))
 
 
 @native
-def _line_by_line(job: Job, image: int, first: int, channel: int, filters: Pointer, y: Results) -> None:
+def _line_by_line(job: Job, image: int, first: int, channel: int, filters: Pointer, y: Results, clamp: Clamp) -> None:
     """Runs the job's code on the results from the pixel `first` on. It leaves out rows of a window that are all 0."""
     down, across = job.down, job.across
     reach = across.dilation * (across.taps - 1) + 1
@@ -199,7 +219,7 @@ def _line_by_line(job: Job, image: int, first: int, channel: int, filters: Point
                 filter_rows[rows] = as_word(at(filters, tap * across.taps * job.channels + channel))
                 rows += 1
         results = Results(at(y.data, done * y.pixel_stride), count, y.pixel_stride, y.channels)
-        call_function(job.code, (Line(table, span, filter_rows, rows, job.channels), results))
+        call_function(job.code, (Line(table, span, filter_rows, rows, job.channels), results, clamp))
         done += count
 
 
@@ -207,7 +227,7 @@ def _line_by_line(job: Job, image: int, first: int, channel: int, filters: Point
 def _list_pixels(job: Job, pixels: Pointer, start: int, count: int, addresses: Pointer) -> None:
     """The addresses of `count` cells of a spread and padded line, from the cell `start` on."""
     spread, first, zeros = job.across.spread, as_word(pixels), as_word(job.zeros)
-    pixel_bytes = job.channels * (host.VECTOR_BYTES // simd.lanes(pixels))
+    pixel_bytes = job.channels * simd.itemsize(pixels)
     if spread == 1:
         for i in range(count):
             addresses[i] = first + (start + i) * pixel_bytes if 0 <= start + i < job.width else zeros

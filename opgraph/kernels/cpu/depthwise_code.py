@@ -11,7 +11,8 @@ from numba.core import cgutils
 
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type
+from opgraph.kernels.cpu.clamping import Clamp
+from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type
 
 _RUNS = (7, 3, 1)  # pixels at a time. Most nets' images are a multiple of 7 wide.
 
@@ -44,33 +45,31 @@ class Results(NamedTuple):
 
 
 def address_of(dtype: DType, slide: Slide, *, correlates: bool) -> int:
-    """Of `function(line, results)`, which computes the results. If it `correlates`, it adds to the filters instead."""
+    """Of `function(line, results, clamp)`, which computes the results, or if it `correlates` adds to the filters."""
     title = f"a {dtype} depthwise {'correlation' if correlates else 'convolution'} by {slide}"
     return machine_code.address_of(title, title, lambda: (_assembly(dtype, slide, correlates), "line"))
 
 
 def _assembly(dtype: DType, slide: Slide, correlates: bool) -> str:
-    words, lanes = INT64.as_pointer(), host.lanes(dtype)
-    kinds = Line(words, INT64, words, INT64, INT64), Results(element_type(dtype).as_pointer(), INT64, INT64, INT64)
-    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [*map(ir.LiteralStructType, kinds)]), "line")
-    builder = ir.IRBuilder(function.append_basic_block())
-    line, y = (
-        Line(*cgutils.unpack_tuple(builder, function.args[0])),
-        Results(*cgutils.unpack_tuple(builder, function.args[1])),
-    )
+    words, data, lanes = INT64.as_pointer(), element_type(dtype).as_pointer(), host.lanes(dtype)
+    kinds = Line(words, INT64, words, INT64, INT64), Results(data, INT64, INT64, INT64)
+    builder, (line, y, clamp) = begin_function("line", [*kinds, Clamp(data, ir.DoubleType(), ir.DoubleType())])
     whole, done = builder.and_(y.channels, INT64(-lanes)), INT64(0)
-    emit = _Run.correlate if correlates else _Run.convolve
+
+    def emit(run: _Run) -> None:
+        return run.correlate(line, y) if correlates else run.convolve(line, y, clamp)
+
     for pixels in _RUNS:
         stop = builder.sub(y.pixels, builder.urem(builder.sub(y.pixels, done), INT64(pixels)))
         with cgutils.for_range_slice(builder, done, stop, INT64(pixels)) as (first, _):
             with cgutils.for_range_slice(builder, INT64(0), whole, INT64(lanes)) as (channel, _):
-                emit(_Run(builder, dtype, slide, first, pixels, channel, None), line, y)
+                emit(_Run(builder, dtype, slide, first, pixels, channel, None))
             with builder.if_then(builder.icmp_signed("<", whole, y.channels)):
                 mask = Vector.first_lanes(builder, builder.sub(y.channels, whole), lanes)
-                emit(_Run(builder, dtype, slide, first, pixels, whole, mask), line, y)
+                emit(_Run(builder, dtype, slide, first, pixels, whole, mask))
         done = stop
     builder.ret_void()
-    return str(function.module)
+    return str(builder.module)
 
 
 class _Run(NamedTuple):
@@ -84,7 +83,7 @@ class _Run(NamedTuple):
     channel: Any
     mask: Vector | None
 
-    def convolve(self, line: Line, y: Results) -> None:
+    def convolve(self, line: Line, y: Results, clamp: Clamp) -> None:
         builder, zero = self.builder, Vector.constant(self.builder, [0] * host.lanes(self.dtype), self.dtype)
         totals = [cgutils.alloca_once_value(builder, zero.value) for _ in range(self.pixels)]
         with cgutils.for_range(builder, line.rows) as row:
@@ -97,7 +96,7 @@ class _Run(NamedTuple):
                     total = x.intrinsic("fmuladd", weights[tap], zero.of(builder.load(totals[pixel])))
                     builder.store(total.value, totals[pixel])
         for cell, total in zip(self._results(y), totals, strict=True):
-            zero.of(builder.load(total)).store(cell, self.mask)
+            clamp.applied(zero.of(builder.load(total)), self.channel, self.mask).store(cell, self.mask)
 
     def correlate(self, line: Line, y: Results) -> None:
         factors = [self._load(cell) for cell in self._results(y)]

@@ -11,6 +11,7 @@ from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.ir.primitives.convolution import Bilinear
+from opgraph.ir.primitives.elementwise import Binary
 from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
 from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
@@ -18,6 +19,7 @@ from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.cpu import (
     attention,
     checks,
+    clamping,
     collectives,
     depthwise,
     gemm,
@@ -79,13 +81,18 @@ class Cpu(Reference):
         return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
 
     def specialize(self, node: Tensor) -> Tensor | None:
-        if isinstance(node.primitive, Attention | AttentionBack) and not node.is_constant:
-            return attention.specialize(node, node.primitive, self.threads)
-        if node.is_constant or not isinstance(node.primitive, Bilinear):
-            return None
-        if node.primitive.how.groups > 1:
-            return depthwise.specialize(node, node.primitive)
-        return None if node.origin.engine == "direct" else winograd.specialize(node, self.threads)
+        match node.primitive:
+            case _ if node.is_constant:
+                return None
+            case Attention() | AttentionBack() as primitive:
+                return attention.specialize(node, primitive, self.threads)
+            case Bilinear() as primitive if primitive.how.groups > 1:
+                return depthwise.specialize(node, primitive)
+            case Bilinear() if node.origin.engine != "direct":
+                return winograd.specialize(node, self.threads)
+            case Binary() as primitive if primitive in clamping.BOUNDED:
+                return clamping.specialize(node, primitive)
+        return None
 
     def prepare_operands(self, instructions: list[Instruction], invariant: Container[Buffer]) -> list[Instruction]:
         return operands.prepared(instructions, invariant)

@@ -6,10 +6,13 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
@@ -18,10 +21,11 @@ from opgraph.kernels.cpu.register_tile import (
     TALLEST,
     TILE_ROWS,
     WIDEST,
+    Extras,
     Left,
     Matrix,
     multipliers,
-    multiply_and_fetch,
+    multiply_with,
     panel_start,
 )
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
@@ -70,6 +74,8 @@ class Epilogue(NamedTuple):
     target: int
     """Which is an output that the sums can be made in, or -1. The multiplications then hide its cache misses."""
     only_copies: bool
+    only_clamps: int
+    clamp: Clamp
 
 
 def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
@@ -101,7 +107,8 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
     target = select(is_cut + columns % lanes, -1, _target(gemm.matrices(c), epilogue))
     only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
-    finish = Epilogue(tiles, results, operand, target, only_copies)
+    clamp = as_clamp(epilogue, c.buffer)
+    finish = Epilogue(tiles, results, operand, target, only_copies, int(bool(clamp)), clamp or Clamp(sums, 0.0, 0.0))
     phases = [(select(is_cut, _PARTS, _WHOLE), results * depth.parts), (_ADD_PARTS, select(is_cut, results, 0))]
     return [
         calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=workers - 1)
@@ -140,8 +147,9 @@ def matrix_product(
     first_column, vectors = column_block * tiles.column_block, (columns + lanes - 1) // lanes
     c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.parts + part) * scratch.block_size)
     in_output = rows >= register_tile.FEWEST_EXACT_ROWS and _is_target_free(epilogue, words)
-    output, itemsize = at(words, 3 * epilogue.target), host.VECTOR_BYTES // lanes
+    output, itemsize = at(words, 3 * epilogue.target), simd.itemsize(c)
     sums = Matrix(pointer_like(c, output[0]), output[1] // itemsize) if in_output else Matrix(c, scratch.block_stride)
+    clamps, (bias, low, high) = in_output and epilogue.only_clamps > 0, epilogue.clamp
 
     if phase == _ADD_PARTS:
         _add_parts(c, rows, vectors, depth.parts, scratch)
@@ -185,9 +193,11 @@ def matrix_product(
                     if is_last and phase == _WHOLE:
                         fetches = _with_epilogue(fetches, epilogue, words, rows, columns, in_output, panel, panel_count)
                     fetches = with_share(with_share(fetches, next_a, panel, panel_count), next_b, panel, panel_count)
-                multiply_and_fetch(x.multipliers, left, right, last - first, target, k > start, fetches)
+                clamp = Clamp(at(bias, first_column + first * lanes), low, high)
+                extras = Extras(fetches, np.int64(clamps and is_last), clamp)
+                multiply_with(x.multipliers, left, right, last - first, target, k > start, extras)
             k += count
-    if phase != _PARTS and not (in_output and epilogue.only_copies):
+    if phase != _PARTS and not (clamps or (in_output and epilogue.only_copies)):
         block = at(words, 3 * epilogue.operand)
         block[0], block[1] = as_word(sums.data), sums.row_stride * itemsize
         call_kernel(tiles.body, words, rows, columns)
@@ -196,7 +206,7 @@ def matrix_product(
 @native
 def _runs_of(x: Matrices, matrix: Pointer, first: int, count: int, k: int, depth: int) -> Runs:
     """About where a block lies, going by the innermost axes."""
-    size = host.VECTOR_BYTES // simd.lanes(matrix)
+    size = simd.itemsize(matrix)
     corner = as_word(at(matrix, offset_of(x.outer, first) + offset_of(x.depth, k)))
     outer_stride, depth_stride = x.outer.strides[x.outer.ndim - 1], x.depth.strides[x.depth.ndim - 1]
     if depth_stride == 1:

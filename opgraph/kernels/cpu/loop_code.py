@@ -86,8 +86,8 @@ class _Operand:
             value.store(self.pointer(column, value.width), mask)
 
     def _is_piecemeal(self, mask: Vector | None) -> bool:
-        """Scalar addresses beat a vector of them, unless the processor can scatter."""
-        return self.access == "strided" and mask is None and not host.HAS_MASK_REGISTERS
+        """Scalar addresses beat a vector of them."""
+        return self.access == "strided" and mask is None
 
     def _each_pointer(self, column: Any, width: int) -> list[Any]:
         pointers = [self.builder.gep(self.row_pointer, [self.builder.mul(column, self.column_stride)])]

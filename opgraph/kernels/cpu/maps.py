@@ -3,7 +3,7 @@
 import math
 
 from opgraph.kernels.buffers import View, coalesce
-from opgraph.kernels.cpu import calling, host, operations, transposing
+from opgraph.kernels.cpu import calling, host, interleaving, operations, transposing
 from opgraph.kernels.cpu.tiles import cut, run_tiles
 from opgraph.kernels.instructions import Body, Map
 from opgraph.kernels.launches import NativeLaunch
@@ -19,7 +19,8 @@ _TASKS_PER_THREAD = 8
 def launches(work: Map, threads: int) -> list[NativeLaunch]:
     work = work.in_memory_order()
     (x, *_), (y, *_) = work.inputs, work.outputs
-    if work.body == Body.copy_of(y.dtype) and isinstance(x, View) and (copy := transposing.copy_launch(x, y)):
+    is_copy = work.body == Body.copy_of(y.dtype)
+    if is_copy and isinstance(x, View) and (copy := transposing.copy_launch(x, y) or interleaving.copy_launch(x, y)):
         return [copy]
     work, copies = _with_inputs_in_order(work)
     work = _arranged(work)

@@ -8,7 +8,7 @@ import numpy as np
 from opgraph.dtypes import DType, name_of
 from opgraph.ir import PRIMITIVES, math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
-from opgraph.kernels.cpu import approximations, powers
+from opgraph.kernels.cpu import approximations, clamping, powers
 from opgraph.kernels.cpu.vector import Vector
 
 POLYNOMIAL_CYCLES, _POWER_CYCLES, LIBM_CYCLES = 8, 50, 200
@@ -87,6 +87,8 @@ _EXACT: dict[Elementwise, Callable[..., Vector]] = {
     m.abs: abs,
     m.maximum: maximum,
     m.minimum: minimum,
+    clamping.at_least: Vector.at_least,
+    clamping.at_most: Vector.at_most,
     m.sqrt: lambda x: x.intrinsic("sqrt"),
     m.floor: _rounding("floor"),
     m.ceil: _rounding("ceil"),

@@ -10,9 +10,10 @@ from numba.core import cgutils
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code, simd
 from opgraph.kernels.cpu.calling import native
+from opgraph.kernels.cpu.clamping import Clamp
 from opgraph.kernels.cpu.intrinsics import at, call_function
 from opgraph.kernels.cpu.prefetching import PAIR, Fetches
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type, pin, prefetch_line
+from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type, pin, prefetch_line
 
 # The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
 TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
@@ -21,7 +22,7 @@ TALLEST = max(TILE_ROWS)
 FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
 _LOWEST = 2  # rows of a tile, so that a product of one row waits for nothing but memory
 _UNROLL = 4
-_FETCH_EVERY = 1 if host.VECTOR_BYTES == 64 else 2  # steps of depth
+_FETCH_EVERY = [4, 2, 1, 1] if WIDEST == 4 else [4, 4, 2]  # steps of depth, for each width
 _FRACTION_BITS = 20
 
 
@@ -40,6 +41,14 @@ class Matrix(NamedTuple):
     row_stride: Any
 
 
+class Extras(NamedTuple):
+    """What to fetch meanwhile, and whether and how to finish the sums."""
+
+    fetches: Fetches
+    clamps: int
+    clamp: Clamp
+
+
 def multipliers(dtype: DType) -> list[int]:
     """The address of the code for each width of panel, as `multiply_panel` takes them."""
     return [_address_of(dtype, vectors) for vectors in range(1, WIDEST + 1)]
@@ -51,14 +60,14 @@ def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix
 
     With fewer than FEWEST_EXACT_ROWS rows, `a.row_offsets` and `c` need TALLEST spare ones.
     """
-    multiply_and_fetch(multipliers, a, b, vectors, c, add, Fetches(a.depth_offsets, 0))
+    multiply_with(multipliers, a, b, vectors, c, add, Extras(Fetches(a.depth_offsets, 0), 0, Clamp(b.data, 0.0, 0.0)))
 
 
 @native
-def multiply_and_fetch(
-    multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, fetches: Fetches
-) -> None:
-    call_function(multipliers[vectors - 1], (a, b, c, fetches, np.int64(add)))
+def multiply_with(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, extras: Extras) -> None:
+    call_function(
+        multipliers[vectors - 1], (a, b, c, np.int64(add), extras.fetches, np.int64(extras.clamps), extras.clamp)
+    )
 
 
 @native
@@ -85,41 +94,51 @@ def _address_of(dtype: DType, vectors: int) -> int:
 
 
 def _assembly(dtype: DType, vectors: int) -> str:
-    data, offsets = element_type(dtype).as_pointer(), INT64.as_pointer()
-    left, matrix = map(ir.LiteralStructType, [Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)])
-    fetches = ir.LiteralStructType(Fetches(offsets, INT64))
-    signature = ir.FunctionType(ir.VoidType(), [left, matrix, matrix, fetches, INT64])
-    function = ir.Function(ir.Module(), signature, "multiply")
-    builder = ir.IRBuilder(function.append_basic_block())
-    a, b, c = (cgutils.unpack_tuple(builder, x) for x in function.args[:3])
-    a, b, c = Left(*a), Matrix(*b), Matrix(*c)
-    add = cgutils.is_not_null(builder, function.args[-1])
+    data, offsets, number = element_type(dtype).as_pointer(), INT64.as_pointer(), ir.DoubleType()
+    matrix = Matrix(data, INT64)
+    kinds = (
+        Left(data, offsets, INT64, offsets, INT64),
+        matrix,
+        matrix,
+        INT64,
+        Fetches(offsets, INT64),
+        INT64,
+        Clamp(data, number, number),
+    )
+    builder, (a, b, c, add, fetches, clamps, clamp) = begin_function("multiply", kinds)
+    finish = _Finish(cgutils.is_not_null(builder, add), cgutils.is_not_null(builder, clamps), clamp)
 
     height = TILE_ROWS[vectors - 1]
     tiles = builder.udiv(builder.add(a.rows, INT64(height - 1)), INT64(height))
-    ahead = _Prefetcher(builder, Fetches(*cgutils.unpack_tuple(builder, function.args[3])), tiles, a.depth)
+    ahead = _Prefetcher(builder, fetches, tiles, builder.udiv(a.depth, INT64(_FETCH_EVERY[vectors - 1])))
 
     with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_LOWEST))) as (few, many):
         with few:
-            _Tile(builder, dtype, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), add)
+            _Tile(builder, dtype, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), finish)
         with many:  # The last few tiles are a row lower, so that together they end at the last row.
             overhang = builder.sub(builder.mul(tiles, INT64(height)), a.rows)
             lower_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
             lower_from = builder.select(cgutils.is_neg_int(builder, lower_from), INT64(0), lower_from)
             for start, stop, rows in (INT64(0), lower_from, height), (lower_from, a.rows, height - 1):
                 with cgutils.for_range_slice(builder, start, stop, INT64(rows)) as (first, _):
-                    _Tile(builder, dtype, rows, vectors, ahead).multiply(a, b, c, first, add)
+                    _Tile(builder, dtype, rows, vectors, ahead).multiply(a, b, c, first, finish)
     builder.ret_void()
-    return str(function.module)
+    return str(builder.module)
+
+
+class _Finish(NamedTuple):
+    adds: Any
+    clamps: Any
+    clamp: Clamp
 
 
 class _Prefetcher:
     """Walks a list at the pace that reaches its end with the last tile, or else as fast as it can."""
 
-    def __init__(self, builder: Any, fetches: Fetches, tiles: Any, depth: Any) -> None:
+    def __init__(self, builder: Any, fetches: Fetches, tiles: Any, turns_each: Any) -> None:
         self.builder, self.addresses = builder, fetches.addresses
         self.position = cgutils.alloca_once_value(builder, INT64(0))
-        turns = builder.add(builder.mul(tiles, builder.udiv(depth, INT64(_FETCH_EVERY))), INT64(1))
+        turns = builder.add(builder.mul(tiles, turns_each), INT64(1))
         pairs = builder.select(builder.icmp_signed("<", fetches.pairs, turns), fetches.pairs, turns)
         self.pace = builder.udiv(builder.shl(pairs, INT64(_FRACTION_BITS)), turns)
 
@@ -140,7 +159,7 @@ class _Tile:
         self.zero = Vector.constant(builder, [0] * self.lanes, dtype)
         self.sums = [[cgutils.alloca_once_value(builder, self.zero.value) for _ in range(vectors)] for _ in range(rows)]
 
-    def multiply(self, a: Left, b: Matrix, c: Matrix, first_row: Any, add: Any) -> None:
+    def multiply(self, a: Left, b: Matrix, c: Matrix, first_row: Any, finish: _Finish) -> None:
         builder = self.builder
         rows = [builder.add(first_row, INT64(i)) for i in range(len(self.sums))]
         a_rows = [builder.gep(a.data, [builder.load(builder.gep(a.row_offsets, [i]))]) for i in rows]
@@ -151,12 +170,12 @@ class _Tile:
         unrolled = builder.and_(a.depth, INT64(-_UNROLL))
         with cgutils.for_range_slice(builder, INT64(0), unrolled, INT64(_UNROLL)) as (k, _):
             for i in range(_UNROLL):
-                if i % _FETCH_EVERY == 0:
+                if i % _FETCH_EVERY[self.vectors - 1] == 0:
                     self.ahead.advance()
                 self._add_outer_product(a, a_rows, b, builder.add(k, INT64(i)))
         with cgutils.for_range(builder, a.depth, start=unrolled) as rest:
             self._add_outer_product(a, a_rows, b, rest.index)
-        self._store([*itertools.chain(*cells)], add)
+        self._store([*itertools.chain(*cells)], finish)
 
     def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype = self.builder, self.lanes, self.dtype
@@ -168,13 +187,17 @@ class _Tile:
                 builder.store(value.intrinsic("fmuladd", factor, self._value(total)).value, total)
             pin([self._value(total) for total in totals])
 
-    def _store(self, cells: list[Any], add: Any) -> None:
+    def _store(self, cells: list[Any], finish: _Finish) -> None:
         """Adding c last sums each block of depth apart, which keeps long sums accurate."""
         pairs = list(zip(cells, itertools.chain(*self.sums), strict=True))
-        with self.builder.if_then(add):
+        with self.builder.if_then(finish.adds):
             for cell, total in pairs:
                 earlier = Vector.load(self.builder, cell, self.lanes, self.dtype)
                 self.builder.store((earlier + self._value(total)).value, total)
+        with self.builder.if_then(finish.clamps):
+            for number, (_, total) in enumerate(pairs):
+                column = INT64(number % self.vectors * self.lanes)
+                self.builder.store(finish.clamp.applied(self._value(total), column).value, total)
         for cell, total in pairs:
             self._value(total).store(cell)
 

@@ -39,6 +39,11 @@ def lanes(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda *_: INT64(vector_type(pointer).width)
 
 
+@intrinsic
+def itemsize(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda *_: INT64(vector_type(pointer).element.itemsize)
+
+
 def whole_or_masked(
     builder: Any, count: Any, width: int, emit: Callable[[Vector | None], Any]
 ) -> list[tuple[Any, Any]]:

@@ -25,6 +25,16 @@ def element_type(dtype: DType) -> Any:
     return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
 
 
+def begin_function(name: str, kinds: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """A builder for one that returns nothing, and its arguments. A named tuple of types gives one of values."""
+    types = [ir.LiteralStructType(kind) if isinstance(kind, tuple) else kind for kind in kinds]
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), types), name)
+    builder, pairs = ir.IRBuilder(function.append_basic_block()), zip(kinds, function.args, strict=True)
+    return builder, [
+        type(kind)(*cgutils.unpack_tuple(builder, x)) if isinstance(kind, tuple) else x for kind, x in pairs
+    ]
+
+
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)

@@ -1,7 +1,7 @@
 """The window family: pooling and its transposes, on images whose channels lie together."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from opgraph.dtypes import INT64, Array
 from opgraph.ir import Shape
 from opgraph.ir.primitives.sources import Table
-from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum, Window
+from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cpu import calling, host, simd
+from opgraph.kernels.cpu import calling, host, operations, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
 from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
@@ -19,7 +19,7 @@ from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide
 
-_PIXEL_BLOCK = 128
+_PIXEL_BLOCK = 64
 
 
 class Patches(NamedTuple):
@@ -47,17 +47,20 @@ class Share(NamedTuple):
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     primitive, (y,), inputs = instruction.primitive, instruction.outputs, instruction.reads
-    window, kernel, pooling = primitive.window, _KERNELS[primitive.kind], primitive.kind in (PoolSum, PoolPick)
+    window, pooling = primitive.window, primitive.kind in (PoolSum, PoolPick)
     image = inputs[-1] if pooling else y
     view = image.windows(window)
     taps = window.taps
     patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
     parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
-    firsts = [_first_taps(primitive, image.shape[1:-1])] if isinstance(primitive, PoolPick) else []
+    picks_maxima = primitive.kind is PoolPick and inputs[0] == image
+    firsts = [_first_taps(primitive, image.shape[1:-1])] if isinstance(primitive, PoolPick) and not picks_maxima else []
     if pooling:
         sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
-        picking = [*inputs[:1], *firsts, firsts[0].size] if firsts else []
-        return [calling.launch(kernel, *picking, patches, y, sizes, tasks=tasks, parallel=parallel)]
+        first = [*inputs[:1], *firsts, firsts[0].size] if firsts else [picks_maxima]
+        return [
+            calling.launch(pool_pick if firsts else pool, *first, patches, y, sizes, tasks=tasks, parallel=parallel)
+        ]
 
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
@@ -71,6 +74,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
             source, view = (each._replace(shape=(*each.shape[:-2], 1, channels)) for each in (source, view))
         sources, patches = [_patches(source, window)], _patches(view, window)
     sizes, tasks = Sizes(pixels // images, taps, channels), images * share.channel_blocks
+    kernel = fold if isinstance(primitive, Fold) else pool_route
     return [calling.launch(kernel, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
 
 
@@ -88,8 +92,11 @@ def _offsets(shape: Shape, strides: Shape) -> Array:
     return np.tensordot(strides, np.indices(shape), 1)
 
 
+_maximum = simd.lanewise(operations.maximum)
+
+
 @native
-def pool_sum(task: int, worker: int, x: Patches, y: Pointer, sizes: Sizes) -> None:
+def pool(task: int, worker: int, takes_maxima: bool, x: Patches, y: Pointer, sizes: Sizes) -> None:
     lanes, offsets = simd.lanes(y), stack_words(_PIXEL_BLOCK)
     first = task * _PIXEL_BLOCK
     count = min(_PIXEL_BLOCK, sizes.pixels - first)
@@ -97,9 +104,10 @@ def pool_sum(task: int, worker: int, x: Patches, y: Pointer, sizes: Sizes) -> No
     for pixel in range(count):
         for vector in range((sizes.channels + lanes - 1) // lanes):
             corner, left = offsets[pixel] + vector * lanes, sizes.channels - vector * lanes
-            total = simd.zeros(y)
-            for tap in range(sizes.taps):
-                total = simd.add(total, simd.load(x.data, corner + x.taps[tap], left))
+            total = simd.load(x.data, corner, left)
+            for tap in range(1, sizes.taps):
+                term = simd.load(x.data, corner + x.taps[tap], left)
+                total = _maximum(total, term) if takes_maxima else simd.add(total, term)
             simd.store(y, (first + pixel) * sizes.channels + vector * lanes, left, total)
 
 
@@ -183,6 +191,3 @@ def pool_route(
                     placed = simd.if_beats(best, key, nothing, unplaced)
                     unplaced = simd.if_beats(best, key, unplaced, nothing)
                     simd.store(y.data, cell, left, simd.add(simd.load(y.data, cell, left), placed))
-
-
-_KERNELS: dict[type, Callable[..., None]] = {PoolSum: pool_sum, PoolPick: pool_pick, PoolRoute: pool_route, Fold: fold}
