@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import logging
 import os
 import tempfile
@@ -10,7 +11,6 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import llvmlite
-import numba
 import platformdirs
 
 log = logging.getLogger("opgraph")
@@ -28,7 +28,7 @@ def _toolchain(target: Hashable) -> bytes:
     """The compilers, the target and the source of all kernels and primitives, so that no edit is missed."""
     package = Path(__file__).parents[1]
     sources = (path.read_bytes() for folder in ("ir", "kernels") for path in sorted(package.glob(f"{folder}/**/*.py")))
-    versions = repr((numba.__version__, llvmlite.__version__, target)).encode()
+    versions = repr((importlib.metadata.version("numba"), llvmlite.__version__, target)).encode()
     return hashlib.sha256(b"\0".join([versions, *sources])).digest()
 
 

@@ -84,3 +84,12 @@ def test_damage_is_a_miss(monkeypatch, tmp_path, damage):
     assert [cache.fetch("key", "", code.encode) for code in ("first", "second")] == [b"first", b"first"]
     (tmp_path / "key").write_bytes(damage((tmp_path / "key").read_bytes()))
     assert cache.fetch("key", "", "third".encode) == b"third"
+
+
+def test_a_warm_cache_needs_no_numba(python):
+    code = """
+    import sys, numpy as np, opgraph as og
+    print(og.ops.Softmax(og.ops.FC(np.ones((1, 2), "f"), np.ones((2, 2), "f"))), "numba" in sys.modules)
+    """
+    python(code)
+    assert python(code) == "[[0.5 0.5]] False\n"

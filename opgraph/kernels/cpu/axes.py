@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.kernels.buffers import coalesce
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.cpu.jit import native
 
 
 class Axes(NamedTuple):

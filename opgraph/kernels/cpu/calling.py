@@ -7,50 +7,18 @@ to refuse the step. Its arguments are packed into the words, so sizes and addres
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic as numba_intrinsic
 
 from opgraph.dtypes import DType
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.cpu.jit import assembly, cgutils, intrinsic, numba, types, words_type
 from opgraph.kernels.launches import NativeLaunch, Word, address
 from opgraph.sizes import Size
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-WORDS = types.CPointer(types.int64)
-SIGNATURE = types.int64(WORDS, types.int64, types.int64)
-
-
-@contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is for a user's own functions. Ours are written on intrinsics, which Python cannot run."""
-    with global_compiler_lock:
-        chosen, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
-        try:
-            yield
-        finally:
-            numba.config.DISABLE_JIT = chosen
-
-
-@_jit_enabled()
-def native(function: Function) -> Function:
-    """`numba.njit` for code that only kernels call: no Python wrapper, no allocation, no division checks."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
-
-
-def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], numba_intrinsic(definition))
 
 
 class AsArray(NamedTuple):
@@ -89,12 +57,6 @@ def _address_of(function: Callable[..., Any], kinds: Any) -> int:
     return machine_code.address_of(function.__name__, f"{function.__module__}.{function.__qualname__}{kinds}", build)
 
 
-@_jit_enabled()
-def assembly(entry: Callable[[Any, int, int], int]) -> tuple[str, str]:
-    compiled = numba.cfunc(SIGNATURE, error_model="numpy", _nrt=False)(entry)
-    return compiled.inspect_llvm(), compiled.native_name
-
-
 def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
     """The words of these arguments, and the kinds that `unpacker` needs to read them."""
     words: list[Word] = []
@@ -121,10 +83,10 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
                 return list
             case float():
                 words.append(struct.unpack("q", struct.pack("d", argument))[0])
-                return types.float64
+                return float
             case _:
                 words.append(int(argument))
-                return types.boolean if isinstance(argument, bool | np.bool_) else int
+                return bool if isinstance(argument, bool | np.bool_) else int
 
     kinds = add(tuple(arguments))
     for position, items in lists:
@@ -140,7 +102,7 @@ def _numba_type(kind: Any) -> Any:
         return types.BaseTuple.from_types([_numba_type(each) for each in kind[1:]], kind[0])
     if isinstance(kind, PointerTo):
         return types.CPointer(numba.from_dtype(kind.dtype))
-    return WORDS if kind is list else types.int64 if kind is int else kind
+    return {list: words_type(), int: types.int64, float: types.float64, bool: types.boolean}.get(kind, kind)
 
 
 def unpacker(kinds: Any) -> Callable[..., Any]:
@@ -151,7 +113,7 @@ def unpacker(kinds: Any) -> Callable[..., Any]:
         stream = (builder.load(cgutils.gep(builder, words, index)) for index in range(2**31))
         return _read(context, builder, kinds, words, stream)
 
-    return intrinsic(lambda typing, words: (_numba_type(kinds)(WORDS), generate))
+    return intrinsic(lambda typing, words: (_numba_type(kinds)(words_type()), generate))
 
 
 def _read(context: Any, builder: Any, kind: Any, words: Any, stream: Iterator[Any]) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 from opgraph.ir.primitives.checks import Check
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.kernels.reference.launches import in_python

@@ -4,16 +4,14 @@ import ctypes
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from opgraph import mpi
 from opgraph.errors import DistributedError
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
-from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
 from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.cpu.jit import cgutils, intrinsic, native, types, words_type
 from opgraph.kernels.cpu.vector import INT32, INT64
 from opgraph.kernels.instructions import Await, Instruction
 from opgraph.kernels.launches import NativeLaunch, PythonLaunch, Word, address
@@ -59,7 +57,7 @@ def _call_with_words(typing: Any, function: Any, words: Any) -> Any:
         pointer = builder.inttoptr(values[0], ir.FunctionType(INT32, [INT64] * _ARGUMENTS).as_pointer())
         return builder.call(pointer, [builder.load(cgutils.gep(builder, values[1], i)) for i in range(_ARGUMENTS)])
 
-    return types.int32(types.int64, WORDS), generate
+    return types.int32(types.int64, words_type()), generate
 
 
 @native

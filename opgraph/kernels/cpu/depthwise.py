@@ -10,10 +10,10 @@ from opgraph.ir.core import Shaped
 from opgraph.ir.primitives.convolution import Bilinear, Convolve, ConvolveBack, Correlate, taps_first
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, depthwise_code, host, simd
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.depthwise_code import Line, Results, Slide
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, pointer_like, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch

@@ -7,11 +7,11 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code
 from opgraph.kernels.cpu.clamping import Clamp
+from opgraph.kernels.cpu.jit import cgutils
 from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type
 
 _RUNS = (7, 3, 1)  # pixels at a time. Most nets' images are a multiple of 7 wide.

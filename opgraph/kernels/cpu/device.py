@@ -32,7 +32,6 @@ from opgraph.kernels.cpu import (
     ranking,
     rows,
     running,
-    user_kernels,
     windows,
     winograd,
 )
@@ -43,6 +42,13 @@ from opgraph.kernels.instructions import Await, Gemm, Instruction
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.reference.device import Reference
 from opgraph.kernels.schedule import Group, Schedule
+
+
+def _users_launches(instruction: Instruction[Call], threads: int) -> Sequence[Launch]:
+    from opgraph.kernels.cpu import user_kernels  # which imports numba
+
+    return user_kernels.launches(instruction, threads)
+
 
 _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
     **dict.fromkeys([Gemm, packing.PackedGemm], gemm.launches),
@@ -58,7 +64,7 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
     Scatter: indexing.scatter_launches,
     Segments: indexing.segments_launches,
     TopK: ranking.launches,
-    Call: user_kernels.launches,
+    Call: _users_launches,
 }
 """Each takes an instruction, the number of threads and, if it is a GEMM, its epilogue."""
 

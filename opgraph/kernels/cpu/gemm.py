@@ -6,15 +6,13 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
 from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, Runs, one_run, with_share
 from opgraph.kernels.cpu.register_tile import (
@@ -194,7 +192,7 @@ def matrix_product(
                         fetches = _with_epilogue(fetches, epilogue, words, rows, columns, in_output, panel, panel_count)
                     fetches = with_share(with_share(fetches, next_a, panel, panel_count), next_b, panel, panel_count)
                 clamp = Clamp(at(bias, first_column + first * lanes), low, high)
-                extras = Extras(fetches, np.int64(clamps and is_last), clamp)
+                extras = Extras(fetches, int(clamps and is_last), clamp)
                 multiply_with(x.multipliers, left, right, last - first, target, k > start, extras)
             k += count
     if phase != _PARTS and not (clamps or (in_output and epilogue.only_copies)):

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.launches import NativeLaunch
 
 _NONE = -1

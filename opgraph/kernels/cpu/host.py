@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import llvmlite.binding as llvm
-import numba
-from numba.core.codegen import get_host_cpu_features
 
 from opgraph.dtypes import DType
 from opgraph.sizes import ceil_divide, lifted
 
 # NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another target, for numba's code and ours alike.
-CPU: str = llvm.get_host_cpu_name() if numba.config.CPU_NAME is None else numba.config.CPU_NAME
-FEATURES: str = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+CPU: str = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
+FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if CPU == "generic" else llvm.get_host_cpu_features().flatten())
 TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))

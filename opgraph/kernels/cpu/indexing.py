@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, grouping, host, simd
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.grouping import Groups
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, minimum, select

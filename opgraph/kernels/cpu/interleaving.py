@@ -3,14 +3,12 @@
 import math
 from typing import NamedTuple
 
-from numba.core import cgutils
-
 from opgraph.dtypes import DType
 from opgraph.kernels.buffers import View, coalesce
 from opgraph.kernels.cpu import calling, host, machine_code
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function, stack_words
+from opgraph.kernels.cpu.jit import cgutils, native
 from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, is_concrete

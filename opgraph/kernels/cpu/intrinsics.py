@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import WORDS, intrinsic, native
+from opgraph.kernels.cpu.jit import cgutils, intrinsic, native, types, words_type
 from opgraph.kernels.cpu.vector import call, prefetch_line
 
 Pointer: TypeAlias = Any
@@ -45,7 +43,7 @@ def as_word(typing: Any, pointer: Any) -> Any:
 
 @intrinsic
 def as_words(typing: Any, address: Any) -> Any:
-    return _emitting(WORDS(types.int64), lambda builder, a: builder.inttoptr(a, _WORD.as_pointer()))
+    return _emitting(words_type()(types.int64), lambda builder, a: builder.inttoptr(a, _WORD.as_pointer()))
 
 
 @intrinsic
@@ -56,7 +54,7 @@ def pointer_like(typing: Any, model: Any, address: Any) -> Any:
 @intrinsic
 def stack_words(typing: Any, count: Any) -> Any:
     """Uninitialised words that last until the calling function returns. Call it outside loops."""
-    return _emitting(WORDS(types.int64), lambda builder, n: builder.alloca(_WORD, n))
+    return _emitting(words_type()(types.int64), lambda builder, n: builder.alloca(_WORD, n))
 
 
 @intrinsic
@@ -64,7 +62,7 @@ def call_kernel(typing: Any, address: Any, words: Any, first: Any, second: Any) 
     def emit(builder: Any, address: Any, *arguments: Any) -> Any:
         return builder.call(builder.inttoptr(address, _KERNEL.as_pointer()), arguments)
 
-    return _emitting(types.int64(types.int64, WORDS, types.int64, types.int64), emit)
+    return _emitting(types.int64(types.int64, words_type(), types.int64, types.int64), emit)
 
 
 @intrinsic
@@ -81,18 +79,20 @@ def call_function(typing: Any, address: Any, arguments: Any) -> Any:
 
 @intrinsic
 def atomic_load(typing: Any, word: Any) -> Any:
-    return _emitting(types.int64(WORDS), lambda builder, p: builder.load_atomic(p, "acquire", 8, typ=_WORD))
+    return _emitting(types.int64(words_type()), lambda builder, p: builder.load_atomic(p, "acquire", 8, typ=_WORD))
 
 
 @intrinsic
 def atomic_swap(typing: Any, word: Any, new: Any) -> Any:
-    return _emitting(types.int64(WORDS, types.int64), lambda builder, p, v: builder.atomic_rmw("xchg", p, v, "acq_rel"))
+    return _emitting(
+        types.int64(words_type(), types.int64), lambda builder, p, v: builder.atomic_rmw("xchg", p, v, "acq_rel")
+    )
 
 
 @intrinsic
 def atomic_increment(typing: Any, word: Any) -> Any:
     """Returns the old value."""
-    return _emitting(types.int64(WORDS), lambda builder, p: builder.atomic_rmw("add", p, _WORD(1), "monotonic"))
+    return _emitting(types.int64(words_type()), lambda builder, p: builder.atomic_rmw("add", p, _WORD(1), "monotonic"))
 
 
 @intrinsic
@@ -102,7 +102,7 @@ def atomic_replace(typing: Any, word: Any, old: Any, new: Any) -> Any:
     def emit(builder: Any, *arguments: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(*arguments, "acq_rel", "acquire"), 1)
 
-    return _emitting(types.boolean(WORDS, types.int64, types.int64), emit)
+    return _emitting(types.boolean(words_type(), types.int64, types.int64), emit)
 
 
 @intrinsic

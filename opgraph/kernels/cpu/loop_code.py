@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from opgraph.dtypes import FLOAT64, DType
 from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Binary
 from opgraph.ir.primitives.reductions import identity
 from opgraph.kernels.cpu import host, machine_code, operations
+from opgraph.kernels.cpu.jit import cgutils
 from opgraph.kernels.cpu.vector import INT64, Vector, prefetch_line
 from opgraph.kernels.instructions import Body
 from opgraph.kernels.launches import Access

@@ -3,24 +3,40 @@
 import ctypes
 import functools
 import os
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from opgraph.kernels import cache, debugging
 from opgraph.kernels.cpu import host
 
 _loaded: dict[str, int] = {}
+_loading = threading.RLock()
+_held_for_fork: list[Any] = []
 
-if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from a thread that it does not have
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+# numba's code names these where it would report an exception, which our kernels never raise.
+_NEVER_CALLED = "gil_ensure", "gil_release", "do_raise", "unpickle", "runtime_build_excinfo_struct"
+
+
+def _before_fork() -> None:
+    """Or a child could inherit a lock from a thread that it does not have."""
+    _loading.acquire()
+    _held_for_fork.append(_loading)
+    if numbas := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        numbas.acquire()
+        _held_for_fork.append(numbas)
+
+
+def _after_fork() -> None:
+    for lock in [_held_for_fork.pop() for _ in list(_held_for_fork)]:
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def address_of(title: str, description: str, build: Callable[[], tuple[str, str]]) -> int:
@@ -29,7 +45,7 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
     If the cache lacks it, `build` is called for LLVM assembly and the function's name in it.
     """
     if description not in _loaded:
-        with global_compiler_lock:
+        with _loading:
             key = cache.key((host.TRIPLE, host.CPU, host.FEATURES, host.VECTOR_BYTES), description)
             code = cache.fetch(key, title, lambda: _compile(*build(), symbol=f"opgraph_{key}"))
             if debugging.wants("kernels"):
@@ -54,7 +70,9 @@ _shared_machine = functools.cache(target_machine)
 
 @functools.cache
 def _engine() -> Any:
-    cpu_target.target_context  # noqa: B018 - this registers the symbols that numba's code refers to
+    for symbol in (f"numba_{name}" for name in _NEVER_CALLED):
+        if not llvm.address_of_symbol(symbol):
+            llvm.add_symbol(symbol, ctypes.cast(ctypes.pythonapi.Py_Exit, ctypes.c_void_p).value)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
     # Never freed, as the pool's threads outlive the interpreter's clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))

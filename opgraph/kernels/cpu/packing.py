@@ -11,9 +11,9 @@ from opgraph.ir.origin import NOWHERE
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, list_offsets, offset_of
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.launches import NativeLaunch

@@ -12,11 +12,10 @@ import threading
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba import types
 
 from opgraph.kernels.cpu import intrinsics, machine_code
-from opgraph.kernels.cpu.calling import assembly, native
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, as_words, at, call_kernel
+from opgraph.kernels.cpu.jit import assembly, c_function, native, types
 from opgraph.kernels.device import MAX_THREADS
 
 # The pool is an array of words in padded blocks of 128 bytes: one for the job, then one for each seat.
@@ -29,10 +28,11 @@ _SPINS_BEFORE_SLEEP = 16_384  # a few hundred microseconds, which bridges the Py
 _SPINS_BEFORE_YIELD = 512
 
 # CPython's locks are portable, and need no GIL.
-_acquire = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.int64, types.intc))
-_release = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
-_yield_core = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.intc())
-for _name in (_acquire.symbol, _release.symbol):
+_ACQUIRE, _RELEASE = "PyThread_acquire_lock", "PyThread_release_lock"
+_acquire = c_function(_ACQUIRE, lambda: types.intc(types.int64, types.intc))
+_release = c_function(_RELEASE, lambda: types.void(types.int64))
+_yield_core = c_function("SwitchToThread" if os.name == "nt" else "sched_yield", lambda: types.intc())
+for _name in (_ACQUIRE, _RELEASE):
     llvm.add_symbol(_name, ctypes.cast(getattr(ctypes.pythonapi, _name), ctypes.c_void_p).value)
 
 
@@ -93,7 +93,7 @@ def _help_forever(pool: Pointer, worker: int, _: int) -> int:
     return 0
 
 
-def _c_function(name: str, *argument_types: Any) -> Any:
+def _python_api(name: str, *argument_types: Any) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *argument_types)((name, ctypes.pythonapi))
 
 
@@ -101,7 +101,7 @@ class Pool:
     def __init__(self) -> None:
         self._words = _BLOCK * (MAX_THREADS + 1)
         # Never freed, as the helpers outlive the interpreter's clean-up.
-        block = _c_function("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
+        block = _python_api("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
         self.address: int = block + -block % (8 * _BLOCK)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
@@ -117,8 +117,8 @@ class Pool:
         with self._growing:
             while (worker := self.size) < size:
                 self.size += 1  # first, since after Ctrl-C a seat may stay empty but must not get two helpers
-                lock = _c_function("PyThread_allocate_lock")()
-                _c_function(_acquire.symbol, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+                lock = _python_api("PyThread_allocate_lock")()
+                _python_api(_ACQUIRE, ctypes.c_void_p, ctypes.c_int)(lock, 1)
                 ctypes.c_int64.from_address(self.address + 8 * (_BLOCK * (1 + worker) + _WAKE_LOCK)).value = lock
                 arguments = (self.address, worker, 0)
                 threading.Thread(target=helper_loop(), args=arguments, name=f"opgraph-{worker}", daemon=True).start()

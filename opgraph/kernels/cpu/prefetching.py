@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer
+from opgraph.kernels.cpu.jit import native
 
 PAIR = 2 * host.CACHE_LINE
 MOST_PAIRS = 2048

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, all_at, at
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import lifted

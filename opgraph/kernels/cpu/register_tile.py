@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host, machine_code, simd
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.clamping import Clamp
 from opgraph.kernels.cpu.intrinsics import at, call_function
+from opgraph.kernels.cpu.jit import cgutils, native
 from opgraph.kernels.cpu.prefetching import PAIR, Fetches
 from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type, pin, prefetch_line
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from opgraph.kernels.buffers import Buffer, View, coalesce
 from opgraph.kernels.cpu import calling, host, maps
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.loop_code import ROWS_AHEAD
 from opgraph.kernels.cpu.tiles import Tiles, cut, locate_tile
 from opgraph.kernels.instructions import Map, RowMaps

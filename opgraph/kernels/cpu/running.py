@@ -6,8 +6,8 @@ from opgraph.dtypes import FLOAT64
 from opgraph.ir.primitives.running import Recurrence, RunningProduct, RunningSum
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide

@@ -7,31 +7,31 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
-from numba.core import cgutils
-from numba.extending import models, register_model
 
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host
-from opgraph.kernels.cpu.calling import WORDS, intrinsic
+from opgraph.kernels.cpu.jit import cgutils, intrinsic, numba, types, words_type
 from opgraph.kernels.cpu.vector import INT64, Vector, element_type
 
 
-class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: DType, width: int) -> None:
-        self.element, self.width = element, width
-        super().__init__(f"{element}x{width}")
+@functools.cache
+def _vector_class() -> Any:
+    class VectorType(types.Type):  # type: ignore[misc]
+        def __init__(self, element: DType, width: int) -> None:
+            self.element, self.width = element, width
+            super().__init__(f"{element}x{width}")
+
+    class Model(numba.extending.models.PrimitiveModel):  # type: ignore[misc]
+        def __init__(self, manager: Any, kind: VectorType) -> None:
+            super().__init__(manager, kind, ir.VectorType(element_type(kind.element), kind.width))
+
+    numba.extending.register_model(VectorType)(Model)
+    return VectorType
 
 
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(element_type(kind.element), kind.width))
-
-
-def vector_type(pointer: Any) -> VectorType:
+def vector_type(pointer: Any) -> Any:
     dtype = np.dtype(pointer.dtype.name)
-    return VectorType(dtype, host.lanes(dtype))
+    return _vector_class()(dtype, host.lanes(dtype))
 
 
 @intrinsic
@@ -85,7 +85,7 @@ def store(typing: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> An
     return types.none(pointer, types.int64, types.int64, vector), generate
 
 
-def _lanewise(result: VectorType, kinds: tuple[VectorType, ...], function: Callable[..., Vector]) -> Any:
+def _lanewise(result: Any, kinds: tuple[Any, ...], function: Callable[..., Vector]) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return function(*map(functools.partial(Vector, builder), values, [kind.element for kind in kinds])).value
 
@@ -99,7 +99,7 @@ def lanewise(function: Callable[..., Vector]) -> Callable[..., Any]:
         first, operands = kinds[0], types.StarArgTuple.from_types(kinds)
 
         def as_vector(builder: Any, kind: Any, value: Any) -> Vector:
-            if isinstance(kind, VectorType):
+            if isinstance(kind, _vector_class()):
                 return Vector(builder, value, kind.element)
             filled = Vector.splat(builder, value, first.width, types.unliteral(kind).name)
             return filled.cast(first.element) if filled.is_float else filled
@@ -135,7 +135,7 @@ def total(typing: Any, vector: Any) -> Any:
             Vector(builder, values[0], vector.element).folded(operator.add, 1).value, INT64(0)
         )
 
-    return from_dtype(vector.element)(vector), generate
+    return numba.from_dtype(vector.element)(vector), generate
 
 
 add, subtract, multiply = map(lanewise, (operator.add, operator.sub, operator.mul))
@@ -147,7 +147,7 @@ if_beats = lanewise(lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(
 def widened(typing: Any, vector: Any) -> Any:
     """Floats as float64, for a long sum."""
     dtype = np.dtype(np.float64) if vector.element.kind == "f" else vector.element
-    return _lanewise(VectorType(dtype, vector.width), (vector,), lambda x: x.cast(dtype))
+    return _lanewise(_vector_class()(dtype, vector.width), (vector,), lambda x: x.cast(dtype))
 
 
 @intrinsic
@@ -174,4 +174,4 @@ def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, ta
         for i, row in enumerate(rows):
             row.store(builder.gep(target, [builder.load(builder.gep(places, [INT64(i)]))]))
 
-    return types.none(source, WORDS, target, WORDS), generate
+    return types.none(source, words_type(), target, words_type()), generate

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba import types
 
 from opgraph.dtypes import Array
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, Buffer
 from opgraph.kernels.cpu import machine_code
-from opgraph.kernels.cpu.calling import assembly
 from opgraph.kernels.cpu.intrinsics import Pointer, as_words, at, call_kernel, stack_words
+from opgraph.kernels.cpu.jit import assembly, c_function, types
 from opgraph.kernels.cpu.pool import helper_loop, pool, share
 from opgraph.kernels.launches import Address, NativeLaunch
 from opgraph.kernels.schedule import Place
@@ -25,8 +24,8 @@ from opgraph.sizes.words import Words
 _HEAD = 5
 # NumPy's ABI puts the data pointer right after the object header. Asking for it in Python costs a microsecond.
 _DATA_WORD = object.__basicsize__ // 8
-_tuple_item = types.ExternalFunction("PyTuple_GetItem", types.int64(types.int64, types.int64))
-llvm.add_symbol(_tuple_item.symbol, ctypes.cast(ctypes.pythonapi.PyTuple_GetItem, ctypes.c_void_p).value)
+_tuple_item = c_function("PyTuple_GetItem", lambda: types.int64(types.int64, types.int64))
+llvm.add_symbol("PyTuple_GetItem", ctypes.cast(ctypes.pythonapi.PyTuple_GetItem, ctypes.c_void_p).value)
 
 
 class Sized(NamedTuple):

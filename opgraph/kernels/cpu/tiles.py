@@ -12,8 +12,8 @@ from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Binary
 from opgraph.kernels.buffers import Buffer, View, dense_strides
 from opgraph.kernels.cpu import calling, host, simd
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.loop_code import body_address
 from opgraph.kernels.instructions import Argument, Body, Instruction, Map
 from opgraph.kernels.launches import Access, NativeLaunch, Word, access_of, address, bits_of

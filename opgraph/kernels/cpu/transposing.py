@@ -6,8 +6,8 @@ from typing import NamedTuple
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, list_offsets, offset_of
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, estimate
 

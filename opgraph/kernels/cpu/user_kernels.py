@@ -16,6 +16,7 @@ from opgraph.kernels.cache import log
 from opgraph.kernels.checked_jit import CheckedKernel, checked
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.calling import AsArray, Frozen
+from opgraph.kernels.cpu.jit import intrinsic, kernel_signature
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import Launch, NativeLaunch
 from opgraph.kernels.reference.launches import in_python
@@ -54,7 +55,7 @@ def _compile(kernel: CheckedKernel, kinds: Any) -> Any:
         return 0 if is_expected and lost_errors() == before else 1
 
     try:
-        return numba.cfunc(calling.SIGNATURE)(entry)
+        return numba.cfunc(kernel_signature())(entry)
     except (NumbaError, TypeError) as error:
         raise KernelError(
             f"numba cannot compile its kernel {function.__name__}, which is called with read-only inputs, "
@@ -62,7 +63,7 @@ def _compile(kernel: CheckedKernel, kinds: Any) -> Any:
         ) from None
 
 
-@calling.intrinsic
+@intrinsic
 def _take(typing: Any, returned: Any, count: Any) -> Any:
     """Stores a count where one is wanted, and says whether the kernel returned what it should."""
     is_count = count != numba.none and isinstance(returned, numba.types.Integer)
@@ -82,4 +83,4 @@ def _reader(address: int) -> Any:
         word = context.get_constant(numba.int64, address)
         return builder.load_atomic(builder.inttoptr(word, word.type.as_pointer()), "seq_cst", 8)
 
-    return calling.intrinsic(lambda typing: (numba.int64(), generate))
+    return intrinsic(lambda typing: (numba.int64(), generate))

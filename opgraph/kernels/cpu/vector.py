@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numpy.typing import DTypeLike
 
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu.jit import cgutils
 
 Operand: TypeAlias = "Vector | float"
 

@@ -13,8 +13,8 @@ from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, operations, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide

@@ -10,7 +10,6 @@ from opgraph.ir.interpreter import evaluate
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.sources import Iota, Table
 from opgraph.kernels.buffers import COUNTER, View
-from opgraph.kernels.checked_jit import checked
 from opgraph.kernels.instructions import Argument, Instruction
 from opgraph.kernels.interrupts import interruptibly
 from opgraph.kernels.launches import PythonLaunch
@@ -42,6 +41,8 @@ def _computed(x: Argument) -> Array:
 
 
 def _call(call: Call, *arrays: Array) -> None:
+    from opgraph.kernels.checked_jit import checked  # which imports numba
+
     for x in arrays[: -call.outputs]:
         x.flags.writeable = False
     try:

@@ -12,8 +12,8 @@ from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.attention import scores
 from opgraph.kernels.cpu.attention.scores import KEY_BLOCK, Block, Job, Rows, exp_less, row_of
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, all_at, at, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left
 from opgraph.kernels.cpu.transposing import transpose_block
 from opgraph.kernels.instructions import Instruction, OnRows

@@ -13,8 +13,8 @@ from opgraph.ir.attention import Attending
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import approximations, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, offset_of
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import TALLEST, WIDEST, Left, Matrix, multipliers, multiply_panel, panel_start
 from opgraph.kernels.cpu.transposing import transpose_block
 from opgraph.kernels.cpu.vector import Vector

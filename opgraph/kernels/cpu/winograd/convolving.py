@@ -7,9 +7,9 @@ from opgraph.ir.core import Shaped
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, simd
 from opgraph.kernels.cpu.axes import list_multiples
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.clamping import Clamp
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.prefetching import MOST_PAIRS, one_run
 from opgraph.kernels.cpu.register_tile import TALLEST, Extras, Left, Matrix, multipliers, multiply_with
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile

@@ -6,8 +6,8 @@ from opgraph.ir.core import Shaped
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling
 from opgraph.kernels.cpu.axes import list_multiples
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, stack_words
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import TALLEST, Left, multipliers, multiply_whole
 from opgraph.kernels.cpu.winograd import tiling
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.cpu.jit import cgutils
 from opgraph.kernels.cpu.simd import whole_or_masked
 from opgraph.kernels.cpu.vector import INT64, Vector
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES

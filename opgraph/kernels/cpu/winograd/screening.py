@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from opgraph.ir import Tensor, math as m
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.winograd import screen_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.tiling import Images, Strips

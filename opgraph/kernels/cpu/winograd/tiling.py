@@ -6,8 +6,8 @@ import numpy as np
 
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import host, simd
-from opgraph.kernels.cpu.calling import native
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_function
+from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import TALLEST
 from opgraph.kernels.cpu.winograd import strip_code
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES, Cells, Pixels
