@@ -5,15 +5,15 @@ from dataclasses import replace
 from opgraph.ir import Convolution, Graph, Tensor
 from opgraph.ir.primitives.assembly import Assemble, is_zero_padding
 from opgraph.ir.primitives.calls import CustomVjp
-from opgraph.ir.primitives.convolution import Bilinear, Convolve, ConvolveBack, Correlate
+from opgraph.ir.primitives.convolution import Convolve, ConvolveBack, Correlate
 from opgraph.ir.primitives.views import Slice, Transpose, inverse_of
 from opgraph.ir.regions import Region, whole
 from opgraph.sizes import are_same
 
 
 def fold_pads(graph: Graph) -> Graph:
-    kinds = {type(node.primitive) for node in graph.nodes}
-    if (Assemble not in kinds and Slice not in kinds) or not any(issubclass(kind, Bilinear) for kind in kinds):
+    kinds = {node.primitive.kind for node in graph.nodes}
+    if (Assemble not in kinds and Slice not in kinds) or kinds.isdisjoint([Convolve, ConvolveBack, Correlate]):
         return graph
     read_once = graph.read_once()
 

@@ -13,6 +13,7 @@ from opgraph.compiler.hoist import hoist, invariant_buffers
 from opgraph.compiler.join_products import join_products
 from opgraph.compiler.join_slices import join_slices
 from opgraph.compiler.memory import plan_memory
+from opgraph.compiler.narrow import narrow
 from opgraph.compiler.scatter_lookups import scatter_lookups
 from opgraph.compiler.simplify import simplify
 from opgraph.ir import Graph
@@ -28,6 +29,7 @@ def compile_graph(
     `ops` what the graph was lowered from."""
     graph = after("lowering", graph)
     graph = after("find_attention", find_attention(graph, ops))
+    graph = after("narrow", narrow(graph))
     graph = after("fold_pads", fold_pads(graph))
     graph = after("decompose", decompose(graph, device))
     graph = after("join_slices", join_slices(graph))

@@ -10,6 +10,7 @@ from opgraph import ir
 from opgraph.dtypes import DTYPES, INDICES, INTEGERS
 from opgraph.gradients import GradientContext, SparseGradient, makers
 from opgraph.ir import Tensor
+from opgraph.ir.primitives.sources import number_in
 from opgraph.operators import shapes
 from opgraph.operators.declare import Operator, builtin, check_gradient_fits, require
 from opgraph.operators.tensors import valid_indices
@@ -73,7 +74,10 @@ def _gathered(x: TensorSpec, indices: TensorSpec, axis: int) -> TensorSpec:
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
-    return ir.take(x, valid_indices(indices, x.shape[axis], wrap=wrap), axis % x.ndim)
+    axis, size, index = axis % x.ndim, x.shape[axis], number_in(indices) if indices.shape in ((), (1,)) else None
+    if index is not None and (-size if wrap else 0) <= index < size:  # the compiler sees through a slice
+        return x.cut(axis, int(index), int(index) + 1 or None).reshape(*shapes.with_size(x.shape, axis, *indices.shape))
+    return ir.take(x, valid_indices(indices, size, wrap=wrap), axis)
 
 
 declare_gather = functools.partial(

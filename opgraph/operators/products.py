@@ -1,6 +1,7 @@
 """Matrix products."""
 
 import functools
+import math
 
 from opgraph import ir
 from opgraph.dims import Shape, differ, number
@@ -44,8 +45,9 @@ def fc_shape(args: FCArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | None = 
 
 @fc.lowering
 def fc_lowering(args: FCArgs, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
-    y = ir.contract(x.as_matrix(args.axis), "mk", w.as_matrix(args.axis_w), "nk", "mn")
-    y = y.reshape(*x.shape[: args.axis], y.shape[1])
+    leading = x.shape[: args.axis]
+    rows, axes = x.reshape(*leading, math.prod(x.shape[args.axis :])), range(len(leading))
+    y = ir.contract(rows, [*axes, "k"], w.as_matrix(args.axis_w), "nk", [*axes, "n"])
     return y if b is None else y + b.reshape(b.size)
 
 

@@ -30,6 +30,14 @@ class Assemble(Shaped):
         return [dy[as_slices(region)] for region in self.regions]
 
 
+class Spread(Assemble):
+    """The gradient of a slice. Its zeros stand for no gradient at all, so they need not meet a NaN."""
+
+    @property
+    def kind(self) -> object:
+        return Assemble
+
+
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     first, axis = pieces[0], axis % pieces[0].ndim
     edges = list(itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0))
@@ -73,4 +81,5 @@ def spread(x: Tensor, region: Region, shape: Sequence[int]) -> Tensor:
             gaps = [(0, 0)] * (axis + 1) + [(0, abs(span.step) - 1)] + [(0, 0)] * len(after)
             x = pad(x.reshape(*before, span.size, 1, *after), gaps).reshape(*before, -1, *after)
     starts = [min(span.start, span.stop - span.step) for span in region]
-    return pad(x, [(start, size - start - have) for start, size, have in zip(starts, shape, x.shape, strict=True)])
+    y = pad(x, [(start, size - start - have) for start, size, have in zip(starts, shape, x.shape, strict=True)])
+    return Spread(y.shape, y.primitive.regions)(*y.inputs) if y is not x and isinstance(y.primitive, Assemble) else y

@@ -9,10 +9,7 @@ from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
 from opgraph.sizes import ceil_divide, is_concrete, lifted
 
 MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
-MOST_VECTORS = 8 * WIDEST
-_MOST_UNPACKED_VECTORS = min(
-    MOST_VECTORS, 1024 // host.VECTOR_BYTES
-)  # B is in that cache twice, and so is its next block
+MOST_VECTORS = min(8 * WIDEST, 1024 // host.VECTOR_BYTES)  # and so do the results, beside what is prefetched
 DEPTH_BLOCK = 256 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
 
 # Rough costs in cycles, beside half a cycle for each vector multiply-add.
@@ -95,14 +92,14 @@ def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_
         return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
 
     heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
-    widths = sizes(vectors, MOST_VECTORS if is_packed else _MOST_UNPACKED_VECTORS, WIDEST)
+    widths = sizes(vectors, MOST_VECTORS, WIDEST)
     if is_packed and rows <= _STREAMING_ROWS and vectors * depth > _CACHED_VECTORS:
         widths = {_between_panels(min(vectors, WIDEST), vectors)}
     elif is_packed:
         widths = {_between_panels(width, vectors) for width in widths}
         widths |= {vectors} if vectors * depth <= _CACHED_VECTORS else set()
     else:
-        widths |= sizes(vectors, _MOST_UNPACKED_VECTORS, 1)
+        widths |= sizes(vectors, MOST_VECTORS, 1)
     depths = sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK)
     candidates = itertools.starmap(Blocks, itertools.product(sorted(heights), sorted(widths), sorted(depths)))
     return min((each for each in candidates if each.rows <= MOST_ROWS), key=time)

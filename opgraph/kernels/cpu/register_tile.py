@@ -59,7 +59,14 @@ def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix
 
     With fewer than FEWEST_EXACT_ROWS rows, `a.row_offsets` and `c` need TALLEST spare ones.
     """
-    multiply_with(multipliers, a, b, vectors, c, add, Extras(Fetches(a.depth_offsets, 0), 0, Clamp(b.data, 0.0, 0.0)))
+    multiply_and_fetch(multipliers, a, b, vectors, c, add, Fetches(a.depth_offsets, 0))
+
+
+@native
+def multiply_and_fetch(
+    multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, fetches: Fetches
+) -> None:
+    multiply_with(multipliers, a, b, vectors, c, add, Extras(fetches, 0, Clamp(b.data, 0.0, 0.0)))
 
 
 @native

@@ -7,11 +7,10 @@ from opgraph.ir.core import Shaped
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, simd
 from opgraph.kernels.cpu.axes import list_multiples
-from opgraph.kernels.cpu.clamping import Clamp
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
 from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.prefetching import MOST_PAIRS, one_run
-from opgraph.kernels.cpu.register_tile import TALLEST, Extras, Left, Matrix, multipliers, multiply_with
+from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_and_fetch
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.cpu.winograd import screening, strip_code, tiling
 from opgraph.kernels.cpu.winograd.screening import Screen
@@ -163,8 +162,7 @@ def _multiply(
             if k + depth == a.depth and column + filters.columns >= columns:
                 ahead = following
             fetches = one_run(addresses, as_word(ahead), depth * filters.columns * simd.itemsize(b))
-            extras = Extras(fetches, 0, Clamp(b, 0.0, 0.0))
-            multiply_with(filters.multipliers, left, right, vectors, target, add or k > 0, extras)
+            multiply_and_fetch(filters.multipliers, left, right, vectors, target, add or k > 0, fetches)
             k += depth
 
 
