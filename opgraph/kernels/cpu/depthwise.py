@@ -50,6 +50,9 @@ class DepthwiseSums(Shaped):
     down: Axis
     across: Axis
 
+    def flops(self, sums: View, x: View, y: View) -> int:
+        return 2 * y.size * sums.shape[1]
+
 
 def specialize(node: Tensor, primitive: Bilinear) -> Tensor | None:
     (a, b), (window, pads, groups) = node.inputs, primitive.how
