@@ -23,12 +23,13 @@ PEERS = {
     "Sigmoid": (torch.sigmoid, numpy_sigmoid),
     "Softplus": (torch.nn.functional.softplus, functools.partial(np.logaddexp, 0)),
     "Erf": (torch.erf, None),
+    "Pow": (torch.pow, np.pow),
 }
 
 
 def step(name, x, output, threads):
     net, ws = og.Net(), og.Workspace(threads=threads)
-    net.add(name, "x", output)
+    net.add(name, ["x"] * len(og.registry[name].inputs), output)
     ws.update(x=x, y=x)
     return ws.compile(net, [])
 
@@ -37,20 +38,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(PEERS))
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     for size in (2**16, 2**24):
         print(f"{size} elements, ns each: opgraph, PyTorch, NumPy; our time over the faster peer's")
-        normal = np.random.default_rng(0).standard_normal(size, np.float32)
+        normal = np.random.default_rng(0).standard_normal(size, args.dtype)
         for name in args.names:
-            x = np.abs(normal) + 0.01 if name == "Log" else normal
-            (in_torch, in_numpy), tensor = PEERS[name], torch.tensor(x)
+            x = np.abs(normal) + 0.01 if name in ("Log", "Pow") else normal
+            (in_torch, in_numpy), tensor, count = PEERS[name], torch.tensor(x), len(og.registry[name].inputs)
             contenders = {
                 "opgraph": step(name, x, "y", args.threads),
-                "torch": functools.partial(in_torch, tensor, out=torch.empty_like(tensor)),
+                "torch": functools.partial(in_torch, *[tensor] * count, out=torch.empty_like(tensor)),
             }
             if in_numpy:
-                contenders["numpy"] = functools.partial(in_numpy, x, out=np.empty_like(x))
+                contenders["numpy"] = functools.partial(in_numpy, *[x] * count, out=np.empty_like(x))
             ours, *peers = times = list(race(contenders).values())
             print(f"  {name:9}{''.join(f'{each / size * 1e9:7.3f}' for each in times):21}{ours / min(peers):7.2f}")
         apart, in_place = race({output: step("Tanh", normal, output, args.threads) for output in "yx"}).values()

@@ -178,7 +178,8 @@ class _Bufferizer:
             case Fold(), [x]:
                 return self._computed(node, [self._with_contiguous_rows(x)], None)
             case _:  # what a kernel gets unless it is listed here: row-major operands
-                return self._computed(node, [self.contiguous(x) for x in inputs], None)
+                row_major = {x: self.contiguous(x) for x in dict.fromkeys(inputs)}
+                return self._computed(node, [row_major[x] for x in inputs], None)
 
     def _writable(self, node: Tensor) -> View:
         """For an update. The memory pass can often drop the copy."""

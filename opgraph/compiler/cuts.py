@@ -47,7 +47,8 @@ def input_axes(node: Tensor, axis: int) -> Sequence[int | None] | None:
             return [axis]
         case Reshape(), [x]:
             place = math.prod(node.shape[:axis]), node.shape[axis]
-            return [own for own in range(x.ndim) if are_same((math.prod(x.shape[:own]), x.shape[own]), place)] or None
+            alike = [own for own in range(x.ndim) if are_same((math.prod(x.shape[:own]), x.shape[own]), place)]
+            return alike if len(alike) == 1 else None
         case Contract(a_axes, b_axes, result_axes), _:
             return [axes.index(result_axes[axis]) if result_axes[axis] in axes else None for axes in (a_axes, b_axes)]
         case Attention() | AttentionBack(position=attention.Q), _ if axis == node.ndim - 2:

@@ -14,6 +14,7 @@ from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.attention import Attending, Attention, AttentionBack, K, Q, V, ZeroRows
 from opgraph.ir.primitives.sources import number_in
 from opgraph.schema.registry import GRADIENT
+from opgraph.sizes import broadcast_shapes
 
 
 class Applied(NamedTuple):
@@ -81,7 +82,7 @@ class _History:
         for masking, bias, hidden_score in self._maskings(scores):
             later = steps + masking
             scalings, scale, scoring = self._scaled(later[-1].op.inputs[later[-1].position])
-            if scoring and _is_product(scoring) and scoring.outputs[0].shape[-2:] == scores.shape[-2:]:
+            if scoring and _is_product(scoring) and _has_its_shape(scores, scoring.outputs[0], bias):
                 return _Spelled(
                     scoring, later + scalings, mixing, Attending(scale, None, hidden_score, zero_rows), bias
                 )
@@ -153,6 +154,12 @@ class _History:
 def _is_product(op: Applied) -> bool:
     has_matrices = all(x.ndim >= 2 and x.size and x.dtype.kind == "f" for x in op.inputs)
     return op.type == "BatchMatMul" and has_matrices and not op.args.trans_a
+
+
+def _has_its_shape(scores: Tensor, products: Tensor, bias: list[Tensor]) -> bool:
+    """Unless a constant has stretched the scores, or the bias more than their batch."""
+    batch = broadcast_shapes(*(x.shape[:-2] for x in (products, *bias)))
+    return (*batch, *products.shape[-2:]) == scores.shape
 
 
 def _clears_nan(condition: Tensor, fill: Tensor, x: Tensor) -> bool:

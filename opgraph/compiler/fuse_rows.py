@@ -11,9 +11,9 @@ from collections.abc import Collection, Sequence
 
 from opgraph.ir import Shape
 from opgraph.kernels.buffers import Buffer, View, coalesce
-from opgraph.kernels.instructions import Map, RowMaps
+from opgraph.kernels.instructions import Instruction, Map, RowMaps
 from opgraph.kernels.schedule import Group
-from opgraph.sizes import estimate
+from opgraph.sizes import estimate, is_concrete
 
 _LONGEST_ROW = 2**17  # a longer one leaves the cache anyway
 _LONGEST_LONE_ROW = 2**13  # a longer one is better shared among threads
@@ -43,29 +43,27 @@ class _Joining:
         self.maps: dict[Group, list[Map]] = {}
         """The groups so far, each with its maps as fusion made them. One that has other work has none."""
         self._writers: dict[Buffer, list[Group]] = defaultdict(list)
-        self._unread: set[Group] = set()
+        self._readers: dict[Group, set[Instruction]] = defaultdict(set)
 
     def add(self, group: Group) -> None:
         maps = [] if group.main else group.maps
         while maps and (joined := self._joined(group, maps)):
             group, maps = joined
-        self._unread.difference_update(self._sources(group))
+        for source in self._sources(group):
+            self._readers[source].add(group.instructions[-1])
         self.maps[group] = maps
-        if maps:
-            self._unread.add(group)
         for y in (y for each in maps for y in each.outputs):
             self._writers[y.buffer].append(group)
 
     def _sources(self, group: Group) -> list[Group]:
-        writers = (
-            writer for each in group.instructions for x in each.reads for writer in self._writers.get(x.buffer, ())
-        )
-        return [writer for writer in dict.fromkeys(writers) if writer in self._unread]
+        reads = (x.buffer for each in group.instructions for x in each.reads)
+        writers = dict.fromkeys(writer for buffer in reads for writer in self._writers.get(buffer, ()))
+        return [writer for writer in writers if writer in self.maps]
 
     def _joined(self, late: Group, maps: list[Map]) -> tuple[Group, list[Map]] | None:
         for early in self._sources(late):
-            if len(together := self.maps[early] + maps) <= _MOST_MAPS and (rows := _by_rows(together)):
-                self._unread.remove(early)
+            together, may_move = self.maps[early] + maps, self._readers[early].issubset(late.instructions)
+            if may_move and len(together) <= _MOST_MAPS and (rows := _by_rows(together)):
                 del self.maps[early]
                 return Group(early.instructions + late.instructions, rows=rows), together
         return None
@@ -82,8 +80,7 @@ def _by_rows(maps: list[Map]) -> RowMaps | None:
     )
     count = math.prod(size for size, _ in kept)
     splits = [_split(each.shape, count) for each in maps]
-    most = _LONGEST_ROW * estimate(count) if count != 1 else _LONGEST_LONE_ROW
-    if None in splits or any(estimate(math.prod(each.shape)) > most for each in maps):
+    if None in splits or not all(_suits_a_task(math.prod(each.shape), count) for each in maps):
         return None
     rows = max((split[0] for split in splits if split), key=len)
     shaped = [_as_rows(each, rows, split[1]) for each, split in zip(maps, splits, strict=True) if split]
@@ -101,6 +98,12 @@ def _by_rows(maps: list[Map]) -> RowMaps | None:
     return result if not several and all(_stays_in_its_row(y, x) for y, x in passed) else None
 
 
+def _suits_a_task(size: int, rows: int) -> bool:
+    if rows == 1:
+        return is_concrete(size) and size <= _LONGEST_LONE_ROW
+    return estimate(size) <= _LONGEST_ROW * estimate(rows)
+
+
 def _split(shape: Shape, count: int) -> tuple[Shape, Shape] | None:
     """The axes that hold that many rows, and those of one row."""
     sizes = tuple(size for size in shape if size != 1)
@@ -116,7 +119,9 @@ def _as_rows(work: Map, rows: Shape, row: Shape) -> Map | None:
     if len(found) < len(views):
         return None
     sizes, strides = coalesce(row, [view.strides[len(rows) :] for view in found.values()])
-    if len(sizes) > 2 or (len(sizes) == 2 and work.reductions and sizes[0] > _MOST_LINES):
+    if len(sizes) > 2 or (
+        len(sizes) == 2 and work.reductions and not (is_concrete(sizes[0]) and sizes[0] <= _MOST_LINES)
+    ):
         return None
     shape, missing = (*rows, *[1, *sizes][-2:]), [0] * (2 - len(sizes))
     for (x, view), within in zip(found.items(), strides, strict=True):

@@ -38,19 +38,20 @@ def _filled(node: Tensor) -> Cut | None:
 
 def _only_what_is_read(graph: Graph) -> Graph:
     wanted: dict[Tensor, Cut | None] = dict.fromkeys(graph.outputs + graph.checks)
-    narrowed: dict[Tensor, tuple[Cut, Sequence[Cut | None]]] = {}
+    narrowed: list[tuple[Tensor, Cut, Sequence[Cut | None]]] = []
     for node in reversed(graph.nodes):
-        cut, parts = wanted[node], [_taken(node)] * len(node.inputs)
+        cut, input_cuts = wanted[node], [_taken(node)] * len(node.inputs)
         if cut and not _taken(node) and (axes := input_axes(node, cut.axis)):
-            narrowed[node] = cut, (parts := _cuts(axes, cut))
-        for x, part in zip(node.inputs, parts, strict=True):
-            wanted[x] = part if are_same(wanted.get(x, part), part) else None
+            input_cuts = _cuts(axes, cut)
+            narrowed.append((node, cut, input_cuts))
+        for x, own in zip(node.inputs, input_cuts, strict=True):
+            wanted[x] = own if are_same(wanted.get(x, own), own) else None
 
     made: dict[Tensor, Tensor] = {}
-    for node, (cut, cuts) in reversed(narrowed.items()):
+    for node, cut, cuts in reversed(narrowed):
         with node.origin.building():
-            inputs = (made[x] if x in made else _part(x, part) for x, part in zip(node.inputs, cuts, strict=True))
-            made[node] = part_of(node, cut, list(inputs))
+            inputs = [made[x] if x in made else _part(x, own) for x, own in zip(node.inputs, cuts, strict=True)]
+            made[node] = part_of(node, cut, inputs)
     slices = {node.serial: made[node.inputs[0]] for node in graph.nodes if _taken(node) and node.inputs[0] in made}
     return graph.rewritten(lambda node: slices.get(node.serial))
 

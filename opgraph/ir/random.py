@@ -30,7 +30,7 @@ def derive(key: Bits, index: Bits | int) -> Bits:
 
 def uniform(key: Tensor, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
     """Uniform on [0, 1), in steps that `dtype` holds exactly."""
-    digits, integer = (FLOAT32_DIGITS, np.int32) if dtype == np.float32 else (53, np.int64)
+    digits, integer = (FLOAT32_DIGITS, np.int32) if np.dtype(dtype) == np.float32 else (53, np.int64)
     bits = derive(key, iota(shape).astype(np.uint64)) >> (64 - digits)
     return bits.astype(integer).astype(dtype) * 2.0**-digits
 

@@ -139,13 +139,14 @@ class Store:
         return name in self.blobs and self.blobs[name].assigned
 
     def assign(self, values: Mapping[str, Any]) -> None:
-        """Copies in all of a user's values, or none."""
+        """Takes all of a user's values, or none. It copies them, unless they are sealed."""
         locks = self.locks
         with locks.queueing(), locks.turn, in_memory():
             blobs = {str(name): self._accept(name, value) for name, value in values.items() if name != RANDOM_KEY}
             for name, blob in blobs.items():
-                is_shared = arrays.is_sealed(blob.array) and isinstance(self.device, Reference)
-                if not (is_shared or self._has_room_for(name, blob)):
+                if arrays.is_sealed(blob.array) and isinstance(self.device, Reference):
+                    blob.array = arrays.shared(blob.array)
+                elif not self._has_room_for(name, blob):
                     blob.array = self.device.copy(blob.array)
             if RANDOM_KEY in values:
                 key = arrays.clean(RANDOM_KEY, values[RANDOM_KEY], self.random_key.dtype)

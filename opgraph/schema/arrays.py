@@ -53,6 +53,11 @@ def sealed(array: Array) -> Array:
     return np.asarray(_Sealed(array))
 
 
+def shared(array: Any) -> Array:
+    """A sealed array as another object, whose shape its holder cannot set."""
+    return sealed(array.view())
+
+
 def is_sealed(array: object) -> bool:
     return type(array) is np.ndarray and isinstance(array.base, _Sealed)
 

@@ -69,3 +69,8 @@ def test_second_derivatives(rng):
     net, y = spelled(SCORES["masked"])
     first = net.add_gradient_ops(net.Sin(y), ["q"])["q"]
     assert kernels(net, list(net.add_gradient_ops(net.Sin(first), ["q", "k", "v"]).values()), rng)
+
+
+def test_a_constant_that_stretches_the_scores(rng):
+    net, y = spelled(lambda net, s: s * net.ConstantFill(shape=[4, 1, 1, 1, 1], value=0.5, dtype="float64"))
+    assert "attend" not in kernels(net, [y], rng)

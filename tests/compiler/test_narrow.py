@@ -47,3 +47,9 @@ def test_zeros_that_a_user_pads_with_still_meet_nan():
     net = og.Net()
     y = net.Pad(net.Slice(net.Sin("x"), starts=[0], ends=[1]), pads=[0, 7]) * net.Log("x")
     assert np.isnan(og.Workspace().compile(net, [y])({"x": -np.ones(8)})[0]).all()
+
+
+def test_an_empty_batch():
+    net = og.Net()
+    y = net.Slice(net.ExpandDims(net.Cos("x"), dims=[3]), starts=[0, 0], ends=[-1, 1])
+    assert og.Workspace().compile(net, [y])({"x": np.zeros((0, 8, 8))})[0].shape == (0, 1, 8, 1)

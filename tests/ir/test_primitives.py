@@ -29,7 +29,9 @@ def test_a_decomposition_means_the_same(function):
 
 
 def test_a_function_is_entered_under_its_own_name():
-    assert all(each is getattr(m, name) for name, each in ir.PRIMITIVES.items() if isinstance(each, Function))
+    functions = {name: each for name, each in vars(m).items() if isinstance(each, Function)}
+    assert len(functions) > 40
+    assert all(ir.PRIMITIVES[name] is each for name, each in functions.items())
 
 
 def test_costs():

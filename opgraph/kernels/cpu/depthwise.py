@@ -17,7 +17,7 @@ from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
-from opgraph.sizes import ceil_divide, lifted, minimum
+from opgraph.sizes import ceil_divide, concrete, lifted, minimum
 
 _MOST_CHANNELS = 256
 _MOST_PIXELS = 256  # of a tile, whose epilogue may sum them in one float32 accumulator
@@ -117,7 +117,7 @@ class Epilogue(NamedTuple):
 
 def _job(instruction: Instruction[Depthwise | DepthwiseSums], y: View) -> Job:
     x, primitive = instruction.reads[0], instruction.primitive
-    slide, correlates = Slide(*primitive.across[:3]), isinstance(primitive, DepthwiseSums)
+    slide, correlates = Slide(*concrete(primitive.across[:3])), isinstance(primitive, DepthwiseSums)
     code = depthwise_code.address_of(x.dtype, slide, correlates=correlates)
     zeros = View.of_constant(np.zeros(_MOST_CHANNELS, x.dtype))
     _, height, width, channels = x.shape

@@ -116,9 +116,9 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
 
 
 @lifted
-def _gains_from_fetching(rows: int, nbytes: int) -> bool:
+def _gains_from_fetching(rows: int, nbytes: int) -> int:
     """One tile reads B just once and in order, which the processor foresees better by itself."""
-    return rows > TILE_ROWS[-1] and nbytes > _CACHED_BYTES
+    return int(rows > TILE_ROWS[-1] and nbytes > _CACHED_BYTES)
 
 
 def _target(c: View, epilogue: Map | None) -> int:

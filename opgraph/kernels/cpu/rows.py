@@ -83,6 +83,9 @@ def _tiles(loop: Map, block: int, has_lines: bool, stationary: set[Buffer]) -> t
         return cut(loop, loop.shape[lines], loop.shape[columns], stationary)
     kept = [*outer, lines, rows] if loop.shape[-1] == 1 else [*outer, rows, columns]
     flat = loop.with_views([loop.shape[axis] for axis in kept], lambda x: x.transpose(kept))
+    if math.prod(flat.shape) == 1:  # so that one row needs no code of its own
+        inputs = [x._replace(strides=(*x.strides[:-1], 1)) if isinstance(x, View) else x for x in flat.inputs]
+        flat = flat._replace(inputs=inputs)
     return cut(flat, 1, block, stationary) if loop.shape[-1] == 1 else cut(flat, block, loop.shape[-1], stationary)
 
 
