@@ -71,31 +71,31 @@ class _Joining:
 
 def _by_rows(maps: list[Map]) -> RowMaps | None:
     """The maps over (*rows, lines, columns), if each row needs nothing that is computed for another."""
+    count = _row_count(maps)
+    if count is None or not all(_suits_a_task(math.prod(each.shape), count) for each in maps):
+        return None
+    splits = [split for each in maps if (split := _split(each.shape, count))]
+    if len(splits) < len(maps):
+        return None
+    rows = max((leading for leading, _ in splits), key=len)
+    shaped = [found for each, (_, row) in zip(maps, splits, strict=True) if (found := _as_rows(each, rows, row))]
+    return RowMaps(shaped) if len(shaped) == len(maps) and _keep_rows_apart(shaped) else None
+
+
+def _row_count(maps: list[Map]) -> int | None:
+    """By the first reduction that one of them reads: the size of the axes before those that it reduces."""
     read = {x.buffer for each in maps for x in each.inputs if isinstance(x, View)}
-    statistic = next((y for each in maps for y in each.reductions if y.buffer in read), None)
-    if statistic is None:
-        return None
-    kept = itertools.takewhile(
-        lambda axis: axis[1] or axis[0] == 1, zip(statistic.shape, statistic.strides, strict=True)
-    )
-    count = math.prod(size for size, _ in kept)
-    splits = [_split(each.shape, count) for each in maps]
-    if None in splits or not all(_suits_a_task(math.prod(each.shape), count) for each in maps):
-        return None
-    rows = max((split[0] for split in splits if split), key=len)
-    shaped = [_as_rows(each, rows, split[1]) for each, split in zip(maps, splits, strict=True) if split]
-    if None in shaped:
-        return None
-    result = RowMaps([each for each in shaped if each])
-    written = {y.buffer: y for each in result.maps for y in each.outputs}
-    several = len(written) < sum(len(each.outputs) for each in result.maps)
-    passed = [
-        (written[x.buffer], x)
-        for each in result.maps
-        for x in each.inputs
-        if isinstance(x, View) and x.buffer in written
-    ]
-    return result if not several and all(_stays_in_its_row(y, x) for y, x in passed) else None
+    for y in (y for each in maps for y in each.reductions if y.buffer in read):
+        reduced = (axis for axis, size in enumerate(y.shape) if size != 1 and not y.strides[axis])
+        return math.prod(y.shape[: next(reduced, y.ndim)])
+    return None
+
+
+def _keep_rows_apart(maps: list[Map]) -> bool:
+    outputs = [y for each in maps for y in each.outputs]
+    written = {y.buffer: y for y in outputs}
+    passed = (x for each in maps for x in each.inputs if isinstance(x, View) and x.buffer in written)
+    return len(written) == len(outputs) and all(_stays_in_its_row(written[x.buffer], x) for x in passed)
 
 
 def _suits_a_task(size: int, rows: int) -> bool:

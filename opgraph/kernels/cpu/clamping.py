@@ -16,6 +16,7 @@ from opgraph.kernels.instructions import Map
 at_least, at_most = Binary("at_least", np.maximum), Binary("at_most", np.minimum)
 """Their second operand is never NaN, so each is one instruction."""
 BOUNDED = {m.maximum: at_least, m.minimum: at_most}
+_CLAMPS = [m.add], [m.add, at_least], [m.add, at_most], [m.add, at_least, at_most]
 
 
 def specialize(node: Tensor, primitive: Binary) -> Tensor | None:
@@ -42,24 +43,28 @@ class Clamp(NamedTuple):
 
 def as_clamp(epilogue: Map | None, sums: Buffer) -> Clamp | None:
     """If the epilogue does no more than that, into one output with contiguous rows."""
-    if not (epilogue and epilogue.body.operations):
+    if epilogue is None:
         return None
-    (first, *rest), inputs = epilogue.body.operations, epilogue.inputs
-    terms = [inputs[operand] for operand in first.operands]
-    biases = [x for x in terms if isinstance(x, View) and x.buffer is not sums]
-    if first.primitive is not m.add or len(biases) != 1 or not all(isinstance(x, View) for x in terms):
+    inputs, (_, operations, results) = epilogue.inputs, epilogue.body
+    last = len(inputs) + len(operations) - 1
+    if [each.primitive for each in operations] not in _CLAMPS or results != ((last, None),):
         return None
-    bounds: dict[object, float] = {at_least: -math.inf, at_most: math.inf}
-    for number, (primitive, operands, _) in enumerate(rest, len(inputs)):
-        if primitive not in bounds or operands[0] != number or operands[1] >= len(inputs):
-            return None
-        if not isinstance(bound := inputs[operands[1]], np.floating):
-            return None
-        bounds[primitive] = float(bound)
-    (bias,), (y, *_) = biases, epilogue.outputs
-    is_in_order = [each.primitive for each in rest] in ([], [at_least], [at_most], [at_least, at_most])
-    is_all = epilogue.body.results == ((len(inputs) + len(rest), None),)
-    is_a_row = bias.strides[-1] == 1 and all(
-        size == 1 or not step for size, step in zip(bias.shape[:-1], bias.strides, strict=False)
-    )
-    return Clamp(bias, *bounds.values()) if is_in_order and is_all and is_a_row and y.strides[-1] == 1 else None
+    if len(inputs) != len(operations) + 1:
+        return None
+    bias, *others = [x for x in inputs if not (isinstance(x, View) and x.buffer is sums)]
+    numbers = [float(x) for x in others if isinstance(x, np.floating)]
+    chain = [
+        {0, 1},
+        *({len(inputs) + i, 2 + i} for i in range(len(numbers))),
+    ]  # each takes the last result and a number
+    is_a_chain = [set(each.operands) for each in operations] == chain
+    if not (is_a_chain and _is_one_row(bias) and epilogue.outputs[0].strides[-1] == 1):
+        return None
+    bounds = dict(zip((each.primitive for each in operations[1:]), numbers, strict=True))
+    return Clamp(bias, bounds.get(at_least, -math.inf), bounds.get(at_most, math.inf))
+
+
+def _is_one_row(x: object) -> bool:
+    if not isinstance(x, View):
+        return False
+    return x.strides[-1] == 1 and all(x.shape[axis] == 1 or not x.strides[axis] for axis in range(x.ndim - 1))

@@ -7,17 +7,17 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 from typing import NamedTuple
 
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cpu import calling, gemm_blocks, host, packing, register_tile, simd
+from opgraph.kernels.cpu import calling, gemm_blocks, gemm_lookahead as lookahead, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
 from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
+from opgraph.kernels.cpu.gemm_lookahead import Block, Streams
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
-from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, Runs, one_run, with_share
+from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, one_run, with_share
 from opgraph.kernels.cpu.register_tile import (
     TALLEST,
-    TILE_ROWS,
     WIDEST,
     Extras,
     Left,
@@ -29,13 +29,11 @@ from opgraph.kernels.cpu.register_tile import (
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
-from opgraph.sizes import ceil_divide, lifted, minimum, select
+from opgraph.sizes import ceil_divide, minimum, select
 
 # A product with few results is cut along its depth too. One launch computes the parts, and a second adds them.
 _WHOLE, _PARTS, _ADD_PARTS = range(3)
 _TRANSPOSED_DEPTH_BLOCK = 128  # each column of such an A takes a cache line of its own, so fewer fit beside the panel
-_CACHED_BYTES = 2**18
-_FETCHED_BYTES = 3 * 2**17  # of an epilogue's operands. More would push the sums out of the second-level cache.
 
 
 class Operands(NamedTuple):
@@ -88,7 +86,7 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     left_axes, right_axes = gemm.operand_axes(b.ndim)
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
     panel_width = minimum(vectors, WIDEST) * lanes
-    fetches = _gains_from_fetching(rows, batch * (rows * gemm.depth + (rows + gemm.depth) * columns) * c.dtype.itemsize)
+    fetches = lookahead.pays(rows, batch * (rows * gemm.depth + (rows + gemm.depth) * columns) * c.dtype.itemsize)
     operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype), fetches)
 
     depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else _TRANSPOSED_DEPTH_BLOCK
@@ -115,12 +113,6 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     ] + finishers
 
 
-@lifted
-def _gains_from_fetching(rows: int, nbytes: int) -> int:
-    """One tile reads B just once and in order, which the processor foresees better by itself."""
-    return int(rows > TILE_ROWS[-1] and nbytes > _CACHED_BYTES)
-
-
 def _target(c: View, epilogue: Map | None) -> int:
     inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
     for position, y in enumerate(outputs, inputs):
@@ -129,109 +121,106 @@ def _target(c: View, epilogue: Map | None) -> int:
     return -1
 
 
+class Task(NamedTuple):
+    a: Pointer
+    b: Pointer
+    block: Block
+    """With all of its depth."""
+    all_columns: int
+    sums: Matrix
+    panels: Pointer
+    streams: Streams
+    clamps: bool
+    clamp: Clamp
+
+
 @native
 def matrix_product(
     task: int, worker: int, phase: int, x: Operands, depth: Depth, scratch: Scratch, epilogue: Epilogue
 ) -> None:
     tiles = epilogue.tiles
     lanes, words = simd.lanes(scratch.blocks), stack_words(3 * tiles.operand_count)
-    a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
-    addresses = stack_words(MOST_PAIRS)
-    addresses[0] = 0
     part, tile = divmod(task, epilogue.results)  # a thread keeps to one part, which it has often just computed
     rest, column_block = divmod(tile, tiles.grid[tiles.grid_ndim - 1])
     matrix, row_block = divmod(rest, tiles.grid[tiles.grid_ndim - 2])
     rows, columns = locate_tile(tiles, tile, words)
-    first_column, vectors = column_block * tiles.column_block, (columns + lanes - 1) // lanes
     c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.parts + part) * scratch.block_size)
     in_output = rows >= register_tile.FEWEST_EXACT_ROWS and _is_target_free(epilogue, words)
     output, itemsize = at(words, 3 * epilogue.target), simd.itemsize(c)
     sums = Matrix(pointer_like(c, output[0]), output[1] // itemsize) if in_output else Matrix(c, scratch.block_stride)
-    clamps, (bias, low, high) = in_output and epilogue.only_clamps > 0, epilogue.clamp
+    clamps = in_output and epilogue.only_clamps > 0
 
     if phase == _ADD_PARTS:
-        _add_parts(c, rows, vectors, depth.parts, scratch)
+        _add_parts(c, rows, (columns + lanes - 1) // lanes, depth.parts, scratch)
     else:
-        list_offsets(x.a.outer, row_block * tiles.row_block, rows, a_rows)
-        for row in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
-            a_rows[row] = a_rows[rows - 1]
         a, b = at(x.a.data, offset_of(x.a.batch, matrix)), at(x.b.data, offset_of(x.b.batch, matrix))
-        start, stop = part * depth.part, min((part + 1) * depth.part, depth.total)
-        k = start
-        while k < stop:
-            count = _next_block(stop - k, depth.block, lanes)
-            list_offsets(x.a.depth, k, count, a_depth)
-            if x.is_packed:
-                corner = first_column * depth.total + k * x.panel_width
-                panels = Panels(at(b, corner), x.panel_width, depth.total * x.panel_width)
-            else:
-                panels = Panels(at(scratch.panels, worker * scratch.panels_size), x.panel_width, count * x.panel_width)
-                list_offsets(x.b.depth, k, count, b_depth)
-                pack_panels(x.b, b, first_column, columns, b_depth, count, panels)
-            left = Left(a, a_rows, rows, a_depth, count)
-            panel_count, is_last = (vectors + WIDEST - 1) // WIDEST, k + count == stop
-            next_k, next_row, next_column = k + count, row_block * tiles.row_block, first_column
-            if is_last:
-                next_k, next_column = start, first_column + columns
-                if next_column == tiles.columns:
-                    next_row, next_column = next_row + rows, 0
-            next_a = _runs_of(x.a, a, next_row, rows, next_k, count)
-            next_b = _runs_of(x.b, b, next_column, 0 if x.is_packed else columns, next_k, 0 if x.is_packed else count)
-            for panel in range(panel_count):
-                first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
-                right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
-                target = Matrix(at(sums.data, first * lanes), sums.row_stride)
-                fetches = Fetches(addresses, 0)
-                if x.fetches:
-                    if x.is_packed:
-                        ahead = at(right.data, panels.panel_stride)
-                        if panel + 1 == panel_count:
-                            ahead = at(b, next_column * depth.total + next_k * x.panel_width)
-                        fetches = one_run(addresses, as_word(ahead), count * x.panel_width * itemsize)
-                    if is_last and phase == _WHOLE:
-                        fetches = _with_epilogue(fetches, epilogue, words, rows, columns, in_output, panel, panel_count)
-                    fetches = with_share(with_share(fetches, next_a, panel, panel_count), next_b, panel, panel_count)
-                clamp = Clamp(at(bias, first_column + first * lanes), low, high)
-                extras = Extras(fetches, int(clamps and is_last), clamp)
-                multiply_with(x.multipliers, left, right, last - first, target, k > start, extras)
-            k += count
+        row, column, k = row_block * tiles.row_block, column_block * tiles.column_block, part * depth.part
+        block = Block(row, rows, column, columns, k, min(depth.part, depth.total - k))
+        in_use = epilogue.operand, epilogue.target if in_output else -1
+        streams = Streams(words, tiles.operand_count if phase == _WHOLE else 0, in_use)
+        panels = at(scratch.panels, worker * scratch.panels_size)
+        _multiply(x, depth, Task(a, b, block, tiles.columns, sums, panels, streams, clamps, epilogue.clamp))
     if phase != _PARTS and not (clamps or (in_output and epilogue.only_copies)):
-        block = at(words, 3 * epilogue.operand)
-        block[0], block[1] = as_word(sums.data), sums.row_stride * itemsize
+        operand = at(words, 3 * epilogue.operand)
+        operand[0], operand[1] = as_word(sums.data), sums.row_stride * itemsize
         call_kernel(tiles.body, words, rows, columns)
 
 
 @native
-def _runs_of(x: Matrices, matrix: Pointer, first: int, count: int, k: int, depth: int) -> Runs:
-    """About where a block lies, going by the innermost axes."""
-    size = simd.itemsize(matrix)
-    corner = as_word(at(matrix, offset_of(x.outer, first) + offset_of(x.depth, k)))
-    outer_stride, depth_stride = x.outer.strides[x.outer.ndim - 1], x.depth.strides[x.depth.ndim - 1]
-    if depth_stride == 1:
-        return Runs(corner, count, outer_stride * size, depth * size)
-    return Runs(corner, depth if outer_stride == 1 else 0, depth_stride * size, count * size)
+def _multiply(x: Operands, depth: Depth, task: Task) -> None:
+    (row, rows, column, columns, start, own_depth), (bias, low, high) = task.block, task.clamp
+    a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
+    lanes, addresses = simd.lanes(task.a), stack_words(MOST_PAIRS)
+    vectors, k, stop, addresses[0] = (columns + lanes - 1) // lanes, start, start + own_depth, 0
+    list_offsets(x.a.outer, row, rows, a_rows)
+    for spare in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
+        a_rows[spare] = a_rows[rows - 1]
+    while k < stop:
+        block = Block(row, rows, column, columns, k, _next_block(stop - k, depth.block, lanes))
+        list_offsets(x.a.depth, k, block.depth, a_depth)
+        if x.is_packed:
+            panels = _packed(x, depth, task.b, block)
+        else:
+            panels = Panels(task.panels, x.panel_width, block.depth * x.panel_width)
+            list_offsets(x.b.depth, k, block.depth, b_depth)
+            pack_panels(x.b, task.b, column, columns, b_depth, block.depth, panels)
+        left, count = Left(task.a, a_rows, rows, a_depth, block.depth), (vectors + WIDEST - 1) // WIDEST
+        for panel in range(count):
+            first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
+            right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
+            target = Matrix(at(task.sums.data, first * lanes), task.sums.row_stride)
+            fetches = _fetches(x, depth, task, block, panel, count, addresses) if x.fetches else Fetches(addresses, 0)
+            clamp = Clamp(at(bias, column + first * lanes), low, high)
+            extras = Extras(fetches, int(task.clamps and k + block.depth == stop), clamp)
+            multiply_with(x.multipliers, left, right, last - first, target, k > start, extras)
+        k += block.depth
 
 
 @native
-def _with_epilogue(
-    fetches: Fetches,
-    epilogue: Epilogue,
-    words: Pointer,
-    rows: int,
-    columns: int,
-    in_output: bool,
-    share: int,
-    shares: int,
+def _packed(x: Operands, depth: Depth, b: Pointer, block: Block) -> Panels:
+    corner = block.column * depth.total + block.k * x.panel_width
+    return Panels(at(b, corner), x.panel_width, depth.total * x.panel_width)
+
+
+@native
+def _fetches(
+    x: Operands, depth: Depth, task: Task, block: Block, panel: int, panels: int, addresses: Pointer
 ) -> Fetches:
-    streams = 0
-    for operand in range(epilogue.tiles.operand_count):
-        streams += words[3 * operand + 1] != 0 and words[3 * operand + 2] != 0
-    for operand in range(epilogue.tiles.operand_count):
-        address, stride, size = words[3 * operand], words[3 * operand + 1], words[3 * operand + 2]
-        if stride and 0 < size <= 8 and operand != epilogue.operand and not (in_output and operand == epilogue.target):
-            count = min(rows, _FETCHED_BYTES // (max(streams - 1, 1) * columns * size))
-            fetches = with_share(fetches, Runs(address, count, stride, columns * size), share, shares)
-    return fetches
+    """For one panel of a block: the next panel, and a share of the rest."""
+    start, stop = task.block.k, task.block.k + task.block.depth
+    ahead = lookahead.following(block, start, stop, task.all_columns)
+    if x.is_packed:
+        source, number = (block, panel + 1) if panel + 1 < panels else (ahead, 0)
+        data, _, stride = _packed(x, depth, task.b, source)
+        fetches = one_run(
+            addresses, as_word(at(data, number * stride)), block.depth * x.panel_width * simd.itemsize(data)
+        )
+    else:
+        next_b = lookahead.runs_of(x.b, task.b, ahead.column, ahead.columns, ahead)
+        fetches = with_share(Fetches(addresses, 0), next_b, panel, panels)
+    if block.k + block.depth == stop:
+        fetches = lookahead.with_epilogue(fetches, task.streams, block, panel, panels)
+    return with_share(fetches, lookahead.runs_of(x.a, task.a, ahead.row, ahead.rows, ahead), panel, panels)
 
 
 @native

@@ -71,9 +71,8 @@ def multiply_and_fetch(
 
 @native
 def multiply_with(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, extras: Extras) -> None:
-    call_function(
-        multipliers[vectors - 1], (a, b, c, np.int64(add), extras.fetches, np.int64(extras.clamps), extras.clamp)
-    )
+    fetches, clamps, clamp = extras
+    call_function(multipliers[vectors - 1], (a, b, c, np.int64(add), fetches, np.int64(clamps), clamp))
 
 
 @native
@@ -102,16 +101,11 @@ def _address_of(dtype: DType, vectors: int) -> int:
 def _assembly(dtype: DType, vectors: int) -> str:
     data, offsets, number = element_type(dtype).as_pointer(), INT64.as_pointer(), ir.DoubleType()
     matrix = Matrix(data, INT64)
-    kinds = (
+    left, extras = (
         Left(data, offsets, INT64, offsets, INT64),
-        matrix,
-        matrix,
-        INT64,
-        Fetches(offsets, INT64),
-        INT64,
-        Clamp(data, number, number),
+        [Fetches(offsets, INT64), INT64, Clamp(data, number, number)],
     )
-    builder, (a, b, c, add, fetches, clamps, clamp) = begin_function("multiply", kinds)
+    builder, (a, b, c, add, fetches, clamps, clamp) = begin_function("multiply", [left, matrix, matrix, INT64, *extras])
     finish = _Finish(cgutils.is_not_null(builder, add), cgutils.is_not_null(builder, clamps), clamp)
 
     height = TILE_ROWS[vectors - 1]

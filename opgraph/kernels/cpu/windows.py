@@ -57,10 +57,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     firsts = [_first_taps(primitive, image.shape[1:-1])] if isinstance(primitive, PoolPick) and not picks_maxima else []
     if pooling:
         sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
-        first = [*inputs[:1], *firsts, firsts[0].size] if firsts else [picks_maxima]
-        return [
-            calling.launch(pool_pick if firsts else pool, *first, patches, y, sizes, tasks=tasks, parallel=parallel)
-        ]
+        kernel, leading = (pool_pick, [inputs[0], *firsts, firsts[0].size]) if firsts else (pool, [picks_maxima])
+        return [calling.launch(kernel, *leading, patches, y, sizes, tasks=tasks, parallel=parallel)]
 
     images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
@@ -74,8 +72,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
             source, view = (each._replace(shape=(*each.shape[:-2], 1, channels)) for each in (source, view))
         sources, patches = [_patches(source, window)], _patches(view, window)
     sizes, tasks = Sizes(pixels // images, taps, channels), images * share.channel_blocks
-    kernel = fold if isinstance(primitive, Fold) else pool_route
-    return [calling.launch(kernel, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
+    adding = fold if isinstance(primitive, Fold) else pool_route
+    return [calling.launch(adding, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
 
 
 def _first_taps(pool: PoolPick, space: Shape) -> View:

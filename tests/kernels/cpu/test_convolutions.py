@@ -51,3 +51,14 @@ def test_the_gradient_of_a_large_filter_stores_no_patches(args, rng):
         [net.input("x", (1, 4, 41, 40), "float64"), net.input("w", (2, 2, 13, 12), "float64")], group=2, **args
     )
     assert "fold" not in checked(net, y, rng)
+
+
+@pytest.mark.parametrize("group", [1, 32])
+@pytest.mark.parametrize("bounds", [{}, {"min": 0}, {"max": 1}, {"min": -1, "max": 2}])
+def test_a_bias_and_bounds_in_the_registers(bounds, group, rng):
+    net, shapes = og.Net(), {"x": (1, 9, 9, 32), "w": (32, 1, 1, 32 // group), "b": (32,)}
+    y = net.Clip(net.Conv(list(shapes), group=group, order="NHWC"), **bounds)
+    feeds = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    feeds["x"][0, 0, :3, 0] = np.nan, np.inf, -np.inf
+    (got,) = og.Workspace().compile(net, [y])(feeds)
+    np.testing.assert_allclose(got, oracle.evaluate(net, [y], feeds)[0], atol=1e-5)
