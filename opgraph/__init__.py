@@ -14,13 +14,15 @@ from opgraph.errors import (
     ShapeError,
     UnknownNameError,
 )
-from opgraph.formats import load, save
+from opgraph.formats import load, load_weights, save
+from opgraph.functions import function
 from opgraph.gradients import GradientContext
 from opgraph.net import Net, differentiate
 from opgraph.operators import elementwise, operator
 from opgraph.runtime import Profile, Step, Workspace
 from opgraph.runtime.eager import call
-from opgraph.schema import Blob, NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
+from opgraph.schema import NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
+from opgraph.tensor_code import Blob
 
 __all__ = [
     "Blob",
@@ -49,8 +51,10 @@ __all__ = [
     "differentiate",
     "distributed",
     "elementwise",
+    "function",
     "layers",
     "load",
+    "load_weights",
     "math",
     "operator",
     "ops",

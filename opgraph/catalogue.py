@@ -1,17 +1,19 @@
-"""The operator reference, written from the schemas. `python -m opgraph.catalogue` prints docs/operators.md."""
+"""The files that are written from the schemas: the operator reference, and the stubs for editors.
 
-import ast
-import contextlib
-import inspect
+`python -m opgraph.catalogue`, in the project's folder, brings them up to date.
+"""
+
 import itertools
-import textwrap
-from collections.abc import Iterable
+import types
+import typing
+from pathlib import Path
 from typing import Any
 
-import pydantic
 from pydantic.fields import FieldInfo
 
-from opgraph.schema import OpSchema, Port, registry
+from opgraph.operators.arg_types import GivenAs
+from opgraph.schema import OpSchema, registry
+from opgraph.schema.descriptions import describe
 
 FAMILIES = {
     "elementwise": "Elementwise",
@@ -26,6 +28,17 @@ FAMILIES = {
     "optim": "Optimizers",
     "distributed": "Collectives",
 }
+
+_STUB_HEAD = """\
+# Generated from the schemas by `python -m opgraph.catalogue`.
+# ruff: noqa: E501
+# fmt: off
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from numpy import ndarray
+from numpy.typing import DTypeLike
+"""
 
 _PREFACE = """\
 # Operators
@@ -47,45 +60,62 @@ def reference() -> str:
     return "\n\n".join([_PREFACE, *itertools.chain(*sections)])
 
 
-def describe(schema: OpSchema) -> str:
-    """One operator, as Markdown."""
-    facts = [f"Dtypes: {', '.join(schema.dtypes)}."] if schema.dtypes else []
-    facts += [] if schema.differentiable else ["No gradient."]
-    fields, docstrings = schema.args.model_fields, _docstrings(schema.args)
-    docs = {name: field.description or docstrings.get(name) for name, field in fields.items()}
-    lines = [
-        *_ports("Input", schema.inputs.items()),
-        *_ports("Output", schema.outputs.items()),
-        *(f"- {_argument(name, field)}: {docs[name]}" for name, field in fields.items() if docs[name]),
-    ]
-    plain = [_argument(name, field) for name, field in fields.items() if not docs[name]]
-    lines += [f"- {', '.join(plain)}"] if plain else []
-    signature = f"`{schema.name}({schema.inputs}) -> {schema.outputs}`"
-    paragraphs = [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)]
-    return "\n\n".join(filter(None, paragraphs))
+def net_stub() -> str:
+    methods = [f"    {line}" for schema in _listed() for line in _declaration(schema, *_adding(schema))]
+    imports = "from opgraph.tensor_code import Blob, BlobNames, Builder, Inputs\n"
+    return "\n".join([_STUB_HEAD, imports, "class OperatorMethods(Builder):", *methods, f"    {_getattr('self, ')}"])
 
 
-def _ports(kind: str, ports: Iterable[tuple[str, Port]]) -> list[str]:
-    return [f"- {kind} `{name}`: {port.doc}" for name, port in ports if port.doc not in ("A tensor.", "The result.")]
+def ops_stub() -> str:
+    parameters = "*inputs: Any, outputs: int | None = None, engine: str | None = None"
+    functions = [line for schema in _listed() for line in _declaration(schema, parameters, "Any")]
+    return "\n".join([_STUB_HEAD, *functions, _getattr("")])
 
 
-def _argument(name: str, field: FieldInfo) -> str:
-    default = "" if field.default is None else " (required)" if field.is_required() else f" = `{field.default!r}`"
-    return f"`{name}`{default}"
+def _listed() -> list[OpSchema]:
+    return list(itertools.chain(*operators_by_family().values()))
 
 
-def _docstrings(model: type) -> dict[str, str]:
-    """Of its fields. pydantic can read them too, but would do so for every operator on import."""
-    docstrings = {}
-    for base in reversed(model.__mro__[: model.__mro__.index(pydantic.BaseModel)]):
-        with contextlib.suppress(OSError, TypeError):  # a class without source
-            definition: Any = ast.parse(textwrap.dedent(inspect.getsource(base))).body[0]
-            for pair in itertools.pairwise(definition.body):
-                match pair:
-                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        docstrings[name] = inspect.cleandoc(text)
-    return docstrings
+def _adding(schema: OpSchema) -> tuple[str, str]:
+    """The parameters that all of a net's methods have, and what this one returns."""
+    inputs = "inputs: Inputs" if schema.inputs.fewest else "inputs: Inputs = ()"
+    rest = "outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None"
+    return f"self, {inputs}, {rest}", "Blob" if len(schema.outputs) == 1 and not schema.outputs.variadic else "Any"
 
+
+def _declaration(schema: OpSchema, parameters: str, result: str) -> list[str]:
+    arguments = [_parameter(name, field) for name, field in schema.args.model_fields.items()]
+    doc = f"`({schema.inputs}) -> {schema.outputs}`. {schema.doc}"
+    return [f"def {schema.name}({', '.join([parameters, *arguments])}) -> {result}:", f'    """{doc}"""']
+
+
+def _getattr(self: str) -> str:
+    return f"def __getattr__({self}name: str) -> Any: ...  # users' operators, and gradients"
+
+
+def _parameter(name: str, field: FieldInfo) -> str:
+    default = "" if field.is_required() else " = ..." if field.default == -float("inf") else f" = {field.default!r}"
+    return f"{name}: {_type(field.annotation, field.metadata)}{default}"
+
+
+def _type(annotation: Any, metadata: Any = ()) -> str:
+    """What may be given, which a validator may make more than what is kept."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if given := [each.name for each in metadata if isinstance(each, GivenAs)]:
+        return given[0]
+    if origin is typing.Annotated:
+        return _type(parts[0], parts[1:])
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(dict.fromkeys(" | ".join(map(_type, parts)).split(" | ")))
+    if origin in (list, tuple):
+        return f"Sequence[{_type(parts[0])}] | ndarray[Any, Any]"
+    if origin is typing.Literal:
+        return f"Literal[{', '.join(map(repr, parts))}]"
+    return "None" if annotation is type(None) else str(annotation.__name__)
+
+
+FILES = {"docs/operators.md": reference, "opgraph/ops.pyi": ops_stub, "opgraph/net/operator_methods.pyi": net_stub}
 
 if __name__ == "__main__":
-    print(reference())
+    for name, text in FILES.items():
+        Path(name).write_text(text() + "\n", "utf-8")

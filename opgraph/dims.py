@@ -43,6 +43,10 @@ class FreeDim(str):
         self.names, self.scale, self.offset = tuple(sorted(names)), scale, offset
         return self
 
+    def bare(self) -> FreeDim:
+        """Without what a subclass adds."""
+        return self if type(self) is FreeDim else FreeDim(*self.names, scale=self.scale, offset=self.offset)
+
     def __add__(self, other: Dim) -> Dim:  # type: ignore[override]
         names, scale, offset = _terms(other)
         if names and names != self.names:

@@ -13,7 +13,7 @@ from opgraph.errors import DefinitionError, in_memory
 from opgraph.gradients import Losses, SparseGradient
 from opgraph.net import Net
 from opgraph.optim import Optimizer
-from opgraph.schema import BlobNames, as_names
+from opgraph.tensor_code import BlobNames, as_names
 
 _UNSIZED_PER_BUCKET = 8
 _SAVED = 1
@@ -59,9 +59,10 @@ class DataParallel:
         self.optimizer, self._bucket_bytes = optimizer, bucket_bytes
         mpi.world()  # from now on, a rank that fails ends the job
 
-    @property
-    def lr(self) -> str:
-        return self.optimizer.lr
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("lr", "scheduled_lr", "grad_norm", "groups"):
+            raise AttributeError(name)
+        return getattr(self.optimizer, name)
 
     def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
         """As the optimizer's own. Returns the averaged gradients."""

@@ -12,7 +12,8 @@ from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.operators.declare import require
-from opgraph.schema import Blob, TensorSpec, as_names, registry
+from opgraph.schema import TensorSpec, registry
+from opgraph.tensor_code import Blob, as_names
 
 
 def fc(net: Net, x: str, name: str, units: int, *, bias: bool = True, axis: int = 1) -> Blob:
@@ -26,12 +27,23 @@ def conv(
     net: Net, x: str, name: str, channels: int, kernel: int | tuple[int, ...], *, bias: bool = True, **args: Any
 ) -> Blob:
     """A convolution. Other arguments, such as `stride`, `pad` and `group`, go to Conv."""
-    spec, options = _spec(net, x, name), registry["Conv"].parse_args({"kernel": kernel, **args})
-    shapes.require_rank(spec, 3)
-    shapes.require_groups(options, spec, options.group)
-    depth, window = spec.shape[options.channel_axis] // options.group, options.window(spec.ndim - 2).kernel
-    shape = (channels, depth, *window) if options.order == "NCHW" else (channels, *window, depth)
+    spec, options, depth, window = _convolving(net, "Conv", x, name, kernel, args)
+    shape = _filters(options, channels, depth // options.group, window)
     return _result(net, "Conv", [x, *_weights(net, name, spec, shape, bias)], name, kernel=kernel, **args)
+
+
+def conv_transpose(
+    net: Net, x: str, name: str, channels: int, kernel: int | tuple[int, ...], *, bias: bool = True, **args: Any
+) -> Blob:
+    """A transposed convolution. Other arguments, such as `stride`, `pad` and `adj`, go to ConvTranspose."""
+    spec, options, depth, window = _convolving(net, "ConvTranspose", x, name, kernel, args)
+    require(channels % options.group == 0, f"layer {name!r}: {channels} channels do not form {options.group} groups")
+    inputs = [
+        x,
+        _param(net, f"{name}_w", spec, _filters(options, depth, channels // options.group, window), "XavierFill"),
+    ]
+    inputs += [_param(net, f"{name}_b", spec, [channels], "ConstantFill")] if bias else []
+    return _result(net, "ConvTranspose", inputs, name, kernel=kernel, **args)
 
 
 def batch_norm(net: Net, x: str, name: str, **args: Any) -> Blob:
@@ -50,6 +62,21 @@ def layer_norm(net: Net, x: str, name: str, *, axis: int = -1, epsilon: float = 
     spec = _spec(net, x, name)
     affine = _affine(net, name, spec, spec.shape[shapes.axis_of(spec, axis) :])
     return _result(net, "LayerNorm", [x, *affine], name, axis=axis, epsilon=epsilon)
+
+
+def rms_norm(net: Net, x: str, name: str, *, axis: int = -1, epsilon: float = 1e-6) -> Blob:
+    """RMSNorm over the axes from `axis` on."""
+    spec = _spec(net, x, name)
+    scale = _param(net, f"{name}_w", spec, spec.shape[shapes.axis_of(spec, axis) :], "ConstantFill", value=1)
+    return _result(net, "RMSNorm", [x, scale], name, axis=axis, epsilon=epsilon)
+
+
+def group_norm(net: Net, x: str, name: str, groups: int = 32, **args: Any) -> Blob:
+    """GroupNorm. Other arguments, such as `epsilon` and `order`, go to it."""
+    spec, args = _spec(net, x, name), {"group": groups, **args}
+    options = registry["GroupNorm"].parse_args(args)
+    shapes.require_groups(options, spec, options.group)
+    return _result(net, "GroupNorm", [x, *_affine(net, name, spec, [spec.shape[options.channel_axis]])], name, **args)
 
 
 def dropout(net: Net, x: str, name: str = "dropout", ratio: float = 0.5) -> Blob:
@@ -151,6 +178,18 @@ def _param(net: Net, name: str, x: TensorSpec, shape: Sequence[Dim], fill: str, 
         "To fix that, declare the net's input again by `net.input`, with sizes",
     )
     return net.param(name, fixed(shape), fill, x.dtype, **args)
+
+
+def _convolving(net: Net, type: str, x: str, layer: str, kernel: Any, args: dict[str, Any]) -> tuple[Any, ...]:
+    """The input's spec, the parsed arguments, the input's channels and the window's shape."""
+    spec, options = _spec(net, x, layer), registry[type].parse_args({"kernel": kernel, **args})
+    shapes.require_rank(spec, 3)
+    shapes.require_groups(options, spec, options.group)
+    return spec, options, spec.shape[options.channel_axis], options.window(spec.ndim - 2).kernel
+
+
+def _filters(options: Any, count: Dim, depth: Dim, window: Sequence[int]) -> Sequence[Dim]:
+    return (count, depth, *window) if options.order == "NCHW" else (count, *window, depth)
 
 
 def _weights(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim], bias: bool) -> list[Blob]:

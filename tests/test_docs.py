@@ -16,10 +16,9 @@ def test_the_code_runs(page, python, tmp_path):
     assert python("\n".join([*blocks, "print('done')"]), cwd=tmp_path).endswith("done\n")
 
 
-def test_the_operator_reference_is_current():
-    assert (ROOT / "docs/operators.md").read_text("utf-8") == catalogue.reference() + "\n", (
-        "python -m opgraph.catalogue"
-    )
+@pytest.mark.parametrize("file", catalogue.FILES)
+def test_the_generated_files_are_current(file):
+    assert (ROOT / file).read_text("utf-8") == catalogue.FILES[file]() + "\n", "python -m opgraph.catalogue"
 
 
 def test_links_lead_somewhere():

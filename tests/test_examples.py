@@ -2,9 +2,11 @@ import itertools
 import json
 import runpy
 
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import opgraph as og
 from tests.support import ROOT
 from tests.support.counting import counting_plans
 from tests.support.examples import run
@@ -25,7 +27,11 @@ def test_a_damaged_data_file_is_named(stripes):
 
 @pytest.mark.parametrize(
     ("script", "line"),
-    [("formula_operator.py", "SoftClip + SoftClipGradient"), ("kernel_operator.py", "[ 0.  1.  3.  6. 10.]")],
+    [
+        ("function_operator.py", "lab.RMSNormGradient"),
+        ("kernel_operator.py", "[ 0.  1.  3.  6. 10.]"),
+        ("scipy_minimize.py", "least energy -44.326801"),
+    ],
 )
 def test_users_operators(script, line):
     done = run(script)
@@ -68,3 +74,26 @@ def test_generating_with_a_cache_equals_reading_the_whole_text(tmp_path, rng):
         text = [3, 1, 4, *generate(tmp_path, [3, 1, 4], 0, 0)]
     assert (len(text), len(plans)) == (13, 2)
     assert text[3:] == [next(generate(tmp_path, text[:length], 0, 0)) for length in range(3, 13)]
+
+
+def test_the_llama_learns_to_count():
+    config = {"hidden_size": 16, "intermediate_size": 24, "vocab_size": 11, "num_hidden_layers": 2}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 100, "rms_norm_eps": 1e-5}
+    net, ws = runpy.run_path(ROOT / "examples/llama.py")["llama"](config), og.Workspace(seed=0)
+    (scores,), (tokens,) = net.outputs, net.inputs
+    og.optim.Adam(0.02).minimize(net, net.SoftmaxWithLoss([scores[:, :-1], tokens[:, 1:]], axis=-1)[1])
+    ws.run(net.init)
+    step, counting = ws.compile(net, []), (np.arange(11)[:, None] + np.arange(12)) % 11
+    for number in range(60):
+        step({"tokens": counting[:, : 8 + number % 5]})
+    (predicted,) = ws.compile(net.for_inference([scores]))({"tokens": [[7, 8, 9, 10]]})
+    assert predicted.argmax(-1).tolist() == [[8, 9, 10, 0]]
+
+
+def test_lora_changes_a_loaded_model(tmp_path, rng):
+    """The first token's features pass through a zero weight, so the head alone could learn nothing."""
+    model = og.Net()
+    model.outputs = [model.input("x", ("batch", "time", 6)) @ model.param("w", (6, 6))]
+    og.save(tmp_path / "model.onnx", model, {"w": np.zeros((6, 6), "f4")})
+    x, fine_tune = rng.standard_normal((200, 2, 6), "f4"), runpy.run_path(ROOT / "examples/lora.py")["fine_tune"]
+    assert fine_tune(tmp_path / "model.onnx", {"x": x}, (x[:, 0, 0] > 0) * 1, np.arange(200) < 150, 200) > 0.9

@@ -82,3 +82,19 @@ def test_an_embedding_refuses_a_negative_index():
     y = og.layers.embedding(net, net.input("ids", ("n",), "int64"), "table", 5, 2)
     with pytest.raises(og.DataError, match=r"is -1 at \[0\], but must be from 0 to 4"):
         run(net, [y], {"ids": [-1]})
+
+
+@pytest.mark.parametrize("order", ["NCHW", "NHWC"])
+def test_group_norm_rms_norm_and_a_transposed_convolution(order, rng):
+    net, x = og.Net(), rng.standard_normal((2, 4, 4, 4))
+    image, axis = net.input("x", ("n", 4, 4, 4), "float64"), order.index("C")
+    grouped, scaled = og.layers.group_norm(net, image, "gn", 2, order=order), og.layers.rms_norm(net, image, "rms")
+    doubled = og.layers.conv_transpose(net, image, "up", 6, 2, stride=2, order=order)
+    ws, got = run(net, [og.math.moveaxis(grouped, axis, -1), scaled, og.math.moveaxis(doubled, axis, -1)], {"x": x})
+    last = np.moveaxis(x, axis, -1)
+    groups = last.reshape(2, 16, 2, 2)
+    normal = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    spread = np.einsum("nhwc,cijm->nhiwjm", last, np.moveaxis(ws["up_w"], axis, -1)).reshape(2, 8, 8, 6)
+    np.testing.assert_allclose(got[0], normal.reshape(last.shape) * ws["gn_w"] + ws["gn_b"])
+    np.testing.assert_allclose(got[1], x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) * ws["rms_w"])
+    np.testing.assert_allclose(got[2], spread + ws["up_b"])

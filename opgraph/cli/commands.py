@@ -20,6 +20,7 @@ from opgraph.net import Net
 from opgraph.net.serving import default_outputs, fed_blobs
 from opgraph.runtime import Workspace
 from opgraph.schema import TensorSpec, registry
+from opgraph.schema.descriptions import describe
 
 
 class Model(NamedTuple):
@@ -97,7 +98,7 @@ def draw(options: Namespace) -> None:
 def ops(options: Namespace) -> None:
     """list the operators, or describe one"""
     if options.name:
-        print(catalogue.describe(registry[options.name]))
+        print(describe(registry[options.name]))
         return
     own = [schema for schema in registry.values() if not (schema.family or schema.gradient_of)]
     for title, schemas in (catalogue.operators_by_family() | {"Your own": own}).items():

@@ -131,7 +131,7 @@ def _metadata(text: str | None) -> _Metadata:
     if text is None:
         raise FormatError(
             "it holds tensors but no net, so og.save did not write it. "
-            "Read such weights with `safetensors.numpy.load_file`, and give them to `ws.update`"
+            "Read such weights with `og.load_weights(net, path)`"
         )
     with _checking():
         version = _Versioned.model_validate_json(text).version
@@ -158,7 +158,7 @@ def _definition(document: dict[str, Any]) -> NetDef:
     if unknown := sorted({kind for kind in _operator_types(definition) if kind not in registry}):
         raise FormatError(
             f"its net uses operators that are not registered: {', '.join(map(repr, unknown))}. "
-            "A file holds no code, so import what defines them first"
+            "A file holds no code, so import what defines them first, or install the package that offers them"
         )
     return definition
 

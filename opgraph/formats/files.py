@@ -1,8 +1,8 @@
-"""`og.load` and `og.save`: which format a file is in, and errors that name the file."""
+"""`og.load`, `og.load_weights` and `og.save`: which format a file is in, and errors that name the file."""
 
 import importlib.util
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -69,6 +69,27 @@ def load(
                 return caffe.load(path, weights, phase, shapes, stages, level)
 
 
+def load_weights(
+    net: Net,
+    path: FileName,
+    rename: Mapping[str, str | None] | Callable[[str], str | None] | None = None,
+    strict: bool = True,
+) -> dict[str, Array]:
+    """Reads a net's blobs from a plain safetensors file. Follow it with `ws.update(blobs)`.
+
+    Args:
+        net: It gives the names, shapes and dtypes.
+        path: The file.
+        rename: A dict or a function from a tensor's name to its blob's, or to None to leave it out.
+        strict: Whether a parameter that the file lacks, or a tensor that nothing takes, is an error.
+    """
+    from opgraph.formats import weights
+
+    _check_net(net)
+    with naming(path := _as_path(path)):
+        return weights.load(net.definition, path, rename, strict)
+
+
 def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None = None) -> None:
     """Writes a `.safetensors` checkpoint or an `.onnx` model. The file is replaced whole or not at all.
 
@@ -79,8 +100,7 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
         shapes: The shapes of inputs, as for `net.infer`. They replace the declared ones.
     """
     path = _as_path(path)
-    if not isinstance(net, Net):
-        raise DefinitionError(f"an og.Net is wanted, but a {type(net).__name__} came")
+    _check_net(net)
     if not isinstance(blobs, Mapping):
         raise DefinitionError(f"blobs must be a workspace or a dict of arrays, but a {type(blobs).__name__} came")
     _check_shapes(shapes)
@@ -127,6 +147,11 @@ def _format_of(path: Path) -> str:
     from opgraph.formats import caffe2
 
     return "Caffe2" if caffe2.recognises(path.read_bytes()) else "Caffe"
+
+
+def _check_net(net: Net) -> None:
+    if not isinstance(net, Net):
+        raise DefinitionError(f"an og.Net is wanted, but a {type(net).__name__} came")
 
 
 def _check_shapes(shapes: Mapping[str, Any] | None) -> None:

@@ -1,20 +1,20 @@
 """The backward-pass generator: one reverse walk over the net in single assignment."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opgraph.errors import DefinitionError, GradientError, UnknownNameError, suggest
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 from opgraph.gradients.results import gradients_from_maker
 from opgraph.gradients.specs import Specs
-from opgraph.schema import Blob, BlobNames, NetDef, OperatorDef, Source, as_names, registry
+from opgraph.schema import NetDef, OperatorDef, Source, registry
 from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
-from opgraph.schema.blob import Builder
 from opgraph.schema.names import Names
 from opgraph.schema.ports import Ports
+from opgraph.tensor_code import Blob, BlobNames, Builder, as_names
 
-Losses: TypeAlias = BlobNames | Mapping[str, str]
+Losses: TypeAlias = BlobNames | Mapping[str, str | None]
 
 
 class BackwardPass(NamedTuple):
@@ -31,11 +31,20 @@ class BackwardPass(NamedTuple):
 
 
 def derive_backward(
-    net: NetDef, losses: Losses, wrt: BlobNames | None, *, sparse: bool = False, apart: bool = False
+    net: NetDef,
+    losses: Losses,
+    wrt: BlobNames | None,
+    *,
+    sparse: bool | Collection[str] = False,
+    apart: bool = False,
+    taken: Iterable[str] = (),
 ) -> BackwardPass:
-    """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets."""
-    of, wrt = _seeds(losses), None if wrt is None else as_names(wrt)
-    generator = _Generator(net, apart, seeds=[seed for seed in of.values() if seed])
+    """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets.
+
+    `sparse` may list the blobs that it holds for. No new blob gets a name that is `taken`.
+    """
+    of, wrt = seeds_of(losses), None if wrt is None else as_names(wrt)
+    generator = _Generator(net, apart, [*taken, *filter(None, of.values())])
     values, declared = generator.values, net.declared
     blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
     for blob in [*of, *(wrt or [])]:
@@ -50,16 +59,19 @@ def derive_backward(
         if spec and spec.dtype.kind != "f":
             raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
     generator.propagate(of, sources.values())
-    return generator.finish(sources, sparse)
+    return generator.finish(sources, sources if sparse is True else sparse or ())
 
 
-def _seeds(losses: Losses) -> Mapping[str, str | None]:
+def seeds_of(losses: Losses) -> Mapping[str, str | None]:
     """The blob that holds each loss's gradient, or None for ones."""
     blobs = as_names(losses)
     if not blobs:
         raise DefinitionError("there is nothing to differentiate: `of` is empty")
     if isinstance(losses, Mapping):
-        return dict(zip(blobs, as_names(losses.values()), strict=True))
+        return {
+            blob: seed if seed is None else as_names([seed])[0]
+            for blob, seed in zip(blobs, losses.values(), strict=True)
+        }
     return dict.fromkeys(blobs)
 
 
@@ -83,7 +95,7 @@ def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:
 class _Generator:
     """The state of one walk. Makers see it through a `GradientContext`."""
 
-    def __init__(self, net: NetDef, apart: bool, seeds: Iterable[str]) -> None:
+    def __init__(self, net: NetDef, apart: bool, taken: Iterable[str]) -> None:
         self.forward = list(net.ops)
         self.values = SingleAssignment(net.ops)
         self.specs = Specs(net, self.values)
@@ -91,7 +103,7 @@ class _Generator:
         """The values that depend differentiably on a source."""
         self.contributions: dict[Value, list[Gradient]] = {}
         self._apart = apart
-        self._names = Names([*net.declared, *seeds, *(blob for op in net.ops for blob in op.inputs + op.outputs)])
+        self._names = Names([*net.declared, *taken, *(blob for op in net.ops for blob in op.inputs + op.outputs)])
         self._emitted: list[OperatorDef] = []
         self._saved: dict[Value, str] = {}
         self._source = Source.of_caller()
@@ -182,9 +194,9 @@ class _Generator:
             return parts[0]
         return SparseGradient(*(self._emit_one("Concat", blobs, axis=0) for blobs in zip(*parts, strict=True)))
 
-    def finish(self, sources: Mapping[str, Value], sparse: bool) -> BackwardPass:
+    def finish(self, sources: Mapping[str, Value], sparse: Collection[str]) -> BackwardPass:
         """Gives each source's gradient a blob of its own, and drops what those blobs do not need."""
-        totals = {blob: self._total(value, sparse) for blob, value in sources.items()}
+        totals = {blob: self._total(value, blob in sparse) for blob, value in sources.items()}
         emitted = {blob for op in self._emitted for blob in op.outputs}
         renamed: dict[str, str] = {}
 
@@ -201,7 +213,7 @@ class _Generator:
                 grads[blob] = SparseGradient(indices, publish(total.rows, blob, "grad_rows"))
             else:
                 grads[blob] = publish(total, blob, "grad")
-        backward = [_rename(op, renamed) for op in needed_ops(self._emitted, renamed).values()]
+        backward = [with_blobs_renamed(op, renamed) for op in needed_ops(self._emitted, renamed).values()]
         return BackwardPass(self._forward_with_copies({blob for op in backward for blob in op.inputs}), backward, grads)
 
     def _forward_with_copies(self, read: set[str]) -> list[OperatorDef]:
@@ -215,6 +227,6 @@ class _Generator:
         return copies_after[-1] + [each for i, op in enumerate(self.forward) for each in (op, *copies_after[i])]
 
 
-def _rename(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
+def with_blobs_renamed(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
     inputs, outputs = (tuple(names.get(blob, blob) for blob in blobs) for blobs in (op.inputs, op.outputs))
     return op.model_copy(update={"inputs": inputs, "outputs": outputs})

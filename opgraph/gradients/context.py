@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from opgraph.errors import GradientError
 from opgraph.gradients.specs import Specs
-from opgraph.schema import Blob, BlobNames, OperatorDef, TensorSpec, as_names, registry
+from opgraph.schema import OperatorDef, TensorSpec, registry
 from opgraph.schema.assignment import SingleAssignment, Value
+from opgraph.tensor_code import Blob, Builder, Inputs, as_inputs
 
 
 class SparseGradient(NamedTuple):
@@ -33,7 +34,7 @@ class Generator(Protocol):
     def emit(self, type: str, inputs: tuple[str, ...], count: int, args: Any, /, cause: OperatorDef) -> Any: ...
 
 
-class GradientContext:
+class GradientContext(Builder):
     """The `g` of a maker. It names the values around one operator, even ones that the net overwrites."""
 
     def __init__(self, generator: Generator, index: int) -> None:
@@ -82,13 +83,18 @@ class GradientContext:
         value = self._generator.values.reads[self._index][self._checked(position)]
         return value in self._generator.active and self.schema.inputs.at(position).carries_gradient
 
-    def op(self, type: str, inputs: BlobNames, outputs: int = 1, **args: Any) -> Any:
+    def op(self, type: str, inputs: Inputs = (), outputs: int | None = None, **args: Any) -> Any:
         """Emits an operator, and returns its output, or a tuple of them."""
-        names = self._generator.emit(type, as_names(inputs), outputs, args, cause=self.definition)
+        schema = registry[type]
+        sources, remaining = as_inputs(self, schema, inputs, args)
+        if outputs is None:
+            specs = [self.spec(blob) if schema.outputs.variadic else None for blob in sources]
+            outputs = schema.default_output_count(schema.parse_args(remaining), specs)
+        names = self._generator.emit(type, sources, outputs, dict(remaining), cause=self.definition)
         blobs = tuple(Blob(name, self) for name in names)
         return blobs[0] if outputs == 1 else blobs
 
-    add = op  # what a blob's arithmetic calls
+    add = op  # what tensor code calls
 
     def spec(self, blob: str) -> TensorSpec | None:
         """What the net's declarations imply about a blob, if anything."""
@@ -97,10 +103,6 @@ class GradientContext:
     def may_be_float(self, blob: str) -> bool:
         spec = self.spec(blob)
         return spec is None or spec.dtype.kind == "f"
-
-    def version(self, blob: str) -> int:
-        """A backward pass overwrites nothing."""
-        return 0
 
     def _checked(self, position: int) -> int:
         if not -self.input_count <= position < self.input_count:

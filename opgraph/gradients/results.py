@@ -5,8 +5,8 @@ from typing import Any
 from opgraph.dims import known
 from opgraph.errors import GradientError
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
-from opgraph.schema import as_names
-from opgraph.schema.blob import Tensorial
+from opgraph.tensor_code import Tensorial, as_names
+from opgraph.tensor_code.builder import building
 
 
 def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gradient]:
@@ -17,7 +17,8 @@ def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gra
             "it has no gradient maker. Register one with @op.gradient, "
             "or put a StopGradient after it if no gradient should pass"
         )
-    returned = maker(g)
+    with building(g):
+        returned = maker(g)
     results = [returned] if isinstance(returned, str | Tensorial | SparseGradient) else returned
     if not isinstance(results, list | tuple) or len(results) != g.input_count:
         raise GradientError(f"its gradient maker must return {g.input_count} gradients, but gave {returned!r}")

@@ -12,10 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-import numpy as np
-from numba.core.callconv import CPUCallConv
-from numba.core.compiler import Compiler
-from numba.core.cpu import CPUContext
 from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher, cpu_target
 
@@ -24,12 +20,13 @@ _LIBRARIES = {"numba", "numpy", "opgraph", *sys.stdlib_module_names}
 
 
 class CheckedKernel:
-    """A kernel, jitted or plain, whose jitted code checks its indices and counts its parallel loops' errors."""
+    """A kernel, jitted or plain, whose jitted code checks its indices.
 
-    def __init__(self, kernel: Callable[..., Any], *, serial: bool = False) -> None:
-        self._kernel, self._serial = kernel, serial
-        self.lost_errors = np.zeros(1, np.int64)
-        """Grows whenever a parallel loop raises."""
+    Its loops stay parallel only with a `pipeline`, which is a compiler that keeps their errors.
+    """
+
+    def __init__(self, kernel: Callable[..., Any], pipeline: type | None) -> None:
+        self.original, self._pipeline, self.is_parallel = kernel, pipeline, False
         self._boundscheck = getattr(kernel, "targetoptions", {}).get("boundscheck") is not False
         self._copies: dict[Any, Any] = {}
         self._looked_up: list[tuple[dict[str, Any], str, Any]] = []
@@ -39,14 +36,6 @@ class CheckedKernel:
         elif isinstance(kernel, types.FunctionType):
             self.function = self._plain(kernel)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        before = self.lost_errors[0]
-        returned = self.function(*arguments, **keywords)
-        if self.lost_errors[0] != before:
-            CheckedKernel(self._kernel, serial=True)(*arguments, **keywords)  # which raises that error itself
-            raise RuntimeError("a parallel loop failed")
-        return returned
-
     @property
     def is_current(self) -> bool:
         """False once a function that it calls has been defined anew, as happens in a notebook."""
@@ -54,10 +43,12 @@ class CheckedKernel:
 
     def _jitted(self, original: Any, function: Any, options: dict[str, Any], local_types: dict[str, Any]) -> Any:
         options = {name: value for name, value in options.items() if value is not None}
-        if self._serial:
+        if self._pipeline:
+            options["pipeline_class"] = self._pipeline
+        else:
             options.pop("parallel", None)
-        copy, pipeline = _copy_of(function), _counting_pipeline(self.lost_errors)
-        jit = numba.jit(**{"boundscheck": self._boundscheck, **options}, locals=local_types, pipeline_class=pipeline)
+        self.is_parallel |= bool(options.get("parallel"))
+        copy, jit = _copy_of(function), numba.jit(**{"boundscheck": self._boundscheck, **options}, locals=local_types)
         self._copies[original] = jit(copy)  # before its callees, which may call it
         self._redirect(copy)
         return self._copies[original]
@@ -73,7 +64,7 @@ class CheckedKernel:
 
     def _redirect(self, function: Any) -> bool:
         """Points a copied function at checked copies of what it calls. Returns whether there were any."""
-        names, scope = set(_global_names(function.__code__)), function.__globals__
+        names, scope = set(global_names(function.__code__)), function.__globals__
         found = self._replacements(scope.inherited, names, ())
         scope.update(found)
         redirected = bool(found)
@@ -95,12 +86,12 @@ class CheckedKernel:
             return self._copies[value]
         if isinstance(value, CPUDispatcher):
             return self._helper(value)
-        if isinstance(self._kernel, CPUDispatcher):
+        if isinstance(self.original, CPUDispatcher):
             if _is_jitable(value):
                 return self._jitted(value, value, {"nopython": True}, {})
-        elif isinstance(value, types.FunctionType) and _package(value.__module__) == _package(self._kernel.__module__):
+        elif isinstance(value, types.FunctionType) and _package(value.__module__) == _package(self.original.__module__):
             return self._plain(value)
-        is_new_module = isinstance(value, types.ModuleType) and not _is_library(value.__name__) and value not in modules
+        is_new_module = isinstance(value, types.ModuleType) and not is_library(value.__name__) and value not in modules
         if is_new_module and (found := self._replacements(vars(value), names, (*modules, value))):
             module = types.ModuleType(value.__name__)
             vars(module).update(found, __getattr__=functools.partial(getattr, value))
@@ -152,7 +143,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
-def _global_names(code: types.CodeType) -> Iterator[str]:
+def global_names(code: types.CodeType) -> Iterator[str]:
     """The names of attributes too."""
     return (name for each in _nested(code) for name in each.co_names)
 
@@ -165,13 +156,13 @@ def _package(module: str | None) -> str:
     return str(module).partition(".")[0]
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     return _package(module) in _LIBRARIES
 
 
 def _is_jitable(value: Any) -> bool:
     """Whether it is a user's `@register_jitable` function."""
-    if not isinstance(value, types.FunctionType) or _is_library(value.__module__):
+    if not isinstance(value, types.FunctionType) or is_library(value.__module__):
         return False
     cpu_target.typing_context.refresh()
     try:
@@ -181,35 +172,12 @@ def _is_jitable(value: Any) -> bool:
     return any("register_jitable" in repr(getattr(each, "_overload_func", None)) for each in templates)
 
 
-def _counting_pipeline(count: Any) -> type:
-    """A compiler whose parallel loops add to `count`, where numba's set an error that nobody looks at."""
-
-    class Counting(CPUCallConv):  # type: ignore[misc]
-        def raise_error(self, builder: Any, api: Any, status: Any) -> None:
-            if not builder.function.name.startswith("__gufunc__"):
-                super().raise_error(builder, api, status)
-                return
-            one = self.context.get_constant(numba.int64, 1)
-            address = self.context.get_constant(numba.uintp, count.ctypes.data)
-            builder.atomic_rmw("add", builder.inttoptr(address, one.type.as_pointer()), one, "seq_cst")
-
-    class Context(CPUContext):  # type: ignore[misc]
-        call_conv = property(Counting)
-
-    class Pipeline(Compiler):  # type: ignore[misc]
-        def __init__(self, *arguments: Any) -> None:
-            super().__init__(*arguments)
-            self.state.targetctx = self.state.targetctx.subtarget()  # a copy
-            self.state.targetctx.__class__ = Context
-
-    return Pipeline
+_kernels: dict[tuple[int, type | None], CheckedKernel] = {}
 
 
-_kernels: dict[int, CheckedKernel] = {}
-
-
-def checked(kernel: Callable[..., Any]) -> CheckedKernel:
+def checked(kernel: Callable[..., Any], pipeline: type | None = None) -> CheckedKernel:
     """The same object for the same code, so that it compiles once. It keeps the kernel, and so its id, alive."""
-    if id(kernel) not in _kernels or not _kernels[id(kernel)].is_current:
-        _kernels[id(kernel)] = CheckedKernel(kernel)
-    return _kernels[id(kernel)]
+    key = id(kernel), pipeline
+    if key not in _kernels or not _kernels[key].is_current:
+        _kernels[key] = CheckedKernel(kernel, pipeline)
+    return _kernels[key]

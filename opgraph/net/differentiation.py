@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from opgraph.gradients import Losses, derive_backward
 from opgraph.net.net import Net
-from opgraph.schema import BlobNames, NetDef, incoming_blobs
+from opgraph.schema import NetDef, incoming_blobs
 from opgraph.schema.inference import infer_where_known
+from opgraph.tensor_code import BlobNames
 
 
 class Differentiated(NamedTuple):

@@ -4,29 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import numbers
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
+from opgraph import math
 from opgraph.dims import known
-from opgraph.errors import DefinitionError, UnknownAttributeError, UnknownNameError, suggest
+from opgraph.errors import DefinitionError, ShapeError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
-from opgraph.net import drawing, given_shapes, pruning
-from opgraph.schema import Blob, BlobNames, OpSchema, TensorSpec, arguments, as_names, registry
+from opgraph.gradients.backward import seeds_of
+from opgraph.gradients.sharing import SharedPass, derive_shared
+from opgraph.net import drawing, editing, given_shapes, pruning
+from opgraph.net.operator_methods import OperatorMethods
+from opgraph.schema import OpSchema, TensorSpec, arguments, registry
 from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, Source
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.noise import with_noise_marked
+from opgraph.tensor_code import Blob, BlobNames, Inputs, as_inputs, as_names
+from opgraph.tensor_code.builder import as_list, building
 
 if TYPE_CHECKING:
     import graphviz
 
 
-class Net:
+class Net(OperatorMethods):
     """A list of operators over named blobs. `net.Conv(...)` is `net.add("Conv", ...)`."""
 
     def __init__(self, name: str = "net") -> None:
@@ -46,6 +51,8 @@ class Net:
         self._updated_in: dict[str, str] = {}  # the other net that updates a parameter
         self._definition: NetDef | None = None
         self._prefix, self._reuse = "", False
+        self._role: Role = "forward"
+        self._shared_passes: dict[object, SharedPass] = {}  # by loss
 
     @classmethod
     def from_definition(cls, definition: NetDef) -> Net:
@@ -183,7 +190,7 @@ class Net:
 
     def spec(self, blob: str) -> TensorSpec | None:
         """What the declarations imply about a blob's present value, if anything."""
-        return self._specs.get(blob)
+        return self._specs.get(blob) or self._params.get(blob) or self._states.get(blob)  # which updates keep
 
     def version(self, blob: str) -> int:
         """A number that changes whenever an operator that writes the blob is added."""
@@ -192,7 +199,7 @@ class Net:
     def add(
         self,
         type: str,
-        inputs: BlobNames = (),
+        inputs: Inputs = (),
         outputs: BlobNames | int | None = None,
         *,
         name: str | None = None,
@@ -201,7 +208,8 @@ class Net:
     ) -> Any:
         """Appends an operator, and returns its output blob, or a tuple of them.
 
-        `outputs` is a name, a list of them, or a count. Left out, the main results get fresh names.
+        Numbers and arrays may stand among the inputs. `outputs` is a name, a list of them, or a count. Left out, the
+        main results get fresh names.
         """
         is_pair = isinstance(inputs, str) and isinstance(outputs, Blob) and str(outputs) != str(inputs)
         if is_pair and _takes_several(type):
@@ -209,12 +217,12 @@ class Net:
                 f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
                 f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
             )
-        return self.append(type, inputs, outputs, args, name=name, engine=engine)
+        return self.append(type, inputs, outputs, args, name=name, engine=engine, role=self._role)
 
     def append(
         self,
         type: str,
-        inputs: BlobNames,
+        inputs: Inputs,
         outputs: BlobNames | int | None,
         args: Mapping[str, Any],
         *,
@@ -230,15 +238,15 @@ class Net:
         if not all(isinstance(each, str) for each in (type, name or "", engine or "")):
             raise DefinitionError(f"an operator's type, name and engine are strings, but {type, name, engine} came")
         op = OperatorDef(type=type, args=dict(args), name=name, engine=engine, role=role, source=Source.of_caller())
-        with op.blamed(len(self._ops)):
-            schema, sources = registry[type], as_names(inputs)
-            schema.inputs.check_count("inputs", sources)
+        with op.blamed(len(self._ops)), self.undoing_on_error():
+            schema = registry[type]
+            sources, args = as_inputs(self, schema, inputs, args)
             if engine:
                 registry.check_engine(engine)
             parsed = schema.parse_args(args)
             results = self._name_outputs(schema, parsed, sources, outputs)
             written = results + schema.implied_updates(parsed, sources, results)
-            op = schema.validate(op.model_copy(update={"inputs": sources, "outputs": written}))
+            op = schema.validate(op.model_copy(update={"inputs": sources, "outputs": written, "args": dict(args)}))
             advance(op, self._specs)
         self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
         self._names.taken.update(op.inputs + op.outputs)
@@ -246,6 +254,55 @@ class Net:
         self._definition = None
         blobs = tuple(Blob(blob, self) for blob in results)
         return blobs[0] if len(blobs) == 1 else blobs
+
+    @contextlib.contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        ops, count, specs = self._ops, len(self._ops), self._specs
+        try:
+            yield
+        except BaseException:
+            self._versions.subtract(blob for op in ops[count:] for blob in op.outputs)
+            self._ops, self._specs, self._definition = ops[:count], specs, None
+            raise
+
+    @contextlib.contextmanager
+    def adding_as(self, role: Role) -> Iterator[None]:
+        """For code that builds nets: inside it, all tensor code adds to this net, in this role."""
+        outer, self._role = self._role, role
+        try:
+            with building(self), self.undoing_on_error():
+                yield
+        finally:
+            self._role = outer
+
+    def replace(self, op: OperatorDef | str, build: Callable[..., Any]) -> None:
+        """Puts `build(*inputs)` in the place of one operator. It adds to the net, and returns the new outputs.
+
+        `op` is one of `net.ops`, or its name, or a blob that it alone writes.
+        """
+        place = editing.place_of(self.definition, op)
+        whole, old, later = self.definition, self._ops[place], self._ops[place + 1 :]
+        with self.adding_as("forward"):
+            self.replace_ops(self._ops[:place])
+            results = as_list(build(*(Blob(blob, self) for blob in old.inputs)))
+            editing.check_replaced(whole, place, len(results), later)
+            for blob, result in zip(old.outputs, list(map(self.Copy, results)), strict=False):
+                self.Copy(result, blob)  # in two steps, as one result may have another's name
+            self.replace_ops(self._ops + later)
+
+    def wrap(self, op: OperatorDef | str, build: Callable[..., Any]) -> None:
+        """As `replace`, but the operator stays, and `build(y, *inputs)` gets its output, or a tuple of several."""
+        old = self._ops[editing.place_of(self.definition, op)]
+
+        def around(*inputs: Blob) -> Any:
+            fresh = [self._names.fresh(blob) for blob in editing.main_outputs(old)]
+            self.append(
+                old.type, inputs, [*fresh, *old.outputs[len(fresh) :]], old.args, name=old.name, engine=old.engine
+            )
+            ys = tuple(Blob(blob, self) for blob in fresh)
+            return build(ys if len(ys) > 1 else ys[0], *inputs)
+
+        self.replace(op, around)
 
     def replace_ops(self, ops: Sequence[OperatorDef]) -> None:
         """For code that rewrites nets. If the shapes do not fit, nothing changes."""
@@ -257,16 +314,6 @@ class Net:
     def note_updates(self, params: BlobNames, by: Net) -> None:
         """For optimizers: another net trains these parameters, so it is too late to freeze them here."""
         self._updated_in.update(dict.fromkeys(as_names(params), by.name))
-
-    def __getattr__(self, type: str) -> Callable[..., Any]:
-        if type not in registry:
-            raise UnknownAttributeError(f"there is no operator {type!r}.{registry.suggest(type, dir(self))}")
-        adder = functools.partial(self.add, type)
-        adder.__doc__ = registry[type].doc
-        return adder
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *registry]
 
     def infer(self, shapes: Mapping[str, Any] | None = None) -> dict[str, TensorSpec]:
         """The spec of every blob, without running anything. `shapes` gives shapes, specs or arrays by name."""
@@ -283,6 +330,44 @@ class Net:
         derived = derive_backward(self.definition, of, wrt, sparse=sparse)
         self.replace_ops(derived.forward + derived.backward)
         return derived.grads_in(self)
+
+    def add_shared_gradient_ops(self, of: Losses, params: Sequence[str], sparse: Collection[str]) -> dict[str, Any]:
+        """For optimizers: `add_gradient_ops`, by widening the pass that an earlier one added for this loss."""
+        seeds = seeds_of(of)
+        key = tuple(seeds.items())
+        ops, shared = derive_shared(self.definition, seeds, params, sparse, self._shared_passes.get(key))
+        self.replace_ops(ops)
+        self._shared_passes[key], grads = shared, shared.derived.grads_in(self)
+        return {param: grads[param] for param in params}
+
+    def jvp(self, of: BlobNames, tangents: Mapping[str, Any]) -> Any:
+        """Appends forward mode: how `of` changes as each blob in `tangents` moves along its tangent.
+
+        A tangent is a blob, an array or a number. The result is a blob, or for a list of them a tuple.
+        """
+        if not (isinstance(tangents, Mapping) and tangents):
+            raise DefinitionError(f"`tangents` is a dict from a blob to its direction, but {tangents!r} came")
+        with self.adding_as("gradient"):
+            # A backward pass is linear in its seeds, so its own backward pass by those is forward mode.
+            seeds = {y: self.FillLike(y) for y in as_names(of)}
+            grads, directions = self.add_gradient_ops(seeds, list(tangents)), {}
+            for x, tangent in tangents.items():
+                dx = grads[str(x)]
+                direction = self.FillLike(dx, value=tangent) if isinstance(tangent, int | float) else tangent
+                direction = self.CastLike([str(math.asarray(direction)), dx])
+                directions[dx] = self.EnforceGradientShape([direction, dx], input=f"the tangent's blob {str(x)!r}")
+            results = tuple(self.add_gradient_ops(directions, seeds.values()).values())
+        return results[0] if isinstance(of, str) else results
+
+    def jacobian(self, of: str, wrt: str) -> Blob:
+        """Appends the derivative of each element of `of` by each of `wrt`, of shape `of.shape + wrt.shape`."""
+        y, x = (Blob(name, self) for name in as_names([of, wrt]))
+        if not known(y.size):
+            raise ShapeError(f"{str(y)!r} must have a fixed size")
+        with self.adding_as("gradient"):
+            units = math.eye(y.size, dtype=y.dtype)
+            rows = [self.add_gradient_ops({y: units[i].reshape(y.shape)}, x)[x] for i in range(y.size)]
+            return Blob(math.stack(rows).reshape(*y.shape, *x.shape), self)
 
     def prune(self, outputs: BlobNames) -> Net:
         """A new net with only what `outputs` need, and the writes to state that it reads. It trains nothing."""
@@ -324,7 +409,7 @@ class Net:
         self, schema: OpSchema, args: Any, inputs: tuple[str, ...], outputs: BlobNames | int | None
     ) -> tuple[str, ...]:
         if outputs is None:
-            outputs = schema.default_output_count(args, len(inputs))
+            outputs = schema.default_output_count(args, list(map(self.spec, inputs)))
         if not isinstance(outputs, numbers.Integral):
             return as_names(outputs)  # type: ignore[arg-type]
         return tuple(schema.updated_blob(i, inputs) or self._names.fresh(schema.name) for i in range(outputs))

@@ -1,12 +1,19 @@
 """Types of arguments that many operators share."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import pydantic
 
 from opgraph.dtypes import DTYPES
 from opgraph.ir import Tensor
 from opgraph.schema import Args
+
+
+class GivenAs(NamedTuple):
+    """The type that the editors' stubs state, where a validator takes more than it keeps."""
+
+    name: str
+
 
 Order: TypeAlias = Annotated[Literal["NCHW", "NHWC"], pydantic.Field(description="Channels second, or last.")]
 
@@ -32,9 +39,11 @@ def _dtype_name(given: Any) -> str:
     return name
 
 
-DTypeName: TypeAlias = Annotated[str, pydantic.BeforeValidator(_dtype_name)]
+DTypeName: TypeAlias = Annotated[str, pydantic.BeforeValidator(_dtype_name), GivenAs("DTypeLike | int")]
 Integers: TypeAlias = Annotated[
-    list[int], pydantic.BeforeValidator(lambda given: [given] if isinstance(given, int) else given)
+    list[int],
+    pydantic.BeforeValidator(lambda given: [given] if isinstance(given, int) else given),
+    GivenAs("int | Sequence[int]"),
 ]
 """A list, for which one number may stand."""
 

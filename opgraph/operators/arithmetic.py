@@ -1,6 +1,7 @@
 """Elementwise operators of several tensors."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from opgraph import ir
 from opgraph.dims import Shape, differ
-from opgraph.dtypes import DTYPES, FLOATS, INTEGERS, NUMBERS
+from opgraph.dtypes import DTYPES, FLOAT64, FLOATS, INTEGERS, NUMBERS, DType
 from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import formulas, shapes
 from opgraph.operators.declare import Operator, builtin, require
@@ -49,13 +50,14 @@ def binary(
     dtypes: tuple[str, ...] = NUMBERS,
     *,
     logical: bool = False,
+    args: type[BroadcastArgs] = BroadcastArgs,
 ) -> Operator:
     inputs = {"a": "A tensor.", "b": "A tensor that broadcasts with it."}
     schema = declare(
         name,
         doc,
         inputs=inputs,
-        args=BroadcastArgs,
+        args=args,
         dtypes=dtypes,
         inplace=[(0, 0), (1, 0)],
         differentiable=not logical,
@@ -69,7 +71,6 @@ def binary(
 binary("Add", "`a + b`.", operator.add)
 binary("Sub", "`a - b`.", operator.sub)
 binary("Mul", "`a * b`.", operator.mul)
-binary("Div", "`a / b`. Integers are truncated toward 0, and give 0 where b is 0.", operator.truediv)
 binary("EQ", "`a == b`.", operator.eq, DTYPES, logical=True)
 binary("NE", "`a != b`.", operator.ne, DTYPES, logical=True)
 binary("LT", "`a < b`.", operator.lt, DTYPES, logical=True)
@@ -79,6 +80,21 @@ binary("GE", "`a >= b`.", operator.ge, DTYPES, logical=True)
 binary("And", "Whether both are true.", operator.and_, ("bool",), logical=True)
 binary("Or", "Whether either is true.", operator.or_, ("bool",), logical=True)
 binary("Xor", "Whether just one is true.", operator.xor, ("bool",), logical=True)
+
+
+class DivArgs(BroadcastArgs):
+    true_division: bool = False
+    """Integers give float64, as in NumPy."""
+
+    def dtype(self, a: TensorSpec | Tensor) -> DType:
+        return FLOAT64 if self.true_division and a.dtype.kind != "f" else a.dtype
+
+
+div = binary(
+    "Div", "`a / b`. Integers are truncated toward 0, and give 0 where b is 0.", operator.truediv, args=DivArgs
+)
+div.shape(lambda args, a, b: TensorSpec(args.result_shape(a, b), args.dtype(a)))
+div.lowering(lambda args, a, b: a.astype(args.dtype(a)) / b.reshape(*args.aligned(a.ndim, b.shape)))
 
 formulas.builtin("Sum", "The sum of the inputs, from the first to the last.", lambda *x: add_up(x), dtypes=NUMBERS)
 formulas.builtin("Mean", "The mean of the inputs.", lambda *x: add_up(x) / len(x))
@@ -121,6 +137,29 @@ formulas.builtin(
 )
 
 
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    """By way of the remainder, since `floor(a / b)` would round 1 / 0.1 up to 10."""
+    rest = m.fmod(a, b)
+    truncated = m.where(b == 0, a / b, m.round((a - rest) / b))
+    return truncated if a.dtype.kind == "u" else m.where((rest != 0) & ((rest < 0) ^ (b < 0)), truncated - 1, truncated)
+
+
+formulas.builtin(
+    "FloorDiv", "`a // b`. Integers give 0 where b is 0.", floor_divide, dtypes=NUMBERS, differentiable=False
+)
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The lesser is divided by the greater, so the gradient holds on both axes."""
+    is_steep, half_turn = abs(y) > abs(x), m.where(m.signbit(y), -math.pi, ir.constant(math.pi, y.dtype))
+    ratio = m.where(m.isinf(x) & m.isinf(y), m.sign(y) * m.sign(x), y / x)
+    flat = m.atan(m.where((x == 0) & (y == 0), m.floor(y), ratio))
+    return m.where(is_steep, half_turn / 2 - m.atan(x / y), m.where(m.signbit(x), flat + half_turn, flat))
+
+
+formulas.builtin("Atan2", "The angle of the point (x, y), from -pi to pi. At the origin the gradient is 0.", atan2)
+
+
 class PowArgs(BroadcastArgs):
     exponent: int | float | None = None
     """The exponent, if there is no second input."""
@@ -149,7 +188,7 @@ def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> Te
 def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
     exponent = args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape))
     if a.dtype.kind == "f":
-        return m.pow(a, exponent)
+        return a**exponent
     return _integer_power(a, ir.constant(exponent, "int64") if b is None else exponent)
 
 

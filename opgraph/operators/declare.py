@@ -11,6 +11,7 @@ import pydantic
 
 from opgraph import ir
 from opgraph.dims import shapes_differ
+from opgraph.dtypes import INDICES
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.ir import Tensor
@@ -93,6 +94,13 @@ def registered(
 
 def builtin(family: str, name: str, doc: str, **options: Any) -> Operator:
     return registered(name, doc, family=family, **options)
+
+
+def in_place_of(*arguments: str) -> dict[str, Port]:
+    """Optional inputs that give these integer arguments as tensors."""
+    return {
+        name: Port("In place of the argument.", dtypes=INDICES, optional=True, stands_for=name) for name in arguments
+    }
 
 
 def require(condition: Any, message: str) -> None:

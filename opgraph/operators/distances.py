@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
+from opgraph import math
 from opgraph.dtypes import FLOATS
 from opgraph.ir import Tensor, math as m
-from opgraph.operators import shapes
-from opgraph.operators.declare import builtin
+from opgraph.operators import functions, shapes
+from opgraph.operators.declare import builtin, require
 from opgraph.operators.reductions import norm
 from opgraph.schema import Args, TensorSpec
+from opgraph.tensor_code import Blob
 
 declare = functools.partial(builtin, "linalg", dtypes=FLOATS)
 
@@ -42,43 +45,14 @@ between_rows(
 )
 
 
-class NormalizeArgs(Args):
-    axis: int = -1
+@functions.builtin("linalg", "Normalize", "Unit vectors.", dtypes=FLOATS)
+def normalize(x: Blob, *, axis: int = -1) -> Any:
+    """Divides by the L2 norm along an axis, or by 1e-12 if that is less."""
+    return x / math.maximum(math.norm(x, axis=axis, keepdims=True), _LEAST_NORM)
 
 
-normalize = declare(
-    "Normalize",
-    "Divides by the L2 norm along an axis, or by 1e-12 if that is less.",
-    inputs={"x": "A tensor."},
-    outputs={"y": "Unit vectors."},
-    args=NormalizeArgs,
-)
-normalize.shape(shapes.like_first_with_axis)
-normalize.lowering(lambda args, x: x / m.maximum(norm(x, args.axis, keepdims=True), _LEAST_NORM))
-
-
-class ElementwiseLinearArgs(Args):
-    axis: int = 1
-    """The features are this axis and all later ones."""
-
-
-elementwise_linear = declare(
-    "ElementwiseLinear",
-    "`x * w + b`, feature by feature.",
-    inputs={"x": "Rows of features.", "w": "A weight for each feature.", "b": "A bias for each feature."},
-    outputs={"y": "In the shape of x."},
-    args=ElementwiseLinearArgs,
-)
-
-
-@elementwise_linear.shape
-def elementwise_linear_shape(args: ElementwiseLinearArgs, x: TensorSpec, *factors: TensorSpec) -> TensorSpec:
-    for each in factors:
-        shapes.require_size(each, shapes.as_matrix(x, args.axis)[1], f"one for each feature of {x}")
-    return x
-
-
-@elementwise_linear.lowering
-def elementwise_linear_lowering(args: ElementwiseLinearArgs, x: Tensor, w: Tensor, b: Tensor) -> Tensor:
-    features = x.shape[args.axis :]
-    return x * w.reshape(*features) + b.reshape(*features)
+@functions.builtin("linalg", "ElementwiseLinear", "In the shape of x.", dtypes=FLOATS)
+def elementwise_linear(x: Blob, w: Blob, b: Blob, *, axis: int = 1) -> Any:
+    """`x * w + b`, with a weight and a bias for each feature. The features are `axis` and all later ones."""
+    require(-x.ndim <= axis <= x.ndim, f"axis {axis} is out of range for the {x.ndim} axes of x")
+    return x * w.reshape(x.shape[axis:]) + b.reshape(x.shape[axis:])

@@ -48,7 +48,7 @@ def fill(
     name: str, doc: str, args: type[FillArgs], values: Callable[..., Tensor], *, is_random: bool = False
 ) -> Operator:
     """Declares a fill from `values(args, shape, dtype)`, which also takes a `key` if it is random."""
-    inputs = {"like": Port("What gives the shape.", optional=True)}
+    inputs = {"like": Port("What gives the shape.", optional=True, stands_for="shape", sizes_if="input_as_shape")}
     schema = declare(name, doc, inputs=inputs, args=args, is_random=is_random, differs_by_rank=_is_noise)
 
     @schema.shape
@@ -215,7 +215,9 @@ class RangeArgs(Args):
 range_ = declare(
     "Range",
     "`numpy.arange`. Without inputs it gives int64 if every argument is an integer, and else float32.",
-    inputs={"bounds": Port("One-element tensors: [start,] stop[, step].", optional=True, variadic=True)},
+    inputs={
+        "bounds": Port("One-element tensors: [start,] stop[, step].", optional=True, variadic=True, stands_for="stop")
+    },
     args=RangeArgs,
     dtypes=NUMBERS,
 )

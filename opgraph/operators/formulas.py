@@ -12,9 +12,11 @@ from opgraph.dtypes import FLOATS
 from opgraph.errors import DefinitionError, Error
 from opgraph.gradients import GradientContext, makers
 from opgraph.ir import Tensor
-from opgraph.operators import shapes
+from opgraph.operators import shapes, signatures
+from opgraph.operators.bodies import Body
 from opgraph.operators.declare import Operator, check_gradient_fits, gradient_schema
-from opgraph.schema import Args, Port, TensorSpec, registry
+from opgraph.operators.signatures import values_of
+from opgraph.schema import Port, TensorSpec, registry
 from opgraph.schema.op_schema import Function
 from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
@@ -47,11 +49,18 @@ def elementwise(
         raise DefinitionError('an operator needs a name: write @og.elementwise("Name")')
 
     def register(formula: Function) -> Function:
-        options: dict[str, Any] = {"dtypes": dtypes, "gradient": gradient, "output_tells": output_tells}
-        declare(name, inspect.getdoc(formula) or "", formula, differentiable=differentiable, **options)
+        stated = gradient and _on_tensors(gradient)
+        options: dict[str, Any] = {"dtypes": dtypes, "gradient": stated, "output_tells": output_tells}
+        declare(name, inspect.getdoc(formula) or "", _on_tensors(formula), differentiable=differentiable, **options)
         return formula
 
     return register
+
+
+def _on_tensors(formula: Formula) -> Formula:
+    """Tensor code is made of the built-in formulas, so those alone are written in primitives."""
+    body = Body(formula, is_elementwise=True)
+    return functools.wraps(formula)(lambda *inputs, **args: body.lower(inputs, args))
 
 
 def declare(
@@ -66,11 +75,10 @@ def declare(
     ports: Mapping[str, Port] | None = None,
     **options: Any,
 ) -> Operator:
-    parameters = inspect.signature(formula, eval_str=True).parameters.values()
-    inputs = {each.name: _port(name, each) for each in parameters if each.kind != each.KEYWORD_ONLY} | dict(ports or {})
-    if not inputs or (gradient and len(inputs) > 1):
-        raise DefinitionError(f"{name}: a formula takes at least one input, and exactly one if it states its gradient")
-    args = args or _args_model(name, [each for each in parameters if each.kind == each.KEYWORD_ONLY])
+    inputs = signatures.inputs_of(name, formula) | dict(ports or {})
+    if gradient and len(inputs) > 1:
+        raise DefinitionError(f"{name}: a formula that states its gradient takes one input; use @og.function")
+    args = args or signatures.args_of(name, formula)
     allowed = list(dtypes)
     samples = [ir.constant(1, (port.dtypes or allowed)[0]) for port in inputs.values()]
     count = _count_results(name, formula, gradient, samples, args)
@@ -80,11 +88,11 @@ def declare(
     schema = Operator(
         name=name, doc=doc, inputs=Ports(inputs), outputs=Ports(outputs), args=args, dtypes=allowed, **options
     )
-    schema.lowering(lambda args, *tensors: _trace(formula, tensors, _values(args, schema)))
+    schema.lowering(lambda args, *tensors: _trace(formula, tensors, values_of(args, schema)))
 
     @schema.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
-        results = _trace(formula, [ir.constant(1, spec.dtype) for spec in specs], _values(args, schema))
+        results = _trace(formula, [ir.constant(1, spec.dtype) for spec in specs], values_of(args, schema))
         return [TensorSpec(shapes.broadcast([spec.shape for spec in specs], specs), y.dtype) for y in results]
 
     if gradient:
@@ -111,12 +119,12 @@ def _use_stated_gradient(
     forward: Operator, formula: Formula, gradient: Formula, output_tells: Callable[..., bool]
 ) -> None:
     def maker(g: GradientContext) -> list[str]:
-        if output_tells(**_values(g.args, forward)):
+        if output_tells(**values_of(g.args, forward)):
             return makers.from_output(g)
         return [g.op(forward.name + GRADIENT, [g.input(0), g.output_grad(0)], **g.definition.args)]
 
     def lowering(args: Any, y: Tensor, dy: Tensor) -> list[Tensor]:
-        values = _values(args, forward)
+        values = values_of(args, forward)
         if output_tells(**values):
             return _trace(gradient, [y, dy], values)
         return ir.gradients(lambda x: _trace(formula, [x], values), [y], {0: dy}, [0])
@@ -143,42 +151,21 @@ def _use_stated_gradient(
         schema.lowering(lowering)
         return schema
 
+    def forward_lowering(args: Any, x: Tensor) -> Tensor:
+        """It holds the gradient too, as a user's may not be the formula's own, and a function may contain it."""
+        (result,) = _trace(formula, [x], values := values_of(args, forward))
+        y: Tensor = ir.with_gradient(result, [x], lambda dy: lowering(args, y if output_tells(**values) else x, dy))
+        return y
+
     forward.gradient(maker, gradient_operator)
-
-
-def _values(args: Any, schema: Operator) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in schema.args.model_fields}
+    if not forward.family:
+        forward.lowering(forward_lowering)
 
 
 def _trace(formula: Formula, inputs: Sequence[Tensor], args: Mapping[str, Any]) -> list[Tensor]:
-    try:
-        returned = formula(*inputs, **args)
-    except Error:
-        raise
-    except Exception as error:
-        hint = " Use the functions of og.math, not NumPy's." if "ufunc" in str(error) else ""
-        raise DefinitionError(f"its formula raised {type(error).__name__}: {error}.{hint}") from error
-    shape = broadcast_shapes(*(x.shape for x in inputs))
-    results = returned if isinstance(returned, tuple | list) else [returned]
-    return [(y if isinstance(y, Tensor) else ir.as_tensor(y, inputs[0].dtype)).broadcast_to(shape) for y in results]
-
-
-def _port(name: str, parameter: inspect.Parameter) -> Port:
-    if parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD:
-        raise DefinitionError(
-            f"{name}: arguments such as {parameter.name!r} go after a `*`, as in `def f(x, *, beta=1.0)`"
-        )
-    variadic = parameter.kind == parameter.VAR_POSITIONAL
-    return Port("One or more tensors." if variadic else "A tensor.", variadic=variadic)
-
-
-def _args_model(name: str, parameters: Sequence[inspect.Parameter]) -> type[pydantic.BaseModel]:
-    fields: dict[str, Any] = {}
-    for each in parameters:
-        unannotated = type(each.default) if isinstance(each.default, bool | str) else float
-        kind = unannotated if each.annotation is each.empty else each.annotation
-        fields[each.name] = kind, ... if each.default is each.empty else each.default
-    return pydantic.create_model(f"{name}Args", __base__=Args, **fields) if fields else Args
+    returned, shape = formula(*inputs, **args), broadcast_shapes(*(x.shape for x in inputs))
+    results = returned if isinstance(returned, list) else [returned]
+    return [ir.as_tensor(y, getattr(y, "dtype", inputs[0].dtype)).broadcast_to(shape) for y in results]
 
 
 builtin = functools.partial(declare, family="elementwise")

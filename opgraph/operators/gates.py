@@ -1,19 +1,19 @@
 """Operators that let part of a tensor through: PRelu, Glu and Dropout."""
 
 import functools
+from typing import Any
 
 import pydantic
 
-from opgraph import ir
-from opgraph.dims import known
+from opgraph import ir, math
 from opgraph.dtypes import FLOATS
 from opgraph.gradients import GradientContext
 from opgraph.ir import Tensor, math as m, random
-from opgraph.operators import shapes
+from opgraph.operators import functions, shapes
 from opgraph.operators.arg_types import OrderArgs
-from opgraph.operators.declare import builtin, require
-from opgraph.operators.tensors import equal_parts
+from opgraph.operators.declare import builtin
 from opgraph.schema import Args, Port, TensorSpec
+from opgraph.tensor_code import Blob
 
 declare = functools.partial(builtin, "nn", dtypes=FLOATS)
 
@@ -40,31 +40,11 @@ def prelu_lowering(args: OrderArgs, x: Tensor, slope: Tensor) -> Tensor:
     return m.where(x > 0, x, x * slope)
 
 
-class GluArgs(Args):
-    dim: int = -1
-    """The axis that is halved."""
-
-
-glu = declare(
-    "Glu",
-    "The first half times the sigmoid of the second.",
-    inputs={"x": "A tensor."},
-    outputs={"y": "Half as long along the axis."},
-    args=GluArgs,
-)
-
-
-@glu.shape
-def glu_shape(args: GluArgs, x: TensorSpec) -> TensorSpec:
-    axis = shapes.axis_of(x, args.dim)
-    require(not known(x.shape[axis]) or x.shape[axis] % 2 == 0, f"axis {axis} of {x} must have an even size")
-    return x.with_shape(shapes.with_size(x.shape, axis, x.shape[axis] // 2))
-
-
-@glu.lowering
-def glu_lowering(args: GluArgs, x: Tensor) -> Tensor:
-    value, gate = equal_parts(x, 2, args.dim)
-    return value * m.sigmoid(gate)
+@functions.builtin("nn", "Glu", "Half as long along the axis.", dtypes=FLOATS)
+def glu(x: Blob, *, dim: int = -1) -> Any:
+    """The first half along the axis `dim`, times the sigmoid of the second."""
+    value, gate = math.split(x, 2, dim)
+    return value * math.sigmoid(gate)
 
 
 class DropoutArgs(Args):

@@ -13,7 +13,7 @@ from opgraph.gradients import GradientContext
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers, OrderArgs
-from opgraph.operators.declare import builtin, require
+from opgraph.operators.declare import builtin, in_place_of, require
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)
@@ -74,7 +74,10 @@ class SplitArgs(JoinArgs):
 split = declare(
     "Split",
     "Cuts a tensor into as many pieces as it has outputs.",
-    inputs={"x": "The whole.", "sizes": Port("In place of `split`.", dtypes=INDICES, optional=True)},
+    inputs={
+        "x": "The whole.",
+        "sizes": Port("In place of `split`.", dtypes=INDICES, optional=True, stands_for="split"),
+    },
     outputs={"y": Port("The pieces.", variadic=True)},
     args=SplitArgs,
     output_count=SplitArgs.count,
@@ -119,7 +122,7 @@ slice_ = declare(
     "A box within a tensor.",
     inputs={
         "x": "A tensor.",
-        **{name: Port("In place of the argument.", dtypes=INDICES, optional=True) for name in ("starts", "ends")},
+        **in_place_of("starts", "ends"),
     },
     outputs={"y": "The box."},
     args=SliceArgs,

@@ -7,12 +7,12 @@ from typing import Any
 import pydantic
 
 from opgraph import ir
-from opgraph.dtypes import DTYPES, INDICES, INTEGERS
+from opgraph.dtypes import DTYPES, INTEGERS
 from opgraph.gradients import GradientContext, SparseGradient, makers
 from opgraph.ir import Tensor
 from opgraph.ir.primitives.sources import number_in
 from opgraph.operators import shapes
-from opgraph.operators.declare import Operator, builtin, check_gradient_fits, require
+from opgraph.operators.declare import Operator, builtin, check_gradient_fits, in_place_of, require
 from opgraph.operators.tensors import valid_indices
 from opgraph.schema import Args, Port, TensorSpec
 
@@ -109,7 +109,7 @@ one_hot = builtin(
     "float32 zeros, with a 1 at each index.",
     inputs={
         "indices": Port("Classes.", dtypes=INTEGERS),
-        "size": Port("In place of the argument.", dtypes=INDICES, optional=True),
+        **in_place_of("size"),
     },
     outputs={"y": "With a last axis of `size`."},
     args=OneHotArgs,

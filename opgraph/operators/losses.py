@@ -1,19 +1,20 @@
 """Losses and measures of accuracy."""
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import Dim
+from opgraph.dims import Dim, shapes_differ
 from opgraph.dtypes import FLOATS, INTEGERS
 from opgraph.ir import Tensor, math as m
-from opgraph.operators import shapes
-from opgraph.operators.declare import builtin
+from opgraph.operators import functions, shapes
+from opgraph.operators.declare import builtin, require
 from opgraph.operators.softmax import is_label
 from opgraph.schema import Args, Port, TensorSpec
+from opgraph.tensor_code import Blob
 
 declare = functools.partial(builtin, "loss", dtypes=FLOATS)
 
@@ -57,14 +58,18 @@ def label_cross_entropy_lowering(args: Any, p: Tensor, label: Tensor) -> Tensor:
     return -_log_probability(m.where(is_label(label, *rows.shape), rows, 0).sum(1))
 
 
-averaged_loss = declare(
-    "AveragedLoss",
-    "The mean of all elements, or 0 if there are none.",
-    inputs={"x": "Losses."},
-    outputs={"y": "A scalar."},
-)
-averaged_loss.shape(lambda args, x: x.with_shape(()))
-averaged_loss.lowering(lambda args, x: x.mean())
+@functions.builtin("loss", "AveragedLoss", "A scalar.", inputs={"x": "Losses."}, dtypes=FLOATS)
+def averaged_loss(x: Blob) -> Blob:
+    """The mean of all elements, or 0 if there are none."""
+    return x.mean()
+
+
+@functions.builtin("loss", "MSELoss", "A scalar, unless nothing is reduced.", dtypes=FLOATS)
+def mse_loss(x: Blob, target: Blob, *, reduction: Literal["mean", "sum", "none"] = "mean") -> Any:
+    """The mean of `(x - target) ** 2`. The two have one shape, so that a column never broadcasts with a row."""
+    require(not shapes_differ(x.shape, target.shape), f"x has shape {x.shape}, but the target has {target.shape}")
+    squares = (x - target) ** 2
+    return squares if reduction == "none" else squares.mean() if reduction == "mean" else squares.sum()
 
 
 class AccuracyArgs(Args):

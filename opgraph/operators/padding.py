@@ -8,13 +8,13 @@ import numpy as np
 
 from opgraph import ir
 from opgraph.dims import Dim, known
-from opgraph.dtypes import DTYPES, INDICES
+from opgraph.dtypes import DTYPES
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
-from opgraph.operators.declare import builtin, require
+from opgraph.operators.declare import builtin, in_place_of, require
 from opgraph.operators.window_args import PadArgs
-from opgraph.schema import Args, Port, TensorSpec
+from opgraph.schema import Args, TensorSpec
 
 declare = functools.partial(builtin, dtypes=DTYPES)
 
@@ -80,7 +80,7 @@ pad = declare(
     "shape",
     "Pad",
     "Pads any axes of a tensor.",
-    inputs={"x": "A tensor.", "pads": Port("In place of the argument.", dtypes=INDICES, optional=True)},
+    inputs={"x": "A tensor.", **in_place_of("pads")},
     outputs={"y": "The padded tensor."},
     args=PadAnyArgs,
 )

@@ -80,6 +80,31 @@ def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
     return [values, indices, flat.reshape(values.size)]
 
 
+class SortArgs(Args):
+    axis: int = -1
+    descending: bool = False
+
+
+sort = declare(
+    "Sort",
+    "Sorts along an axis. NaN is the greatest, and equal elements keep their order.",
+    outputs={"y": "In the shape of x.", "indices": Port("Where each came from.", dtypes=("int64",), optional=True)},
+    args=SortArgs,
+    dtypes=NUMBERS,
+)
+sort.shape(lambda args, x: [shapes.like_first_with_axis(args, x), TensorSpec(x.shape, "int64")])
+
+
+@sort.lowering
+def sort_lowering(args: SortArgs, x: Tensor) -> list[Tensor]:
+    last = x.moveaxis(args.axis, -1)
+    rows, count = last.as_matrix(-1), last.shape[-1]
+    # The ranking is descending and stable, so from the far end it is ascending and stable.
+    order = ir.top_k(rows, count) if args.descending else count - 1 - ir.top_k(rows[:, ::-1], count)[:, ::-1]
+    values = ir.take(rows.reshape(rows.size), order + count * ir.iota(rows.shape, 0))
+    return [each.reshape(*last.shape).moveaxis(-1, args.axis) for each in (values, order)]
+
+
 class InTopKArgs(Args):
     k: pydantic.PositiveInt = 1
 

@@ -1,6 +1,7 @@
 """Sums, means, extrema and norms along axes that are given as arguments."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 
 import pydantic
@@ -22,6 +23,14 @@ def norm(x: Tensor, axes: Iterable[int] | int | None, keepdims: bool) -> Tensor:
     wide = x.astype("float64")
     squares = (wide * wide).sum(axes, keepdims)
     return m.where(squares == 0, 0, m.sqrt(squares)).astype(x.dtype)
+
+
+def log_sum_exp(x: Tensor, axes: Iterable[int], keepdims: bool) -> Tensor:
+    peak = ir.stop_gradient(x.max(axes, keepdims=True))
+    shift = m.where(m.isinf(peak), 0, peak)
+    total = m.exp(x - shift).sum(axes, keepdims=True)
+    y = m.where(total == 0, -math.inf, m.log(total) + shift)
+    return y if keepdims else y.reshape(*shapes.reduced(x.shape, list(axes), keepdims))
 
 
 def reduced_spec(x: TensorSpec, axes: list[int], keepdims: bool, needs_elements: bool) -> TensorSpec:
@@ -52,6 +61,9 @@ reduction("ReduceMax", "The maximum, or NaN. The first of tied elements gets the
 reduction("ReduceMin", "The minimum, or NaN. The first of tied elements gets the gradient.", Tensor.min, NUMBERS, True)
 reduction("ReduceL1", "The sum of magnitudes.", lambda x, axes, keepdims: abs(x).sum(axes, keepdims), NUMBERS)
 reduction("ReduceL2", "The root of the sum of squares. Where it is 0, so is the gradient.", norm, FLOATS)
+reduction(
+    "LogSumExp", "`log(sum(exp(x)))`, without overflow. Where it is `-inf`, the gradient is 0.", log_sum_exp, FLOATS
+)
 
 
 class EndArgs(Args):

@@ -12,7 +12,7 @@ from opgraph.dtypes import DTYPES, INDICES
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
-from opgraph.operators.declare import builtin, require
+from opgraph.operators.declare import builtin, in_place_of, require
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", inputs={"x": "A tensor."}, outputs={"y": "Its elements."}, dtypes=DTYPES)
@@ -54,7 +54,7 @@ def _reshaped(args: ReshapeArgs, x: TensorSpec, wanted: list[Dim]) -> Shape:
 reshape = declare(
     "Reshape",
     "The elements in another shape, in row-major order.",
-    inputs={"x": "A tensor.", "shape": Port("In place of the argument.", dtypes=INDICES, optional=True)},
+    inputs={"x": "A tensor.", **in_place_of("shape")},
     outputs={"y": "Its elements.", "old_shape": Port("The shape of x.", dtypes=("int64",), optional=True)},
     args=ReshapeArgs,
     inplace=[(0, 0)],
@@ -187,7 +187,7 @@ tile = declare(
     "Joins `tiles` copies along an axis.",
     inputs={
         "x": "A tensor.",
-        **{name: Port("In place of the argument.", dtypes=INDICES, optional=True) for name in ("tiles", "axis")},
+        **in_place_of("tiles", "axis"),
     },
     args=TileArgs,
 )

@@ -2,6 +2,9 @@
 
 import functools
 import math
+from collections.abc import Callable
+
+import pydantic
 
 from opgraph import ir
 from opgraph.dtypes import FLOATS, INTEGERS, NUMBERS
@@ -87,6 +90,10 @@ class SoftmaxWithLossArgs(SoftmaxArgs):
     scale: float = 1.0
     label_prob: bool = False
     """Each label is a distribution over the classes."""
+    ignore_index: int | None = None
+    """A label whose rows count for nothing, such as -100."""
+    label_smoothing: float = pydantic.Field(0.0, ge=0, le=1)
+    """The share of each label that is spread evenly over all classes."""
 
 
 def _without_loss(op: OperatorDef) -> OperatorDef:
@@ -119,6 +126,7 @@ def softmax_with_loss_shape(
 ) -> list[TensorSpec]:
     rows, _ = shapes.as_matrix(x, shapes.axis_of(x, args.axis))
     if args.label_prob:
+        require(args.ignore_index is None, "`ignore_index` is for classes, so it cannot go with `label_prob`")
         require(label.dtype == x.dtype, f"input {label} must be {x.dtype}, as `label_prob` is set")
         shapes.require_size(label, x.size, f"a probability for each score of {x}")
     else:
@@ -136,27 +144,35 @@ def softmax_with_loss_lowering(
     scores = x.as_matrix(args.axis)
     _, exponentials, total = _exponentials(scores, range(1, 2))
     label = label.reshape(*scores.shape) if args.label_prob else label
-    mean = _cross_entropies(scores, label).mean() if weight is None else _weighted_loss(scores, label, weight)
+    if args.ignore_index is not None:
+        counts = label.astype("int64").reshape(label.size) != args.ignore_index
+        weight = counts.astype(x.dtype) if weight is None else m.where(counts, weight.reshape(weight.size), 0)
+    losses = functools.partial(_cross_entropies, smoothing=args.label_smoothing)
+    mean = losses(scores, label).mean() if weight is None else _weighted_loss(losses, scores, label, weight)
     return [(exponentials / total).reshape(*x.shape), args.scale * mean]
 
 
-def _cross_entropies(scores: Tensor, label: Tensor) -> Tensor:
+def _cross_entropies(scores: Tensor, label: Tensor, smoothing: float) -> Tensor:
     """A column of each row's loss. Labels that are floats are distributions."""
     shifted, _, total = _exponentials(scores, range(1, 2))
     if label.dtype.kind != "f":
-        return m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
-    impossible = (label == 0) & m.isinf(shifted)
-    return m.where(impossible, 0, label * (m.log(total) - shifted)).sum(1, keepdims=True)
+        losses = m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
+    else:
+        impossible = (label == 0) & m.isinf(shifted)
+        losses = m.where(impossible, 0, label * (m.log(total) - shifted)).sum(1, keepdims=True)
+    if not smoothing:
+        return losses
+    return (1 - smoothing) * losses + smoothing * (m.log(total) - shifted.mean(1, keepdims=True))
 
 
-def _weighted_loss(scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
+def _weighted_loss(row_losses: Callable[..., Tensor], scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
     weights = weight.reshape(weight.size, 1)
     if label.dtype.kind != "f":
         classes = label.astype("int64")
         label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
     # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
-    ignored = (weights == 0) & ~(abs(_cross_entropies(scores, label)) < math.inf)
+    ignored = (weights == 0) & ~(abs(row_losses(scores, label)) < math.inf)
     label = _silenced(label, ignored) if label.dtype.kind == "f" else label
-    losses = _cross_entropies(_silenced(scores, ignored), label)
+    losses = row_losses(_silenced(scores, ignored), label)
     weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())

@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from opgraph import ir
 from opgraph.dtypes import DTYPES, INTEGERS, NUMBERS
 from opgraph.errors import DataError
 from opgraph.ir import Tensor, math as m
 from opgraph.operators.arg_types import DTypeName
+from opgraph.operators.declare import builtin, require
 from opgraph.operators.formulas import builtin as declare
-from opgraph.schema import Args
+from opgraph.schema import Args, Port, TensorSpec
 
 declare("Sin", "The sine, of radians.", m.sin)
 declare("Cos", "The cosine, of radians.", m.cos)
@@ -20,6 +23,7 @@ declare("Atan", "The inverse tangent.", m.atan)
 declare("Sinh", "The hyperbolic sine.", m.sinh)
 declare("Cosh", "The hyperbolic cosine.", m.cosh)
 declare("Erf", "The error function.", m.erf)
+declare("Erfc", "`1 - erf(x)`, accurate for large x.", m.erfc)
 declare("Log", "The natural logarithm.", m.log)
 declare("Log1p", "`log(1 + x)`, accurate near 0.", m.log1p)
 declare("Expm1", "`exp(x) - 1`, accurate near 0.", m.expm1)
@@ -46,7 +50,7 @@ declare("Sign", "-1, 0 or 1. NaN stays NaN.", m.sign, dtypes=NUMBERS, differenti
 declare("Signbit", "Whether the sign bit is set, as it is for -0.0.", m.signbit, dtypes=NUMBERS, differentiable=False)
 declare("Floor", "Rounds down, keeping the dtype.", m.floor, dtypes=NUMBERS, differentiable=False)
 declare("Ceil", "Rounds up, keeping the dtype.", m.ceil, dtypes=NUMBERS, differentiable=False)
-declare("Round", "The nearest whole number. Halves go to the even one.", m.round, differentiable=False)
+declare("Round", "The nearest whole number. Halves go to the even one.", m.round, dtypes=NUMBERS, differentiable=False)
 declare("IsNaN", "Whether x is NaN, as bool.", m.isnan, dtypes=NUMBERS, differentiable=False)
 declare(
     "Not",
@@ -120,3 +124,18 @@ declare(
     args=CastArgs,
     dtypes=DTYPES,
 )
+
+cast_like = builtin(
+    "elementwise",
+    "CastLike",
+    "Converts to the dtype of another tensor, unless that would cut off fractions.",
+    inputs={"x": "A tensor.", "like": Port("A tensor, whose values are not read.", differentiable=False)},
+    outputs={"y": "The result."},
+)
+cast_like.lowering(lambda args, x, like: x.astype(like.dtype))
+
+
+@cast_like.shape
+def cast_like_shape(args: Args, x: TensorSpec, like: TensorSpec) -> TensorSpec:
+    require(np.can_cast(x.dtype, like.dtype, "same_kind"), f"input {x} does not fit the dtype of {like}")
+    return TensorSpec(x.shape, like.dtype)

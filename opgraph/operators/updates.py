@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import pydantic
 
 from opgraph.dtypes import FLOATS
-from opgraph.ir import Tensor, math as m
+from opgraph.ir import Tensor, add_up, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.lookups import ROW_INDICES
@@ -239,8 +239,22 @@ clip_by_norm = builtin(
 clip_by_norm.shape(lambda args, *grads, outputs: grads)
 
 
+def _joint_norm(args: Args, *tensors: Tensor) -> Tensor:
+    return m.sqrt(add_up((x.astype("float64") ** 2).sum() for x in tensors))
+
+
 @clip_by_norm.lowering
 def clip_by_norm_lowering(args: ClipArgs, *grads: Tensor, outputs: int) -> list[Tensor]:
-    squares = sum((grad.astype("float64") ** 2).sum() for grad in grads)
-    factor = m.minimum(1, args.max_norm / (m.sqrt(squares) + 1e-6))
+    factor = m.minimum(1, args.max_norm / (_joint_norm(args, *grads) + 1e-6))
     return [grad * factor.astype(grad.dtype) for grad in grads]
+
+
+global_norm = builtin(
+    "optim",
+    "GlobalNorm",
+    "The L2 norm of all inputs together.",
+    inputs={"grads": Port("Gradients.", dtypes=FLOATS, variadic=True)},
+    outputs={"norm": "A float64 scalar."},
+)
+global_norm.shape(lambda args, *grads: TensorSpec((), "float64"))
+global_norm.lowering(_joint_norm)

@@ -1,18 +1,18 @@
 """The optimizers. Their hyperparameters have PyTorch's names, meanings and defaults."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
 
-import numpy as np
-
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses
 from opgraph.net import Net
-from opgraph.operators.updates import Rule
+from opgraph.optim.groups import Group, Rate, groups_from
 from opgraph.optim.rates import Rates
-from opgraph.optim.schedules import Schedule, as_schedules
-from opgraph.schema import Blob, BlobNames, Multipliers, OperatorDef, as_names, registry
+from opgraph.optim.schedules import Schedule, as_schedules, factor_of
+from opgraph.schema import Multipliers, OperatorDef, registry
+from opgraph.tensor_code import Blob, BlobNames, as_names
 
 
 class Options(TypedDict, total=False):
@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     clip_norm: float
     lazy: bool
     maximize: bool
+    groups: Sequence[Mapping[str, Any]]
 
 
 class Optimizer:
@@ -28,78 +29,92 @@ class Optimizer:
 
     Args:
         name: Begins the names of its state. Two of one kind that share a parameter need names of their own.
-        schedule: One such as `og.optim.cosine_decay(steps)`, or a list of them, whose factors multiply.
+        schedule: One such as `og.optim.cosine_decay(steps)` or `lambda step: 0.9**step`, or a list, whose factors
+            multiply.
         clip_norm: Scale the gradients down so that their joint L2 norm is at most this.
         lazy: Update only a table's looked-up rows, even where that differs from the dense step.
         maximize: Step up the gradient.
+        groups: Dicts of some `params` and the hyperparameters in which they differ from the constructor's.
     """
 
     update: ClassVar[str]
     """The operator that takes one step."""
 
-    def __init__(self, lr: float, options: Options, initial_state: float = 0.0, **hyperparameters: Any) -> None:
+    def __init__(self, lr: float, options: Options, **hyperparameters: Any) -> None:
         with OperatorDef(type=type(self).__name__).blamed():
             for option in set(options).difference(Options.__annotations__):
                 hint = suggest(option, [*Options.__annotations__, *hyperparameters, "lr"])
                 raise UnknownNameError(f"there is no option {option!r}.{hint}")
-            if not (isinstance(lr, int | float | np.floating) and 0 <= lr < math.inf):
-                raise DefinitionError(f"lr must be a number, 0 or more, but {lr!r} came")
-            self.rule: Rule = registry[self.update].parse_args(
-                {**hyperparameters, "maximize": options.get("maximize", False)}
-            )
+            hyperparameters["maximize"] = options.get("maximize", False)
+            self._others = Group.of((), Rate(lr), self.update, hyperparameters)
+            self.groups = groups_from(options.get("groups") or [], self._others.rate, self.update, hyperparameters)
             self._clipping = None if options.get("clip_norm") is None else {"max_norm": options["clip_norm"]}
             if self._clipping:
                 registry["ClipByGlobalNorm"].parse_args(self._clipping)
             self._schedules = as_schedules(options.get("schedule") or [])
-        self.name = options.get("name", type(self).__name__.lower())
-        self.takes_sparse = options.get("lazy", False) or self.rule.leaves_other_rows
-        self._rates, self._initial_state = Rates(self.name, float(lr)), initial_state
-        self._lr: str | None = None
+        self.name, self._is_lazy = options.get("name", type(self).__name__.lower()), options.get("lazy", False)
+        self._group_of = {param: group for group in self.groups for param in group.params}
+        self._applied: tuple[Net, Mapping[str, Any]] | None = None
+        self._grad_norm: str | None = None
 
     @property
     def lr(self) -> str:
         """The blob that holds the learning rate, before any schedule. `ws[optimizer.lr] = 0.001` sets it."""
-        if self._lr is None:
-            raise DefinitionError("the learning rate becomes a blob in `minimize` or `apply`")
-        return self._lr
+        return self._others.lr
+
+    @property
+    def scheduled_lr(self) -> str:
+        """The blob that holds the rate of each step. To log it, make it an output."""
+        return self._others.scheduled_lr
+
+    @property
+    def grad_norm(self) -> str:
+        """The blob that holds the gradients' joint L2 norm, before any clipping. Asking for it adds it to the net."""
+        if self._applied is None:
+            raise DefinitionError("the gradients' norm becomes a blob after `minimize` or `apply`")
+        net, grads = self._applied
+        if self._grad_norm is None:
+            self._grad_norm = _append(net, "GlobalNorm", [_merged(net, *each) for each in grads.items()])
+        return self._grad_norm
 
     def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
         """Appends the backward pass and the updates of `params`, by default all. Returns their gradients."""
-        grads = net.add_gradient_ops(loss, self.trained(net, params), sparse=self.takes_sparse)
-        self.apply(net, grads)
+        params = self.trained(net, params)
+        with net.undoing_on_error():
+            grads = net.add_shared_gradient_ops(loss, params, list(filter(self._takes_sparse, params)))
+            self.apply(net, grads)
         return grads
 
     def apply(self, net: Net, grads: Mapping[str, Any]) -> None:
         """Appends the update of each parameter by its gradient: a blob, or a pair of indices and rows."""
         params, models = self.trained(net, list(grads)), _other_nets(net, grads)
-        self._lr = self._lr or self._rates.blob(min(params))
+        self._check_groups(params, [*models, net])
         with net.scope(None):
-            if self._lr not in net.states:
-                net.state(self._lr, (), dtype="float64", value=self._rates.first_value)
             # One for each parameter, as in PyTorch, so that others can be frozen or thawed on resuming.
-            counts = {param: net.state(f"{self.name}/{param}/iter", (), dtype="int64") for param in grads}
-        rates = {1.0: self._scheduled(net, list(counts.values()))}
+            counts = {param: net.state(f"{self.name}/{param}/iter", (), dtype="int64") for param in params}
+        rates = self._add_rates(net, params, list(counts.values()))
         multipliers = {param: each for model in [*models, net] for param, each in model.definition.multipliers.items()}
+        scaled = functools.cache(lambda rate, by: rate if by == 1 else _append(net, "Scale", [rate], scale=by))
         for param, parts in self._prepared(net, grads).items():
-            scale = multipliers.get(param, Multipliers())
-            if scale.lr not in rates:
-                rates[scale.lr] = _append(net, "Scale", [rates[1.0]], scale=scale.lr)
-            rule = self.rule.model_copy(update={"weight_decay": self.rule.weight_decay * scale.decay})
-            names = [f"{self.name}/{param}/{kind}" for kind in self.rule.state]
-            state = [net.init.FillLike([param], name, value=self._initial_state) for name in names]
+            group, scale = self._group(param), multipliers.get(param, Multipliers())
+            rule = group.rule.model_copy(update={"weight_decay": group.rule.weight_decay * scale.decay})
+            names = [f"{self.name}/{param}/{kind}" for kind in rule.state]
+            state = [net.init.FillLike([param], name, value=group.initial_state) for name in names]
             update = self.update if len(parts) == 1 else f"Sparse{self.update}"
             net.append(
                 update,
-                [param, *parts, rates[scale.lr], counts[param], *state],
+                [param, *parts, scaled(rates[param], scale.lr), counts[param], *state],
                 [param, *state],
                 rule.model_dump(exclude_defaults=True),
                 name=self.name,
                 role="update",
             )
             _append(net, "Iter", [counts[param]])
-        self._rates.inherit(net, [*models, net])
+        for first_value in dict.fromkeys(self._group(param).rate.first_value for param in params):
+            Rates(self.name, first_value).inherit(net, [*models, net])
         for model in models:
             model.note_updates(params, by=net)
+        self._applied, self._grad_norm = (net, dict(grads)), None
 
     def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
         """The parameters to train, once it is known that this optimizer can."""
@@ -117,28 +132,50 @@ class Optimizer:
             )
         return params
 
-    def _scheduled(self, net: Net, counts: list[str]) -> str:
-        if not self._schedules:
-            return self.lr
-        rate, count = self.lr, _append(net, "Max", counts)
-        for args, last_step in self._schedules:
-            step = count if last_step is None else _append(net, "Clip", [count], max=last_step)
-            rate = _append(net, "Mul", [rate, _append(net, "LearningRate", [step], **args)])
-        return rate
+    def _group(self, param: str) -> Group:
+        return self._group_of.get(param, self._others)
+
+    def _takes_sparse(self, param: str) -> bool:
+        return self._is_lazy or self._group(param).rule.leaves_other_rows
+
+    def _check_groups(self, trained: Sequence[str], nets: Sequence[Net]) -> None:
+        """A group may hold frozen parameters, but a misspelt one would silently take the constructor's values."""
+        known = {*trained, *(str(blob) for net in nets for blob in [*net.params, *net.states])}
+        for param in self._group_of.keys() - known:
+            raise UnknownNameError(f"a group has {param!r}, which is no parameter.{suggest(param, known)}")
+
+    def _add_rates(self, net: Net, params: Sequence[str], counts: list[str]) -> dict[str, str]:
+        """Each parameter's scheduled rate."""
+        with net.adding_as("update"), net.scope(None):
+            step = net.Max(counts) if self._schedules else None
+            factors = [factor_of(schedule, step) for schedule in self._schedules if step]
+            for rate in dict.fromkeys(self._group(param).rate for param in params):
+                names = Rates(self.name, rate.first_value)
+                rate.blob = rate.blob or names.blob(min(param for param in params if self._group(param).rate is rate))
+                if rate.blob not in net.states:
+                    net.state(rate.blob, (), dtype="float64", value=rate.first_value)
+                rate.scheduled = math.prod(factors, start=Blob(rate.blob, net))
+        return {param: self._group(param).scheduled_lr for param in params}
 
     def _prepared(self, net: Net, grads: Mapping[str, Any]) -> dict[str, list[str]]:
         """Each gradient as one blob or two, dense if it must be, and clipped."""
-        prepared = {param: list(as_names(grad)) for param, grad in grads.items()}
+        prepared = {str(param): list(as_names(grad)) for param, grad in grads.items()}
         for param, parts in prepared.items():
-            if len(parts) > 1 and not self.takes_sparse:
+            if len(parts) > 1 and not self._takes_sparse(param):
                 parts[:] = [_append(net, "ScatterAdd", [_append(net, "FillLike", [param]), *parts])]
-            elif len(parts) > 1 and self._clipping:
-                parts[-1] = _append(net, "MergeRows", [param, *parts])
+            elif self._clipping:
+                parts[-1] = _merged(net, param, parts)
         if self._clipping:
             clipped = _append(net, "ClipByGlobalNorm", [parts[-1] for parts in prepared.values()], **self._clipping)
             for parts, blob in zip(prepared.values(), as_names(clipped), strict=True):
                 parts[-1] = blob
         return prepared
+
+
+def _merged(net: Net, param: str, grad: Any) -> str:
+    """A dense gradient, or a sparse one's rows with their repeats added up, as a norm needs them."""
+    parts = as_names(grad)
+    return parts[0] if len(parts) == 1 else str(_append(net, "MergeRows", [param, *parts]))
 
 
 def _other_nets(net: Net, grads: Mapping[str, Any]) -> list[Net]:
@@ -228,7 +265,14 @@ class Adagrad(Optimizer):
         eps: float = 1e-10,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(lr, options, initial_accumulator_value, lr_decay=lr_decay, weight_decay=weight_decay, eps=eps)
+        super().__init__(
+            lr,
+            options,
+            initial_accumulator_value=initial_accumulator_value,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            eps=eps,
+        )
 
 
 class RMSProp(Optimizer):

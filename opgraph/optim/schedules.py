@@ -1,34 +1,47 @@
 """Learning-rate schedules. An optimizer multiplies its rate by each one that it is given."""
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
-from opgraph.errors import DefinitionError
+from opgraph import math
+from opgraph.errors import DefinitionError, Error
 from opgraph.schema import registry
+from opgraph.tensor_code import Blob
 
-
-class Schedule(NamedTuple):
-    """A factor that depends on the number of steps so far."""
-
-    args: dict[str, Any]
-    """Of the LearningRate operator."""
-    last_step: int | None = None
-    """After it, the factor stays as it is."""
+Schedule: TypeAlias = Callable[[Blob], Any]
+"""Tensor code that gives a factor from the number of steps so far."""
 
 
 def as_schedules(given: Any) -> list[Schedule]:
-    listed = given if isinstance(given, list | tuple) and not isinstance(given, Schedule) else [given]
-    if not all(isinstance(each, Schedule) for each in listed):
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(map(callable, listed)):
         raise DefinitionError(
-            f"a schedule such as `og.optim.cosine_decay(steps)` is wanted, but {given!r} came. "
-            "For a function of your own, set `ws[optimizer.lr]` before each step"
+            f"a schedule such as `og.optim.cosine_decay(steps)` or `lambda step: 0.9**step` is wanted, not {given!r}"
         )
-    return list(listed)
+    return listed
+
+
+def factor_of(schedule: Schedule, step: Blob) -> Blob:
+    try:
+        factor: Blob = math.asarray(schedule(step))
+    except Error:
+        raise
+    except Exception as error:
+        raise DefinitionError(
+            f"a schedule is tensor code on the step's number, but this one raised {type(error).__name__}: {error}"
+        ) from error
+    return factor if factor.known_dtype() == "float64" else factor.astype("float64")
 
 
 def _schedule(policy: str, last_step: int | None = None, **args: Any) -> Schedule:
     args = {"base_lr": 1.0, "policy": policy, "dtype": "float64", **args}
     registry["LearningRate"].parse_args(args)
-    return Schedule(args, last_step)
+    return functools.partial(_by_policy, args, last_step)
+
+
+def _by_policy(args: dict[str, Any], last_step: int | None, step: Blob) -> Any:
+    return step.net.add("LearningRate", [step if last_step is None else math.minimum(step, last_step)], **args)
 
 
 def step_decay(step_size: int, gamma: float = 0.1) -> Schedule:

@@ -18,6 +18,7 @@ from opgraph.runtime.recent import remember
 from opgraph.runtime.weights import PreparedWeights
 from opgraph.schema import OperatorDef, OpSchema, TensorSpec, arrays, registry
 from opgraph.schema.arguments import plain
+from opgraph.tensor_code.builder import builder_among, symbols_among
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Any]]
 
@@ -32,7 +33,7 @@ def call(type: str, /, *inputs: Any, **args: Any) -> Any:
     """Runs an operator, and returns a fresh array, or a tuple of them.
 
     Beside its arguments it takes `engine`, and `outputs`, the number to return: by default the main results.
-    Python numbers and lists take the dtype of the arrays beside them.
+    Python numbers and lists take the dtype of the arrays beside them. Given blobs, it adds the operator to their net.
     """
     # The arguments are keyed as text, since lists cannot be hashed, and 1, 1.0 and True hash alike.
     named = (type, OpSchema.revision, repr(plain(list(args.items()))) if args else None)
@@ -41,6 +42,8 @@ def call(type: str, /, *inputs: Any, **args: Any) -> Any:
         key = (key, x.shape, x.strides, x.dtype) if x.__class__ is np.ndarray else None
     runner = _runners.get(key)
     if runner is None:
+        if list(symbols_among(inputs)) and (net := builder_among(inputs)):
+            return net.add(type, inputs, **args)
         are_clean = all(x.__class__ is np.ndarray and x.flags.carray and x.dtype in NATIVE_DTYPES for x in inputs)
         tensors = list(inputs) if are_clean else as_arrays(type, inputs, args)
         if any(clean is not given for clean, given in zip(tensors, inputs, strict=True)):
@@ -105,13 +108,13 @@ def _plans_for(
         schema.inputs.check_count("inputs", ("ndarray",) * len(inputs))
     names = schema.inputs.labels(len(inputs))
     op = OperatorDef(type=type, inputs=tuple(names), args=args, engine=engine)
+    specs, slots = [TensorSpec(x.shape, x.dtype) for x in inputs], {name: slot for slot, name in enumerate(names)}
     with op.blamed():
         if outputs is None:
-            outputs = schema.default_output_count(schema.parse_args(args), len(inputs))
+            outputs = schema.default_output_count(schema.parse_args(args), specs)
         if not isinstance(outputs, int):
             raise DefinitionError(f"`outputs` is a count here, but {outputs!r} came")
         op = schema.validate(op.model_copy(update={"outputs": tuple(f"result {i}" for i in range(outputs))}))
-    specs, slots = [TensorSpec(x.shape, x.dtype) for x in inputs], {name: slot for slot, name in enumerate(names)}
     if schema.is_random:
         specs.append(TensorSpec((), np.uint64))
         slots[RANDOM_KEY] = len(inputs)

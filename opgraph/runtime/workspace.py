@@ -19,9 +19,10 @@ from opgraph.errors import DefinitionError, ShapeError, in_memory
 from opgraph.kernels.device import MAX_THREADS, Storage
 from opgraph.runtime.step import Step
 from opgraph.runtime.store import Blob, Settings, Store
-from opgraph.schema import BlobNames, NetDef, TensorSpec, as_names as blob_names
+from opgraph.schema import NetDef, TensorSpec
 from opgraph.schema.arrays import is_sealed
 from opgraph.schema.inference import advance
+from opgraph.tensor_code import BlobNames, as_names as blob_names
 
 
 class Runnable(Protocol):

@@ -7,7 +7,9 @@ import numpy as np
 import pydantic
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from opgraph.dims import FreeDim
 from opgraph.errors import DefinitionError, suggest
+from opgraph.sizes import Size
 
 
 class Args(pydantic.BaseModel):
@@ -22,8 +24,12 @@ def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:
         if name not in model.model_fields:
             hint = suggest(name, model.model_fields) or f" It takes: {', '.join(model.model_fields) or 'none'}."
             raise DefinitionError(f"there is no argument {name!r}.{hint}")
+    values = {name: plain(value) for name, value in given.items()}
+    for name, value in values.items():
+        if _holds_stand_in(value):
+            raise DefinitionError(f"argument {name!r} must be fixed, but {value!r} holds a free size or a blob")
     try:
-        return model.model_validate({name: plain(value) for name, value in given.items()}, by_name=True)
+        return model.model_validate(values, by_name=True)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
@@ -32,6 +38,12 @@ def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:
         if problem["type"] == "missing":
             raise DefinitionError(f"argument {problem['loc'][0]!r} is required") from None
         raise DefinitionError(f"argument {problem['loc'][0]!r} is {problem['input']!r}: {message}") from None
+
+
+def _holds_stand_in(value: Any) -> bool:
+    """Free sizes and blobs are strings, which pydantic would take as such."""
+    kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
+    return any(issubclass(kind, FreeDim) or hasattr(kind, "as_blob") for kind in kinds)
 
 
 def as_data(args: pydantic.BaseModel) -> dict[str, Any]:
@@ -46,6 +58,8 @@ def as_data(args: pydantic.BaseModel) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     if isinstance(value, list | tuple) and set(map(type, value)) <= {bool, int, float}:  # there may be millions
         return list(value)
+    if isinstance(value, Size):
+        return int(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, list | tuple | range):

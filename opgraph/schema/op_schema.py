@@ -154,8 +154,8 @@ class OpSchema:
             raise DefinitionError(f"two outputs have one name: {list(op.outputs)}")
         return op.model_copy(update={"args": arguments.as_data(self.parse_args(op.args))})
 
-    def default_output_count(self, args: Any, inputs: int) -> int:
-        return self.output_count(args, inputs) if self.output_count else self.outputs.fewest
+    def default_output_count(self, args: Any, inputs: Sequence[TensorSpec | None]) -> int:
+        return self.output_count(args, len(inputs)) if self.output_count else self.outputs.fewest
 
     def updated_blob(self, position: int, inputs: Sequence[str]) -> str | None:
         """The input that the output at `position` overwrites by default."""

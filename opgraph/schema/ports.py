@@ -21,6 +21,10 @@ class Port:
     differentiable: bool = True
     floats_if: str | None = None
     """The flag that must be set for this input to hold floats."""
+    stands_for: str | None = None
+    """The argument in whose place this input may be given. An argument that holds a free size moves here."""
+    sizes_if: str | None = None
+    """The flag that must then be set."""
     updates: str | None = None
     """The input that this output overwrites unless it is given a name of its own."""
 

@@ -1,20 +1,15 @@
 """The operators, by name."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import importlib.metadata
+from collections.abc import Iterator, Mapping
 
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
+from opgraph.schema import hints
 from opgraph.schema.op_schema import ENGINES, REFERENCE, OpSchema
 
 GRADIENT = "Gradient"
 
-_OTHER_NAMES = {
-    "BatchNorm": "SpatialBN",
-    "BatchNormalization": "SpatialBN",
-    "CrossEntropyLoss": "SoftmaxWithLoss",
-    "Dense": "FC",
-    "Embedding": "Gather",
-    "InnerProduct": "FC",
-}
+ENTRY_POINTS = "opgraph.operators"
 
 
 class Registry(Mapping[str, OpSchema]):
@@ -28,9 +23,12 @@ class Registry(Mapping[str, OpSchema]):
 
     def add(self, schema: OpSchema) -> OpSchema:
         """Registers an operator. It replaces an earlier one of its name and module, as a notebook needs."""
-        if not (schema.name.isidentifier() and schema.name[0].isupper()):
-            raise DefinitionError(f"an operator's name is an identifier with a capital, unlike {schema.name!r}")
-        existing = self._find(schema.name)
+        *namespace, last = schema.name.split(".")
+        if not (all(map(str.isidentifier, [*namespace, last])) and last[0].isupper()):
+            raise DefinitionError(
+                f"an operator's name is an identifier with a capital, as in 'lab.RMSNorm', unlike {schema.name!r}"
+            )
+        existing = self._registered(schema.name)
         if existing and existing.family:
             raise DefinitionError(f"{schema.name} is a built-in operator and cannot be replaced")
         gradient = self._declared.get(schema.name + GRADIENT) if schema.gradient_operator else None
@@ -58,21 +56,26 @@ class Registry(Mapping[str, OpSchema]):
         if name not in known:
             raise UnknownNameError(f"no kernel is registered for an engine {name!r}.{suggest(name, known)}")
 
-    def suggest(self, name: str, known: Iterable[str]) -> str:
-        """A sentence that offers our name for another framework's operator, or else the nearest known one."""
-        ours = _OTHER_NAMES.get(str(name).rstrip("123dD"))
-        return f" Did you mean {ours!r}?" if ours else suggest(name, known)
+    def has_namespace(self, name: str) -> bool:
+        _import_package_of(f"{name}.")
+        return any(each.startswith(f"{name}.") for each in self._declared)
 
     def _find(self, name: str) -> OpSchema | None:
+        if schema := self._registered(name):
+            return schema
+        _import_package_of(name)
+        return self._registered(name)
+
+    def _registered(self, name: str) -> OpSchema | None:
         if name in self._declared:
             return self._declared[name]
-        forward = self._find(name.removesuffix(GRADIENT)) if name.endswith(GRADIENT) else None
+        forward = self._registered(name.removesuffix(GRADIENT)) if name.endswith(GRADIENT) else None
         return forward.gradient_operator() if forward and forward.gradient_operator else None
 
     def __getitem__(self, name: str) -> OpSchema:
         if schema := self._find(str(name)):
             return schema
-        raise UnknownNameError(f"there is no operator {name!r}.{self.suggest(name, self)}")
+        raise UnknownNameError(f"there is no operator {name!r}.{hints.hint(str(name), self)}")
 
     def __contains__(self, name: object) -> bool:
         return self._find(str(name)) is not None
@@ -83,6 +86,18 @@ class Registry(Mapping[str, OpSchema]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def _import_package_of(name: str) -> None:
+    """The installed package, if any, whose entry point has the name of this operator's namespace."""
+    namespace, dot, _ = name.partition(".")
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=namespace) if dot else ():
+        try:
+            entry.load()
+        except Exception as error:
+            raise DefinitionError(
+                f"the operators of {namespace!r} are in {entry.value}, which raised {type(error).__name__}: {error}"
+            ) from error
 
 
 registry = Registry()

@@ -23,7 +23,7 @@ def _as_dim(dim: object) -> Dim:
     if (type(dim) is int and 0 <= dim < 2**63) or (type(dim) is Size and dim >= 0):
         return dim
     if isinstance(dim, str):
-        return dim if isinstance(dim, FreeDim) else FreeDim(dim)
+        return dim.bare() if isinstance(dim, FreeDim) else FreeDim(dim)
     if isinstance(dim, numbers.Integral) and int(dim) >= 2**63:
         raise ShapeError(f"a size of {dim} is past the limit of 2**63 - 1")
     if isinstance(dim, numbers.Integral) and int(dim) >= 0:

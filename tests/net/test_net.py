@@ -58,7 +58,7 @@ def test_a_late_error_names_the_line_too():
         (lambda net: net.Sin(["x", "x"]), "wants 1 inputs"),
         (lambda net: net.Sin("x", 2), "wants 1 outputs"),
         (lambda net: net.SoftmaxWithLoss(["x", "label"], ["a", "a"]), "one name"),
-        (lambda net: net.Sin(np.ones(2)), "a ndarray came"),
+        (lambda net: net.Sin([None]), "must hold real numbers"),
         (lambda net: net.Sin("label"), "'label'.* must be float32 or float64"),
         (lambda net: net.Scale("x", scale="big"), "argument 'scale' is 'big'"),
         (lambda net: net.Sin("x", engine="tunde"), "Did you mean 'tuned'"),
@@ -67,7 +67,7 @@ def test_a_late_error_names_the_line_too():
         (lambda net: net.prune(["porb"]), "Did you mean 'prob'"),
         (lambda net: net.infer({"x": (2, 7)}), "declared with shape"),
         (lambda net: net.infer({"lable": (2,)}), "Did you mean 'label'"),
-        (lambda net: net.inputs.popitem()[0] + np.ones(2), "takes a blob or a number"),
+        (lambda net: net.inputs.popitem()[0] + {}, "must hold real numbers"),
         (lambda net: og.layers.fc(net, "unknown", "fc", 3), "needs the shape of 'unknown'"),
     ],
 )

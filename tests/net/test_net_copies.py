@@ -42,7 +42,7 @@ def test_blobs_that_are_copied_with_a_net_belong_to_the_copy(duplicate):
     ((x, (mask,)),) = model["blobs"].items()
     y = model["net"].x * 2 + x * mask
     assert evaluate(model["net"], [y], {"x": f32(1, 2)})[0].tolist() == [2, 6]
-    assert [op.type for op in net.ops] == ["FillLike", "GT"]
+    assert [op.type for op in net.ops] == ["GivenTensorFill", "GT"]
 
 
 def test_a_net_from_an_onnx_file_pickles(tmp_path):

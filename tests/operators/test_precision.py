@@ -38,7 +38,7 @@ def dtypes_within(name, sample):
     """Of the operator's inputs and outputs, and of all the primitives between them."""
     schema = og.registry[name]
     args, specs = schema.parse_args(sample.args), list(map(og.TensorSpec.of, sample.inputs))
-    traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, len(specs)))
+    traced = tracing.trace(schema, args, specs, sample.outputs or schema.default_output_count(args, specs))
     return ({x.dtype for x in nodes} for nodes in (traced.inputs + traced.outputs, traced.nodes))
 
 

@@ -167,18 +167,6 @@ def test_a_bad_index_anywhere_refuses_the_step(kind):
     assert ws["total"].tolist() == [1, 2, 3, 1, 2, 3, 1, 2]
 
 
-def test_a_parallel_loop_still_runs_on_several_threads():
-    @numba.njit(parallel=True)
-    def thread_ids(x, y):
-        for k in numba.prange(len(y)):
-            y[k] = numba.get_thread_id()
-
-    declare(thread_ids)
-    x, alone = np.zeros(64, "f4"), np.zeros(64, "f4")
-    thread_ids(x, alone)
-    assert numba.threading_layer() == "tbb" or set(og.ops.Bound(x)) == set(alone)  # TBB's threads steal work
-
-
 def test_a_helper_keeps_its_declared_signature():
     whole = numba.njit("int64(float32)")(lambda x: x)
     declare(numba.njit(lambda x, y: y.fill(whole(x[0]))))

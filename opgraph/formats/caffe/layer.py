@@ -133,7 +133,7 @@ class Layer:
         if not shapes_differ(owned, tuple(shape)):
             return blob
         if permissive and product(owned) == product(shape):
-            return str(self.net.Reshape(blob, shape=shape))
+            return str(self.net.Reshape(blob, shape=fixed(shape)))
         raise FormatError(f"it needs shape {tuple(shape)}, but shares {blob!r}, of shape {owned}")
 
 

@@ -1,5 +1,6 @@
 """Losses and Accuracy. As in Caffe, labels come as floats."""
 
+from opgraph.dims import number
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.elementwise import softmax_into
@@ -70,7 +71,7 @@ def _emit_batch_mean(layer: Layer, losses: str) -> None:
 
 def _paired(layer: Layer) -> list[str]:
     """The first two bottoms as matrices of one shape, as Caffe compares only their sizes."""
-    pair = [layer.net.Flatten(blob) for blob in layer.bottoms[:2]]
+    pair: list[str] = [layer.net.Flatten(blob) for blob in layer.bottoms[:2]]
     shapes.require_same_shape(*map(layer.spec, pair))
     return pair
 
@@ -136,7 +137,7 @@ def euclidean_loss(layer: Layer) -> None:
 def hinge_loss(layer: Layer) -> None:
     net = layer.net
     scores, labels = net.Flatten(layer.bottom), net.Cast(net.FlattenToVec(layer.bottoms[1]), to="int64")
-    signs = net.Linear(net.OneHot(labels, size=layer.spec(scores).shape[1]), alpha=-2.0, beta=1.0)
+    signs = net.Linear(net.OneHot(labels, size=scores.shape[1]), alpha=-2.0, beta=1.0)
     margins = net.Relu(net.Linear(net.Mul([scores, signs]), beta=1.0))
     _emit_batch_mean(layer, net.Sqr(margins) if enum_name(layer.message.hinge_loss_param, "norm") == "L2" else margins)
 
@@ -159,6 +160,6 @@ def accuracy(layer: Layer) -> None:
     hits = net.Mul([net.Cast(net.InTopK([rows, labels], k=p.top_k), to="float32"), counted])
     layer.emit("Div", [net.SumElements(hits), _at_least_one(net, net.SumElements(counted))])
     for top in layer.tops[1:]:
-        classes = layer.spec(rows).shape[1]
+        classes = number(layer.spec(rows).shape[1])
         right, seen = (net.UnsortedSegmentSum([each, labels], num_segments=classes) for each in (hits, counted))
         net.Div([right, _at_least_one(net, seen)], top)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from opgraph.dims import known
+from opgraph.dims import known, number
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
 from opgraph.formats.protos import Message, check_size, enum_name
@@ -66,7 +66,7 @@ def im2col(layer: Layer) -> None:
     cells = math.prod(window["kernels"])
     check_size("its window", [channels, cells, cells])
     picks = net.Reshape(net.OneHot(net.Range([], stop=cells), size=cells), shape=[cells, 1, *window["kernels"]])
-    layer.emit("Conv", [layer.bottom, net.Tile(picks, tiles=channels)], group=channels, **window)
+    layer.emit("Conv", [layer.bottom, net.Tile(picks, tiles=number(channels))], group=channels, **window)
 
 
 def _stochastic_pool(layer: Layer, average: Callable[[str], str]) -> None:

@@ -58,10 +58,11 @@ def kernel_signature() -> Any:
     return types.int64(words_type(), types.int64, types.int64)
 
 
-def assembly(entry: Callable[[Any, int, int], int]) -> tuple[str, str]:
-    """A kernel as LLVM assembly, and its name there."""
+def assembly(entry: Callable[..., int], words: int | None = None) -> tuple[str, str]:
+    """A kernel, or else a function of this many words, as LLVM assembly, and its name there."""
+    signature = kernel_signature() if words is None else types.int64(*[types.int64] * words)
     with _enabled():
-        compiled = numba.cfunc(kernel_signature(), error_model="numpy", _nrt=False)(entry)
+        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(entry)
     return compiled.inspect_llvm(), compiled.native_name
 
 

@@ -93,7 +93,7 @@ def _help_forever(pool: Pointer, worker: int, _: int) -> int:
     return 0
 
 
-def _python_api(name: str, *argument_types: Any) -> Any:
+def python_api(name: str, *argument_types: Any) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *argument_types)((name, ctypes.pythonapi))
 
 
@@ -101,7 +101,7 @@ class Pool:
     def __init__(self) -> None:
         self._words = _BLOCK * (MAX_THREADS + 1)
         # Never freed, as the helpers outlive the interpreter's clean-up.
-        block = _python_api("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
+        block = python_api("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
         self.address: int = block + -block % (8 * _BLOCK)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
@@ -117,8 +117,8 @@ class Pool:
         with self._growing:
             while (worker := self.size) < size:
                 self.size += 1  # first, since after Ctrl-C a seat may stay empty but must not get two helpers
-                lock = _python_api("PyThread_allocate_lock")()
-                _python_api(_ACQUIRE, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+                lock = python_api("PyThread_allocate_lock")()
+                python_api(_ACQUIRE, ctypes.c_void_p, ctypes.c_int)(lock, 1)
                 ctypes.c_int64.from_address(self.address + 8 * (_BLOCK * (1 + worker) + _WAKE_LOCK)).value = lock
                 arguments = (self.address, worker, 0)
                 threading.Thread(target=helper_loop(), args=arguments, name=f"opgraph-{worker}", daemon=True).start()

@@ -1,6 +1,8 @@
 """An instruction as a call in Python."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,13 @@ from opgraph.kernels.launches import PythonLaunch
 from opgraph.sizes import concrete
 
 
-def in_python(instruction: Instruction) -> PythonLaunch:
+def _on_one_thread(kernel: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    from opgraph.kernels.checked_jit import checked  # which imports numba
+
+    return checked(kernel).function(*arguments, **keywords)
+
+
+def in_python(instruction: Instruction, run_kernel: Callable[..., Any] = _on_one_thread) -> PythonLaunch:
     stored = [x for x in instruction.inputs if isinstance(x, View) and x.buffer is not COUNTER]
     primitive, words = instruction.primitive, stored + instruction.outputs
 
@@ -29,7 +37,7 @@ def in_python(instruction: Instruction) -> PythonLaunch:
         else:
             primitive.concrete().evaluate(*inputs)
 
-    call = functools.partial(interruptibly, _call, primitive)
+    call = functools.partial(interruptibly, _call, primitive, run_kernel)
     return PythonLaunch(call if isinstance(primitive, Call) else run, words)
 
 
@@ -40,13 +48,11 @@ def _computed(x: Argument) -> Array:
     return np.asarray(Iota(x.shape, INT64, x.strides).evaluate() + x.offset if isinstance(x, View) else x)
 
 
-def _call(call: Call, *arrays: Array) -> None:
-    from opgraph.kernels.checked_jit import checked  # which imports numba
-
+def _call(call: Call, run_kernel: Callable[..., Any], *arrays: Array) -> None:
     for x in arrays[: -call.outputs]:
         x.flags.writeable = False
     try:
-        returned = checked(call.function)(*call.arguments_for(arrays), **dict(call.keywords))
+        returned = run_kernel(call.function, *call.arguments_for(arrays), **dict(call.keywords))
     except (Error, MemoryError):
         raise
     except Exception as error:

@@ -19,10 +19,11 @@ record(
 )
 
 
-def softmax_with_loss(x, label, weight=None, scale=1, label_prob=False):
-    log_p = log_softmax(x)
-    losses = -(label * log_p).sum(1) if label_prob else -log_p[np.arange(len(x)), label]
-    weight = np.ones(len(x)) if weight is None else weight
+def softmax_with_loss(x, label, weight=None, scale=1, label_prob=False, ignore_index=None, label_smoothing=0):
+    log_p, weight = log_softmax(x), np.ones(len(x)) if weight is None else weight
+    target = label if label_prob else label[:, None] == np.arange(x.shape[1])
+    losses = -((target * (1 - label_smoothing) + label_smoothing / x.shape[1]) * log_p).sum(1)
+    weight = weight if ignore_index is None else weight * (label != ignore_index)
     return np.exp(log_p), scale * (weight * losses).sum() / (weight.sum() or 1)
 
 
@@ -33,6 +34,11 @@ record(
     sample(normal(5, 3), integers(0, 3, 5, dtype="i8"), uniform(0.5, 2, 5), scale=2),
     sample(normal(4, 3), uniform(0, 1, 4, 3), label_prob=True),
     sample(normal(0, 3), integers(0, 3, 0)),
+    sample(normal(4, 5), [1, -100, 4, -100], ignore_index=-100, label_smoothing=0.1),
+    sample(normal(4, 5), [1, 0, 4, 0], uniform(0.5, 2, 4), ignore_index=0),
+    sample(normal(2, 5), [7, 7], ignore_index=7),
+    sample(normal(4, 3), uniform(0, 1, 4, 3), label_prob=True, label_smoothing=0.3),
+    bad("is -1", normal(2, 3), [-100, -1], ignore_index=-100),
     bad(r"a label in 'label' is 3 at \[1\], but must be from 0 to 2", normal(2, 3), [0, 3]),
     bad("is -1", normal(2, 3), [-1, 0]),
     bad("2 elements, a class for each row", normal(2, 3), [0, 1, 2]),

@@ -1,11 +1,13 @@
 """Operators that take indices."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from opgraph.formats.onnx.exporters.builder import Builder, Value
+from opgraph.formats.onnx.exporters.builder import LAST, Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
+from opgraph.operators.subscripts import picked_shape
 
 exports("Gather")(lambda g, args, x, indices: g.Gather(x, g.cast(indices, np.int64), axis=args.axis))
 exports("BatchGather")(lambda g, args, x, indices: g.Gather(x, g.cast(indices, np.int64), axis=1))
@@ -38,3 +40,35 @@ def unsorted_segment_sum(g: Builder, args: Any, x: Value, ids: Value) -> str:
     zeros = g.Expand(x.number(0), g.Concat(count, x.shape[1:], axis=0))
     places = g.Expand(g.Reshape(rows, [-1] + [1] * (x.ndim - 1)), g.Shape(x))
     return g.ScatterElements(zeros, places, x, reduction="add")
+
+
+@exports("Index")
+def index(g: Builder, args: Any, x: Value, *tensors: Value) -> str:
+    subscript, y = args.subscript(x, tensors, g.integers), str(x)
+    for axis, cut in enumerate(subscript.slices):
+        y = y if cut == slice(None) else _sliced(g, y, axis, cut)
+    y = g.Unsqueeze(y, subscript.new_axes) if subscript.new_axes else y
+    if not subscript.picks:
+        return y
+    picks = [np.array(pick) if isinstance(pick, int) else g.cast(pick, np.int64) for pick in subscript.picks.values()]
+    if len(picks) == 1:
+        return g.Gather(y, picks[0], axis=min(subscript.picks))
+    others, picked = subscript.unpicked(range(x.ndim + len(subscript.new_axes))), len(picked_shape(subscript.picks))
+    shape = g.Shape(functools.reduce(g.Add, picks))
+    addresses = g.Concat(*(g.Unsqueeze(g.Expand(pick, shape), [-1]) for pick in picks), axis=-1)
+    y, rest = (
+        g.GatherND(g.Transpose(y, perm=[*subscript.picks, *others]), addresses),
+        range(picked, picked + len(others)),
+    )
+    return g.Transpose(y, perm=[*rest[: subscript.place], *range(picked), *rest[subscript.place :]]) if rest else y
+
+
+def _sliced(g: Builder, x: str, axis: int, cut: slice) -> str:
+    """ONNX has no open bounds, and would hold a start before the first cell to that cell even going backwards."""
+    start, stop, step = ([bound] if isinstance(bound, int) else bound for bound in (cut.start, cut.stop, cut.step))
+    if step is None or (isinstance(cut.step, int) and cut.step > 0):
+        return g.Slice(x, start or [0], stop or [LAST], [axis], step)
+    is_backwards, size = g.Less(step, [0]), g.Shape(x, start=axis, end=axis + 1)
+    start, stop = start or g.Where(is_backwards, [-1], [0]), stop or g.Where(is_backwards, [-LAST], [LAST - 1])
+    is_empty = g.And(is_backwards, g.Less(g.Add(start, size), [0]))
+    return g.Slice(x, g.Where(is_empty, [0], start), g.Where(is_empty, [0], stop), [axis], step)

@@ -15,7 +15,7 @@ from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible,
 from opgraph.formats.onnx.exporters.images import window_attributes
 from opgraph.formats.onnx.exporters.reductions import passing_nan
 from opgraph.ir import Primitive, Tensor, Window
-from opgraph.ir.primitives import assembly, indexing, products, reductions, sources, views, windows
+from opgraph.ir.primitives import assembly, indexing, products, reductions, running, sources, views, windows
 from opgraph.ir.primitives.elementwise import Elementwise
 from opgraph.ir.regions import Region
 from opgraph.schema import TensorSpec
@@ -153,6 +153,7 @@ _PRIMITIVES: dict[object, Callable[..., str]] = {
     windows.Windows: _windows,
     windows.PoolSum: _pool_sum,
     windows.PoolPick: _pool_pick,
+    running.RunningSum: lambda g, y, x: g.CumSum(x, np.array(1)),
     sources.Unset: lambda g, y: g.Expand(np.zeros((), y.dtype), y.shape),
     indexing.Take: lambda g, y, x, indices: g.Gather(x, indices, axis=1),
     indexing.Scatter: _scatter,

@@ -39,6 +39,7 @@ def _resolved(g: Builder, args: Any, x: Value, wanted: str, length: int) -> str:
 
 
 exports("Shape")(lambda g, args, x: g.sizes([x.shape[axis] for axis in args.axes or range(x.ndim)]))
+exports("Sizes")(lambda g, args, *x: g.sizes(y) if isinstance(y := args.of(x), list) else g.Squeeze(g.sizes([y])))
 exports("Flatten")(lambda g, args, x: g.matrix(x, args.axis))
 exports("ExpandDims")(lambda g, args, x: g.Unsqueeze(x, sorted(set(args.dims))) if args.dims else x)
 exports("Expand")(lambda g, args, x, shape: g.Expand(x, g.Abs(g.integers(shape))))  # -1, like 1, keeps a size

@@ -59,6 +59,7 @@ def test_a_blob_is_a_key_and_equals_its_name():
     a, b = net.input("a", (2,)), net.param("b_w", (3,))
     assert (a == "a", b != "b_w", a == None, "_w" in b) == (True, False, False, True)  # noqa: E711
     assert (b in net.params, a in net.params, {b: 1}[net.params[0]], {"a": 2}[a]) == (True, False, 1, 2)
+    assert "loss of %s" % a == "loss of " + a == "loss of a"  # noqa: UP031
     assert sorted([b, a], key=str) == ["a", "b_w"]
     assert net.ops == []
 
@@ -71,19 +72,13 @@ def test_a_blob_is_a_key_and_equals_its_name():
         (lambda a, b: 0 < a < 1, "no truth"),
         (lambda a, b: not ~(a == b), "no truth"),
         (max, "no truth"),
-        (lambda a, b: a[0], "Slice or Gather"),
-        (lambda a, b: a[1:], "Slice or Gather"),
-        (lambda a, b: (a == b)[0], "Slice or Gather"),
-        (lambda a, b: list(a), "Slice or Gather"),
-        (lambda a, b: reversed(a), "Slice or Gather"),
+        (lambda a, b: list(a), "og.math.split"),
+        (lambda a, b: reversed(a), "og.math.split"),
+        (lambda a, b: a.__setitem__(0, 1), "og.math.where"),
         (lambda a, b: b / len(a), "shape"),
         (lambda a, b: float(a), "no value"),
-        (lambda a, b: a % 2, "Remainder"),
         (lambda a, b: 0 in a, "cannot search"),
         (lambda a, b: a * (a == "b"), "Python flag"),
-        (lambda a, b: a == A, "a blob or a number"),
-        (lambda a, b: (a < b) * 0.5, "is bool"),
-        (lambda a, b: (a < b) > 0.5, "does not fit bool"),
         (lambda a, b: a * (a == og.Net().input("b", (4,))), "different nets"),
         (lambda a, b: [a == b, a.net.Relu(a, a)][0], "overwritten"),
     ],

@@ -1,0 +1,359 @@
+"""A blob: a name that is also a tensor, with NumPy's operators and methods."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opgraph.dims import FreeDim, product
+from opgraph.dtypes import BOOL, DType, as_dtype
+from opgraph.errors import DefinitionError, ShapeError, UnknownAttributeError
+from opgraph.schema import TensorSpec
+from opgraph.tensor_code import expressions as ex
+from opgraph.tensor_code.builder import Builder, Symbol, is_name
+from opgraph.tensor_code.free_sizes import Axis, FreeSize, is_size
+from opgraph.tensor_code.subscripts import subscripted
+
+Axes: TypeAlias = int | Sequence[int] | None
+Method: TypeAlias = Callable[[Any, Any], Any]
+
+
+def _both_ways(function: Callable[[Any, Any], Any], of_names: Method | None = None) -> tuple[Method, Method]:
+    """An operator and its reflection. `of_names` is what it means beside a plain string, if not a blob's name."""
+
+    def apply(a: Any, b: Any) -> Any:
+        if of_names and (is_name(a) or is_name(b)):
+            return of_names(str(a), str(b))
+        if isinstance(a, bool) or isinstance(b, bool):
+            raise DefinitionError(
+                "arithmetic on a blob got a Python flag, which is what `==` gives between a blob and a plain string. "
+                "Compare with a blob or a number, or write `float(flag)`"
+            )
+        return function(a, b)
+
+    return apply, lambda self, other: apply(other, self)
+
+
+def _counting(type: str, **args: Any) -> Method:
+    """Masks count as 0 and 1."""
+    return functools.partial(ex.promoting, type, least=int, **args)
+
+
+def _method(function: Callable[..., Any], *first: Any) -> Method:
+    return lambda self, other: function(*first, self, other)
+
+
+def _equality(type: str, of_names: Method) -> Method:
+    def method(self: Tensorial, other: Any) -> Any:
+        if isinstance(self, Blob) and is_name(other):
+            return of_names(self, other)
+        if isinstance(self, Blob) and isinstance(other, Blob) and not self.is_traced:
+            return Equality(type, self, other, of_names(self, other))
+        if is_size(other) or isinstance(other, Tensorial | float | np.generic | np.ndarray):
+            return ex.compare(type, self, other)
+        return NotImplemented
+
+    return method
+
+
+def _refusal(what: str, advice: str) -> Callable[..., Any]:
+    def method(self: Tensorial, *_: Any) -> NoReturn:
+        raise DefinitionError(f"{str(self)!r} is a blob, so it {what}: {advice}. Its name is `str(blob)`")
+
+    return method
+
+
+class Tensorial(Symbol):
+    """What NumPy's arrays can do, for all that stands for a blob."""
+
+    __array_ufunc__ = None  # so that `np.float32(2) * blob` reaches `__rmul__`
+
+    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
+        """NumPy would work on the name."""
+        raise DefinitionError(f"NumPy's {function.__name__} takes no blob: use the functions of og.math")
+
+    __add__, __radd__ = _both_ways(_counting("Add"), str.__add__)
+    __sub__, __rsub__ = _both_ways(_counting("Sub"))
+    __mul__, __rmul__ = _both_ways(functools.partial(ex.on_masks, "And", "Mul"))
+    __truediv__, __rtruediv__ = _both_ways(ex.divide)
+    __floordiv__, __rfloordiv__ = _both_ways(_counting("FloorDiv"))
+    __mod__, __rmod__ = _both_ways(_counting("Remainder", sign_follow_divisor=True), str.__mod__)
+    __matmul__, __rmatmul__ = _both_ways(ex.matmul)
+    __pow__, __rpow__ = _both_ways(ex.power)
+
+    __eq__, __ne__ = _equality("EQ", str.__eq__), _equality("NE", str.__ne__)
+    __lt__, __le__ = _method(ex.compare, "LT"), _method(ex.compare, "LE")
+    __gt__, __ge__ = _method(ex.compare, "GT"), _method(ex.compare, "GE")
+    __and__ = __rand__ = _method(ex.bitwise, "And")
+    __or__ = __ror__ = _method(ex.bitwise, "Or")
+    __xor__ = __rxor__ = _method(ex.bitwise, "Xor")
+
+    # A string has these too, and would answer from the letters of the name.
+    __iter__ = __reversed__ = _refusal("cannot be iterated or unpacked", "index it, or use `og.math.split`")
+    __len__ = _refusal("has no `len`", "use its `shape`")
+    __setitem__ = _refusal("cannot be assigned to", "make another, by `og.math.where` or `og.math.concatenate`")
+    __int__ = __float__ = _refusal("has no value until the net runs", "use the functions of og.math, or run a step")
+
+    def __getitem__(self, key: Any) -> Blob:
+        return _blob(subscripted(self.as_blob(), key))
+
+    def __neg__(self) -> Any:
+        return ex.promoting("Negative", self, least=int)
+
+    def __pos__(self) -> Blob:
+        return self._apply("Copy")
+
+    def __abs__(self) -> Blob:
+        return self._apply("Copy" if self.known_dtype() == BOOL else "Abs")
+
+    def __invert__(self) -> Blob:
+        dtype = self.known_dtype()
+        return _blob(self ^ int(~dtype.type(0)) if dtype and dtype.kind in "iu" else ex.predicate("Not", self))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """That of its present value. A string in it is a free size, which tensor code takes as it does a number."""
+        name = str(self.as_blob())
+        return tuple(
+            Length.of(size, self.net, "{}", [Axis(name, position, size)]) if isinstance(size, FreeDim) else size
+            for position, size in enumerate(self._spec().shape)
+        )
+
+    @property
+    def ndim(self) -> int:
+        return self._spec().ndim
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec().dtype
+
+    @property
+    def T(self) -> Blob:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Blob:
+        return self.swapaxes(-1, -2)
+
+    def astype(self, dtype: DTypeLike) -> Blob:
+        y = self._apply("Cast", to=as_dtype(dtype))
+        y.is_weak = False
+        return y
+
+    def reshape(self, *shape: Any) -> Blob:
+        return self._apply("Reshape", shape=ex.as_sizes(shape), allowzero=True)
+
+    def ravel(self) -> Blob:
+        return self._apply("FlattenToVec")
+
+    flatten = ravel
+
+    def squeeze(self, axis: Axes = None) -> Blob:
+        if axis is None and any(isinstance(size, FreeDim) for size in self.shape):
+            raise ShapeError(f"say which axes of {str(self)!r} to squeeze, as a free size may be 1 too")
+        return self._apply("Squeeze", dims=axis)
+
+    def transpose(self, *axes: Any) -> Blob:
+        return self._apply("Transpose", axes=ex.as_sizes(axes) or ())
+
+    def swapaxes(self, axis1: int, axis2: int) -> Blob:
+        axes, (a, b) = list(range(self.ndim)), ex.axes_of(self, (axis1, axis2))
+        axes[a], axes[b] = b, a
+        return self.transpose(axes)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        return _blob(ex.reduce("ReduceSum", ex.widened(self.as_blob()), axis, keepdims))
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        axes = np.array(ex.axes_of(self, axis), np.int64)
+        return _blob(ex.apply("ReduceAlong", ex.widened(self.as_blob()), axes, kind="prod", keepdims=keepdims))
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        return _blob(ex.reduce("ReduceMean", ex.real(self.as_blob()), axis, keepdims))
+
+    def var(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
+        squares = (self - self.mean(axis, keepdims=True)) ** 2
+        if not ddof:
+            return _blob(squares.mean(axis, keepdims))
+        return _blob(
+            squares.sum(axis, keepdims) / (product(self.shape[each] for each in ex.axes_of(self, axis)) - ddof)
+        )
+
+    def std(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
+        return self.var(axis, keepdims, ddof=ddof)._apply("Sqrt")
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        if self.known_dtype() == BOOL:
+            return self.any(axis, keepdims)
+        return _blob(ex.reduce("ReduceMax", self.as_blob(), axis, keepdims))
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        if self.known_dtype() == BOOL:
+            return self.all(axis, keepdims)
+        return _blob(ex.reduce("ReduceMin", self.as_blob(), axis, keepdims))
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        return _blob(self.astype(bool).astype(np.int64).sum(axis, keepdims) > 0)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Blob:
+        return ~(~self.astype(bool)).any(axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Blob:
+        return self._position("ArgMax", axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Blob:
+        return self._position("ArgMin", axis, keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Blob:
+        return self._running("sum", axis)
+
+    def cumprod(self, axis: int | None = None) -> Blob:
+        return self._running("prod", axis)
+
+    def clip(self, min: Any = None, max: Any = None) -> Blob:
+        """On a bound, the gradient goes to the bound."""
+        raised = +self if min is None else ex.promoting("Max", min, self)
+        return _blob(raised if max is None else ex.promoting("Min", max, raised))
+
+    def _position(self, type: str, axis: int | None, keepdims: bool) -> Blob:
+        if axis is None:
+            return self.ravel()._position(type, 0, False).reshape((1,) * self.ndim if keepdims else ())
+        position: Blob = ex.promoting(type, self, least=int, axis=axis, keepdims=keepdims)
+        position.is_weak = False
+        return position
+
+    def _running(self, kind: str, axis: int | None) -> Blob:
+        x = ex.widened(self.ravel() if axis is None else self.as_blob())
+        return _blob(ex.apply("Cumulative", x, axis or 0, kind=kind))
+
+    def _apply(self, type: str, *others: Any, **args: Any) -> Blob:
+        return _blob(ex.apply(type, self.as_blob(), *others, **args))
+
+    def _spec(self) -> TensorSpec:
+        spec = self.net.spec(str(self.as_blob()))
+        if spec is None:
+            raise UnknownAttributeError(f"the shape of {str(self)!r} does not follow from what `net.input` declares")
+        return spec
+
+
+def _blob(result: Any) -> Blob:
+    """For the type checker."""
+    return result  # type: ignore[no-any-return]
+
+
+class Blob(Tensorial, str):
+    """A blob's name, which is also a tensor.
+
+    Beside a plain string it is a string: `+` concatenates, `==` compares names, and `"_w" in blob` searches the name.
+    """
+
+    is_mask = False
+    """Whether it is a condition that tensor code computed."""
+    is_traced = False
+    """Whether it lives in a function's body, where names mean nothing."""
+    __hash__ = str.__hash__
+
+    def __new__(cls, name: str, net: Builder) -> Blob:
+        self = super().__new__(cls, name)
+        self.net = net
+        return self
+
+    def as_blob(self) -> Blob:
+        return self
+
+    def known_dtype(self) -> DType | None:
+        return spec.dtype if (spec := self.net.spec(str(self))) else BOOL if self.is_mask else None
+
+    def __bool__(self) -> bool:
+        if self.is_mask or self.is_traced:
+            raise DefinitionError(
+                f"{str(self)!r} is a tensor, so it has no truth until the net runs. For `if` use og.math.where, for "
+                "`and`, `or` and `not` use `& | ~`, and for `max` use og.math.maximum. To sort blobs, give `key=str`"
+            )
+        return True  # so that `state or default` works
+
+    def __contains__(self, part: object) -> bool:
+        if not is_name(part):
+            raise DefinitionError(f"`in` cannot search the values of the blob {str(self)!r}: compare them by `==`")
+        return str(part) in str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copied or pickled beside its net, it belongs to the net's copy."""
+        return type(self), (str(self), None), vars(self)
+
+
+class Equality(Tensorial):
+    """`a == b` or `a != b` of two blobs. It adds its operator only when it is used as a tensor.
+
+    Its truth is that of the names, which is what a dict or `in` asks for.
+    """
+
+    def __init__(self, type: str, a: Blob, b: Blob, truth: bool) -> None:
+        self.net, self._type, self._a, self._b, self._truth = a.net, type, a, b, truth
+        self._versions = self._present_versions()
+        self._result: Blob | None = None
+
+    def as_blob(self) -> Blob:
+        if self._result is None or not self.net.version(self._result):  # an error may have undone it
+            if self._versions != self._present_versions():
+                raise DefinitionError(
+                    f"a blob of {self} was overwritten before the comparison was used. "
+                    f"To compare at once, write `net.{self._type}([a, b])`"
+                )
+            self._result = ex.compare(self._type, self._a, self._b)
+        return self._result
+
+    def known_dtype(self) -> DType:
+        return BOOL
+
+    def _present_versions(self) -> list[int]:
+        return [blob.net.version(str(blob)) for blob in (self._a, self._b)]
+
+    def __bool__(self) -> bool:
+        return self._truth
+
+    def __repr__(self) -> str:
+        return f"{self._type}({self._a}, {self._b})"
+
+
+def _on_sizes(symbol: str, on_tensors: Method, *, swap: bool = False) -> Method:
+    def method(self: Length, other: Any) -> Any:
+        if is_size(other):
+            return self.combined(symbol, *((other, self) if swap else (self, other)))
+        return on_tensors(self, other)
+
+    return method
+
+
+def _ordering(name: str) -> Method:
+    """Beside a number it asks for an answer now, which a free size cannot give."""
+    return lambda self, other: getattr(FreeDim if is_size(other) or is_name(other) else Tensorial, name)(self, other)
+
+
+class Length(FreeSize, Tensorial):  # type: ignore[misc]
+    """A free size in a blob's shape. With integers it gives sizes, and with floats or blobs it gives blobs."""
+
+    __add__, __radd__ = _on_sizes("+", Tensorial.__add__), _on_sizes("+", Tensorial.__radd__, swap=True)
+    __sub__, __rsub__ = _on_sizes("-", Tensorial.__sub__), _on_sizes("-", Tensorial.__rsub__, swap=True)
+    __mul__, __rmul__ = _on_sizes("*", Tensorial.__mul__), _on_sizes("*", Tensorial.__rmul__, swap=True)
+    __floordiv__ = _on_sizes("//", Tensorial.__floordiv__)
+    __rfloordiv__ = _on_sizes("//", Tensorial.__rfloordiv__, swap=True)
+    __lt__, __le__, __gt__, __ge__ = map(_ordering, ("__lt__", "__le__", "__gt__", "__ge__"))
+    __int__ = __float__ = FreeDim.__index__
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return NotImplemented if is_name(other) else other - other // self * self
+
+    def __pow__(self, other: Any) -> Any:
+        return product([self] * other) if isinstance(other, int) and other >= 0 else ex.power(self, other * 1.0)

@@ -1,0 +1,86 @@
+"""An operator's inputs as users give them: blobs, and also numbers, arrays and free sizes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgraph.dtypes import FLOAT32, DType, name_of
+from opgraph.schema import OpSchema
+from opgraph.sizes import Size
+from opgraph.tensor_code import promotion
+from opgraph.tensor_code.builder import Builder, Symbol, as_list, as_names, is_name
+from opgraph.tensor_code.free_sizes import FreeSize
+
+Operand: TypeAlias = Symbol | str | float | np.generic | np.ndarray[Any, Any] | Sequence[Any]
+Inputs: TypeAlias = Operand | Iterable[Operand]
+
+
+def as_inputs(
+    net: Builder, schema: OpSchema, inputs: Inputs, args: Mapping[str, Any]
+) -> tuple[tuple[str, ...], Mapping[str, Any]]:
+    """A blob for each input, and the arguments that remain."""
+    given, args = _with_free_sizes_as_inputs(schema, as_list(inputs), args)
+    schema.inputs.check_count("inputs", tuple(x if isinstance(x, str) else type(x).__name__ for x in given))
+    if not any(map(_yields, given)):
+        return as_names(given), args
+    operands = [promotion.as_operand(net, x) for x in given]
+    sharing = [i for i in range(len(given)) if schema.dtypes and not schema.inputs.at(i).dtypes]
+    like = next((operands[i] for i in sharing if not _yields(operands[i])), None)
+    blobs = []
+    for position, x in enumerate(operands):
+        if not _yields(x):
+            blobs.append(x)
+        elif position in sharing and like is not None:
+            blobs.append(_beside(net, x, like))
+        else:
+            peers = [operands[i] for i in (sharing if position in sharing else [position])]
+            allowed = schema.inputs.at(position).dtypes or schema.dtypes
+            blobs.append(promotion.converted(net, x, _own_dtype(net, peers, operands, allowed)))
+    return as_names(blobs), args
+
+
+def _yields(operand: Any) -> bool:
+    """Whether its dtype is still open."""
+    if isinstance(operand, Symbol):
+        return operand.is_weak
+    return not is_name(operand)
+
+
+def _beside(net: Builder, x: Any, like: Any) -> Any:
+    dtype = promotion.dtype_of(net, like)
+    if dtype is None:
+        return promotion.following(net, x, like)
+    if isinstance(x, Symbol) and dtype.kind != "f" and not isinstance(x, FreeSize):
+        return x  # a cast could lose its values
+    return promotion.converted(net, x, dtype)
+
+
+def _own_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Iterable[str] | None) -> DType:
+    """Of operands that must agree only with each other. Floats follow the operator's other floats."""
+    dtype = promotion.common_dtype(net, peers)
+    assert dtype is not None
+    others = (promotion.dtype_of(net, x) for x in operands if not _yields(x))
+    floats = next((each for each in others if each is not None and each.kind == "f"), None)
+    if dtype.kind == "f" and (floats is not None or all(map(promotion.is_number, peers))):
+        dtype = FLOAT32 if floats is None else floats
+    if (
+        allowed is None
+        or name_of(dtype) in allowed
+        or (dtype.kind == "f" and any(isinstance(x, Symbol) for x in peers))
+    ):
+        return dtype
+    return floats if floats is not None and name_of(floats) in allowed else np.dtype(next(iter(allowed)))
+
+
+def _with_free_sizes_as_inputs(
+    schema: OpSchema, inputs: list[Any], args: Mapping[str, Any]
+) -> tuple[list[Any], Mapping[str, Any]]:
+    """Arguments are fixed data, so those that hold a free size go to the inputs that stand for them."""
+    ports = [port for port in list(schema.inputs.values())[len(inputs) :] if port.stands_for in args]
+    values = [args[str(port.stands_for)] for port in ports]
+    if not any(isinstance(each, Symbol | Size) for value in values for each in as_list(value)):
+        return inputs, args
+    moved = {port.stands_for for port in ports}
+    flags = {port.sizes_if: True for port in ports if port.sizes_if}
+    return inputs + values, {name: value for name, value in args.items() if name not in moved} | flags

@@ -1,0 +1,103 @@
+"""Which dtype an expression has. Operators never promote, so tensor code adds the casts.
+
+The rules are NumPy's, but for one that keeps a float32 net in float32: a float64 that nobody asked for is weak, and
+takes the dtype of a float that it meets. Such are Python's floats, float64 arrays, and what integers give as floats.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opgraph.dims import FreeDim
+from opgraph.dtypes import FLOAT64, INT64, DType
+from opgraph.errors import DefinitionError
+from opgraph.schema import arrays
+from opgraph.sizes import Size
+from opgraph.tensor_code.builder import Builder, Symbol, is_name, symbols_among
+from opgraph.tensor_code.free_sizes import FreeSize, is_size, measured
+
+
+def as_operand(net: Builder, value: Any) -> Any:
+    """A blob or its name, a Python number, a size or an array. A list that holds blobs is stacked."""
+    if isinstance(value, np.generic) and not isinstance(value, str):
+        value = value.item()
+    if isinstance(value, Symbol | int | float | Size) or is_name(value):
+        return value
+    if isinstance(value, FreeDim):
+        raise DefinitionError(f"the free size {str(value)!r} has no net to measure it: take it from a blob's `.shape`")
+    if isinstance(value, list | tuple):
+        if value and all(map(is_size, value)) and any(isinstance(each, FreeSize | Size) for each in value):
+            return measured(net, value)
+        if list(symbols_among(value)):
+            return net.add("Concat", promoted(net, [as_operand(net, each) for each in value]), axis=0, add_axis=True)
+    return arrays.exact("an operand", value)
+
+
+def dtype_of(net: Builder, operand: Any) -> DType | None:
+    """None for a blob whose dtype the declarations do not tell."""
+    if isinstance(operand, Symbol):
+        return operand.known_dtype()
+    if is_name(operand):
+        return spec.dtype if (spec := net.spec(operand)) else None
+    return operand.dtype if isinstance(operand, np.ndarray) else np.dtype(_python_type(operand))
+
+
+def is_number(operand: Any) -> bool:
+    return isinstance(operand, int | float | Size | FreeSize)
+
+
+def is_weak(operand: Any) -> bool:
+    if isinstance(operand, np.ndarray):
+        return bool(operand.dtype == FLOAT64)
+    return operand.is_weak if isinstance(operand, Symbol) else is_number(operand)
+
+
+def gives_weak(net: Builder, operands: Sequence[Any], result: DType | None) -> bool:
+    """Whether none of the operands has a say in the result's dtype."""
+    if result is None or result not in (FLOAT64, INT64):
+        return False
+    dtypes = [dtype_of(net, x) for x in operands if not is_weak(x)]
+    return all(dtype is not None and dtype.kind in ("biu" if result == FLOAT64 else "b") for dtype in dtypes)
+
+
+def common_dtype(net: Builder, operands: Sequence[Any], least: type = bool) -> DType | None:
+    """`least` is the lowest kind that the result may have: bool, int or float."""
+    dtypes = [dtype_of(net, x) for x in operands]
+    typed = [(x, dtype) for x, dtype in zip(operands, dtypes, strict=True) if dtype is not None]
+    if len(typed) < len(operands):
+        return None
+    if floats := [dtype for x, dtype in typed if dtype.kind == "f" and not is_weak(x)]:
+        return np.result_type(*floats)
+    return np.result_type(least(), *(_python_type(x)() if is_number(x) else dtype for x, dtype in typed))
+
+
+def promoted(net: Builder, operands: Sequence[Any], least: type = bool) -> list[Any]:
+    """The operands in their common dtype. Beside an undeclared blob, numbers and masks will take that one's."""
+    dtype = common_dtype(net, operands, least)
+    if dtype is not None:
+        return [converted(net, x, dtype) for x in operands]
+    like = next(x for x in operands if dtype_of(net, x) is None)
+    return [following(net, x, like) if is_weak(x) or dtype_of(net, x) == np.bool_ else x for x in operands]
+
+
+def converted(net: Builder, operand: Any, dtype: DType) -> Any:
+    """As a blob of this dtype. A constant must fit it."""
+    if not isinstance(operand, str | Symbol):
+        return net.constant(operand, dtype)
+    blob = operand.as_blob() if isinstance(operand, Symbol) else operand
+    if dtype_of(net, operand) != dtype:
+        return net.add("Cast", [blob], to=dtype)
+    return str(blob)  # which is no longer weak
+
+
+def following(net: Builder, operand: Any, like: Any) -> Any:
+    """As a blob of the dtype of `like`, which need not be known yet."""
+    if isinstance(operand, int | float):
+        return net.add("FillLike", [like], value=operand, scalar=True)
+    blob = operand if isinstance(operand, str | Symbol) else net.constant(operand)
+    return net.add("CastLike", [str(blob.as_blob() if isinstance(blob, Symbol) else blob), like])
+
+
+def _python_type(number: Any) -> type:
+    return bool if isinstance(number, bool) else float if isinstance(number, float) else int
