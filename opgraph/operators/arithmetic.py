@@ -140,7 +140,7 @@ formulas.builtin(
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     """By way of the remainder, since `floor(a / b)` would round 1 / 0.1 up to 10."""
     rest = m.fmod(a, b)
-    truncated = m.where(b == 0, a / b, m.round((a - rest) / b))
+    truncated = m.where(b == 0, a / b, m.round((a - rest) / b)) if a.dtype.kind == "f" else a / b
     return truncated if a.dtype.kind == "u" else m.where((rest != 0) & ((rest < 0) ^ (b < 0)), truncated - 1, truncated)
 
 

@@ -57,6 +57,9 @@ class Body(NamedTuple):
         inputs = [trace.given(name, specs[i], tensors[i] if tensors else None) for i, name in enumerate(names)]
         floats = next((spec.dtype for spec in specs if spec and spec.dtype.kind == "f"), None)
 
+        if self.is_elementwise and floats is not None:  # its one dtype is known, so nothing need wait in float64
+            trace.default_float = floats
+
         def settled(result: Any) -> Blob:
             y: Blob = asarray(result)
             trace.spec(str(y))  # which refuses a blob of a net

@@ -97,6 +97,8 @@ sort.shape(lambda args, x: [shapes.like_first_with_axis(args, x), TensorSpec(x.s
 
 @sort.lowering
 def sort_lowering(args: SortArgs, x: Tensor) -> list[Tensor]:
+    if not x.size:
+        return [x, ir.full(x.shape, 0, "int64")]
     last = x.moveaxis(args.axis, -1)
     rows, count = last.as_matrix(-1), last.shape[-1]
     # The ranking is descending and stable, so from the far end it is ascending and stable.

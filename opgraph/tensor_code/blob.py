@@ -72,8 +72,10 @@ class Tensorial(Symbol):
 
     __array_ufunc__ = None  # so that `np.float32(2) * blob` reaches `__rmul__`
 
-    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
-        """NumPy would work on the name."""
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        """NumPy would work on the name. That is meant only where it lists an operator's one output, or several."""
+        if function is np.atleast_1d:
+            return function(*map(str, args))
         raise DefinitionError(f"NumPy's {function.__name__} takes no blob: use the functions of og.math")
 
     __add__, __radd__ = _both_ways(_counting("Add"), str.__add__)

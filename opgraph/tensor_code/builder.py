@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opgraph.dims import FreeDim
-from opgraph.dtypes import DType, as_dtype
+from opgraph.dtypes import FLOAT64, DType, as_dtype
 from opgraph.errors import DefinitionError
 from opgraph.schema import TensorSpec, arrays
 
@@ -22,6 +22,9 @@ _ambient: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
 class Builder:
     """Takes operators: a net, a backward pass that is being made, or the trace of a function."""
+
+    default_float = FLOAT64
+    """What numbers, masks and integers give as floats, until they meet a float."""
 
     def add(self, type: str, inputs: Any = (), outputs: Any = None, **args: Any) -> Any:
         raise NotImplementedError

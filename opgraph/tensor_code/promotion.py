@@ -69,7 +69,8 @@ def common_dtype(net: Builder, operands: Sequence[Any], least: type = bool) -> D
         return None
     if floats := [dtype for x, dtype in typed if dtype.kind == "f" and not is_weak(x)]:
         return np.result_type(*floats)
-    return np.result_type(least(), *(_python_type(x)() if is_number(x) else dtype for x, dtype in typed))
+    common = np.result_type(least(), *(_python_type(x)() if is_number(x) else dtype for x, dtype in typed))
+    return net.default_float if common.kind == "f" else common
 
 
 def promoted(net: Builder, operands: Sequence[Any], least: type = bool) -> list[Any]:

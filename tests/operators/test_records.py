@@ -5,7 +5,6 @@ import pytest
 
 import opgraph as og
 from opgraph.dims import shapes_differ
-from opgraph.tensor_code import as_names
 from tests.support import oracle, records
 
 RECORDS = records.load_all()
@@ -75,7 +74,7 @@ def test_fused_float32_gradients_match_the_oracle(name, sample, check_memory):
     blobs = [net.Negative(net.Negative(blob)) if x.dtype.kind == "f" else blob for blob, x in feeds.items()]
     results = net.add(name, blobs, sample.outputs, **sample.args)
     specs = net.infer(feeds)
-    results = [net.Sin(y) if specs[y].dtype.kind == "f" else y for y in as_names(results)]
+    results = [net.Sin(y) if specs[y].dtype.kind == "f" else y for y in np.atleast_1d(results).tolist()]
     specs = net.infer(feeds)
     floats, wrt = ([blob for blob in blobs if specs[blob].dtype.kind == "f"] for blobs in (results, feeds))
     results += net.add_gradient_ops(floats, wrt).values() if floats and wrt else []

@@ -153,7 +153,7 @@ def test_arithmetic_on_shapes_splits_no_plan():
     net = og.Net()
     x = net.input("x", ("a", "b", 6))
     a, b, channels = net.Split(net.Shape(x), 3, axis=0)
-    y = net.Reshape([x, net.Concat([a * b * 2, channels / 2], axis=0)])
+    y = net.Reshape([x, net.Concat([a * b * 2, channels // 2], axis=0)])
     assert net.infer()[y].shape == ("2*a*b", 3)
     outputs = [y * net.Cast(b, to="float32"), net.Range([a, a + b])]
     assert check(net, outputs, [{"x": (n, 70 - n, 6)} for n in EDGES[:12]]) == 1

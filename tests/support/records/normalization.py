@@ -91,7 +91,7 @@ record(
     "Glu",
     lambda x, dim: np.split(x, 2, dim)[0] * sigmoid(np.split(x, 2, dim)[1]),
     sample(normal(4, 9), dim=0),
-    bad("even size", normal(3)),
+    bad("do not split into 2", normal(3)),
 )
 
 

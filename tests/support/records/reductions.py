@@ -105,5 +105,5 @@ record(
     "ElementwiseLinear",
     lambda x, w, b: (x.reshape(len(x), -1) * w + b).reshape(x.shape),
     sample(normal(2, 3, 4), normal(12), normal(12)),
-    bad("3 elements", normal(2, 3), normal(2), normal(3)),
+    bad("cannot take the shape", normal(2, 3), normal(2), normal(3)),
 )

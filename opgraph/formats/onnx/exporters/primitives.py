@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dims import Dim, Shape, known
+from opgraph.dims import Dim, Shape, known, product
 from opgraph.dtypes import Array
 from opgraph.formats.onnx.exporters import formulas
 from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible, Value
@@ -97,9 +97,22 @@ def _assemble(g: Builder, y: TensorSpec, *pieces_then_regions: Any) -> str:
     return g.Pad(pieces[0], [*(span.start for span in regions[0]), *after], filler)
 
 
-def _contract(g: Builder, y: TensorSpec, a: Value, b: Value, *labels: Shape) -> str:
-    left, right, result = ("".join(chr(ord("a") + label) for label in axes) for axes in labels)
-    return g.Einsum(a, b, equation=f"{left},{right}->{result}")
+def _contract(g: Builder, y: TensorSpec, a: Value, b: Value, a_axes: Shape, b_axes: Shape, y_axes: Shape) -> str:
+    """As one MatMul, since ONNX Runtime's Einsum crashes on an empty batch."""
+    sizes = dict(zip(a_axes + b_axes, a.shape + b.shape, strict=True))
+    batch = [label for label in y_axes if label in a_axes and label in b_axes]
+    rows, columns = ([label for label in y_axes if label not in others] for others in (b_axes, a_axes))
+    inner, order = [label for label in a_axes if label not in y_axes], batch + rows + columns
+
+    def transposed(x: str, axes: Sequence[Dim], wanted: Sequence[Dim]) -> str:
+        return x if list(axes) == list(wanted) else g.Transpose(x, perm=list(map(axes.index, wanted)))
+
+    def matrices(x: Value, axes: Shape, *groups: list[Dim]) -> str:
+        shape = [product(sizes[label] for label in group) for group in groups]
+        return g.reshape(transposed(x, axes, list(itertools.chain(*groups))), shape)
+
+    result = g.MatMul(matrices(a, a_axes, batch, rows, inner), matrices(b, b_axes, batch, inner, columns))
+    return transposed(g.reshape(result, [sizes[label] for label in order]), order, y_axes)
 
 
 def _windows(g: Builder, y: TensorSpec, x: Value, window: Window) -> str:
