@@ -22,6 +22,7 @@ FAMILIES = {
     "nn": "Neural networks",
     "loss": "Losses",
     "shape": "Shapes and indexing",
+    "control": "Loops and branches",
     "fill": "Fills",
     "sparse": "Sparse and segments",
     "detection": "Detection",
@@ -38,6 +39,8 @@ from typing import Any, Literal
 
 from numpy import ndarray
 from numpy.typing import DTypeLike
+
+from opgraph.schema import SubNet
 """
 
 _PREFACE = """\
@@ -63,7 +66,7 @@ def reference() -> str:
 def net_stub() -> str:
     methods = [f"    {line}" for schema in _listed() for line in _declaration(schema, *_adding(schema))]
     imports = "from opgraph.tensor_code import Blob, BlobNames, Builder, Inputs\n"
-    return "\n".join([_STUB_HEAD, imports, "class OperatorMethods(Builder):", *methods, f"    {_getattr('self, ')}"])
+    return "\n".join([_STUB_HEAD + imports, "class OperatorMethods(Builder):", *methods, f"    {_getattr('self, ')}"])
 
 
 def ops_stub() -> str:

@@ -32,7 +32,7 @@ def function(
         raise DefinitionError('an operator needs a name: write @og.function("Name")')
 
     def register(code: Callable[..., Any]) -> Callable[..., Any]:
-        functions.declare(name, code, gradient=gradient, dtypes=dtypes, differentiable=differentiable)
+        schema = functions.declare(name, code, gradient=gradient, dtypes=dtypes, differentiable=differentiable)
         signature = inspect.signature(code)
 
         @functools.wraps(code)
@@ -41,6 +41,8 @@ def function(
             inputs = list(bound.args)
             while inputs and inputs[-1] is None:
                 inputs.pop()
+            if any(x is None for x in inputs) or bound.kwargs.keys() & schema.inputs.keys():
+                raise DefinitionError(f"{name}: an optional input can be given only with all those before it")
             return call(name, *inputs, **bound.kwargs)
 
         return apply

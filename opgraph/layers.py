@@ -4,9 +4,10 @@ A layer called `fc` has parameters such as `fc_w` and `fc_b`, behind the names o
 blob `fc`, unless that name is in use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from opgraph import math
 from opgraph.dims import Dim, fixed, known
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
@@ -91,34 +92,48 @@ def embedding(net: Net, indices: str, name: str, rows: int, dim: int, *, dtype: 
 
 
 def lstm(
-    net: Net, x: str, name: str, units: int, *, state: Sequence[str] | None = None, lengths: str | None = None
+    net: Net,
+    x: str,
+    name: str,
+    units: int,
+    *,
+    state: Sequence[str] | None = None,
+    lengths: str | None = None,
+    bidirectional: bool = False,
 ) -> tuple[Blob, tuple[Blob, Blob]]:
-    """An LSTM, unrolled over x of shape (batch, time, features). Gives every step's output, and the last (h, c).
+    """An LSTM over x of shape (batch, time, features). Gives every step's output, and the last (h, c).
 
     `state` is the first (h, c), each (batch, units), and by default zeros. A sequence keeps its state past its length.
+    With `bidirectional`, a second one runs from each sequence's end, and its features follow the first one's.
     """
-    steps, recurrent = _unrolled(net, x, name, 4 * units, units)
-    h, c = state or [_zero_state(net, steps[0], units)] * 2
-    outputs = []
-    for t, gates in enumerate(steps):
-        h, c = net.LSTMUnit([h, c, gates + net.FC([h, recurrent]), *_timing(net, lengths, t)])
-        outputs.append(h)
-    return _result(net, "Concat", outputs, name, axis=1, add_axis=True), (Blob(h, net), Blob(c, net))
+
+    def cell(layer: str, recurrent: Blob, gates: Blob, state: Sequence[Blob], timing: list[str]) -> Any:
+        return net.LSTMUnit([*state, gates + net.FC([state[0], recurrent]), *timing])
+
+    y, (h, c) = _recurrent(net, x, name, units, 4, cell, state or [None, None], lengths, bidirectional)
+    return y, (h, c)
 
 
 def gru(
-    net: Net, x: str, name: str, units: int, *, state: str | None = None, lengths: str | None = None
+    net: Net,
+    x: str,
+    name: str,
+    units: int,
+    *,
+    state: str | None = None,
+    lengths: str | None = None,
+    bidirectional: bool = False,
 ) -> tuple[Blob, Blob]:
     """A GRU with PyTorch's formulas, used as `lstm` is. Gives every step's output, and the last h."""
-    steps, recurrent = _unrolled(net, x, name, 3 * units, units)
-    bias = net.param(f"{name}_h_b", (3 * units,), "ConstantFill", _spec(net, x, name).dtype)
-    h, outputs = state or _zero_state(net, steps[0], units), []
-    for t, gates in enumerate(steps):
-        (reset, update, candidate), from_h = net.Split(gates, 3), net.Split(net.FC([h, recurrent, bias]), 3)
+
+    def cell(layer: str, recurrent: Blob, gates: Blob, state: Sequence[Blob], timing: list[str]) -> Any:
+        bias = net.param(f"{layer}_h_b", (3 * units,), "ConstantFill", recurrent.dtype)
+        (reset, update, candidate), from_h = net.Split(gates, 3), net.Split(net.FC([*state, recurrent, bias]), 3)
         joined = net.Concat([reset, update + from_h[1], candidate + net.Sigmoid(reset + from_h[0]) * from_h[2]])
-        h = net.GRUUnit([h, joined, *_timing(net, lengths, t)])
-        outputs.append(h)
-    return _result(net, "Concat", outputs, name, axis=1, add_axis=True), Blob(h, net)
+        return (net.GRUUnit([*state, joined, *timing]),)
+
+    y, (h,) = _recurrent(net, x, name, units, 3, cell, [state], lengths, bidirectional)
+    return y, h
 
 
 def attention(
@@ -155,12 +170,47 @@ def attention(
     return fc(net, net.Reshape(mixed, shape=[0, 0, -1]), name, dim, axis=-1)
 
 
+def ctc_loss(net: Net, scores: str, labels: Any, lengths: Any, label_lengths: Any, *, blank: int = 0) -> Blob:
+    """For each sequence, minus the logarithm of the probability of all its alignments, or infinity if it has none.
+
+    `scores`, of shape (batch, time, classes), come before any softmax. `labels`, of shape (batch, longest), may be
+    padded with anything.
+    """
+    shapes.require_rank(_spec(net, scores, "ctc_loss"), 3, 3)
+    with net.adding_as("forward"):
+        x, labels, lengths, label_lengths = map(math.asarray, (scores, labels, lengths, label_lengths))
+        (batch, time, classes), places = x.shape, math.arange(2 * labels.shape[1] + 1)
+        # Looking a number up among the valid ones refuses any other.
+        lengths, label_lengths = (
+            net.Gather([math.arange(most + 1), each], wrap_negative=False)
+            for each, most in ((lengths, time), (label_lengths, labels.shape[1]))
+        )
+        # A path goes through the labels, with a blank before, between and after them.
+        is_label = (places % 2 == 1) & (places < 2 * label_lengths[:, None])
+        path = math.where(is_label, math.pad(labels, ((0, 0), (0, 1)))[:, places // 2], blank)
+        may_skip = is_label & (path != math.pad(path, ((0, 0), (2, 0)))[:, :-2])
+        emitted = math.take_along_axis(
+            math.log_softmax(x), net.Gather([math.arange(classes), path], wrap_negative=False)[:, None], -1
+        )
+
+        def step(earlier: Blob, row: tuple[Blob, Blob]) -> tuple[Blob, None]:
+            shifted = math.pad(earlier, ((0, 0), (2, 0)), constant_values=-math.inf)
+            ways = math.stack([earlier, shifted[:, 1:-1], math.where(may_skip, shifted[:, :-2], -math.inf)])
+            return math.where(row[1] < lengths[:, None], math.logsumexp(ways, 0) + row[0], earlier), None
+
+        first = math.broadcast_to(math.where(places == 0, 0, -math.inf).astype(x.dtype), (batch, places.size))
+        last, _ = net.scan(step, first, (emitted.swapaxes(0, 1), math.arange(time)))
+        is_end = (places == 2 * label_lengths[:, None]) | (places == 2 * label_lengths[:, None] - 1)
+        return Blob(-math.logsumexp(math.where(is_end, last, -math.inf), 1), net)
+
+
 def _spec(net: Net, x: str, layer: str) -> TensorSpec:
     (blob,) = as_names([x])
     spec = net.spec(blob)
     if spec is None:
         raise ShapeError(f"layer {layer!r} needs the shape of {blob!r}: declare what it comes from with `net.input`")
-    return TensorSpec(spec.shape, spec.dtype, blob=blob)
+    is_open = getattr(x, "is_weak", False) and spec.dtype.kind == "f"  # as that of `pixels / 255` is
+    return TensorSpec(spec.shape, net.usual_float if is_open else spec.dtype, blob=blob)
 
 
 def _result(net: Net, type: str, inputs: Sequence[str], layer: str, **args: Any) -> Blob:
@@ -202,19 +252,39 @@ def _affine(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim]) -> list[B
     return [_param(net, f"{layer}_{kind}", x, shape, "ConstantFill", value=first) for kind, first in firsts.items()]
 
 
-def _unrolled(net: Net, x: str, layer: str, gates: int, units: int) -> tuple[list[Blob], Blob]:
-    """Each step's share of the gates, from one product over all steps, and the recurrent weights."""
-    spec = _spec(net, x, layer)
+def _recurrent(
+    net: Net,
+    x: str,
+    name: str,
+    units: int,
+    gates: int,
+    cell: Callable[..., Any],
+    first: Sequence[str | None],
+    lengths: str | None,
+    bidirectional: bool,
+) -> tuple[Blob, list[Blob]]:
+    spec = _spec(net, x, name)
     shapes.require_rank(spec, 3, 3)
-    require(known(spec.shape[1]) and spec.shape[1], f"layer {layer!r} is unrolled, so axis 1 of {spec} needs a size")
-    steps = net.Split(fc(net, x, f"{layer}_x", gates, axis=-1), spec.shape[1], axis=1, add_axis=True)
-    recurrent = _param(net, f"{layer}_h_w", spec, (gates, units), "XavierFill")
-    return [Blob(step, net) for step in as_names(steps)], recurrent
+    sequence, directions = (
+        Blob(x, net).astype(spec.dtype).swapaxes(0, 1),
+        [name, f"{name}_reverse"] if bidirectional else [name],
+    )
+    time, batch, _ = sequence.shape
+    with net.adding_as("forward"):
+        zeros = math.zeros((batch, len(directions) * units), spec.dtype)
+        states = [math.split(zeros if each is None else each, len(directions), -1) for each in first]
+        steps = None if lengths is None else math.arange(time).astype(Blob(lengths, net).known_dtype() or "int64")
 
+    def run(layer: str, *state: Blob) -> tuple[Blob, ...]:
+        from_x = fc(net, sequence, f"{layer}_x", gates * units, axis=-1)  # one product for all steps
+        recurrent = _param(net, f"{layer}_h_w", spec, (gates * units, units), "XavierFill")
 
-def _zero_state(net: Net, gates: str, units: int) -> str:
-    return str(net.FillLike(net.Slice(gates, starts=[0, 0], ends=[-1, units])))
+        def step(state: Sequence[Blob], row: tuple[Blob, Blob]) -> tuple[Any, Blob]:
+            following = cell(layer, recurrent, row[0], state, [] if lengths is None else [lengths, row[1]])
+            return following, following[0]
 
+        last, ys = net.scan(step, state, (from_x, steps), reverse=layer != name)
+        return ys.swapaxes(0, 1), *last
 
-def _timing(net: Net, lengths: str | None, step: int) -> list[str]:
-    return [] if lengths is None else [lengths, net.ConstantFill(value=step)]
+    ys, *lasts = zip(*map(run, directions, *states), strict=True)
+    return _result(net, "Concat", ys, name, axis=-1), [net.Concat(each, axis=-1) for each in lasts]

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from numpy import ndarray
 from numpy.typing import DTypeLike
 
+from opgraph.schema import SubNet
+
 def Abs(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> y`. The magnitude. The gradient at 0 is 0."""
 def Acos(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
@@ -75,6 +77,8 @@ def Gelu(*inputs: Any, outputs: int | None = None, engine: str | None = None, fa
     """`(x) -> y`. x times the normal distribution function at x. `fast_gelu` picks the tanh approximation."""
 def HardSigmoid(*inputs: Any, outputs: int | None = None, engine: str | None = None, alpha: float = 0.2, beta: float = 0.5) -> Any:
     """`(x) -> y`. `alpha * x + beta`, held within [0, 1]."""
+def Invert(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x) -> y`. `~x`."""
 def IsNaN(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> y`. Whether x is NaN, as bool."""
 def LE(*inputs: Any, outputs: int | None = None, engine: str | None = None, broadcast: bool = False, axis: int = -1) -> Any:
@@ -367,6 +371,20 @@ def Transpose(*inputs: Any, outputs: int | None = None, engine: str | None = Non
     """`(x) -> y`. Puts the axes in the order `axes`, by default the reverse."""
 def Triangle(*inputs: Any, outputs: int | None = None, engine: str | None = None, upper: bool = False, k: int = 0) -> Any:
     """`(x) -> y`. Zeroes what is outside the lower, or upper, triangle of the last two axes."""
+def Chunk(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x) -> chunks, rest`. Cuts the first axis into chunks, whose length is its square root, rounded down."""
+def If(*inputs: Any, outputs: int | None = None, engine: str | None = None, if_true: SubNet, if_false: SubNet) -> Any:
+    """`(condition, [operands...]) -> y...`. Runs one of two sub-nets. Only that one checks its data and passes a gradient. `net.cond` adds it."""
+def NextKey(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(key) -> key`. The key of a loop's next iteration."""
+def RandomKey(*inputs: Any, outputs: int | None = None, engine: str | None = None, is_test: bool = False, draws_in_test: bool = False) -> Any:
+    """`() -> key`. A new key on each run."""
+def Scan(*inputs: Any, outputs: int | None = None, engine: str | None = None, body: SubNet, carries: int, scanned: int, reverse: bool = False, recompute: bool = False, keeps_carries_only: bool = False, saved: int = 0) -> Any:
+    """`(x...) -> y...`. Runs a sub-net over the first axis of some inputs. `net.scan` adds it."""
+def Unchunk(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x) -> y`. Joins the first two axes."""
+def While(*inputs: Any, outputs: int | None = None, engine: str | None = None, test: SubNet, body: SubNet, max_steps: int | None = None, recompute: bool = False) -> Any:
+    """`(x...) -> y...`. Runs a sub-net for as long as another gives true. `net.while_loop` adds it."""
 def ConstantFill(*inputs: Any, outputs: int | None = None, engine: str | None = None, shape: int | Sequence[int] = [], extra_shape: int | Sequence[int] = [], input_as_shape: bool = False, dtype: DTypeLike | int = 'float32', value: bool | int | float = 0.0) -> Any:
     """`([like]) -> y`. One value throughout."""
 def FillLike(*inputs: Any, outputs: int | None = None, engine: str | None = None, value: int | float = 0, scalar: bool = False) -> Any:

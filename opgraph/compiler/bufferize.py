@@ -21,6 +21,7 @@ from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allreduce, FromRoot
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.ir.primitives.indexing import Scatter
+from opgraph.ir.primitives.loops import Loop
 from opgraph.ir.primitives.products import Contract
 from opgraph.ir.primitives.reductions import Reduction
 from opgraph.ir.primitives.sources import Constant, Input, Iota, Table, Unset
@@ -28,11 +29,13 @@ from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, in
 from opgraph.ir.primitives.windows import Fold, Windows
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Await, Instruction, OnRows
+from opgraph.kernels.loops import LoopOnViews, Slot
 from opgraph.kernels.schedule import Result
+from opgraph.schema import TensorSpec
 from opgraph.sizes import estimate
 
 _VIEWS = Reshape, Transpose, Broadcast, Slice, Windows
-LOWERED_HERE = Input, Constant, Table, Iota, Unset, *_VIEWS, Assemble, Output, Contract
+LOWERED_HERE = Input, Constant, Table, Iota, Unset, *_VIEWS, Assemble, Output, Contract, Loop
 """What this pass turns into views, copies and GEMMs, so that no back end sees it."""
 
 
@@ -40,22 +43,18 @@ def bufferize(
     graph: Graph, results: Sequence[Result], has_epilogues: bool
 ) -> tuple[list[Instruction], list[Buffer], dict[Buffer, Result]]:
     """The instructions, each input's buffer, and a dense buffer of its own for each output that changes anything."""
-    bufferizer = _Bufferizer(graph, has_epilogues)
-    outputs = {
-        bufferizer.result(node): result
-        for node, result in zip(graph.outputs, results, strict=True)
-        if result.destination is None or node is not graph.inputs[result.destination]
-    }
-    return bufferizer.instructions, bufferizer.inputs, outputs
+    inputs = [View.allocate(x.shape, x.dtype) for x in graph.inputs]
+    bufferizer = _Bufferizer(graph, inputs, has_epilogues)
+    outputs = bufferizer.results(graph, results)
+    return bufferizer.instructions, [view.buffer for view in inputs], outputs
 
 
 class _Bufferizer:
-    def __init__(self, graph: Graph, has_epilogues: bool) -> None:
+    def __init__(self, graph: Graph, inputs: Sequence[View], has_epilogues: bool) -> None:
         self.instructions: list[Instruction] = []
-        self._views = {x: View.allocate(x.shape, x.dtype) for x in graph.inputs}
-        self.inputs = [view.buffer for view in self._views.values()]
+        self._views = dict(zip(graph.inputs, inputs, strict=True))
         self._outputs: dict[Tensor, list[View]] = {}
-        self._spoken_for = {*self.inputs, COUNTER}
+        self._spoken_for = {*(view.buffer for view in inputs), COUNTER}
         self._in_flight: dict[Buffer, Instruction] = {}
         self._has_epilogues, self._origin = has_epilogues, NOWHERE
         # Whatever may refuse the step goes first, so that state can be written in place after it.
@@ -64,7 +63,14 @@ class _Bufferizer:
             self._origin = node.origin
             self._views[node] = self._place(node)
 
-    def result(self, node: Tensor) -> Buffer:
+    def results(self, graph: Graph, results: Sequence[Result]) -> dict[Buffer, Result]:
+        return {
+            self._result(node): result
+            for node, result in zip(graph.outputs, results, strict=True)
+            if result.destination is None or node is not graph.inputs[result.destination]
+        }
+
+    def _result(self, node: Tensor) -> Buffer:
         view, self._origin = self._views[node], node.origin
         is_shared = view.buffer in self._spoken_for or view.buffer.contents is not None
         if is_shared or not (view.is_whole and view.is_contiguous):
@@ -76,7 +82,7 @@ class _Bufferizer:
     def emit(
         self, primitive: Primitive, inputs: Sequence[View], outputs: Sequence[View], updates: bool = False
     ) -> None:
-        if not (isinstance(primitive, Call) or all(view.size for view in outputs or inputs)):
+        if not (isinstance(primitive, Call | LoopOnViews) or all(view.size for view in outputs or inputs)):
             return
         for view in inputs:
             self._await(view.buffer)
@@ -154,6 +160,9 @@ class _Bufferizer:
                 self._outputs[node] = [self._writable(x) for x in node.inputs[-count:]]
                 self.emit(primitive, arguments, self._outputs[node], updates=True)
                 return self._outputs[node][0]
+            case Loop() as loop, _:
+                self._outputs[node] = self._loop(loop, node.inputs)
+                return self._outputs[node][0]
             case OnRows() as kernel, _:
                 rows = [self._with_contiguous_rows(x) for x in inputs]
                 self._outputs[node] = kernel.results(*rows)
@@ -180,6 +189,30 @@ class _Bufferizer:
             case _:  # what a kernel gets unless it is listed here: row-major operands
                 row_major = {x: self.contiguous(x) for x in dict.fromkeys(inputs)}
                 return self._computed(node, [row_major[x] for x in inputs], None)
+
+    def _loop(self, loop: Loop, inputs: Sequence[Tensor]) -> list[View]:
+        carries, views = list(map(self._writable, inputs[: loop.carries])), [self._views[x] for x in inputs]
+        rows, slots, stacked = [], {}, []
+        for x in views[loop.carries : loop.carries + loop.scanned]:
+            x = self.copy(x) if x.buffer is COUNTER or min(map(estimate, x.strides[1:]), default=0) < 0 else x
+            reach = sum((size - 1) * stride for size, stride in zip(x.shape[1:], x.strides[1:], strict=True))
+            rows.append(View(Buffer(reach + 1 if x.size else 0, x.dtype, is_aligned=False), x.shape[1:], x.strides[1:]))
+            slots[rows[-1].buffer] = Slot.of_rows(x, rows[-1].buffer, loop.course.reverse)
+        captured = views[loop.carries + loop.scanned :]
+        body = _Bufferizer(loop.body, [*carries, *rows, *captured], self._has_epilogues)
+        wanted = [
+            Result("", TensorSpec(y.shape, y.dtype), y.shape, position if position < loop.carries else None)
+            for position, y in enumerate(loop.body.outputs)
+        ]
+        results = body.results(loop.body, wanted)
+        for row, result in results.items():
+            if result.destination is None:
+                row.is_aligned = False
+                stacked.append(View.allocate((loop.course.length or 0, *result.shape), row.dtype))
+                slots[row] = Slot.of_rows(stacked[-1], row, loop.course.reverse)
+        code = LoopOnViews(loop.course, loop.may_refuse, body.instructions, [x.buffer for x in carries], slots, results)
+        self.emit(code, [*(slots[row.buffer].view for row in rows), *captured], carries + stacked, updates=True)
+        return carries + stacked
 
     def _writable(self, node: Tensor) -> View:
         """For an update. The memory pass can often drop the copy."""

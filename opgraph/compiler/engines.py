@@ -56,7 +56,12 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
     for engine in asked:
         registry.check_engine(engine)
     # Ranks must exchange in one order whatever their engines, so a collective is never interpreted.
-    lowered = [*options.device.engines, *([] if schema.is_collective else [REFERENCE])] if schema.lowering_rule else []
+    # Nor is a loop, as the operators in its body choose for themselves.
+    lowered = (
+        [*options.device.engines, *([] if schema.is_collective or schema.holds_nets else [REFERENCE])]
+        if schema.lowering_rule
+        else []
+    )
     declined: list[tuple[str, str]] = []
     for device in dict.fromkeys([options.device.name, "cpu"]):  # a CPU kernel can run on copies
         kernels = {engine: kernel for (where, engine), kernel in schema.kernels.items() if where == device}

@@ -9,6 +9,7 @@ import numpy as np
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Gemm, Instruction
 from opgraph.kernels.launches import bits_of
+from opgraph.kernels.loops import LoopOnViews
 from opgraph.kernels.schedule import Prepared
 from opgraph.sizes import is_concrete
 
@@ -66,6 +67,9 @@ def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) ->
 
 
 def _is_weight(view: View, reader: Instruction) -> bool:
+    if isinstance(loop := reader.primitive, LoopOnViews):
+        uses = [(x, each) for each in loop.body for x in each.reads if x.buffer is view.buffer]
+        return bool(uses) and all(_is_weight(*use) for use in uses)
     return view.is_broadcast if reader.is_map else isinstance(reader.primitive, Gemm) and view is not reader.inputs[0]
 
 

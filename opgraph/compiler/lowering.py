@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -12,21 +13,20 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from opgraph import ir, mpi
-from opgraph.compiler import blocked, calls, data_sizes, engines, users_rules
+from opgraph.compiler import blocked, calls, data_sizes, engines, splicing, users_rules
 from opgraph.compiler.data_sizes import Measure, contents_of
 from opgraph.compiler.engines import Options
 from opgraph.compiler.find_attention import Applied
+from opgraph.compiler.splicing import RANDOM_KEY as RANDOM_KEY
 from opgraph.dims import fixed, known, number
 from opgraph.dtypes import BYTE, Array
-from opgraph.errors import DefinitionError, ShapeError
+from opgraph.errors import DefinitionError, Error, ShapeError
 from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
 from opgraph.ir.primitives.sources import Input
 from opgraph.kernels.schedule import Result
-from opgraph.schema import PLAIN, OperatorDef, TensorSpec, incoming_blobs, registry
+from opgraph.schema import PLAIN, OperatorDef, SubNet, TensorSpec, incoming_blobs, registry, subnets
 from opgraph.sizes import concrete, estimate
 
-RANDOM_KEY = "@random key"
-"""The input that random operators draw from."""
 MOST_BYTES = 2**46
 
 _KEY_STEP = 0xD1B54A32D192ED03  # odd, so that keys repeat only after 2**64 runs
@@ -88,21 +88,66 @@ class Lowering:
         self.rest: Program | None = None
         """The remaining operators. Their inputs are this program's, and then its results."""
         wanted = program.wanted
+        self._is_body = False
         try:
-            for index, op, stream in self._ops:  # which may grow
-                with op.blamed(index):
-                    self._add(index, op, stream)
+            self._add_all()
         except NotYetKnown:
-            assert self.origins, "an operator may only ask for the values of its own inputs"
+            if not self.origins:  # any other operator asks only for the values of its own inputs
+                index, op, _ = self._ops[0]
+                raise ShapeError(f"{op.describe(index)}: a shape in a loop cannot depend on what it computes") from None
             wanted = self._hand_over(len(self.origins))
         outputs = [self._output(each) for each in wanted]
         self.results = [result for _, result in outputs]
         self.graph = Graph.of(inputs, [tensor for tensor, _ in outputs], list(self._checks.values()))
 
+    def _add_all(self) -> None:
+        for index, op, stream in self._ops:  # which may grow
+            with op.blamed(index):
+                (self._add_branch if registry[op.type].chosen_net else self._add)(index, op, stream)
+
+    def _lower_net(self, net: SubNet, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        body = copy.copy(self)
+        body._blobs = {
+            blob: Stored(x, TensorSpec(x.shape, x.dtype)) for blob, x in zip(net.inputs, inputs, strict=True)
+        }
+        body._blobs |= {RANDOM_KEY: body._blobs[net.key]} if net.key else {}
+        body._ops, body._is_body, body._slots, body._checks, body._fresh = (
+            subnets.numbered(net.ops),
+            True,
+            {},
+            {},
+            set(),
+        )
+        body._written, body.origins, body.applied = [], [], []
+        body._add_all()
+        return [body._blobs[blob].logical for blob in net.outputs], list(body._checks.values())
+
+    def _add_branch(self, index: int | None, op: OperatorDef, stream: int) -> None:
+        """Both branches go into the plan, unless the condition is fixed or the shapes depend on it."""
+        failure: Exception = NotYetKnown()
+        if not self._blobs[op.inputs[0]].tensor.is_constant:
+            try:
+                return self._add(index, op, stream)
+            except (Error, NotYetKnown) as error:
+                failure = error
+        schema = registry[op.type]
+        assert schema.chosen_net
+        try:
+            net = schema.chosen_net(schema.parse_args(op.args), *map(self._spec, op.inputs))
+        except NotYetKnown:
+            if self._is_body:  # which cannot wait for it
+                raise failure from None
+            raise
+        self.origins.append(Origin(op.type, op.describe(index)))
+        self._ops[len(self.origins) : len(self.origins)] = splicing.in_place_of(op, net, len(self._ops))
+
+    def _spec(self, blob: str) -> TensorSpec:
+        return self._blobs[blob].spec.of_blob(blob, functools.partial(self._peek, blob))
+
     def _add(self, index: int | None, op: OperatorDef, stream: int) -> None:
         schema = registry[op.type]
         args = schema.parse_args(op.args)
-        specs = [self._blobs[blob].spec.of_blob(blob, functools.partial(self._peek, blob)) for blob in op.inputs]
+        specs = list(map(self._spec, op.inputs))
         results = counted = self._infer(index, op, args, specs)
         if counts := any(map(data_sizes.is_counted, results)):
             results = list(map(data_sizes.at_its_bound, counted))
@@ -121,7 +166,8 @@ class Lowering:
                 count = outputs[-1]
             else:
                 key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.draws(op.args) else {}
-                outputs = schema.lower(args, tensors, len(op.outputs), **key)
+                nets = {"lower_net": self._lower_net} if schema.holds_nets else {}
+                outputs = schema.lower(args, tensors, len(op.outputs), **key, **nets)
             store = blocked.with_zero_padding if on_storage else blocked.to_storage
             outputs = [store(y, spec) for y, spec in zip(outputs[: len(op.outputs)], results, strict=False)]
             for y, spec in zip(outputs, results, strict=False):
@@ -225,7 +271,7 @@ class Lowering:
         later = [op for _, op, _ in ops[done:]]
         written = set(self._written)
         rewritten = {blob for op in later for blob in op.outputs}
-        needed = [*incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
+        needed = [RANDOM_KEY, *incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
         carried = [blob for blob in dict.fromkeys(needed) if blob in written]
         slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
         specs = [_as_input(spec) for spec in (*specs, *(self._blobs[blob].spec for blob in carried))]

@@ -21,15 +21,18 @@ def plan_memory(
     prepared: Mapping[Buffer, Prepared],
     outputs: Mapping[Buffer, Result],
     device: Device,
+    is_body: bool = False,
 ) -> Schedule:
-    """Launches are made here, since they bring scratch buffers that need places too."""
+    """Launches are made here, since they bring scratch buffers that need places too. Loops have theirs already."""
     for group in preparation + groups:
         with group.origin.blamed():
-            group.launches = device.launches(group)
+            group.launches = group.launches or device.launches(group)
     fresh = {buffer: result for buffer, result in outputs.items() if result.destination is None}
     places = {buffer: Place(slot) for slot, buffer in enumerate([*inputs, *prepared, *fresh], FIRST_INPUT_SLOT)}
 
     lives, reserved, commits = _Lifetimes(groups), {*inputs, *outputs, *prepared}, []
+    if is_body:  # its carries are temporaries, so a refusal may find them half written
+        lives.last_refusal = -1
     for new, result in outputs.items():
         if result.destination is not None and new.size:
             old = inputs[result.destination]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from opgraph.compiler import bodies
 from opgraph.compiler.bufferize import bufferize
 from opgraph.compiler.debug import after
 from opgraph.compiler.decompose import decompose
@@ -9,16 +10,20 @@ from opgraph.compiler.find_attention import Applied, find_attention
 from opgraph.compiler.fold_pads import fold_pads
 from opgraph.compiler.fuse_rows import fuse_rows
 from opgraph.compiler.fusion import fuse
-from opgraph.compiler.hoist import hoist, invariant_buffers
+from opgraph.compiler.hoist import hoist
 from opgraph.compiler.join_products import join_products
 from opgraph.compiler.join_slices import join_slices
 from opgraph.compiler.memory import plan_memory
 from opgraph.compiler.narrow import narrow
 from opgraph.compiler.scatter_lookups import scatter_lookups
 from opgraph.compiler.simplify import simplify
+from opgraph.compiler.simplify_loops import simplify_loops, with_bodies_rewritten
 from opgraph.ir import Graph
+from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.device import Device
-from opgraph.kernels.schedule import Result, Schedule
+from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.loops import LoopOnViews
+from opgraph.kernels.schedule import Group, Result, Schedule
 from opgraph.sizes import compared_by_form
 
 
@@ -27,28 +32,42 @@ def compile_graph(
 ) -> Schedule:
     """`results` says what becomes of each output, `weights` gives the blobs of the inputs that seldom change, and
     `ops` what the graph was lowered from."""
-    graph = after("lowering", graph)
-    graph = after("find_attention", find_attention(graph, ops))
-    graph = after("narrow", narrow(graph))
-    graph = after("fold_pads", fold_pads(graph))
-    graph = after("decompose", decompose(graph, device))
-    graph = after("join_slices", join_slices(graph))
-    graph = after("simplify", simplify(graph))
-    graph = after("join_products", join_products(graph))
-    graph = after("scatter_lookups", scatter_lookups(graph))
-    graph = after("simplify", simplify(graph))
-
+    graph = _optimized(after("find_attention", find_attention(after("lowering", graph), ops)), device)
     with compared_by_form():
         instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
         after("bufferize", instructions)
         sources = {inputs[slot]: (slot, blob) for slot, blob in weights.items()}
-        instructions = device.prepare_operands(instructions, invariant_buffers(instructions, sources))
-        after("prepare_operands", instructions)
+        instructions = after("prepare_operands", bodies.prepare_operands(instructions, sources, device))
         once, each_run, prepared = hoist(instructions, sources, outputs)
         after("hoist", once)
-
         preparation = after("fusion of what was hoisted", fuse(once, prepared, device))
-        groups = after("fusion", fuse(each_run, outputs, device))
-        if device.fuses_rows:
-            groups = after("fuse_rows", fuse_rows(groups, outputs))
+        groups = _groups(each_run, outputs, device)
         return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))
+
+
+def _optimized(graph: Graph, device: Device) -> Graph:
+    graph = after("narrow", narrow(graph))
+    graph = after("fold_pads", fold_pads(graph))
+    graph = after("decompose", decompose(graph, device))
+    graph = with_bodies_rewritten(graph, lambda body: _optimized(body, device))
+    graph = after("simplify_loops", simplify_loops(graph))
+    graph = after("join_slices", join_slices(graph))
+    graph = after("simplify", simplify(graph))
+    graph = after("join_products", join_products(graph))
+    graph = after("scatter_lookups", scatter_lookups(graph))
+    return after("simplify", simplify(graph))
+
+
+def _groups(instructions: Sequence[Instruction], outputs: Mapping[Buffer, Result], device: Device) -> list[Group]:
+    def schedule(body: Sequence[Instruction], inputs: list[Buffer], results: Mapping[Buffer, Result]) -> Schedule:
+        return after(
+            "memory", plan_memory([], _groups(body, results, device), inputs, {}, results, device, is_body=True)
+        )
+
+    groups = after("fusion", fuse(instructions, outputs, device))
+    if device.fuses_rows:
+        groups = after("fuse_rows", fuse_rows(groups, outputs))
+    for group in groups:
+        if group.main and isinstance(loop := group.main.primitive, LoopOnViews):
+            group.launches = [bodies.launch_of(loop, schedule)]
+    return groups

@@ -16,7 +16,7 @@ from opgraph.errors import DefinitionError, FormatError, UnknownNameError, listi
 from opgraph.formats import large_values
 from opgraph.formats.atomic import one_whole_step, replacing
 from opgraph.net import Net, given_shapes
-from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry, subnets
 from opgraph.schema.inference import check_declared
 
 VERSION = 2
@@ -164,7 +164,7 @@ def _definition(document: dict[str, Any]) -> NetDef:
 
 
 def _operator_types(net: NetDef) -> Iterator[str]:
-    yield from (op.type for op in net.ops)
+    yield from (op.type for op in subnets.all_ops(net.ops))
     if net.init:
         yield from _operator_types(net.init)
 

@@ -18,8 +18,8 @@ Renaming: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None] | N
 
 def load(net: NetDef, path: Path, rename: Renaming, strict: bool) -> dict[str, Array]:
     try:
-        with safe_open(path, "numpy", backend="pread") as file:
-            sources = _matched(net, _renamed(list(file.keys()), rename), strict)
+        with safe_open(path, "numpy", backend="pread") as file:  # a checkpoint's own entries begin with @
+            sources = _matched(net, _renamed([name for name in list(file.keys()) if name[:1] != "@"], rename), strict)
             return {blob: _fitted(file, name, blob, net.declared.get(blob)) for blob, name in sources.items()}
     except SafetensorError as error:
         raise FormatError(f"it is truncated, or is not a safetensors file ({error})") from error
@@ -72,7 +72,7 @@ def _fitted(file: Any, name: str, blob: str, spec: TensorSpec | None) -> Array:
     except (TypeError, AttributeError) as error:  # how NumPy refuses 8-bit floats
         raise FormatError(f"{name!r} has the unsupported dtype {file.get_slice(name).get_dtype()}") from error
     if spec and shapes_differ(array.shape, spec.shape):
-        hint = ": it is transposed" if array.shape[::-1] == spec.shape else ""
+        hint = ": it is transposed" if array.shape[::-1] == spec.shape else ". To leave it out, `rename` it to None"
         raise ShapeError(f"{name!r} has shape {array.shape}, but {blob!r} is declared with {spec.shape}{hint}")
     widened = array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
     return arrays.clean(name, widened, spec.dtype if spec else None)

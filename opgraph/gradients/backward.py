@@ -38,13 +38,14 @@ def derive_backward(
     sparse: bool | Collection[str] = False,
     apart: bool = False,
     taken: Iterable[str] = (),
+    is_nested: bool = False,
 ) -> BackwardPass:
     """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets.
 
-    `sparse` may list the blobs that it holds for. No new blob gets a name that is `taken`.
+    `sparse` may list the blobs that it holds for. No new blob gets a name that is `taken`. A loop's body `is_nested`.
     """
     of, wrt = seeds_of(losses), None if wrt is None else as_names(wrt)
-    generator = _Generator(net, apart, [*taken, *filter(None, of.values())])
+    generator = _Generator(net, apart, [*taken, *filter(None, of.values())], is_nested)
     values, declared = generator.values, net.declared
     blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
     for blob in [*of, *(wrt or [])]:
@@ -95,8 +96,8 @@ def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:
 class _Generator:
     """The state of one walk. Makers see it through a `GradientContext`."""
 
-    def __init__(self, net: NetDef, apart: bool, taken: Iterable[str]) -> None:
-        self.forward = list(net.ops)
+    def __init__(self, net: NetDef, apart: bool, taken: Iterable[str], is_nested: bool) -> None:
+        self.forward, self.is_nested = list(net.ops), is_nested
         self.values = SingleAssignment(net.ops)
         self.specs = Specs(net, self.values)
         self.active: set[Value] = set()
@@ -150,12 +151,17 @@ class _Generator:
     def output_blob(self, index: int, position: int) -> str:
         if position < len(self.values.writes[index]):
             return self.blob_of(self.values.writes[index][position])
+        self.extend(index, position + 1, {})
+        return self.forward[index].outputs[position]
+
+    def extend(self, index: int, outputs: int, args: Mapping[str, Any]) -> None:
+        """Gives a forward operator at least this many outputs, and these arguments."""
         op = self.forward[index]
         ports = registry[op.type].outputs
-        added = [self._names.fresh(op.outputs[0], ports.name_at(i)) for i in range(len(op.outputs), position + 1)]
-        self.forward[index] = op.model_copy(update={"outputs": (*op.outputs, *added)})
-        self.specs.add_outputs(index, self.forward[index])
-        return self.forward[index].outputs[position]
+        added = [self._names.fresh(op.outputs[0], ports.name_at(i)) for i in range(len(op.outputs), outputs)]
+        if added or args:
+            self.forward[index] = op.model_copy(update={"outputs": (*op.outputs, *added), "args": {**op.args, **args}})
+            self.specs.add_outputs(index, self.forward[index])
 
     def emit(
         self, type: str, inputs: Sequence[str], count: int, args: dict[str, Any], cause: OperatorDef | None = None

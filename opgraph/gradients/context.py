@@ -26,10 +26,12 @@ class Generator(Protocol):
     values: SingleAssignment
     specs: Specs
     active: set[Value]
+    is_nested: bool
     contributions: dict[Value, list[Gradient]]
 
     def blob_of(self, value: Value) -> str: ...
     def output_blob(self, index: int, position: int) -> str: ...
+    def extend(self, index: int, outputs: int, args: dict[str, Any]) -> None: ...
     def dense_total(self, value: Value) -> str: ...
     def emit(self, type: str, inputs: tuple[str, ...], count: int, args: Any, /, cause: OperatorDef) -> Any: ...
 
@@ -44,6 +46,8 @@ class GradientContext(Builder):
         self.args = self.schema.parse_args(self.definition.args)
         self.input_count = len(self.definition.inputs)
         self.output_count = len(self.definition.outputs)
+        self.is_nested = generator.is_nested
+        """Whether the operator is in a loop or a branch."""
         self.considered: set[int] = set()
         """The outputs whose gradients the maker has asked about."""
 
@@ -65,6 +69,11 @@ class GradientContext(Builder):
         title = f"{self.schema.name}'s output {self.schema.outputs.name_at(position)!r}"
         guarded: Blob = self.op("SavedOutput", [blob, *sources], output=title)
         return guarded
+
+    def extend(self, outputs: int, **args: Any) -> None:
+        """Has the forward operator give more outputs, by these arguments, so that the gradient can read them."""
+        self.output_count += outputs
+        self._generator.extend(self._index, self.output_count, args)
 
     def has_output_grad(self, position: int) -> bool:
         self.considered.add(position)

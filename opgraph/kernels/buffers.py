@@ -27,6 +27,8 @@ class Buffer:
     dtype: DType
     contents: Array | Table | None = None
     """The array of a constant, or what computes it from the sizes."""
+    is_aligned: bool = True
+    """Not so for a row of a loop's tensor."""
 
     @property
     def nbytes(self) -> int:

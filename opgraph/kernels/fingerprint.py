@@ -3,6 +3,7 @@
 numba's own cache looks only at the function's file, and so misses an edit to a callee or a constant elsewhere.
 """
 
+import enum
 import hashlib
 import pickle
 import sys
@@ -39,6 +40,8 @@ def _described(value: Any, names: set[str], path: list[Any]) -> Any:
         return _code(value.__code__), _scope(value.__globals__, own, path), [_described(x, own, path) for x in held]
     if isinstance(value, types.ModuleType):
         return value.__name__ if is_library(value.__name__) else _scope(vars(value), names, path)
+    if isinstance(value, enum.EnumMeta):  # which a pickle holds by its name alone
+        return repr(dict(value.__members__))
     if type(value) is tuple:
         return [_described(each, names, path) for each in value]
     return hashlib.sha256(serialize.dumps(value)).hexdigest()

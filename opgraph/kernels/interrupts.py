@@ -34,6 +34,10 @@ class _Section:
         if _thread.section is not self:
             self.deliver()
 
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._pending)
+
     def intercept(self) -> None:
         for number, handler in zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True):
             if callable(handler):
@@ -106,3 +110,9 @@ def interruptibly(kernel: Callable[..., None], *arrays: Any) -> None:
     finally:
         _thread.section = section
         section.lock.acquire()
+
+
+def let_signals_in() -> None:
+    """For a long loop, which comes before any write to state too."""
+    if _thread.section is not None and _thread.section.has_pending:
+        interruptibly(lambda: None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgraph.ir import Origin, Shape
 from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, View
@@ -26,7 +26,8 @@ class Group:
     """Its elementwise instructions and reductions, as one loop."""
     rows: RowMaps | None = None
     """Or as several."""
-    launches: Sequence[Launch] = ()
+    launches: Sequence[Launch | Any] = ()
+    """For a loop, its `LoopLaunch`."""
 
     @property
     def maps(self) -> list[Map]:

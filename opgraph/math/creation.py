@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from opgraph.dtypes import FLOAT64
+from opgraph.errors import ShapeError
 from opgraph.tensor_code import Blob, Symbol, expressions as ex, promotion
 from opgraph.tensor_code.builder import as_list, is_name
 from opgraph.tensor_code.free_sizes import measured
@@ -29,6 +30,8 @@ def asarray(x: Any, dtype: DTypeLike | None = None) -> Any:
 @also_on_arrays
 def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
     """One value throughout."""
+    if any(isinstance(size, int) and size < 0 for size in as_list(shape)):
+        raise ShapeError(f"{shape} is not a shape")
     value = asarray(fill_value, dtype)
     return ex.apply("Expand", value, measured(value.net, as_list(shape)))
 

@@ -102,7 +102,7 @@ def log10(x: Any) -> Any:
 @also_on_arrays
 def logaddexp(a: Any, b: Any) -> Any:
     """log(exp(a) + exp(b)), without overflow."""
-    larger, smaller = maximum(a, b), minimum(b, a)
+    larger, smaller = ex.real(maximum(a, b)), ex.real(minimum(b, a))
     return larger + softplus(where(isinf(larger), -math.inf, smaller - larger))
 
 

@@ -69,9 +69,9 @@ def broadcast_to(x: Any, shape: Any) -> Any:
 
 
 @also_on_arrays
-def concatenate(pieces: Sequence[Any], axis: int = 0) -> Any:
+def concatenate(pieces: Sequence[Any], axis: int | None = 0) -> Any:
     """The pieces, joined along an axis."""
-    return ex.promoting("Concat", *pieces, axis=axis)
+    return ex.promoting("Concat", *(map(ravel, pieces) if axis is None else pieces), axis=axis or 0)
 
 
 concat = concatenate

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opgraph.errors import printable
-from opgraph.schema import NetDef, TensorSpec
+from opgraph.schema import NetDef, OperatorDef, TensorSpec
 from opgraph.schema.inference import annotate, infer_where_known
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def draw(net: NetDef, incoming: Mapping[str, TensorSpec]) -> graphviz.Digraph:
         for source in dict.fromkeys(map(maker_of, op.inputs)):
             picture.edge(source, node, color=STYLES[op.role]["color"])
         makers.update(dict.fromkeys(op.outputs, node))
+        _add_subnets(picture, node, op)
 
     if kinds & {"gradient", "update"}:
         _add_legend(picture, [kind for kind in STYLES if kind in kinds])
@@ -84,6 +85,21 @@ def for_notebook(net: NetDef, listing: str) -> dict[str, str]:
         with suppress(graphviz.ExecutableNotFound, subprocess.CalledProcessError):
             shown["image/svg+xml"] = draw(net, net.declared).pipe(format="svg", encoding="utf-8", quiet=True)
     return shown
+
+
+def _add_subnets(picture: graphviz.Digraph, node: str, holder: OperatorDef) -> None:
+    """Each in a frame of its own, which a dashed line joins to its operator."""
+    for name, net in holder.subnets.items():
+        start = f"{node}_{name}"
+        picture.edge(node, start, style="dashed", arrowhead="none")
+        with picture.subgraph(name=f"cluster_{start}", graph_attr={"label": name, "color": "#999999"}) as frame:
+            frame.node(start, _label(*net.inputs), **STYLES["input"])
+            makers = dict.fromkeys(net.inputs, start)
+            for index, op in enumerate(net.ops):
+                frame.node(inner := f"{start}{index}", _label(op.type, *op.outputs), **STYLES[holder.role])
+                frame.edges((source, inner) for source in dict.fromkeys(makers[blob] for blob in op.inputs))
+                makers.update(dict.fromkeys(op.outputs, inner))
+                _add_subnets(frame, inner, op)
 
 
 def _add_legend(picture: graphviz.Digraph, kinds: list[str]) -> None:

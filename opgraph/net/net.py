@@ -13,19 +13,20 @@ from numpy.typing import DTypeLike
 
 from opgraph import math
 from opgraph.dims import known
-from opgraph.errors import DefinitionError, ShapeError, UnknownNameError, suggest
+from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.gradients.backward import seeds_of
 from opgraph.gradients.sharing import SharedPass, derive_shared
-from opgraph.net import drawing, editing, given_shapes, pruning
+from opgraph.net import control_flow, drawing, editing, given_shapes, pruning
 from opgraph.net.operator_methods import OperatorMethods
-from opgraph.schema import OpSchema, TensorSpec, arguments, registry
+from opgraph.schema import OpSchema, SubNet, TensorSpec, arguments, registry
 from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, Source
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.noise import with_noise_marked
 from opgraph.tensor_code import Blob, BlobNames, Inputs, as_inputs, as_names
 from opgraph.tensor_code.builder import as_list, building
+from opgraph.tensor_code.drafts import captured_by, inline
 
 if TYPE_CHECKING:
     import graphviz
@@ -52,6 +53,7 @@ class Net(OperatorMethods):
         self._definition: NetDef | None = None
         self._prefix, self._reuse = "", False
         self._role: Role = "forward"
+        self._is_recording = False
         self._shared_passes: dict[object, SharedPass] = {}  # by loss
 
     @classmethod
@@ -269,9 +271,17 @@ class Net(OperatorMethods):
     def adding_as(self, role: Role) -> Iterator[None]:
         """For code that builds nets: inside it, all tensor code adds to this net, in this role."""
         outer, self._role = self._role, role
+        params, states = dict(self._params), dict(self._states)
         try:
             with building(self), self.undoing_on_error():
                 yield
+        except BaseException:  # so that a second try can declare them again
+            added = (self._params | self._states).keys() - params.keys() - states.keys()
+            self._params, self._states = params, states
+            if self._init and added:
+                self._init._states = {blob: spec for blob, spec in self._init._states.items() if blob not in added}
+                self._init.replace_ops([op for op in self._init.ops if added.isdisjoint(op.outputs)])
+            raise
         finally:
             self._role = outer
 
@@ -283,10 +293,15 @@ class Net(OperatorMethods):
         place = editing.place_of(self.definition, op)
         whole, old, later = self.definition, self._ops[place], self._ops[place + 1 :]
         with self.adding_as("forward"):
+            self.replace_ops(self._ops[: place + 1])
+            specs = list(map(self.spec, old.outputs))
             self.replace_ops(self._ops[:place])
             results = as_list(build(*(Blob(blob, self) for blob in old.inputs)))
-            editing.check_replaced(whole, place, len(results), later)
-            for blob, result in zip(old.outputs, list(map(self.Copy, results)), strict=False):
+            results = [
+                self.Copy(editing.fitted(*pair)) for pair in zip(results, specs + [None] * len(results), strict=False)
+            ]
+            editing.check_replaced(whole, place, len(results), self._ops[place:])
+            for blob, result in zip(old.outputs, results, strict=False):
                 self.Copy(result, blob)  # in two steps, as one result may have another's name
             self.replace_ops(self._ops + later)
 
@@ -311,6 +326,79 @@ class Net(OperatorMethods):
         self._ops, self._definition = list(ops), None
         self._names.taken.update(declared, *(op.inputs + op.outputs for op in ops))
 
+    def scan(
+        self,
+        body: Callable[..., Any],
+        init: Any,
+        xs: Any = None,
+        *,
+        length: Any = None,
+        reverse: bool = False,
+        recompute: bool = False,
+    ) -> tuple[Any, Any]:
+        """Runs `body(carry, x) -> (carry, y)` over the first axis of `xs`. Gives the last carry, and the ys stacked.
+
+        Each of those is a blob, a tuple of them, or None. The body is called once, and adds to this net.
+
+        Args:
+            body: It may read any blob, and declare parameters.
+            init: The first carry.
+            xs: What to scan.
+            length: The number of steps, if there are no `xs`.
+            reverse: Start from the last x. Each y stays beside its x.
+            recompute: Its gradient runs the body again, and keeps only about the square root of as many steps.
+        """
+        with self.adding_as(self._role):
+            return control_flow.scan(self, body, init, xs, length, reverse=reverse, recompute=recompute)
+
+    def while_loop(
+        self,
+        test: Callable[..., Any],
+        body: Callable[..., Any],
+        init: Any,
+        *,
+        max_steps: int | None = None,
+        recompute: bool = False,
+    ) -> Any:
+        """Runs `carry = body(carry)` while `test(carry)` holds, at most `max_steps` times. Gives the last carry."""
+        with self.adding_as(self._role):
+            return control_flow.while_loop(self, test, body, init, max_steps=max_steps, recompute=recompute)
+
+    def cond(self, condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+        """Gives `if_true(*operands)` or `if_false(*operands)`. Only that one runs, checks data and passes gradients."""
+        with self.adding_as(self._role):
+            return control_flow.cond(self, condition, if_true, if_false, operands)
+
+    def fresh_blob(self, stem: str, spec: TensorSpec | None = None) -> Blob:
+        """For code that builds nets: a name that nothing has. With a spec, it is an input of what is being recorded."""
+        name = self._names.fresh(stem)
+        if spec:
+            self._inputs[name] = self._specs[name] = spec
+        return Blob(name, self)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[control_flow.Recorded]:
+        """Inside, the net is a new one whose inputs are all the blobs so far. Only its declarations outlast that."""
+        outer, outside = dict(vars(self)), set(self._names.taken)
+        stored = self._params | self._states
+        given = {blob: spec for blob, spec in self._specs.items() if blob not in stored}
+        self._ops, self._inputs, self._specs, self._definition = [], dict(given), dict(self._specs), None
+        self._is_recording, self._shared_passes, recorded = True, {}, control_flow.Recorded([], [])
+        try:
+            yield recorded
+        finally:
+            recorded.ops.extend(self._ops)
+            declared = self._params | self._states
+            written = dict.fromkeys(blob for op in self._ops for blob in op.outputs)
+            recorded.overwritten.extend(blob for blob in written if blob in outside or blob in declared)
+            self._names.taken -= written.keys() - recorded.overwritten
+            fed = {blob: spec for blob, spec in self._inputs.items() if blob not in given and "@" not in blob}
+            for name in ("_ops", "_inputs", "_specs", "_is_recording", "_shared_passes"):
+                vars(self)[name] = outer[name]
+            self._inputs |= fed
+            self._specs |= {blob: spec for blob, spec in (declared | fed).items() if blob not in outside}
+            self._definition = None
+
     def note_updates(self, params: BlobNames, by: Net) -> None:
         """For optimizers: another net trains these parameters, so it is too late to freeze them here."""
         self._updated_in.update(dict.fromkeys(as_names(params), by.name))
@@ -327,7 +415,7 @@ class Net(OperatorMethods):
             wrt: By default, every float blob that the net reads before it writes it.
             sparse: Give a looked-up table's gradient as a pair of blobs, (indices, rows).
         """
-        derived = derive_backward(self.definition, of, wrt, sparse=sparse)
+        derived = derive_backward(self.definition, of, wrt, sparse=sparse, is_nested=self._is_recording)
         self.replace_ops(derived.forward + derived.backward)
         return derived.grads_in(self)
 
@@ -353,21 +441,27 @@ class Net(OperatorMethods):
             grads, directions = self.add_gradient_ops(seeds, list(tangents)), {}
             for x, tangent in tangents.items():
                 dx = grads[str(x)]
-                direction = self.FillLike(dx, value=tangent) if isinstance(tangent, int | float) else tangent
+                direction = self.FillLike(dx, value=float(tangent)) if isinstance(tangent, numbers.Real) else tangent
                 direction = self.CastLike([str(math.asarray(direction)), dx])
                 directions[dx] = self.EnforceGradientShape([direction, dx], input=f"the tangent's blob {str(x)!r}")
-            results = tuple(self.add_gradient_ops(directions, seeds.values()).values())
+            by_seed = self.add_gradient_ops(directions, seeds.values())
+        results = tuple(by_seed[seeds[y]] for y in as_names(of))
         return results[0] if isinstance(of, str) else results
 
     def jacobian(self, of: str, wrt: str) -> Blob:
         """Appends the derivative of each element of `of` by each of `wrt`, of shape `of.shape + wrt.shape`."""
         y, x = (Blob(name, self) for name in as_names([of, wrt]))
-        if not known(y.size):
-            raise ShapeError(f"{str(y)!r} must have a fixed size")
         with self.adding_as("gradient"):
-            units = math.eye(y.size, dtype=y.dtype)
-            rows = [self.add_gradient_ops({y: units[i].reshape(y.shape)}, x)[x] for i in range(y.size)]
-            return Blob(math.stack(rows).reshape(*y.shape, *x.shape), self)
+            positions, seed = math.arange(y.size), str(self.FillLike(y))
+            derived = derive_backward(self.definition, {y: seed}, x, is_nested=True)
+            self.replace_ops(derived.forward)
+
+            def row(_: None, position: Blob) -> tuple[None, Any]:
+                body = SubNet(inputs=(seed, *read), ops=tuple(derived.backward), outputs=as_names(derived.grads[x]))
+                return None, inline(self, body, [(positions == position).astype(y.dtype).reshape(y.shape), *read])[0]
+
+            read = captured_by(derived.backward, as_names(derived.grads[x]), [seed])
+            return Blob(self.scan(row, None, positions)[1].reshape(*y.shape, *x.shape), self)
 
     def prune(self, outputs: BlobNames) -> Net:
         """A new net with only what `outputs` need, and the writes to state that it reads. It trains nothing."""

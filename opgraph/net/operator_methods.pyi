@@ -7,6 +7,7 @@ from typing import Any, Literal
 from numpy import ndarray
 from numpy.typing import DTypeLike
 
+from opgraph.schema import SubNet
 from opgraph.tensor_code import Blob, BlobNames, Builder, Inputs
 
 class OperatorMethods(Builder):
@@ -78,6 +79,8 @@ class OperatorMethods(Builder):
         """`(x) -> y`. x times the normal distribution function at x. `fast_gelu` picks the tanh approximation."""
     def HardSigmoid(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, alpha: float = 0.2, beta: float = 0.5) -> Blob:
         """`(x) -> y`. `alpha * x + beta`, held within [0, 1]."""
+    def Invert(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None) -> Blob:
+        """`(x) -> y`. `~x`."""
     def IsNaN(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None) -> Blob:
         """`(x) -> y`. Whether x is NaN, as bool."""
     def LE(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, broadcast: bool = False, axis: int = -1) -> Blob:
@@ -370,6 +373,20 @@ class OperatorMethods(Builder):
         """`(x) -> y`. Puts the axes in the order `axes`, by default the reverse."""
     def Triangle(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, upper: bool = False, k: int = 0) -> Blob:
         """`(x) -> y`. Zeroes what is outside the lower, or upper, triangle of the last two axes."""
+    def Chunk(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None) -> Any:
+        """`(x) -> chunks, rest`. Cuts the first axis into chunks, whose length is its square root, rounded down."""
+    def If(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, if_true: SubNet, if_false: SubNet) -> Any:
+        """`(condition, [operands...]) -> y...`. Runs one of two sub-nets. Only that one checks its data and passes a gradient. `net.cond` adds it."""
+    def NextKey(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None) -> Blob:
+        """`(key) -> key`. The key of a loop's next iteration."""
+    def RandomKey(self, inputs: Inputs = (), outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, is_test: bool = False, draws_in_test: bool = False) -> Blob:
+        """`() -> key`. A new key on each run."""
+    def Scan(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, body: SubNet, carries: int, scanned: int, reverse: bool = False, recompute: bool = False, keeps_carries_only: bool = False, saved: int = 0) -> Any:
+        """`(x...) -> y...`. Runs a sub-net over the first axis of some inputs. `net.scan` adds it."""
+    def Unchunk(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None) -> Blob:
+        """`(x) -> y`. Joins the first two axes."""
+    def While(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, test: SubNet, body: SubNet, max_steps: int | None = None, recompute: bool = False) -> Any:
+        """`(x...) -> y...`. Runs a sub-net for as long as another gives true. `net.while_loop` adds it."""
     def ConstantFill(self, inputs: Inputs = (), outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, shape: int | Sequence[int] = [], extra_shape: int | Sequence[int] = [], input_as_shape: bool = False, dtype: DTypeLike | int = 'float32', value: bool | int | float = 0.0) -> Blob:
         """`([like]) -> y`. One value throughout."""
     def FillLike(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, value: int | float = 0, scalar: bool = False) -> Blob:

@@ -61,6 +61,9 @@ def _init_for(init: NetDef, blobs: set[str]) -> NetDef:
 def in_test_mode(op: OperatorDef) -> OperatorDef:
     """The operator as it runs for inference, where it updates nothing."""
     schema = registry[op.type]
+    if nets := op.subnets:
+        tested = {name: net.model_copy(update={"ops": tuple(map(in_test_mode, net.ops))}) for name, net in nets.items()}
+        return op.model_copy(update={"args": op.args | tested})
     if "is_test" not in schema.args.model_fields:
         return op
     updating = [position for position, port in enumerate(schema.outputs.values()) if port.updates]

@@ -56,7 +56,11 @@ def _check_current(net: Net) -> None:
 
 
 def _is_bookkeeping(op: OperatorDef, position: int) -> bool:
-    port = registry[op.type].outputs.at(position)
+    schema = registry[op.type]
+    if schema.holds_nets:
+        is_key = op.outputs[position].startswith("key@")
+        return is_key or position >= len(op.outputs) - getattr(schema.parse_args(op.args), "saved", 0)
+    port = schema.outputs.at(position)
     return position > 0 and port.optional and not port.variadic
 
 

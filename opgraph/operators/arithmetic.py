@@ -117,6 +117,7 @@ formulas.builtin(
     dtypes=DTYPES,
     ports={"condition": Port("Which to take.", dtypes=("bool",))},
 )
+formulas.builtin("Invert", "`~x`.", lambda x: ~x, dtypes=(*INTEGERS, "bool"), differentiable=False)
 formulas.builtin("BitwiseAnd", "`a & b`.", lambda a, b: a & b, dtypes=INTEGERS, differentiable=False)
 formulas.builtin("BitwiseOr", "`a | b`.", lambda a, b: a | b, dtypes=INTEGERS, differentiable=False)
 formulas.builtin("BitwiseXor", "`a ^ b`.", lambda a, b: a ^ b, dtypes=INTEGERS, differentiable=False)

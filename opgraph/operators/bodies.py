@@ -18,7 +18,7 @@ from opgraph.tensor_code import Blob, Trace
 from opgraph.tensor_code.builder import building
 from opgraph.tensor_code.tracing import spec_of
 
-_SAMPLE_SIZES = 2, 6, 48, 96
+_SAMPLE_SIZES = 1, 2, 6, 48, 96
 
 
 class Body(NamedTuple):
@@ -43,6 +43,14 @@ class Body(NamedTuple):
             raise DefinitionError("its function must return a tensor, or a tuple of them, but None came")
         return [trace.spec(y) for y in results]
 
+    def needs_numbers(self, inputs: Sequence[TensorSpec], args: Mapping[str, Any]) -> bool:
+        """Whether the code looks at the values of these inputs' free sizes."""
+        try:
+            self._run(inputs, None, args)
+        except Error:
+            return True
+        return False
+
     def _run(self, specs: Sequence[Any], tensors: Sequence[Tensor] | None, args: Any) -> tuple[Trace, list[Any]]:
         """While a step is planned a free size is no `int`. Code that needs one gets it, and a plan for each size."""
         if not is_concrete(*(spec.shape for spec in specs if spec)):
@@ -57,6 +65,7 @@ class Body(NamedTuple):
         inputs = [trace.given(name, specs[i], tensors[i] if tensors else None) for i, name in enumerate(names)]
         floats = next((spec.dtype for spec in specs if spec and spec.dtype.kind == "f"), None)
 
+        trace.usual_float = FLOAT32 if floats is None else floats
         if self.is_elementwise and floats is not None:  # its one dtype is known, so nothing need wait in float64
             trace.default_float = floats
 
@@ -64,7 +73,7 @@ class Body(NamedTuple):
             y: Blob = asarray(result)
             trace.spec(str(y))  # which refuses a blob of a net
             if y.is_weak and (y.dtype.kind == "f" or (self.is_elementwise and floats is not None)):
-                return y.astype(FLOAT32 if floats is None else floats)
+                return y.astype(trace.usual_float)
             return y
 
         with building(trace):
@@ -79,7 +88,10 @@ class Body(NamedTuple):
             return trace, [None if y is None else settled(y) for y in results]
 
     def _sampled(self, inputs: Sequence[Any], args: Mapping[str, Any]) -> list[TensorSpec]:
-        """For code that needs numbers where the net has free sizes: what stays the same at several sizes is fixed."""
+        """For code that needs numbers where the net has free sizes, it is run at several.
+
+        A size that stays the same is taken as fixed only if an input or an argument has it, as it may yet grow.
+        """
         free = free_among(size for spec in inputs if spec for size in spec.shape)
         samples = {}
         for sample in _SAMPLE_SIZES if free and all(inputs) else ():
@@ -90,9 +102,17 @@ class Body(NamedTuple):
         if len(samples) < 2 or len(kinds) > 1:
             return []
 
+        stated = [*(size for spec in inputs for size in spec.shape if size != 1), *args.values()]
+
         def merged(sizes: tuple[Dim, ...], name: str) -> Dim:
             twins = {dim for dim in free if tuple(_at(sample, dim) for sample in samples) == sizes}
-            return sizes[0] if len(set(sizes)) == 1 else twins.pop() if len(twins) == 1 else FreeDim(name)
+            return (
+                sizes[0]
+                if len(set(sizes)) == 1 and sizes[0] in stated
+                else twins.pop()
+                if len(twins) == 1
+                else FreeDim(name)
+            )
 
         results = []
         for position, ys in enumerate(zip(*samples.values(), strict=True)):

@@ -40,7 +40,7 @@ class Operator(OpSchema):
     def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:
         """Arithmetic on sizes keeps its value, so a Reshape to a computed shape can be inferred."""
         specs = super().infer(args, inputs, outputs)
-        is_pure = self.lowering_rule and not (self.is_random or self.is_collective)
+        is_pure = self.lowering_rule and not (self.is_random or self.is_collective or self.holds_nets)
         if not (is_pure and inputs and all(x.peek for x in inputs) and all(map(_may_hold_sizes, [*inputs, *specs]))):
             return specs
         values = functools.cache(lambda: dict(enumerate(tracing.evaluate(self, args, inputs, outputs))))

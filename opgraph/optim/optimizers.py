@@ -54,7 +54,7 @@ class Optimizer:
             self._schedules = as_schedules(options.get("schedule") or [])
         self.name, self._is_lazy = options.get("name", type(self).__name__.lower()), options.get("lazy", False)
         self._group_of = {param: group for group in self.groups for param in group.params}
-        self._applied: tuple[Net, Mapping[str, Any]] | None = None
+        self._applied: tuple[Net, Mapping[str, Any], OperatorDef] | None = None
         self._grad_norm: str | None = None
 
     @property
@@ -72,9 +72,12 @@ class Optimizer:
         """The blob that holds the gradients' joint L2 norm, before any clipping. Asking for it adds it to the net."""
         if self._applied is None:
             raise DefinitionError("the gradients' norm becomes a blob after `minimize` or `apply`")
-        net, grads = self._applied
+        net, grads, update = self._applied
         if self._grad_norm is None:
+            ops = net.ops
             self._grad_norm = _append(net, "GlobalNorm", [_merged(net, *each) for each in grads.items()])
+            place = ops.index(update)  # as the net may go on to clear the gradients
+            net.replace_ops([*ops[:place], *net.ops[len(ops) :], *ops[place:]])
         return self._grad_norm
 
     def minimize(self, net: Net, loss: Losses, params: BlobNames | None = None) -> dict[str, Any]:
@@ -110,11 +113,11 @@ class Optimizer:
                 role="update",
             )
             _append(net, "Iter", [counts[param]])
-        for first_value in dict.fromkeys(self._group(param).rate.first_value for param in params):
-            Rates(self.name, first_value).inherit(net, [*models, net])
+        for blobs in dict.fromkeys(self._names_of(self._group(param).rate) for param in params):
+            blobs.inherit(net, [*models, net])
         for model in models:
             model.note_updates(params, by=net)
-        self._applied, self._grad_norm = (net, dict(grads)), None
+        self._applied, self._grad_norm = (net, dict(grads), net.ops[-1]), None
 
     def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
         """The parameters to train, once it is known that this optimizer can."""
@@ -135,6 +138,9 @@ class Optimizer:
     def _group(self, param: str) -> Group:
         return self._group_of.get(param, self._others)
 
+    def _names_of(self, rate: Rate) -> Rates:
+        return Rates(self.name if rate is self._others.rate else f"{self.name} group", rate.first_value)
+
     def _takes_sparse(self, param: str) -> bool:
         return self._is_lazy or self._group(param).rule.leaves_other_rows
 
@@ -150,8 +156,9 @@ class Optimizer:
             step = net.Max(counts) if self._schedules else None
             factors = [factor_of(schedule, step) for schedule in self._schedules if step]
             for rate in dict.fromkeys(self._group(param).rate for param in params):
-                names = Rates(self.name, rate.first_value)
-                rate.blob = rate.blob or names.blob(min(param for param in params if self._group(param).rate is rate))
+                # The constructor's rate keeps its name as groups come and go, so one that was set by hand stays.
+                first = min(param for param in params if rate in (self._others.rate, self._group(param).rate))
+                rate.blob = rate.blob or self._names_of(rate).blob(first)
                 if rate.blob not in net.states:
                     net.state(rate.blob, (), dtype="float64", value=rate.first_value)
                 rate.scheduled = math.prod(factors, start=Blob(rate.blob, net))

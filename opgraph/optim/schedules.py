@@ -13,6 +13,11 @@ Schedule: TypeAlias = Callable[[Blob], Any]
 """Tensor code that gives a factor from the number of steps so far."""
 
 
+class Step(Blob):
+    def __bool__(self) -> bool:
+        raise DefinitionError("a schedule cannot branch on the step in Python: use og.math.where")
+
+
 def as_schedules(given: Any) -> list[Schedule]:
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if not all(map(callable, listed)):
@@ -24,7 +29,7 @@ def as_schedules(given: Any) -> list[Schedule]:
 
 def factor_of(schedule: Schedule, step: Blob) -> Blob:
     try:
-        factor: Blob = math.asarray(schedule(step))
+        factor: Blob = math.asarray(schedule(Step(step, step.net)))
     except Error:
         raise
     except Exception as error:

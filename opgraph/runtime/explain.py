@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from opgraph.errors import printable
+from opgraph.kernels.device import Device
 from opgraph.kernels.instructions import Gemm
 from opgraph.kernels.launches import NativeLaunch, PythonLaunch
+from opgraph.kernels.loops import LoopLaunch, LoopOnViews
 from opgraph.kernels.schedule import Group
 from opgraph.runtime.plans import Stage
 
@@ -21,10 +23,7 @@ def _explain(title: str, stage: Stage) -> str:
         f"{title}: {len(origins)} operators in "
         f"{len(schedule.groups)} steps, with {stage.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
     )
-    rows = [
-        (str(number), device.engine_of(group), operators_of(group), kernel_of(group), ", ".join(_notes(group)))
-        for number, group in enumerate(schedule.groups)
-    ]
+    rows = list(_rows(schedule.groups, device))
     lines = table(("step", "engine", "operators", "kernel", "notes"), rows).splitlines()
     lines += [f"{origin.title}: {remark}" for origin in origins for remark in origin.remarks]
     if schedule.preparation:
@@ -33,6 +32,20 @@ def _explain(title: str, stage: Stage) -> str:
     if stage.planned.following:
         lines.append("The shapes of the remaining operators depend on data, so they are planned as the step runs.")
     return "\n".join(map(printable, [header, *lines]))
+
+
+def _rows(groups: Sequence[Group], device: Device, loop: str = "") -> Iterator[tuple[str, ...]]:
+    """Step 2 of the body of step 5 is 5.2."""
+    for number, group in enumerate(groups):
+        yield (
+            f"{loop}{number}",
+            device.engine_of(group),
+            operators_of(group),
+            kernel_of(group),
+            ", ".join(_notes(group)),
+        )
+        if isinstance(launch := group.launches[0], LoopLaunch):
+            yield from _rows(launch.body.groups, device, f"{loop}{number}.")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Sequence[int] = (0,)) -> str:
@@ -61,6 +74,10 @@ def kernel_of(group: Group) -> str:
         reductions = dict.fromkeys(each.primitive.name for each in group.instructions if each.is_reduction)
         kinds = ["map", *reductions] if group.map.body.operations else [*reductions] or ["copy"]
         return f"{' and '.join(kinds)} {_sizes(group.map.shape)}"
+    if isinstance(loop := main.primitive, LoopOnViews):
+        return (
+            "while" if loop.course.length is None else f"loop {loop.course.length}" if loop.course.repeats else "branch"
+        )
     if not isinstance(gemm := main.primitive, Gemm):
         return f"{main.primitive.name} {_sizes((main.outputs or main.reads)[0].shape)}"
     batch, rows, columns = gemm.sizes(main.outputs[0].shape)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from opgraph.errors import blaming, printable
 from opgraph.schema.tensor_spec import TensorSpec
@@ -70,6 +70,16 @@ class OperatorDef(_Definition):
     role: Role = "forward"
     source: Source = Field(default=Source(), exclude=True, repr=False)
 
+    @field_validator("args")
+    @classmethod
+    def _with_subnets(cls, args: dict[str, Any]) -> dict[str, Any]:
+        """JSON does not say which arguments are nets."""
+        return {name: SubNet(**x) if isinstance(x, dict) and "ops" in x else x for name, x in args.items()}
+
+    @property
+    def subnets(self) -> dict[str, SubNet]:
+        return {name: value for name, value in self.args.items() if isinstance(value, SubNet)}
+
     def describe(self, index: int | None = None) -> str:
         """How messages name this operator: `FC 'fc2' (operator 7, added at train.py:12)`."""
         where = [] if index is None else [f"operator {index}"]
@@ -83,8 +93,31 @@ class OperatorDef(_Definition):
 
     def __str__(self) -> str:
         options = {**self.args, **self.model_dump(include={"name", "engine"}, exclude_none=True)}
-        arguments = [*self.inputs, *(f"{key}={_abridged(value)}" for key, value in options.items())]
+        arguments = [
+            *self.inputs,
+            *(f"{key}={_abridged(value)}" for key, value in options.items() if key not in self.subnets),
+        ]
         return f"{', '.join(self.outputs)} = {self.type}({', '.join(arguments)})"
+
+
+class SubNet(_Definition):
+    """The body of a loop or a branch. It reads nothing but its inputs, which its operator gives by position."""
+
+    inputs: tuple[str, ...] = ()
+    ops: tuple[OperatorDef, ...] = ()
+    outputs: tuple[str, ...] = ()
+    key: str | None = None
+    """The input that its random operators draw from."""
+    refusal: str | None = None
+    """Why it cannot run, for a file's branch that fits no sizes."""
+
+
+def _listed(ops: Iterable[OperatorDef]) -> Iterator[str]:
+    for index, op in enumerate(ops):
+        yield f"{index:>3}  {op}"
+        for name, net in op.subnets.items():
+            yield f"       {name}({', '.join(net.inputs)}) -> {net.refusal or ', '.join(net.outputs)}"
+            yield from (f"       {line}" for line in _listed(net.ops))
 
 
 def _abridged(value: object) -> str:
@@ -126,7 +159,7 @@ class NetDef(_Definition):
         lines += [
             f"multipliers {name}: lr={each.lr:g}, decay={each.decay:g}" for name, each in self.multipliers.items()
         ]
-        lines += [f"{index:>3}  {op}" for index, op in enumerate(self.ops)]
+        lines += _listed(self.ops)
         lines += [f"output {name}" for name in self.outputs]
         return "\n  ".join(map(printable, [f"net {self.name}", *lines]))
 

@@ -14,7 +14,7 @@ from opgraph.dtypes import FLOATS, as_dtype, name_of
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
-from opgraph.schema.definitions import OperatorDef, Owner
+from opgraph.schema.definitions import OperatorDef, Owner, SubNet
 from opgraph.schema.ports import Ports
 from opgraph.schema.tensor_spec import PLAIN, Layout, TensorSpec
 
@@ -61,6 +61,10 @@ class OpSchema:
     """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
     is_collective: bool = False
     """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
+    holds_nets: bool = False
+    """If so, some arguments are sub-nets, and its lowering takes a `lower_net`."""
+    chosen_net: Callable[..., SubNet] | None = None
+    """For a branch: from the arguments and the inputs' specs, the sub-net that its first input's contents pick."""
     is_random: bool = False
     """If so its lowering takes a `key`."""
     random_if: str | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -51,13 +52,17 @@ def _equality(type: str, of_names: Method) -> Method:
     def method(self: Tensorial, other: Any) -> Any:
         if isinstance(self, Blob) and is_name(other):
             return of_names(self, other)
-        if isinstance(self, Blob) and isinstance(other, Blob) and not self.is_traced:
+        if isinstance(self, Blob) and isinstance(other, Blob) and not self.net.is_trace:
             return Equality(type, self, other, of_names(self, other))
-        if is_size(other) or isinstance(other, Tensorial | float | np.generic | np.ndarray):
+        if is_size(other) or isinstance(other, Tensorial | float | np.generic | np.ndarray) or _is_array(other):
             return ex.compare(type, self, other)
         return NotImplemented
 
     return method
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(x, Real) or _is_array(x) for x in value)
 
 
 def _refusal(what: str, advice: str) -> Callable[..., Any]:
@@ -113,8 +118,7 @@ class Tensorial(Symbol):
         return self._apply("Copy" if self.known_dtype() == BOOL else "Abs")
 
     def __invert__(self) -> Blob:
-        dtype = self.known_dtype()
-        return _blob(self ^ int(~dtype.type(0)) if dtype and dtype.kind in "iu" else ex.predicate("Not", self))
+        return _blob(ex.predicate("Not", self)) if self.known_dtype() == BOOL else self._apply("Invert")
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -190,7 +194,10 @@ class Tensorial(Symbol):
         )
 
     def std(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
-        return self.var(axis, keepdims, ddof=ddof)._apply("Sqrt")
+        """Where it is 0, so is the gradient."""
+        variance = self.var(axis, keepdims, ddof=ddof)
+        is_zero = variance == 0
+        return _blob(ex.promoting("Where", 0, ex.promoting("Sqrt", variance + is_zero), first=[is_zero]))
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Blob:
         if self.known_dtype() == BOOL:
@@ -259,8 +266,6 @@ class Blob(Tensorial, str):
 
     is_mask = False
     """Whether it is a condition that tensor code computed."""
-    is_traced = False
-    """Whether it lives in a function's body, where names mean nothing."""
     __hash__ = str.__hash__
 
     def __new__(cls, name: str, net: Builder) -> Blob:
@@ -275,7 +280,7 @@ class Blob(Tensorial, str):
         return spec.dtype if (spec := self.net.spec(str(self))) else BOOL if self.is_mask else None
 
     def __bool__(self) -> bool:
-        if self.is_mask or self.is_traced:
+        if self.net.is_trace or self.known_dtype() == BOOL:
             raise DefinitionError(
                 f"{str(self)!r} is a tensor, so it has no truth until the net runs. For `if` use og.math.where, for "
                 "`and`, `or` and `not` use `& | ~`, and for `max` use og.math.maximum. To sort blobs, give `key=str`"
@@ -350,6 +355,20 @@ class Length(FreeSize, Tensorial):  # type: ignore[misc]
     __rfloordiv__ = _on_sizes("//", Tensorial.__rfloordiv__, swap=True)
     __lt__, __le__, __gt__, __ge__ = map(_ordering, ("__lt__", "__le__", "__gt__", "__ge__"))
     __int__ = __float__ = FreeDim.__index__
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        """Sizes compare as their text, so that shapes do. A function's body must not branch on that."""
+        if isinstance(other, Tensorial | np.ndarray) and not is_size(other):
+            return ex.compare("EQ", self, other)
+        is_same = str.__eq__(self, other) is True
+        if is_size(other) and not is_same and self.net.is_trace:
+            self.__index__()
+        return is_same
+
+    def __ne__(self, other: object) -> Any:
+        equal = self == other
+        return not equal if isinstance(equal, bool) else ~equal
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other

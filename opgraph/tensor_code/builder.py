@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opgraph.dims import FreeDim
-from opgraph.dtypes import FLOAT64, DType, as_dtype
+from opgraph.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 from opgraph.errors import DefinitionError
 from opgraph.schema import TensorSpec, arrays
 
@@ -25,6 +25,10 @@ class Builder:
 
     default_float = FLOAT64
     """What numbers, masks and integers give as floats, until they meet a float."""
+    usual_float = FLOAT32
+    """What those become in an operator that has no other float."""
+    is_trace = False
+    """Whether it runs a function's body, where names mean nothing."""
 
     def add(self, type: str, inputs: Any = (), outputs: Any = None, **args: Any) -> Any:
         raise NotImplementedError

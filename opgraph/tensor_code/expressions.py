@@ -19,8 +19,9 @@ def operands_of(values: Sequence[Any]) -> tuple[Builder, list[Any]]:
 
 
 def apply(type: str, x: Any, *others: Any, **args: Any) -> Any:
-    """An operator that moves or picks the elements of x, which is a blob."""
-    return _like(x.net, [x], x.net.add(type, [x, *others], **args))
+    """An operator that moves or picks the elements of x, which is a blob, and keeps its dtype open if it is."""
+    builder_among([x, *others])
+    return _like(x.net, [x], x.net.add(type, [str(x), *others], **args))
 
 
 def promoting(type: str, *values: Any, least: type = bool, first: Sequence[Any] = (), **args: Any) -> Any:

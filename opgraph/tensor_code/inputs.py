@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import FLOAT32, DType, name_of
+from opgraph.dtypes import DType, name_of
 from opgraph.schema import OpSchema
 from opgraph.sizes import Size
 from opgraph.tensor_code import promotion
@@ -62,13 +62,10 @@ def _own_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Ite
     assert dtype is not None
     others = (promotion.dtype_of(net, x) for x in operands if not _yields(x))
     floats = next((each for each in others if each is not None and each.kind == "f"), None)
-    if dtype.kind == "f" and (floats is not None or all(map(promotion.is_number, peers))):
-        dtype = FLOAT32 if floats is None else floats
-    if (
-        allowed is None
-        or name_of(dtype) in allowed
-        or (dtype.kind == "f" and any(isinstance(x, Symbol) for x in peers))
-    ):
+    if dtype.kind == "f" and (floats is not None or not any(isinstance(x, np.ndarray) for x in peers)):
+        dtype = net.usual_float if floats is None else floats
+    is_fractional = dtype.kind == "f" and any(isinstance(x, Symbol) for x in peers)
+    if allowed is None or name_of(dtype) in allowed or is_fractional:
         return dtype
     return floats if floats is not None and name_of(floats) in allowed else np.dtype(next(iter(allowed)))
 

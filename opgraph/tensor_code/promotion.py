@@ -20,7 +20,7 @@ from opgraph.tensor_code.free_sizes import FreeSize, is_size, measured
 
 def as_operand(net: Builder, value: Any) -> Any:
     """A blob or its name, a Python number, a size or an array. A list that holds blobs is stacked."""
-    if isinstance(value, np.generic) and not isinstance(value, str):
+    if isinstance(value, np.floating):
         value = value.item()
     if isinstance(value, Symbol | int | float | Size) or is_name(value):
         return value
@@ -30,7 +30,10 @@ def as_operand(net: Builder, value: Any) -> Any:
         if value and all(map(is_size, value)) and any(isinstance(each, FreeSize | Size) for each in value):
             return measured(net, value)
         if list(symbols_among(value)):
-            return net.add("Concat", promoted(net, [as_operand(net, each) for each in value]), axis=0, add_axis=True)
+            items = [as_operand(net, each) for each in value]
+            stacked = net.add("Concat", promoted(net, items), axis=0, add_axis=True)
+            stacked.is_weak = gives_weak(net, items, stacked.known_dtype())
+            return stacked
     return arrays.exact("an operand", value)
 
 

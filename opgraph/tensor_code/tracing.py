@@ -21,6 +21,8 @@ from opgraph.tensor_code.inputs import Inputs, as_inputs
 class Trace(Builder):
     """Infers each operator as it comes, and lowers it too if it `lowers`."""
 
+    is_trace = True
+
     def __init__(self, lowers: bool, elementwise: bool = False) -> None:
         self._lowers, self._elementwise, self._names = lowers, elementwise, Names()
         self._specs: dict[str, TensorSpec | None] = {}
@@ -29,7 +31,7 @@ class Trace(Builder):
     def given(self, name: str, spec: TensorSpec | None, tensor: ir.Tensor | None = None) -> Blob:
         blob = Blob(name, self)
         self._names.taken.add(name)
-        blob.is_traced, self._specs[str(blob)] = True, spec and spec.of_blob(str(blob), spec.peek)
+        self._specs[str(blob)] = spec and spec.of_blob(str(blob), spec.peek)
         if tensor is not None:
             self.tensors[str(blob)] = tensor
         return blob
@@ -87,6 +89,7 @@ def _check_can_be_part(schema: OpSchema, args: Any) -> None:
         "has a gradient maker of its own": has_own_maker,
         "draws random numbers": schema.draws(args),
         "is a collective": schema.is_collective,
+        "holds a net": schema.holds_nets,
     }
     for obstacle, applies in obstacles.items():
         if applies:

@@ -46,7 +46,9 @@ def test_a_wrapped_norm_still_updates_its_statistics():
         ("gat", abs, "Did you mean 'gate'"),
         ("h", abs, "may mean"),
         ("gate", lambda h: (h, h), "must return 1"),
-        ("gate", lambda h: h > 0, "must be float32"),
+        ("gate", lambda h: h > 0, "the code for it bool"),
+        ("gate", lambda h: h * "y", "computed later"),
+        ("gate", lambda h: h.net.param("w", (2, 2)), "the operator gives"),
         ("gate", lambda h: None, "must hold real numbers"),
     ],
 )

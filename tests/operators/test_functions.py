@@ -74,6 +74,16 @@ def test_code_that_needs_numbers_runs_on_free_sizes():
     np.testing.assert_allclose([step({"points": square[:n]})[0] for n in (2, 3, 4)], [1, 2 + 0.5**0.5, 4 + 2**0.5])
 
 
+def test_a_size_that_only_seems_fixed_stays_free_and_a_branch_on_one_is_not_exported(tmp_path):
+    blocks = og.function("Blocks")(lambda x: m.stack([x[i : i + 128].sum() for i in range(0, x.shape[0], 128)]))
+    net = og.Net()
+    y = blocks(x := net.input("x", ("n",)))
+    assert evaluate(net, [y.sum() / y.shape[0]], {"x": np.ones(300)}) == (100,)
+    net.outputs = [og.function("Unless")(lambda x: x * 0 if x.shape[0] == 5 else x)(x)]
+    with pytest.raises(og.FormatError, match="needs a fixed size"):
+        og.save(tmp_path / "net.onnx", net, {})
+
+
 def slopes(function, *values):
     net, feeds = og.Net(), {f"x{i}": f32(*x) for i, x in enumerate(values)}
     y = function(*(net.input(name, x.shape) for name, x in feeds.items()))

@@ -31,6 +31,7 @@ def answer(name, sample, inputs):
 
 def test_every_operator_has_a_record():
     builtin = {name for name, schema in og.registry.items() if schema.family and not schema.gradient_of}
+    builtin -= {"If", "Scan", "While", "RandomKey", "NextKey"}  # which test_control_flow.py covers
     assert builtin == set(RECORDS)
 
 

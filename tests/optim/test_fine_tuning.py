@@ -96,3 +96,18 @@ def test_a_pass_that_was_differentiated_again_is_left_alone():
     og.optim.SGD(0.1).minimize(net, "loss", BODY)
     assert [op for op in net.ops if op in before] == before
     assert curvature.shape == ("batch", 6)
+
+
+def test_the_norm_is_taken_before_the_totals_are_cleared():
+    update, sgd, ws = og.Net(), og.optim.SGD(), og.Workspace()
+    sgd.apply(update, {update.param("w", (4,)): (total := update.state("total", (4,), value=3.0))})
+    update.FillLike(total, total)
+    ws.run(update.init)
+    assert ws.compile(update, [sgd.grad_norm])() == (6,)
+
+
+def test_a_new_group_leaves_the_others_rate_where_it_is():
+    plain, grouped = og.optim.SGD(0.1), og.optim.SGD(0.1, groups=[{"params": BODY, "lr": 0.1}])
+    for optimizer in (plain, grouped):
+        optimizer.minimize(mlp(), "loss")
+    assert plain.lr == grouped.lr != grouped.groups[0].lr

@@ -30,7 +30,10 @@ def scope():
         ("net.FC([m.ones((b, 4)), x[0]])", "f4"),
         ("x * x.astype('float64')", "f8"),
         ("x[..., 0] * (i / 7).astype('float64')", "f8"),
+        ("net.Relu(i / 7)", "f4"),
+        ("x[0, 0, 0] * m.asarray([i[0, 0] / 2, 1.0])", "f4"),
         ("i / 7", "f8"),
+        ("i * np.int64(2)", "i8"),
         ("i + t", "i4"),
         ("i.sum()", "i8"),
         ("net.Where([x > 0, 1.0, 0.0])", "f4"),
@@ -60,6 +63,10 @@ def test_a_float32_net_stays_in_float32(scope, code, dtype):
         ("net.OneHot(i % 3, size=t)", "np.eye(3, dtype='f4')[i % 3]"),
         ("net.constant(np.arange(9))[:t]", "np.arange(3)"),
         ("m.tril(m.ones((t, t), bool))", "np.tri(3, dtype=bool)"),
+        ("t - 1 == m.arange(t)", "2 == np.arange(3)"),
+        ("i == [1, 2, 0]", "i == [1, 2, 0]"),
+        ("m.concatenate([x, x], None)", "np.concatenate([x, x], None)"),
+        ("net.add_gradient_ops((x * 0).std(), x)[x]", "x * 0"),
         ("x[:, -b:]", "x[:, -2:]"),
         ("t > m.arange(5)", "3 > np.arange(5)"),
         ("x[m.arange(b), i[:, 0]]", "x[[0, 1], [1, 2]]"),
@@ -91,6 +98,11 @@ def test_an_undeclared_blob_gives_the_same_values(formula, a):
     np.testing.assert_array_equal(evaluate(net, [formula(net.Copy("a"))], {"a": a})[0], formula(a))
 
 
+def test_a_layer_on_scaled_pixels_is_float32():
+    net = og.Net()
+    assert og.layers.fc(net, net.input("pixels", ("n", 4), "uint8") / 255, "fc", 2).dtype == "f4"
+
+
 def test_rows_of_a_table_keep_their_sparse_gradient(scope):
     net, table = scope["net"], scope["net"].param("table", (5, 2))
     assert len(net.add_gradient_ops(table[abs(scope["i"])].sum(), table, sparse=True)[table]) == 2
@@ -113,6 +125,7 @@ def test_rows_of_a_table_keep_their_sparse_gradient(scope):
         ("x.swapaxes(0, 3)", "out of range"),
         ("np.where(x > 0, 1, 2)", "og.math"),
         ("1 if x.any() else 0", "og.math.where"),
+        ("1 if net.GT([x, 0]) else 0", "og.math.where"),
         ("m.broadcast_to(x, (b, t, 1))", "does not broadcast"),
         ("[net.Flatten(x, x), m.arange(t)]", "overwritten"),
     ],

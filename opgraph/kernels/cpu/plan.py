@@ -4,40 +4,76 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from opgraph.dtypes import Array
 from opgraph.errors import KernelError
+from opgraph.kernels.cpu import loops
 from opgraph.kernels.cpu.pool import pool
 from opgraph.kernels.cpu.table import LaunchTable
 from opgraph.kernels.device import Around, Device
-from opgraph.kernels.launches import NativeLaunch
-from opgraph.kernels.reference.plan import ReferencePlan, Segment, in_a_segment
+from opgraph.kernels.launches import NativeLaunch, PythonLaunch
+from opgraph.kernels.loops import LoopLaunch, all_launches, blaming_iteration
+from opgraph.kernels.reference.plan import ReferencePlan, Segment
 from opgraph.kernels.schedule import Group, Schedule
+from opgraph.sizes import concrete
+
+
+def _is_native(launch: object) -> bool:
+    if isinstance(launch, LoopLaunch):
+        return all(_is_native(each) for group in launch.body.groups for each in group.launches)
+    return isinstance(launch, NativeLaunch)
 
 
 class CpuPlan(ReferencePlan):
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
+        launches = [launch for _, launch in all_launches(schedule.groups)]
+        self._polls = any(isinstance(each, LoopLaunch) and each.course.is_interruptible for each in launches)
         super().__init__(schedule, device)
-        self.is_one_call = all(isinstance(each, NativeLaunch) for group in schedule.groups for each in group.launches)
+        self.is_one_call = not self._polls and not any(isinstance(each, PythonLaunch) for each in launches)
 
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
-        """One for each run of native launches, and one for each Python kernel."""
-        launches = [(group, launch) for group in groups for launch in group.launches]
+        """One for each run of native launches, and one for each Python kernel or loop that has one."""
         segments: list[Segment] = []
-        for is_native, run in itertools.groupby(launches, key=lambda pair: isinstance(pair[1], NativeLaunch)):
+        for is_native, run in itertools.groupby(_launches(groups), key=lambda pair: _is_native(pair[1])):
             pairs = list(run)
-            segments += [self._native(pairs)] if is_native else itertools.starmap(in_a_segment, pairs)
+            segments += [self._native(pairs)] if is_native else itertools.starmap(self.segment, pairs)
         return segments
 
+    def body_plan(self, body: Schedule) -> ReferencePlan:
+        return CpuPlan(body, self.device)
+
+    def _table(self, launches: Sequence[tuple[Group, Any]], schedule: Schedule) -> LaunchTable:
+        def native(launch: Any) -> Any:
+            if not isinstance(launch, LoopLaunch):
+                return launch
+            return loops.launch(launch, self._table(_launches(launch.body.groups), launch.body), self._polls)
+
+        listed = [native(launch) for _, launch in launches]
+        return LaunchTable(listed, schedule.places, self.device.threads, is_body=schedule is not self.schedule)
+
+    def _diagnose(self, launches: Sequence[tuple[Group, Any]], number: int, slots: Sequence[Array]) -> NoReturn:
+        """Raises what a launch refused for. They count from 1."""
+        group, launch = launches[number - 1]
+        if not isinstance(launch, LoopLaunch):
+            self.call(group, launch.diagnosis, slots)
+            with group.origin.blamed():
+                raise KernelError("its kernel failed, but not when it was run again")
+        refused, iteration = self.values.applied(lambda: self.array(concrete(launch.status), slots)).tolist()
+        if refused == loops.INTERRUPTED:
+            raise vars(loops.interruption).pop("error")
+        body = CpuPlan(launch.body, self.device).at(self.values)
+        with blaming_iteration(group, launch, iteration):
+            body._diagnose(_launches(launch.body.groups), refused, self.slots_at(launch, iteration, slots))
+
     def _native(self, launches: list[tuple[Group, Any]]) -> Segment:
-        table = LaunchTable([launch for _, launch in launches], self.schedule.places, self.device.threads)
+        table = self._table(launches, self.schedule)
 
         def run(plan: CpuPlan, slots: tuple[Array, ...], locks: Around | None = None) -> None:
             if table not in plan.made:
                 plan.made[table] = table.at(plan.values, plan.evaluated)
             walk: Callable[..., int]
-            walk, team, _ = plan.made[table]
+            walk, team, _, _ = plan.made[table]
             if team > pool.size:
                 pool.grow(team)
             if locks is None:
@@ -46,9 +82,10 @@ class CpuPlan(ReferencePlan):
                 calls: Any = (*locks[0], functools.partial(walk, slots), *locks[1])
                 refused = [*map(operator.call, calls)][len(locks[0])]
             if refused:
-                group, launch = launches[refused - 1]
-                plan.call(group, launch.diagnosis, slots)
-                with group.origin.blamed():
-                    raise KernelError("its kernel failed, but not when it was run again")
+                plan._diagnose(launches, refused, slots)
 
         return run
+
+
+def _launches(groups: Sequence[Group]) -> list[tuple[Group, Any]]:
+    return [(group, launch) for group in groups for launch in group.launches]

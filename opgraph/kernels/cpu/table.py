@@ -34,24 +34,33 @@ class Sized(NamedTuple):
     team: int
     words: Array
     """They are never written, so any number of threads can walk them at once."""
+    bodies: list[Any]
+    """The tables that the words point to."""
 
 
 class LaunchTable:
     """After a header, each launch is its kernel, tasks, team and two counts, its words, and its relocations.
 
     A relocation is the position of a word that is an offset, and the slot of the array that it points into.
+    The slots are a tuple of arrays, or for a loop's body a list of addresses.
     """
 
-    def __init__(self, launches: Sequence[NativeLaunch], places: Mapping[Buffer, Place], threads: int) -> None:
-        words = [pool.address, len(launches), max(len(launch.words) for launch in launches)]
+    def __init__(
+        self, launches: Sequence[NativeLaunch], places: Mapping[Buffer, Place], threads: int, is_body: bool = False
+    ) -> None:
+        words = [pool.address, len(launches), max((len(launch.words) for launch in launches), default=0), is_body]
+        self._bodies: dict[int, LaunchTable] = {}
         self._scalars: dict[Table, list[int]] = defaultdict(list)
         self._arrays: dict[Table, list[int]] = defaultdict(list)
         teams = [select(launch.parallel, _team(launch.tasks, threads), 1) for launch in launches]
         for launch, team in zip(launches, teams, strict=True):
             own, relocations = [], []
             for position, word in enumerate(launch.words):
-                if not isinstance(word, (Address, Table)):
+                if not isinstance(word, (Address, Table, LaunchTable)):
                     own.append(word)
+                elif isinstance(word, LaunchTable):
+                    own.append(0)
+                    self._bodies[len(words) + _HEAD + position] = word
                 elif isinstance(word, Table):
                     own.append(0)
                     self._scalars[word].append(len(words) + _HEAD + position)
@@ -75,7 +84,11 @@ class LaunchTable:
             words[positions] += evaluated(table).ctypes.data
         for table, positions in self._scalars.items():
             words[positions] = evaluated(table).view(f"i{table.dtype.itemsize}").item()
-        return Sized(functools.partial(_loop(), words.__array_interface__["data"][0]), int(words[-1]), words)
+        team, bodies = int(words[-1]), []
+        for position, body in self._bodies.items():
+            bodies.append(body.at(values, evaluated))
+            words[position], team = bodies[-1].words.ctypes.data, max(team, bodies[-1].team)
+        return Sized(functools.partial(_loop(), words.__array_interface__["data"][0]), team, words, bodies)
 
 
 @lifted
@@ -85,14 +98,15 @@ def _team(tasks: int, threads: int) -> int:
 
 def _walk(table: Pointer, arrays: int, _: int) -> int:
     words = stack_words(table[2])
-    entry = at(table, 3)
+    entry = at(table, 4)
     for number in range(table[1]):
         kernel, tasks, team, word_count, relocation_count = entry[0], entry[1], entry[2], entry[3], entry[4]
         for i in range(word_count):
             words[i] = entry[_HEAD + i]
         entry = at(entry, _HEAD + word_count)
         for _ in range(relocation_count):
-            words[entry[0]] += as_words(_tuple_item(arrays, entry[1]))[_DATA_WORD]
+            slot = entry[1]
+            words[entry[0]] += as_words(arrays)[slot] if table[3] else as_words(_tuple_item(arrays, slot))[_DATA_WORD]
             entry = at(entry, 2)
         if team == 1 or not share(as_words(table[0]), kernel, words, tasks, team):
             for task in range(tasks):
@@ -101,8 +115,11 @@ def _walk(table: Pointer, arrays: int, _: int) -> int:
     return 0
 
 
+def walker_address() -> int:
+    return machine_code.address_of("the plan loop", "plan loop", lambda: assembly(_walk))
+
+
 @functools.cache
 def _loop() -> Any:
     helper_loop()  # now, so that a larger batch compiles nothing
-    address = machine_code.address_of("the plan loop", "plan loop", lambda: assembly(_walk))
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(walker_address())

@@ -109,7 +109,7 @@ def _coalesced(work: Map, inner_axes: Sequence[int]) -> tuple[Map, int]:
 
 def _rows_are_aligned(x: View, pack: int) -> bool:
     steps = [stride for stride, size in zip(x.strides[:-1], x.shape[:-1], strict=True) if size > 1]
-    return all(step % pack == 0 for step in [x.offset, *steps])
+    return x.buffer.is_aligned and all(step % pack == 0 for step in [x.offset, *steps])
 
 
 def _words(operands: Sequence[Argument]) -> list[Word]:

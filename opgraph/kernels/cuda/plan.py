@@ -4,11 +4,11 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import BOOL, DType
 from opgraph.errors import KernelError
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.sources import Table
@@ -16,9 +16,14 @@ from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, array_at
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
 from opgraph.kernels.device import Device, Plan, Storage
+from opgraph.kernels.interrupts import let_signals_in
 from opgraph.kernels.launches import Address, DeviceLaunch, Launch, PythonLaunch, Word, address
+from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, all_launches
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import concrete
+
+Locator: TypeAlias = Callable[[Buffer], int]
+"""Gives the address of a buffer that has a place."""
 
 
 class _Mirrored:
@@ -52,9 +57,10 @@ class GpuPlan(Plan[DeviceArray]):
         # A status of its own, since one of its Python kernels may run another plan.
         self._stream, self._status = stream, _Mirrored(stream).shaped((STATUS.size,), STATUS.dtype)
         self._launches = [(group, launch) for group in self.schedule.groups for launch in group.launches]
-        on_device = [(group, launch) for group, launch in self._launches if isinstance(launch, DeviceLaunch)]
+        everything = list(all_launches(schedule.groups))
+        on_device = [(group, launch) for group, launch in everything if isinstance(launch, DeviceLaunch)]
         self._checks = [(group, launch.diagnosis) for group, launch in on_device if launch.diagnosis]
-        self._captures = captures and len(on_device) == len(self._launches)
+        self._captures = captures and len(on_device) == len(everything)
         self._constants: dict[Buffer, DeviceArray] = {}
         self._staged: dict[int, _Mirrored] = defaultdict(lambda: _Mirrored(stream))
         self._fetched = {i: _Mirrored(stream) for i, y in enumerate(schedule.fresh) if y.fetched}
@@ -89,7 +95,7 @@ class GpuPlan(Plan[DeviceArray]):
             self._finish()
 
         self._status.upload(0)
-        addresses = [x.address for x in slots]
+        addresses = self._located(self.schedule, [x.address for x in slots])
         return [
             functools.partial(self.values.applied, run, [self._thunk(group, x, addresses) for x in group.launches])
             for group in self.schedule.groups
@@ -102,7 +108,8 @@ class GpuPlan(Plan[DeviceArray]):
 
     def _thunks_at(self, addresses: list[int]) -> list[Thunk]:
         if addresses != self._addresses:
-            self._thunks = [self._thunk(group, launch, addresses) for group, launch in self._launches]
+            located = self._located(self.schedule, addresses)
+            self._thunks = [self._thunk(group, launch, located) for group, launch in self._launches]
             self._addresses, self._runs_at_these_addresses = addresses, 0
         self._runs_at_these_addresses += 1
         if self._captures and self._thunks and self._runs_at_these_addresses == 2:  # cuBLAS allocates on its first run
@@ -117,13 +124,16 @@ class GpuPlan(Plan[DeviceArray]):
                 with group.origin.blamed():
                     diagnose(self._status.host)
 
-    def _address(self, word: Address, addresses: Sequence[int]) -> int:
+    @staticmethod
+    def _located(schedule: Schedule, slots: Sequence[int]) -> Locator:
+        return lambda buffer: slots[schedule.places[buffer].slot] + schedule.places[buffer].offset
+
+    def _address(self, word: Address, addresses: Locator) -> int:
         buffer = word.buffer
         if buffer is COUNTER or buffer is STATUS:
             return word.offset + (self._status.device.address if buffer is STATUS else 0)
         if buffer.contents is None:
-            slot, offset = self.schedule.places[buffer]
-            return addresses[slot] + offset + word.offset
+            return addresses(buffer) + word.offset
         is_fixed = isinstance(buffer.contents, np.ndarray)
         uploaded: dict[Any, DeviceArray] = self._constants if is_fixed else self.made
         if buffer not in uploaded:
@@ -131,14 +141,16 @@ class GpuPlan(Plan[DeviceArray]):
             uploaded[buffer] = self.device.copy(contents)
         return uploaded[buffer].address + word.offset
 
-    def _word(self, word: Word, addresses: Sequence[int]) -> int:
+    def _word(self, word: Word, addresses: Locator) -> int:
         if isinstance(word, Table):
             return int(self.evaluated(word).view(f"i{word.dtype.itemsize}").item())
         return int(self._address(word, addresses) if isinstance(word, Address) else word)
 
-    def _thunk(self, group: Group, launch: Launch, addresses: Sequence[int]) -> Thunk:
+    def _thunk(self, group: Group, launch: Launch | LoopLaunch, addresses: Locator) -> Thunk:
         if isinstance(launch, DeviceLaunch):
             return launch.prepare(self._stream, [self._word(word, addresses) for word in launch.words])
+        if isinstance(launch, LoopLaunch):
+            return self._loop(group, launch, addresses)
         assert isinstance(launch, PythonLaunch)
         arrays = [
             DeviceArray(self._stream, self._word(address(view), addresses), view.shape, view.dtype, None)
@@ -146,6 +158,33 @@ class GpuPlan(Plan[DeviceArray]):
         ]
         on_host = group.origin.on_host or not isinstance(group.instructions[0].primitive, Call)
         return functools.partial(self._on_host if on_host else self._users_kernel, group, launch, arrays)
+
+    def _loop(self, group: Group, loop: LoopLaunch, addresses: Locator) -> Thunk:
+        """The host queues each iteration, and waits only to read a condition. Launches on rows are packed anew."""
+        first = [self._word(address(slot.view), addresses) for slot in loop.slots]
+        steps = [int(slot.step) * slot.view.dtype.itemsize for slot in loop.slots]
+        launches = [(each, launch) for each in loop.body.groups for launch in each.launches]
+        steady = {
+            number: self._thunk(each, launch, self._located(loop.body, first))
+            for number, (each, launch) in enumerate(launches)
+            if not any(steps[loop.body.places[buffer].slot] for buffer in each.buffers)
+        }
+
+        def goes_on() -> bool:
+            self._finish()
+            return bool(np.asarray(DeviceArray(self._stream, first[CONDITION_SLOT], (), BOOL, None)))
+
+        def run() -> None:
+            for iteration in loop.iterations():
+                if loop.course.is_conditional and not goes_on():
+                    break
+                located = self._located(loop.body, [x + iteration * step for x, step in zip(first, steps, strict=True)])
+                for number, (each, launch) in enumerate(launches):
+                    (steady.get(number) or self._thunk(each, launch, located))()
+                if loop.course.is_interruptible:
+                    let_signals_in()
+
+        return run
 
     def _on_host(self, group: Group, launch: PythonLaunch, arrays: list[DeviceArray]) -> None:
         self._finish()

@@ -13,6 +13,8 @@ from opgraph.errors import in_memory
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import View
 from opgraph.kernels.device import Around, Device, Plan, Storage
+from opgraph.kernels.interrupts import let_signals_in
+from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, blaming_iteration
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import concrete
 
@@ -49,13 +51,41 @@ class ReferencePlan(Plan[Array]):
 
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
         """The calls that run these groups."""
-        return [in_a_segment(group, launch) for group in groups for launch in group.launches]
+        return [self.segment(group, launch) for group in groups for launch in group.launches]
+
+    def segment(self, group: Group, launch: Any) -> Segment:
+        if not isinstance(launch, LoopLaunch):
+            return lambda plan, slots, locks=None: plan.call(group, launch, slots)
+        body = self.body_plan(launch.body)
+
+        def run(plan: ReferencePlan, slots: Sequence[Array], locks: object = None) -> None:
+            if launch not in plan.made:
+                plan.made[launch] = body.at(plan.values)
+            for iteration in plan.values.applied(launch.iterations):
+                inner = plan.slots_at(launch, iteration, slots)
+                if launch.course.is_conditional and not inner[CONDITION_SLOT].item():
+                    break
+                with blaming_iteration(group, launch, iteration):
+                    for each in body._segments:
+                        each(plan.made[launch], inner)
+                if launch.course.is_interruptible:
+                    let_signals_in()
+
+        return run
+
+    def body_plan(self, body: Schedule) -> ReferencePlan:
+        return ReferencePlan(body, self.device)
+
+    def slots_at(self, loop: LoopLaunch, iteration: int, slots: Sequence[Array]) -> tuple[Array, ...]:
+        """Those of the loop's body."""
+        inner = self.values.applied(lambda: [self.array(concrete(x.at(iteration)), slots) for x in loop.slots])
+        return tuple(inner)
 
     def call(self, group: Group, launch: Any, slots: Sequence[Array]) -> None:
         with group.origin.blamed():
-            self.values.applied(lambda: launch.function(*(self._array(concrete(x), slots) for x in launch.words)))
+            self.values.applied(lambda: launch.function(*(self.array(concrete(x), slots) for x in launch.words)))
 
-    def _array(self, view: View, slots: Sequence[Array]) -> Array:
+    def array(self, view: View, slots: Sequence[Array]) -> Array:
         if not view.size:
             return np.empty(view.shape, view.dtype)
         memory, start, itemsize = view.buffer.contents, 0, view.dtype.itemsize
@@ -66,7 +96,3 @@ class ReferencePlan(Plan[Array]):
             memory = slots[slot]
         strides = [step * itemsize for step in view.strides]
         return np.ndarray(view.shape, view.dtype, memory, int(start) + view.offset * itemsize, strides)
-
-
-def in_a_segment(group: Group, launch: Any) -> Segment:
-    return lambda plan, slots, locks=None: plan.call(group, launch, slots)

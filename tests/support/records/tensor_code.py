@@ -119,3 +119,11 @@ record(
     sample(normal(2, 3, 5, 6), integers(0, 100_000, 2, 1, 5), base=500, interleaved=True),
     bad("do not form pairs", normal(2, 3)),
 )
+
+record("Invert", np.invert, sample(integers(-9, 9, 5)), sample([True, False]))
+record(
+    "Chunk",
+    lambda x: (x[:6].reshape(3, 2, *x.shape[1:]), x[6:]),
+    sample(normal(7, 2)),
+)
+record("Unchunk", np.concatenate, sample(normal(2, 3, 4)))

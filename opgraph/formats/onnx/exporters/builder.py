@@ -134,7 +134,10 @@ class Builder:
                 return self.Div(self.Sub(self._measured(dim), [dim.offset]), [dim.scale])
         if isinstance(name, FreeDim) and name.definition:
             left, symbol, right = name.definition
-            return self.add({"+": "Add", "*": "Mul", "//": "Div"}[symbol], self.sizes([left]), self.sizes([right]))
+            a, b = self.sizes([left]), self.sizes([right])
+            if symbol == "//":  # Div would round a negative size toward 0
+                return self.Div(self.Sub(a, self.Mod(a, b)), b)
+            return self.add({"+": "Add", "*": "Mul"}[symbol], a, b)
         raise Inexpressible(f"the size {name!r} cannot be measured")
 
     def counting(self, count: Dim) -> str:

@@ -15,6 +15,8 @@ from opgraph.ir import Graph, NotYetKnown, math as m
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.sources import Sizes, Table
 from opgraph.operators import tracing
+from opgraph.operators.functions import FunctionOperator
+from opgraph.operators.signatures import values_of
 from opgraph.schema import OpSchema, TensorSpec
 from opgraph.sizes import Scope, Size, Values
 from opgraph.sizes.expressions import Call, Guard
@@ -30,6 +32,8 @@ def export(
     if not schema.lowering_rule:
         raise Inexpressible("its kernel is code, not a formula")
     specs = [x.spec for x in inputs]
+    if isinstance(schema, FunctionOperator) and schema.body.needs_numbers(specs, values_of(args, schema)):
+        raise Inexpressible(_TOO_FREE)
     sums_broadcasts = schema.gradient_of and len(inputs) > 2  # which it must know of, so names may not be merged
     if schema.keeps_layout(args) and not sums_broadcasts:
         specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
