@@ -69,6 +69,8 @@ class SpatialBNArgs(NormArgs):
     """Use the running statistics, and leave them alone."""
     momentum: float = 0.9
     """The share of a running statistic that is kept: 1 less PyTorch's momentum."""
+    unbiased: bool = True
+    """Whether the running variance averages the unbiased one."""
 
 
 spatial_bn = declare(
@@ -108,7 +110,7 @@ def spatial_bn_lowering(
     batch, count = standardize(x, axes, args.epsilon), math.prod(x.shape[axis] for axis in axes)
     kept = args.momentum if count else 1.0
     new_mean = kept * mean + (1 - kept) * batch.mean.reshape(*mean.shape)
-    share = ir.table((), x.dtype, _unbiased_share, 1 - kept, count)
+    share = ir.table((), x.dtype, _unbiased_share, 1 - kept, count) if args.unbiased else 1 - kept
     new_var = kept * var + share * batch.variance.reshape(*var.shape)
     saved = batch.mean.reshape(*mean.shape), batch.rstd.reshape(*var.shape)
     return [_affine(args, batch.y, scale, bias), new_mean, new_var, *saved]

@@ -24,12 +24,37 @@ step_counter = declare(
 step_counter.shape(shapes.like_first)
 step_counter.lowering(lambda args, count: count + 1)
 
-_REQUIRED = {"step": ["gamma", "stepsize"], "exp": ["gamma"], "inv": ["gamma", "power"], "poly": ["power", "max_iter"]}
+_REQUIRED = {
+    "step": ["gamma", "stepsize"],
+    "exp": ["gamma"],
+    "inv": ["gamma", "power"],
+    "poly": ["power", "max_iter"],
+    "hill": ["gamma", "power"],
+    "alter": ["active_period", "inactive_period"],
+    "gate": ["multiplier_1", "multiplier_2"],
+    "slope": ["multiplier_1", "multiplier_2", "num_iter_1", "num_iter_2"],
+    "cyclical": ["stepsize", "max_lr"],
+}
 
 
 class LearningRateArgs(Args):
     base_lr: float
-    policy: Literal["fixed", "step", "exp", "inv", "poly", "linearWarmup", "cosine"]
+    policy: Literal[
+        "fixed",
+        "step",
+        "exp",
+        "inv",
+        "poly",
+        "linearWarmup",
+        "cosine",
+        "constantWarmup",
+        "pieceWarmup",
+        "hill",
+        "alter",
+        "gate",
+        "slope",
+        "cyclical",
+    ]
     gamma: float | None = None
     """step: `gamma ** (t // stepsize)`. exp: `gamma ** t`."""
     stepsize: pydantic.PositiveInt | None = None
@@ -45,12 +70,40 @@ class LearningRateArgs(Args):
     """cosine: cycle i falls from `max_lr` to `min_lr` in `period * t_mult ** i` steps, times `lr_shrink ** i`."""
     t_mult: float = pydantic.Field(1.0, ge=1)
     lr_shrink: float = 0.99
+    multiplier: float = 0.5
+    """constantWarmup: this before `num_iter`, and then 1."""
+    m1: float = 0.5
+    """pieceWarmup: this before `n1`, `m2` before `n2`, and then `m3`."""
+    n1: int = 0
+    m2: float = 0.5
+    n2: int = 0
+    m3: float = 0.5
+    end_multiplier: float = 0.0
+    """hill: linearWarmup, and from `num_iter` on inv, but no less than this."""
+    active_period: pydantic.NonNegativeInt | None = None
+    """alter: 1 for this many steps and 0 for `inactive_period`, in turn."""
+    inactive_period: pydantic.NonNegativeInt | None = None
+    active_first: bool = True
+    multiplier_1: float | None = None
+    """gate: this before `num_iter`, and then `multiplier_2`. slope: a fall between them, from `num_iter_1` to `_2`."""
+    multiplier_2: float | None = None
+    num_iter_1: int | None = None
+    num_iter_2: int | None = None
+    decay: float = 1.0
+    """cyclical: the rate goes to `max_lr` in `stepsize` steps, and back. Each cycle's rise is this times the last."""
     dtype: Literal["float32", "float64"] = "float32"
 
     @pydantic.model_validator(mode="after")
     def _policy_has_its_arguments(self) -> "LearningRateArgs":
-        if missing := [name for name in _REQUIRED.get(self.policy, []) if getattr(self, name) is None]:
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        if missing := [name for name in _REQUIRED.get(self.policy, []) if name not in given]:
             raise ValueError(f"policy {self.policy!r} needs {' and '.join(missing)}")
+        if self.policy == "alter" and not (self.active_period or self.inactive_period):
+            raise ValueError("policy 'alter' needs a period that is not 0")
+        if self.policy == "slope" and (self.num_iter_1 or 0) >= (self.num_iter_2 or 0):
+            raise ValueError("policy 'slope' needs num_iter_1 to be less than num_iter_2")
+        if self.policy == "cyclical" and not self.base_lr:
+            raise ValueError("policy 'cyclical' needs a base_lr that is not 0")
         return self
 
 
@@ -70,6 +123,36 @@ def _cosine(args: LearningRateArgs, t: Tensor) -> Tensor:
     return args.lr_shrink**cycle * (args.min_lr + (args.max_lr - args.min_lr) * (1 + m.cos(math.pi * progress)) / 2)
 
 
+def _stages(t: Tensor, *factors_and_ends: Any) -> Tensor:
+    """`factor, end, factor, ..., factor`: each factor holds before the step that follows it."""
+    factor, *later = factors_and_ends
+    return m.where(t < later[0], factor, _stages(t, *later[1:])) if later else ir.constant(factor, t.dtype)
+
+
+def _hill(args: Any, t: Tensor) -> Tensor:
+    falling = m.maximum(m.pow(1 + args.gamma * (t - args.num_iter), -args.power), args.end_multiplier)
+    return m.where(t < args.num_iter, _linear_warmup(args, t), falling)
+
+
+def _alternating(args: Any, t: Tensor) -> Tensor:
+    period = args.active_period + args.inactive_period
+    phase = t - m.floor(t / period) * period
+    return _stages(phase, 1, args.active_period, 0) if args.active_first else _stages(phase, 0, args.inactive_period, 1)
+
+
+def _slope(args: Any, t: Tensor) -> Tensor:
+    progress = (t - args.num_iter_1) / (args.num_iter_2 - args.num_iter_1)
+    line = args.multiplier_1 + progress * (args.multiplier_2 - args.multiplier_1)
+    return m.where(t < args.num_iter_1, args.multiplier_1, m.maximum(line, args.multiplier_2))
+
+
+def _cyclical(args: Any, t: Tensor) -> Tensor:
+    cycle = m.floor(t / (2 * args.stepsize))
+    height = 1 - abs(t / args.stepsize - 2 * cycle - 1)
+    factor: Tensor = 1 + (abs(args.max_lr / args.base_lr) - 1) * height * m.pow(args.decay, cycle)
+    return factor
+
+
 _FACTORS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "fixed": lambda args, t: ir.constant(1.0),
     "step": lambda args, t: m.pow(args.gamma, m.floor(t / args.stepsize)),
@@ -78,6 +161,13 @@ _FACTORS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "poly": lambda args, t: m.pow(m.maximum(1 - t / args.max_iter, 0), args.power),
     "linearWarmup": _linear_warmup,
     "cosine": _cosine,
+    "constantWarmup": lambda args, t: _stages(t, args.multiplier, args.num_iter, 1),
+    "pieceWarmup": lambda args, t: _stages(t, args.m1, args.n1, args.m2, args.n2, args.m3),
+    "gate": lambda args, t: _stages(t, args.multiplier_1, args.num_iter, args.multiplier_2),
+    "hill": _hill,
+    "alter": _alternating,
+    "slope": _slope,
+    "cyclical": _cyclical,
 }
 
 learning_rate = declare(

@@ -1,4 +1,4 @@
-"""The fields of Caffe's files, and of its SSD fork's. Numbers from 10000 up are for fields known only in text."""
+"""The fields of Caffe's files, and of its forks'. Numbers from 10000 up stand in for those that forks disagree on."""
 
 import re
 
@@ -26,6 +26,7 @@ _ENUMS = {
     "RoundMode": ["CEIL", "FLOOR"],
     "ReductionOp": ["NONE", "SUM", "ASUM", "SUMSQ", "MEAN"],
     "CodeType": ["NONE", "CORNER", "CENTER_SIZE", "CORNER_SIZE"],
+    "BNMode": ["LEARN", "INFERENCE"],
     "V1Type": V1_TYPES.split(),
 }
 
@@ -38,6 +39,11 @@ _MESSAGES = {
     "LayerWeights": "1 name string, 7 blobs Blob[]",
     "V1Weights": "1 layer V0Weights, 4 name string, 6 blobs Blob[]",
     "V0Weights": "1 name string, 50 blobs Blob[]",
+    # The same, to get the settings of a fork's layer as bytes.
+    "UnnumberedNet": "100 layer UnnumberedLayer[]",
+    "UnnumberedLayer": """1 name string, 2 type string, 3 bottom string[], 4 top string[], 5 loss_weight float[],
+        6 param Ignored[], 7 blobs Ignored[], 8 include Ignored[], 9 exclude Ignored[], 10 phase Phase,
+        11 propagate_down bool[]""",
     "State": "1 phase Phase=TEST, 2 level int32, 3 stage string[]",
     "Rule": "1 phase Phase, 2 min_level int32, 3 max_level int32, 4 stage string[], 5 not_stage string[]",
     "Shape": "1 dim int64[]",
@@ -63,6 +69,8 @@ _MESSAGES = {
         140 elu_param ELU, 141 bias_param Bias, 142 scale_param Scale, 143 input_param Input, 144 crop_param Crop,
         145 parameter_param Parameter, 147 swish_param Swish, 148 clip_param Clip, 202 permute_param Permute,
         203 prior_box_param PriorBox, 204 detection_output_param DetectionOutput, 206 norm_param Normalize,
+        10000 bn_param BN, 10001 interp_param Interp, 10002 roi_pooling_param ROIPooling,
+        10003 shuffle_channel_param ShuffleChannel, 10004 upsample_param Upsample,
         130 python_param Ignored, 146 recurrent_param Ignored, 200 annotated_data_param Ignored,
         201 multibox_loss_param Ignored, 205 detection_evaluate_param Ignored, 207 video_data_param Ignored""",
     "V1Layer": """1 layer V0Layer, 2 bottom string[], 3 top string[], 4 name string, 5 type V1Type, 6 blobs Blob[],
@@ -134,6 +142,15 @@ _MESSAGES = {
     "Swish": "1 beta float=1",
     "Threshold": "1 threshold float",
     "Tile": "1 axis int32=1, 2 tiles int32",
+    "BN": """1 slope_filler Filler, 2 bias_filler Filler, 3 momentum float=0.9, 4 eps float=1e-5, 5 frozen bool,
+        6 engine Engine, 10000 scale_filler Filler, 10001 shift_filler Filler, 10002 bn_mode BNMode""",
+    "SegNetBN": "1 scale_filler Filler, 2 shift_filler Filler, 3 bn_mode BNMode",
+    "Interp": """1 height int32, 2 width int32, 3 zoom_factor int32=1, 4 shrink_factor int32=1, 5 pad_beg int32,
+        6 pad_end int32""",
+    "ROIPooling": "1 pooled_h uint32, 2 pooled_w uint32, 3 spatial_scale float=1",
+    "ShuffleChannel": "1 group uint32=1",
+    "Upsample": """1 scale uint32=2, 2 scale_h uint32, 3 scale_w uint32, 4 pad_out_h bool, 5 pad_out_w bool,
+        6 upsample_h uint32, 7 upsample_w uint32""",
     "Permute": "1 order uint32[]",
     "Normalize": "1 across_spatial bool=true, 2 scale_filler Filler, 3 channel_shared bool=true, 4 eps float=1e-10",
     "PriorBox": """1 min_size float[], 2 max_size float[], 3 aspect_ratio float[], 4 flip bool=true, 5 clip bool,
@@ -149,6 +166,7 @@ _MESSAGES = {
 _CLASSES = protos.message_classes("Caffe", _MESSAGES, _ENUMS)
 NetMessage, LayerMessage, BlobMessage = _CLASSES["Net"], _CLASSES["Layer"], _CLASSES["Blob"]
 WeightsMessage, Filler, ParamSpec = _CLASSES["Weights"], _CLASSES["Filler"], _CLASSES["ParamSpec"]
+UnnumberedNet, SegNetBN = _CLASSES["UnnumberedNet"], _CLASSES["SegNetBN"]
 
 DATA_SETTINGS = ("transform_param", "data_param", "image_data_param", "window_data_param")
 """Only layers that read data apply these, so other layers may have anything in them."""

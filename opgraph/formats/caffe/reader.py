@@ -10,7 +10,7 @@ from opgraph.dims import Shape
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe import weights as stored_weights
+from opgraph.formats.caffe import fork_numbers, weights as stored_weights
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.layer import CONVERTERS, Layer
 from opgraph.formats.caffe.messages import DATA_SETTINGS, TUNING_FIELD, NetMessage
@@ -79,6 +79,8 @@ def _read(path: Path) -> tuple[Parsed, list[Upgraded]]:
         is_solver = {"net", "train_net", "base_lr"} & set(file.outline or ())
         raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
     protos.check_strings(file.message)
+    if file.outline is None:
+        fork_numbers.settle(file.message, path)
     return file, layers
 
 

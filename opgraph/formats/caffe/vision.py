@@ -45,18 +45,37 @@ def _convolution_window(layer: Layer) -> dict[str, Any]:
 
 @builtin("Convolution", "Deconvolution", bottoms=(1, MANY), tops=(1, MANY))
 def convolution(layer: Layer) -> None:
+    p = layer.message.convolution_param
+    _convolve(layer, p.num_output, p.group)
+
+
+@builtin("ConvolutionDepthwise")
+def convolution_depthwise(layer: Layer) -> None:
+    """This fork's layer has a filter for each channel, whatever `num_output` and `group` say."""
+    channels = layer.shape[layer.axis(1)]
+    filters = number(channels) if known(channels) else layer.message.convolution_param.num_output
+    _convolve(layer, filters, filters)
+
+
+@builtin("DepthwiseConvolution", bottoms=(1, MANY), tops=(1, MANY))
+def depthwise_convolution(layer: Layer) -> None:
+    p, channels = layer.message.convolution_param, layer.shape[layer.axis(1)]
+    _convolve(layer, p.num_output, p.group if p.HasField("group") or not known(channels) else number(channels))
+
+
+def _convolve(layer: Layer, outputs: int, groups: int) -> None:
     p, window, channels = layer.message.convolution_param, _convolution_window(layer), layer.shape[1]
-    if not p.num_output or not p.group or p.num_output % p.group or (known(channels) and channels % p.group):
-        raise FormatError(f"{channels} channels and {p.num_output} outputs do not form {p.group} groups")
+    if not outputs or not groups or outputs % groups or (known(channels) and channels % groups):
+        raise FormatError(f"{channels} channels and {outputs} outputs do not form {groups} groups")
     if len(layer.bottoms) != len(layer.tops):
         raise FormatError("it needs a top for each bottom")
     transposed = layer.message.type == "Deconvolution"
-    outer, inner = (channels, p.num_output) if transposed else (p.num_output, channels)
-    weights = [layer.param("w", [outer, inner // p.group, *window["kernels"]], p.weight_filler)]
-    weights += [layer.param("b", [p.num_output], p.bias_filler)] if p.bias_term else []
+    outer, inner = (channels, outputs) if transposed else (outputs, channels)
+    weights = [layer.param("w", [outer, inner // groups, *window["kernels"]], p.weight_filler)]
+    weights += [layer.param("b", [outputs], p.bias_filler)] if p.bias_term else []
     for bottom, top in zip(layer.bottoms, layer.tops, strict=True):
         kind = "ConvTranspose" if transposed else "Conv"
-        layer.net.add(kind, [bottom, *weights], top, name=layer.name or None, group=p.group, **window)
+        layer.net.add(kind, [bottom, *weights], top, name=layer.name or None, group=groups, **window)
 
 
 @builtin("Im2col")

@@ -7,7 +7,8 @@ import numpy as np
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe2.messages import as_operator, value_of
+from opgraph.formats.caffe2 import translation
+from opgraph.formats.caffe2.messages import value_of
 from opgraph.formats.protos import Message
 from opgraph.schema import OperatorDef, TensorSpec, registry
 from opgraph.schema.inference import advance
@@ -28,25 +29,31 @@ def evaluate(init: Message) -> tuple[dict[str, Array], list[OperatorDef], dict[s
     """The tensors that an init net spells out, its other operators, and the specs of all that it fills."""
     arrays: dict[str, Array] = {}
     specs: dict[str, TensorSpec] = {}
-    fills = []
+    fills, names = [], translation.names_in(init.op)
     for index, message in enumerate(init.op):
         if message.type in GIVEN_DTYPES:
             array = _given_array(message)
             arrays[message.output[0]], specs[message.output[0]] = array, TensorSpec(array.shape, array.dtype)
             continue
-        op = as_operator(message, index)
-        if lacking := [blob for blob in op.inputs if blob not in specs]:
-            raise FormatError(f"it is not an init net: {op.describe(index)} reads {lacking[0]!r}, which nothing fills")
-        with op.blamed(index):
-            advance(op, specs)
-        spec = specs[op.outputs[0]]
-        if op.type == "ConstantFill" and not op.args.get("input_as_shape") and spec.size <= _LARGEST_CONSTANT:
-            arrays[op.outputs[0]] = np.full(spec.shape, op.args.get("value", 0), spec.dtype)
-        elif overwritten := arrays.keys() & set(op.outputs):
-            raise FormatError(f"{op.describe(index)} overwrites the given tensor {overwritten.pop()!r}")
-        else:
-            fills.append(op)
+        ops: list[OperatorDef] = []
+        translation.append(ops, message, index, names)
+        for op in ops:
+            _advance(op, index, specs)
+            spec = specs[op.outputs[0]]
+            if op.type == "ConstantFill" and not op.args.get("input_as_shape") and spec.size <= _LARGEST_CONSTANT:
+                arrays[op.outputs[0]] = np.full(spec.shape, op.args.get("value", 0), spec.dtype)
+            elif overwritten := arrays.keys() & set(op.outputs):
+                raise FormatError(f"{op.describe(index)} overwrites the given tensor {overwritten.pop()!r}")
+            else:
+                fills.append(op)
     return arrays, fills, specs
+
+
+def _advance(op: OperatorDef, index: int, specs: dict[str, TensorSpec]) -> None:
+    if lacking := [blob for blob in op.inputs if blob not in specs]:
+        raise FormatError(f"it is not an init net: {op.describe(index)} reads {lacking[0]!r}, which nothing fills")
+    with op.blamed(index):
+        advance(op, specs)
 
 
 def _given_array(message: Message) -> Array:

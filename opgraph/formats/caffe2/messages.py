@@ -1,4 +1,4 @@
-"""The fields of Caffe2's files, and its operators as ours."""
+"""The fields of Caffe2's files, and the arguments of its operators."""
 
 import re
 from typing import Any
@@ -18,12 +18,6 @@ _MESSAGES = {
 }
 NetMessage = protos.message_classes("Caffe2", _MESSAGES, {})["Net"]
 
-_ALIASES = {
-    **{f"{name}{rank}D": name for name in ("Conv", "MaxPool", "AveragePool") for rank in (1, 2, 3)},
-    **dict.fromkeys(("Alias", "CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput"), "Copy"),
-    "DepthConcat": "Concat",
-    "DepthSplit": "Split",
-}
 _IGNORED = re.compile(
     "|".join(
         [
@@ -31,7 +25,7 @@ _IGNORED = re.compile(
             r"(cudnn_)?exhaustive_search|use_cudnn|cudnn_state|ws_nbytes_limit|deterministic|(force_)?algo(_\w+)?",
             r"enable_tensor_core|float16_compute|shared_buffer|convolution_transform_strategy|training_mode|net_pos",
             # Caffe2's helpers leave their own options on the operator.
-            r"init_params|no_bias|freeze_bias|dimensions|dim_(in|out)",
+            r"init_params|no_bias|no_gradient_to_input|freeze_bias|dimensions|dim_(in|out)",
             # An `arg_scope` gives these to operators that do not read them.
             r"order|is_test|group|(kernel|stride|dilation|pad)(s|_[hwtlbr])?|legacy_pad",
         ]
@@ -42,13 +36,11 @@ _UNREAD = {
     "MaxPool": {"ceil_mode"},
     "AveragePool": {"ceil_mode"},
     "ConvTranspose": {"dilation", "dilations", "dilation_h", "dilation_w"},
-    "SpatialBN": {"spatial", "consumed_inputs"},
+    "SpatialBN": {"spatial", "consumed_inputs", "unbiased"},
+    "ConstantFill": {"values"},  # RmsPropOptimizer writes this for `value`
+    "UnpackSegments": {"pad_minf", "return_presence_mask"},  # a gradient inherits its forward operator's arguments
 }
 _SIDES = {"pad": "tlbr", "kernel": "hw", "stride": "hw", "dilation": "hw", "adj": "hw"}
-
-
-def is_supported(type: str) -> bool:
-    return _ALIASES.get(type, type) in registry
 
 
 def value_of(argument: Message) -> Any:
@@ -60,31 +52,35 @@ def value_of(argument: Message) -> Any:
     return list(argument.floats or argument.ints) or [text.decode(errors="replace") for text in argument.strings]
 
 
-def _arguments(message: Message, schema: OpSchema) -> dict[str, Any]:
+def _arguments(given: dict[str, Any], schema: OpSchema) -> dict[str, Any]:
     """Those that Caffe2 reads, and any that are unknown, which the schema then refuses."""
-    kept = [arg for arg in message.arg if arg.name in schema.args.model_fields or not _IGNORED.fullmatch(arg.name)]
-    args = {arg.name: value_of(arg) for arg in kept}
-    unread = set(_UNREAD.get(schema.name, ()))
+    args = {name: given[name] for name in given if name in schema.args.model_fields or not _IGNORED.fullmatch(name)}
+    kind = (schema.gradient_of or schema).name
+    unread = set(_UNREAD.get(kind, ()))
     for name, letters in _SIDES.items():
         sides = {f"{name}_{letter}" for letter in letters}
         if name in args or not sides <= args.keys():  # Caffe2 reads these only if all are there, and `name` is not
             unread |= sides
-    if schema.name == "SpatialBN" and args.get("num_batches") == 1:  # the default; more is for several devices
+    if kind == "SpatialBN" and args.get("num_batches") == 1:  # the default; more is for several devices
         unread.add("num_batches")
     return {name: value for name, value in args.items() if name not in unread}
 
 
-def as_operator(message: Message, index: int) -> OperatorDef:
-    schema = registry[_ALIASES.get(message.type, message.type)]
-    op = OperatorDef(
-        type=schema.name,
+def as_written(message: Message) -> OperatorDef:
+    return OperatorDef(
+        type=message.type,
         inputs=tuple(message.input),
         outputs=tuple(message.output),
-        args=_arguments(message, schema),
+        args={arg.name: value_of(arg) for arg in message.arg},
         name=message.name or None,
+        role="gradient" if message.is_gradient_op else "forward",
     )
-    with op.blamed(index):
-        op = schema.validate(op)
-        if schema.family == "fill":
-            protos.check_size("its output", op.args.get("shape", []))
+
+
+def validated(op: OperatorDef) -> OperatorDef:
+    """Without the arguments that Caffe2 does not read."""
+    schema = registry[op.type]
+    op = schema.validate(op.model_copy(update={"args": _arguments(op.args, schema)}))
+    if schema.family == "fill":
+        protos.check_size("its output", op.args.get("shape", []))
     return op

@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe2 import init_net, roles, stand_ins
-from opgraph.formats.caffe2.messages import NetMessage, as_operator, is_supported
+from opgraph.formats.caffe2 import init_net, roles, stand_ins, translation
+from opgraph.formats.caffe2.messages import NetMessage
+from opgraph.formats.caffe2.translation import is_supported
 from opgraph.formats.protos import Message, blaming
 from opgraph.net import Net
 from opgraph.net.serving import default_outputs
@@ -42,14 +43,15 @@ def load(
     with blaming(source):
         _check_supported(predict, init)
     with blaming(path):
-        ops = [as_operator(op, index) for index, op in enumerate(predict.op)]
+        ops = translation.operators(predict.op)
+        forward = [op for op in ops if op.role == "forward"]
     with blaming(weights):
         arrays, fills, filled = init_net.evaluate(init)
     with blaming(source):
         incoming, readers = incoming_blobs(ops), roles.first_readers(ops)
-        outputs = list(dict.fromkeys(predict.external_output)) or _heads(ops, filled)
+        outputs = list(dict.fromkeys(predict.external_output)) or _heads(forward, filled)
         given = Net().incoming_specs(shapes)
-        filled_inputs = stand_ins.find(ops, filled, predict.external_input, outputs)
+        filled_inputs = stand_ins.find(forward, filled, predict.external_input, outputs)
         filled_inputs |= {blob for blob in given if blob in incoming and roles.may_be_input(readers[blob])}
         held = {blob: filled[blob] for blob in incoming if blob in filled and blob not in filled_inputs}
         if weights:
@@ -58,8 +60,8 @@ def load(
         protos.check_inputs(given, fed)
         fed |= {blob: roles.given_spec(spec, readers[blob], held) for blob, spec in given.items()}
         written = {blob for op in ops for blob in op.outputs}
-        only_read = {blob: spec for blob, spec in held.items() if blob not in written}
-        params = {blob: spec for blob, spec in only_read.items() if roles.is_trained(spec, readers[blob])}
+        only_read = set(incoming_blobs(forward)) - {blob for op in forward for blob in op.outputs}
+        params = {blob: x for blob, x in held.items() if blob in only_read and roles.is_trained(x, readers[blob])}
         unread = [blob for blob in predict.external_input if blob not in incoming and blob not in written]
         fills = [op for op in fills if filled_inputs.isdisjoint(op.outputs)]
         definition = NetDef(

@@ -6,11 +6,17 @@ Adam and Adagrad add `lr * step`, so descent needs a negative rate. MomentumSGDU
 from collections.abc import Callable
 from typing import Any
 
+import pydantic
+
+from opgraph import ir
+from opgraph.dims import Shape, shapes_differ
 from opgraph.ir import Tensor
-from opgraph.ir.primitives.math import sqrt
+from opgraph.ir.primitives.math import maximum, minimum, sign, sqrt, where
 from opgraph.operators import shapes
+from opgraph.operators.declare import require
 from opgraph.operators.lookups import ROW_INDICES
 from opgraph.operators.scatters import require_rows, update_rows
+from opgraph.operators.tensors import along
 from opgraph.operators.updates import RATE, STEPS, declare, require_scalars, wide_scalar
 from opgraph.schema import Args, Port, TensorSpec
 
@@ -19,11 +25,21 @@ _PORTS: dict[str, str | Port] = {
     "grad": "Its gradient.",
     "m": "The first moment, or the momentum.",
     "v": "The second moment.",
+    "delta": "The second moment of the steps.",
+    "row_v": "The mean second moment of each row.",
+    "nz": "For each element, its sum of squares and its linear term.",
+    "total": "One number, which grows with the gradients' squares.",
     "lr": RATE,
     "iter": STEPS,
     "indices": ROW_INDICES,
 }
-_TABLES = ("param", "m", "v")
+# What has a row for each of the parameter's, with its shape from the parameter's.
+_TABLES: dict[str, Callable[[Shape], Shape]] = {
+    **dict.fromkeys(("param", "m", "v", "delta"), tuple),
+    "row_v": lambda shape: shape[:1],
+    "nz": lambda shape: (*shape, 2),
+}
+_STATE = (*_TABLES, "total")
 
 _Step = Callable[..., dict[str, Tensor]]
 
@@ -44,19 +60,22 @@ def update(name: str, doc: str, inputs: str, outputs: str, args: type[Args], ste
     @schema.shape
     def shape(args: Any, *specs: TensorSpec) -> list[TensorSpec]:
         given = dict(zip(names, specs, strict=True))
-        whole, grad = [given[each] for each in tables], given["grad"]
-        require_scalars(*(given[each] for each in ("lr", "iter") if each in given))
+        param, grad = given["param" if "param" in given else "m"], given["grad"]
+        require_scalars(*(given[each] for each in ("lr", "iter", "total") if each in given))
+        for each in tables:
+            wanted = _TABLES[each](param.shape)
+            require(not shapes_differ(given[each].shape, wanted), f"input {given[each]} must have the shape {wanted}")
         if "indices" in given:
-            shapes.require_same_shape(*whole)
-            require_rows(whole[0], given["indices"], grad)
+            require_rows(param, given["indices"], grad)
         else:
-            shapes.require_same_shape(*whole, grad)
+            shapes.require_same_shape(param, grad)
         return [given.get(each, grad) for each in results]
 
     @schema.lowering
     def lowering(args: Any, *tensors: Tensor) -> list[Tensor]:
         given = dict(zip(names, tensors, strict=True))
-        given["lr"] = given["lr"].reshape().astype(given["grad"].dtype)
+        if "lr" in given:
+            given["lr"] = given["lr"].reshape().astype(given["grad"].dtype)
         indices = given.pop("indices", None)
         new = step(args, **given) if indices is None else _sparse_step(step, args, given, indices)
         return [new[each] for each in results]
@@ -64,7 +83,7 @@ def update(name: str, doc: str, inputs: str, outputs: str, args: type[Args], ste
 
 def _output_port(spelling: str) -> tuple[str, Port]:
     name = spelling.strip("[]")
-    if name in _TABLES:
+    if name in _STATE:
         return f"new_{name}", Port(f"{name} after the step.", updates=name)
     return name, Port(f"The {name} of each element.", optional=spelling != name)
 
@@ -80,8 +99,8 @@ def _sparse_step(step: _Step, args: Any, given: dict[str, Tensor], indices: Tens
         return [new_rows[each] for each in tables]
 
     updated = update_rows([given[each] for each in tables], indices, given["grad"], on_rows)
-    others = {name: rows.reshape(*given["grad"].shape) for name, rows in new_rows.items() if name not in tables}
-    return dict(zip(tables, updated, strict=True)) | others
+    others = {name: rows.reshape(*given["grad"].shape) for name, rows in new_rows.items() if name not in _STATE}
+    return new_rows | dict(zip(tables, updated, strict=True)) | others
 
 
 class MomentumArgs(Args):
@@ -100,16 +119,62 @@ class AdamArgs(Args):
     beta2: float = 0.999
     epsilon: float = 1e-5
 
+    def unbias(self, done: Tensor) -> Tensor:
+        count = wide_scalar(done) + 1
+        return sqrt(1 - self.beta2**count) / (1 - self.beta1**count)
+
 
 def _adam(
     args: AdamArgs, param: Tensor, grad: Tensor, lr: Tensor, iter: Tensor, m: Tensor, v: Tensor
 ) -> dict[str, Tensor]:
-    count = wide_scalar(iter) + 1
     mean = args.beta1 * m + (1 - args.beta1) * grad
     square = args.beta2 * v + (1 - args.beta2) * grad * grad
-    unbias = sqrt(1 - args.beta2**count) / (1 - args.beta1**count)
-    step = unbias.astype(param.dtype) * mean / (sqrt(square) + args.epsilon)
+    step = args.unbias(iter).astype(param.dtype) * mean / (sqrt(square) + args.epsilon)
     return {"param": param + lr * step, "m": mean, "v": square, "step": step}
+
+
+class SparseAdamArgs(AdamArgs):
+    enableRAdam: bool = False  # noqa: N815
+    """Rectify the step's variance. Until that is possible, the step is the first moment."""
+
+
+def _sparse_adam(args: SparseAdamArgs, param: Tensor, lr: Tensor, iter: Tensor, **others: Tensor) -> dict[str, Tensor]:
+    new = _adam(args, param=param, lr=lr, iter=iter, **others)
+    if not args.enableRAdam:
+        return new
+    count, limit = wide_scalar(iter) + 1, 2 / (1 - args.beta2) - 1
+    rho = limit - 2 * count * args.beta2**count / (1 - args.beta2**count)
+    rectifier = sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)).astype(param.dtype)
+    step = where(rho >= 5, rectifier * new["step"], new["m"] / (1 - args.beta1**count).astype(param.dtype))
+    return new | {"param": param + lr * step, "step": step}
+
+
+def _row_means(x: Tensor) -> Tensor:
+    return x.mean(range(1, x.ndim))
+
+
+def _row_wise_adam(
+    args: AdamArgs, param: Tensor, grad: Tensor, lr: Tensor, iter: Tensor, m: Tensor, row_v: Tensor
+) -> dict[str, Tensor]:
+    mean = args.beta1 * m + (1 - args.beta1) * grad
+    square = args.beta2 * row_v + (1 - args.beta2) * _row_means(grad * grad)
+    step = args.unbias(iter).astype(param.dtype) * mean / along(sqrt(square) + args.epsilon, 0, grad.ndim)
+    return {"param": param + lr * step, "m": mean, "row_v": square, "step": step}
+
+
+class DecayAdagradArgs(AdamArgs):
+    weight_decay: float = 0.0
+    bias_correction_first: bool = True
+
+
+def _decay_adagrad(
+    args: DecayAdagradArgs, param: Tensor, grad: Tensor, lr: Tensor, iter: Tensor, m: Tensor, v: Tensor
+) -> dict[str, Tensor]:
+    mean, total = args.beta1 * m + (1 - args.beta1) * grad, v + grad * grad
+    step = mean / (sqrt(total) + args.epsilon)
+    if args.bias_correction_first:
+        step = step / (1 - args.beta1 ** (wide_scalar(iter) + 1)).astype(param.dtype)
+    return {"param": param + lr * (step + args.weight_decay * param), "m": mean, "v": total}
 
 
 class AdagradArgs(Args):
@@ -123,6 +188,69 @@ def _adagrad(args: AdagradArgs, param: Tensor, v: Tensor, grad: Tensor, lr: Tens
     total = args.decay * v + grad * grad
     rate = lr / (sqrt(total) + args.epsilon)
     return {"param": param + rate * grad, "v": total, "rate": rate, "update": rate * grad}
+
+
+class RowWiseAdagradArgs(Args):
+    epsilon: float = 1e-5
+    weight_decay: float = 0.0
+
+
+def _row_wise_adagrad(
+    args: RowWiseAdagradArgs, param: Tensor, row_v: Tensor, grad: Tensor, lr: Tensor
+) -> dict[str, Tensor]:
+    grad = grad + args.weight_decay * param
+    total = row_v + _row_means(grad * grad)
+    return {"param": param + along(lr / (sqrt(total) + args.epsilon), 0, grad.ndim) * grad, "row_v": total}
+
+
+class AdadeltaArgs(Args):
+    epsilon: float = 1e-5
+    decay: float = 0.95
+
+
+def _adadelta(
+    args: AdadeltaArgs, param: Tensor, v: Tensor, delta: Tensor, grad: Tensor, lr: Tensor
+) -> dict[str, Tensor]:
+    square = args.decay * v + (1 - args.decay) * grad * grad
+    step = sqrt(delta + args.epsilon) / sqrt(square + args.epsilon) * grad
+    return {"param": param + lr * step, "v": square, "delta": args.decay * delta + (1 - args.decay) * step * step}
+
+
+class WngradArgs(Args):
+    epsilon: float = 1e-5
+
+
+def _wngrad(args: WngradArgs, param: Tensor, total: Tensor, grad: Tensor, lr: Tensor) -> dict[str, Tensor]:
+    divisor = total.reshape() + args.epsilon
+    return {"param": param + lr / divisor * grad, "total": total + (grad * grad).sum() / divisor}
+
+
+class StormArgs(Args):
+    momentum: float = 10.0
+    beta: float = 0.1
+
+
+def _storm(args: StormArgs, param: Tensor, m: Tensor, total: Tensor, grad: Tensor, lr: Tensor) -> dict[str, Tensor]:
+    total = total + (grad * grad).sum()
+    rate = lr * (args.beta + total.reshape()) ** (-1 / 3)
+    mean = grad + (1 - args.momentum * rate * rate) * (m - grad)
+    return {"param": param + rate * mean, "m": mean, "total": total}
+
+
+class FtrlArgs(Args):
+    alpha: pydantic.PositiveFloat = 0.005
+    beta: float = 1.0
+    lambda1: float = 0.001
+    lambda2: float = 0.001
+
+
+def _ftrl(args: FtrlArgs, param: Tensor, nz: Tensor, grad: Tensor) -> dict[str, Tensor]:
+    n, z = (nz.cut(-1, i, i + 1).reshape(*param.shape) for i in range(2))
+    total = n + grad * grad
+    linear = z + grad - (sqrt(total) - sqrt(n)) / args.alpha * param
+    shrunk = (args.lambda1 * sign(linear) - linear) / ((args.beta + sqrt(total)) / args.alpha + args.lambda2)
+    state = ir.concatenate([each.reshape(*param.shape, 1) for each in (total, linear)], param.ndim)
+    return {"param": where(abs(linear) <= args.lambda1, 0, shrunk), "nz": state}
 
 
 class RmsPropArgs(Args):
@@ -169,5 +297,82 @@ update(
     MomentumArgs,
     _momentum,
 )
-update("SparseAdam", f"Adam {_MERGED}", "param m v indices grad lr iter", "param m v [step]", AdamArgs, _adam)
+update(
+    "SparseAdam", f"Adam {_MERGED}", "param m v indices grad lr iter", "param m v [step]", SparseAdamArgs, _sparse_adam
+)
 update("SparseAdagrad", f"Adagrad {_MERGED}", "param v indices grad lr", "param v", AdagradArgs, _adagrad)
+update(
+    "RowWiseSparseAdam",
+    "SparseAdam with one second moment for each row.",
+    "param m row_v indices grad lr iter",
+    "param m row_v [step]",
+    AdamArgs,
+    _row_wise_adam,
+)
+update(
+    "RowWiseSparseAdagrad",
+    "SparseAdagrad with one sum for each row.",
+    "param row_v indices grad lr",
+    "param row_v",
+    RowWiseAdagradArgs,
+    _row_wise_adagrad,
+)
+update(
+    "DecayAdagrad",
+    "Adagrad with Adam's first moment, and decoupled weight decay.",
+    "param m v grad lr iter",
+    "param m v",
+    DecayAdagradArgs,
+    _decay_adagrad,
+)
+update(
+    "Adadelta", "Adds `lr` times Adadelta's step.", "param v delta grad lr", "param v delta", AdadeltaArgs, _adadelta
+)
+update(
+    "SparseAdadelta", f"Adadelta {_MERGED}", "param v delta indices grad lr", "param v delta", AdadeltaArgs, _adadelta
+)
+update("Wngrad", "Adds `lr * grad / total`.", "param total grad lr", "param total", WngradArgs, _wngrad)
+update("SparseWngrad", f"Wngrad {_MERGED}", "param total indices grad lr", "param total", WngradArgs, _wngrad)
+update(
+    "Storm",
+    "Adds STORM's step, whose rate falls with the cube root of `total`.",
+    "param m total grad lr",
+    "param m total",
+    StormArgs,
+    _storm,
+)
+update("SparseStorm", f"Storm {_MERGED}", "param m total grad indices lr", "param m total", StormArgs, _storm)
+update("Ftrl", "A step of FTRL-Proximal.", "param nz grad", "param nz", FtrlArgs, _ftrl)
+update("SparseFtrl", f"Ftrl {_MERGED}", "param nz indices grad", "param nz", FtrlArgs, _ftrl)
+
+
+class LarsArgs(Args):
+    offset: float = 0.5
+    lr_min: float = 0.02
+
+
+lars = declare(
+    "Lars",
+    "A layer's factor for the learning rate: `trust / (norm(grad) / norm(param) + wd + offset)`, within its bounds.",
+    inputs={
+        "param": "The parameter. If it is all zeros, the factor is 1, within the bounds.",
+        "grad": "Its gradient.",
+        **dict.fromkeys(("wd", "trust", "lr_max"), "One number."),
+    },
+    outputs={"factor": "Of shape (1,)."},
+    args=LarsArgs,
+)
+
+
+@lars.shape
+def lars_shape(args: LarsArgs, param: TensorSpec, grad: TensorSpec, *numbers: TensorSpec) -> TensorSpec:
+    shapes.require_same_shape(param, grad)
+    require_scalars(*numbers)
+    return param.with_shape([1])
+
+
+@lars.lowering
+def lars_lowering(args: LarsArgs, param: Tensor, grad: Tensor, *numbers: Tensor) -> Tensor:
+    wd, trust, lr_max = (each.reshape(1) for each in numbers)
+    size, slope = (sqrt((each * each).sum()) for each in (param, grad))
+    return maximum(minimum(where(size > 0, trust / (slope / size + wd + args.offset), 1), lr_max), args.lr_min)

@@ -3,20 +3,22 @@
 import functools
 import itertools
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
 
 from opgraph import ir
 from opgraph.dims import FreeDim, known
-from opgraph.dtypes import DTYPES, FLOATS
+from opgraph.dtypes import DTYPES, FLOATS, INDICES
 from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.normalization import standardize
 from opgraph.operators.pooling import PoolArgs, pool_shape
+from opgraph.operators.tensors import valid_indices
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)
@@ -158,6 +160,44 @@ def max_pool_index_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     places = ir.windows(geometry.padded(cells, cells.size), geometry.window)  # so the padding loses every tie
     first = ir.first_position(values, values.max(taps, keepdims=True), places, taps)
     return args.as_images(first.reshape(*first.shape[: taps.start], first.shape[-1]), space, -1)
+
+
+class MaxUnpoolArgs(Args):
+    sizes: tuple[pydantic.PositiveInt, pydantic.PositiveInt] | None = None
+    """The new height and width. Left out, each is `size * scale - trim`."""
+    scales: tuple[pydantic.PositiveInt, pydantic.PositiveInt] = (2, 2)
+    trims: tuple[pydantic.NonNegativeInt, pydantic.NonNegativeInt] = (0, 0)
+
+    def result_shape(self, shape: Sequence[Any]) -> tuple[Any, ...]:
+        grown = (size * scale - trim for size, scale, trim in zip(shape[2:], self.scales, self.trims, strict=True))
+        return (*shape[:2], *(self.sizes or grown))
+
+
+max_unpool = builtin(
+    "nn",
+    "MaxUnpool",
+    "Puts each element back where a pool found it, among zeros. The last of repeated indices wins.",
+    inputs={"x": "Images, (N, C, H, W).", "indices": Port("As MaxPoolIndex gives them.", dtypes=INDICES)},
+    outputs={"y": "The larger images."},
+    args=MaxUnpoolArgs,
+    dtypes=FLOATS,
+)
+
+
+@max_unpool.shape
+def max_unpool_shape(args: MaxUnpoolArgs, x: TensorSpec, indices: TensorSpec) -> TensorSpec:
+    shapes.require_rank(x, 4, 4)
+    shapes.require_same_shape(x, indices)
+    shape = args.result_shape(x.shape)
+    require(all(size >= 0 for size in shape if known(size)), f"trims {args.trims} leave less than nothing of {x}")
+    return x.with_shape(shape)
+
+
+@max_unpool.lowering
+def max_unpool_lowering(args: MaxUnpoolArgs, x: Tensor, indices: Tensor) -> Tensor:
+    images, channels, height, width = shape = args.result_shape(x.shape)
+    places = ir.iota((images, channels, 1, 1)) * (height * width) + valid_indices(indices, height * width)
+    return ir.scatter(ir.full([math.prod(shape)], 0, x.dtype), places, x, add=False).reshape(*shape)
 
 
 class PyramidPoolArgs(Args):

@@ -1,0 +1,147 @@
+"""The operators of a Caffe2 net as ours. Most are the same, some have other names, and a few become none or several."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opgraph.errors import FormatError
+from opgraph.formats.caffe2 import backward, training
+from opgraph.formats.caffe2.messages import as_written, validated
+from opgraph.formats.protos import Message
+from opgraph.schema import OperatorDef, incoming_blobs, registry
+from opgraph.schema.names import Names
+
+WITHOUT_EFFECT = {"CreateMutex", "Free", "Print", "ZeroGradient"}
+"""They change no tensor. What ZeroGradient means for the backward pass, Caffe2 has written into the net."""
+
+_COPIES = ("Alias", "CopyCPUToGPU", "CopyGPUToCPU", "CopyFromCPUInput", "EnsureCPUOutput", "EnsureDense")
+_RENAMED = {
+    **{f"{name}{rank}D": name for name in ("Conv", "MaxPool", "AveragePool") for rank in (1, 2, 3)},
+    **dict.fromkeys(_COPIES, "Copy"),
+    "DepthConcat": "Concat",
+    "DepthSplit": "Split",
+}
+
+
+class _Rewrite:
+    """Collects the operators that stand for one of Caffe2's."""
+
+    def __init__(self, op: OperatorDef, names: Names) -> None:
+        self.op, self.ops, self._names = op, list[OperatorDef](), names
+
+    def inputs(self, count: int) -> tuple[str, ...]:
+        if len(self.op.inputs) != count:
+            raise FormatError(f"it is supported with {count} inputs, but has {len(self.op.inputs)}")
+        return self.op.inputs
+
+    def step(self, type: str, *inputs: str, **args: Any) -> str:
+        output = self._names.fresh(type)
+        self.ops.append(OperatorDef(type=type, inputs=inputs, outputs=(output,), args=args, role=self.op.role))
+        return output
+
+    def finish(self, type: str, *inputs: str, **args: Any) -> None:
+        self.ops.append(self.op.model_copy(update={"type": type, "inputs": inputs, "args": args}))
+
+
+def _dropout_gradient(r: _Rewrite) -> None:
+    if r.op.args.get("is_test"):
+        r.finish("Copy", *r.op.inputs[:1])
+        return
+    (dy, mask), ratio = r.inputs(2), registry["Dropout"].parse_args({"ratio": r.op.args.get("ratio", 0.5)}).ratio
+    r.finish("Where", mask, r.step("Scale", dy, scale=1 / (1 - ratio)), r.step("FillLike", dy, scalar=True))
+
+
+def _resize_like(r: _Rewrite) -> None:
+    x, like = r.inputs(2)
+    r.finish("Reshape", x, r.step("Shape", like))
+
+
+def _matrix_product(r: _Rewrite) -> None:
+    """As a gradient it has a third input, whose shape the result takes."""
+    if len(r.op.inputs) == 3:
+        a, b, like = r.op.inputs
+        r.finish("Reshape", r.step("MatMul", a, b, **r.op.args), r.step("Shape", like))
+    else:
+        r.ops.append(r.op)
+
+
+def _sparse_to_dense(r: _Rewrite) -> None:
+    indices, rows, like = r.inputs(3)
+    r.finish("ScatterAdd", r.step("FillLike", like), indices, rows)
+
+
+_REWRITES: dict[str, Callable[[_Rewrite], None]] = {
+    "AtomicIter": lambda r: r.finish("Iter", r.inputs(2)[1]),  # a step runs alone, so it needs no mutex
+    "CopyOnDeviceLike": lambda r: r.finish("Copy", r.inputs(2)[0]),
+    "DropoutGrad": _dropout_gradient,
+    "MatMul": _matrix_product,
+    "ResizeLike": _resize_like,
+    "SparseToDense": _sparse_to_dense,
+    **dict.fromkeys(backward.SWAPPED, lambda r: r.finish(r.op.type, *r.inputs(2)[::-1], **r.op.args)),
+}
+
+
+def is_supported(type: str) -> bool:
+    if type in WITHOUT_EFFECT or type in _REWRITES or backward.forward_type(type):
+        return True
+    schema = registry.get(_RENAMED.get(type, type))
+    if schema and schema.family and schema.gradient_of:  # having our name does not give it our meaning
+        return type in backward.SAME_AS_OURS
+    return schema is not None
+
+
+def names_in(messages: Sequence[Message]) -> Names:
+    return Names(blob for message in messages for blob in (*message.input, *message.output))
+
+
+def operators(messages: Sequence[Message]) -> list[OperatorDef]:
+    """Those of a whole net, each with its role."""
+    ops: list[OperatorDef] = []
+    names, aliases = names_in(messages), _Aliases(messages)
+    for index, message in enumerate(messages):
+        append(ops, message, index, names)
+        ops += aliases.after(index)
+    return training.with_roles(ops)
+
+
+def append(ops: list[OperatorDef], message: Message, index: int, names: Names) -> None:
+    """Adds what stands for the operator at this index of a file."""
+    if message.type in WITHOUT_EFFECT:
+        return
+    op = as_written(message)
+    with op.blamed(index):
+        if not op.outputs:
+            raise FormatError("it has no outputs")
+        if kind := backward.forward_type(op.type):
+            new = [backward.translated(op.model_copy(update={"role": "gradient"}), kind, ops, names)]
+        elif op.type in _REWRITES:
+            _REWRITES[op.type](rewrite := _Rewrite(op, names))
+            new = rewrite.ops
+        else:
+            new = [op.model_copy(update={"type": _RENAMED.get(op.type, op.type)})]
+        ops += map(validated, new)
+
+
+class _Aliases:
+    """Alias gives a tensor a second name, so a change in place shows under both."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._messages = messages
+        self._names_of: dict[str, set[str]] = {}
+
+    def after(self, index: int) -> list[OperatorDef]:
+        """Copies that bring this operator's changes to the other names, where those are read again."""
+        message, copies = self._messages[index], []
+        for blob in self._names_of.keys() & set(message.output):
+            if blob not in message.input:
+                self._names_of.pop(blob).remove(blob)
+                continue
+            # What comes into the net is read again by the next run.
+            needed = incoming_blobs([as_written(each) for each in [*self._messages[index + 1 :], *self._messages]])
+            role = as_written(message).role
+            others = sorted(self._names_of[blob].intersection(needed) - {blob})
+            copies += [OperatorDef(type="Copy", inputs=(blob,), outputs=(other,), role=role) for other in others]
+        if message.type == "Alias":
+            (source,), (alias,) = message.input, message.output
+            self._names_of[alias] = self._names_of.setdefault(source, {source})
+            self._names_of[alias].add(alias)
+        return copies
