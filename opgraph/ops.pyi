@@ -263,6 +263,8 @@ def MaxPool(*inputs: Any, outputs: int | None = None, engine: str | None = None,
     """`(x) -> y`. The maximum of each window, or NaN. The first of tied elements gets the gradient."""
 def MaxPoolIndex(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None, kernel: int | Sequence[int] | None = None, kernels: int | Sequence[int] | None = None, kernel_h: int | None = None, kernel_w: int | None = None, stride: int | Sequence[int] | None = None, strides: int | Sequence[int] | None = None, stride_h: int | None = None, stride_w: int | None = None, dilation: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, dilation_h: int | None = None, dilation_w: int | None = None, legacy_pad: Literal[0, 1, 2, 3] = 0, global_pooling: bool = False, ceil_mode: bool = False, keep_empty_window: bool = False) -> Any:
     """`(x) -> y`. Where MaxPool finds each maximum: the first such cell, counted row by row within its channel."""
+def MaxUnpool(*inputs: Any, outputs: int | None = None, engine: str | None = None, sizes: Sequence[int] | ndarray[Any, Any] | None = None, scales: Sequence[int] | ndarray[Any, Any] = (2, 2), trims: Sequence[int] | ndarray[Any, Any] = (0, 0)) -> Any:
+    """`(x, indices) -> y`. Puts each element back where a pool found it, among zeros. The last of repeated indices wins."""
 def PRelu(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW') -> Any:
     """`(x, slope) -> y`. x above 0, and else `slope * x`."""
 def PadImage(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant', value: int | float = 0, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None) -> Any:
@@ -279,7 +281,7 @@ def RotaryEmbedding(*inputs: Any, outputs: int | None = None, engine: str | None
     """`(x, [positions]) -> y`. Turns pair i of the features by the angle `position * base ** (-2 * i / features)`."""
 def Softmax(*inputs: Any, outputs: int | None = None, engine: str | None = None, axis: int = 1) -> Any:
     """`(x) -> y`. Turns scores into probabilities. A row that is all minus infinity gives NaN, and passes no gradient."""
-def SpatialBN(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', epsilon: float = 1e-05, is_test: bool = False, momentum: float = 0.9) -> Any:
+def SpatialBN(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', epsilon: float = 1e-05, is_test: bool = False, momentum: float = 0.9, unbiased: bool = True) -> Any:
     """`(x, scale, bias, mean, var) -> y, [new_mean], [new_var], [saved_mean], [saved_rstd]`. Batch normalisation. In training it uses the batch's biased variance, and averages the unbiased one."""
 def UpsampleBilinear(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', height_scale: float = 1.0, width_scale: float = 1.0) -> Any:
     """`(x, [scales]) -> y`. Resizes to `floor(size * scale)` by bilinear interpolation, with the corners aligned."""
@@ -387,30 +389,45 @@ def UniformFill(*inputs: Any, outputs: int | None = None, engine: str | None = N
     """`([like]) -> y`. Uniform between min and max."""
 def XavierFill(*inputs: Any, outputs: int | None = None, engine: str | None = None, shape: int | Sequence[int] = [], extra_shape: int | Sequence[int] = [], input_as_shape: bool = False, dtype: DTypeLike | int = 'float32') -> Any:
     """`([like]) -> y`. Uniform with variance 1 / n, where n is the size without axis 0."""
+def BooleanMask(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x, mask) -> y, [indices]`. The rows whose flag is true, in order. A new mask plans the step again."""
 def LengthsMean(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, lengths) -> y`. Averages consecutive segments of rows. An empty one gives zeros."""
 def LengthsSum(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, lengths) -> y`. Sums consecutive segments of rows. An empty one gives zeros."""
 def MergeRows(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, indices, rows) -> merged`. The same sparse gradient, with the total of each repeated index in its last row and zeros in the others."""
+def PackSegments(*inputs: Any, outputs: int | None = None, engine: str | None = None, max_length: int = -1, pad_minf: bool = False, return_presence_mask: bool = False) -> Any:
+    """`(lengths, x) -> packed, [presence_mask]`. Pads consecutive segments of rows to one length. Without `max_length`, new lengths plan the step again."""
 def ScatterAdd(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, indices, rows) -> y`. Adds to rows. Repeated indices add up."""
 def ScatterAssign(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, indices, rows) -> y`. Replaces rows. The last of repeated indices wins."""
 def ScatterWeightedSum(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x, w0, indices, pairs...) -> y`. Indexed rows become `w0 * x + wa * a + ...`. A repeated index is scaled by w0 once for each repeat."""
+def SequenceMask(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['sequence', 'window', 'upper', 'lower', 'upperdiag', 'lowerdiag'], axis: int = 1, batch: int | None = None, repeat_from_axis: int | None = None, radius: int = 10, fill_val: float = ..., grad: bool = False) -> Any:
+    """`(x, [lengths]) -> y`. Fills column j of row i where `j >= lengths[i]` (sequence), `abs(j - lengths[i]) > radius` (window),
+`j > i` (upper), `j < i` (lower), `j >= i` (upperdiag) or `j <= i` (lowerdiag)."""
 def SparseLengthsMean(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(table, indices, lengths) -> y`. Looks rows up, and averages each segment."""
 def SparseLengthsSum(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(table, indices, lengths) -> y`. Looks rows up, and sums each segment."""
 def SparseLengthsWeightedSum(*inputs: Any, outputs: int | None = None, engine: str | None = None, grad_on_weights: bool = False) -> Any:
     """`(table, weights, indices, lengths) -> y`. Looks rows up, weights them, and sums each segment."""
+def Unique(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x) -> y, [remapping]`. The distinct elements of a vector, ascending. A new vector plans the step again."""
+def UnpackSegments(*inputs: Any, outputs: int | None = None, engine: str | None = None, max_length: int = -1) -> Any:
+    """`(lengths, packed) -> y`. The rows that are not padding: the inverse of PackSegments. New lengths plan the step again."""
 def UnsortedSegmentSum(*inputs: Any, outputs: int | None = None, engine: str | None = None, num_segments: int | None = None) -> Any:
     """`(x, ids) -> y`. Sums the rows of each id. An unused id gives zeros."""
 def DetectionOutput(*inputs: Any, outputs: int | None = None, engine: str | None = None, num_classes: int, share_location: bool = True, background_label_id: int = 0, code_type: Literal['CORNER', 'CENTER_SIZE', 'CORNER_SIZE'] = 'CORNER', variance_encoded_in_target: bool = False, confidence_threshold: float | None = None, top_k: int = -1, nms_threshold: float = 0.3, eta: float = 1.0, keep_top_k: int = -1, clip: bool = False, fill_empty: bool = False) -> Any:
     """`(locations, scores, priors) -> detections`. Decodes SSD's boxes, and keeps the best of each class by non-maximum suppression."""
 def PriorBox(*inputs: Any, outputs: int | None = None, engine: str | None = None, min_sizes: Sequence[float] | ndarray[Any, Any], max_sizes: Sequence[float] | ndarray[Any, Any] = [], aspect_ratios: Sequence[float] | ndarray[Any, Any] = [], flip: bool = True, clip: bool = False, variances: Sequence[float] | ndarray[Any, Any] = [0.1], image_h: int = 0, image_w: int = 0, step_h: float = 0, step_w: float = 0, offset: float = 0.5) -> Any:
     """`(features, image) -> priors`. SSD's default boxes for each cell of a feature map, as (left, top, right, bottom) in fractions of the image."""
+def RoIPool(*inputs: Any, outputs: int | None = None, engine: str | None = None, pooled_h: int = 1, pooled_w: int = 1, spatial_scale: float = 1.0) -> Any:
+    """`(x, rois) -> y, [argmaxes]`. Cuts each region into a grid of bins, and takes the maximum of each. A bin outside the image gives 0."""
+def Adadelta(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, decay: float = 0.95) -> Any:
+    """`(param, v, delta, grad, lr) -> new_param, new_v, new_delta`. Adds `lr` times Adadelta's step."""
 def Adagrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, decay: float = 1.0, weight_decay: float = 0.0) -> Any:
     """`(param, v, grad, lr) -> new_param, new_v, [rate], [update]`. Adds `lr` times Adagrad's step."""
 def AdagradUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, lr_decay: float = 0.0, eps: float = 1e-10) -> Any:
@@ -421,11 +438,17 @@ def AdamUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = No
     """`(param, grad, lr, iter, [state...]) -> new...`. One step of `og.optim.Adam`."""
 def ClipByGlobalNorm(*inputs: Any, outputs: int | None = None, engine: str | None = None, max_norm: float) -> Any:
     """`(grads...) -> clipped...`. Scales all inputs by `min(1, max_norm / (norm + 1e-6))`, where the L2 norm is over all of them together."""
+def DecayAdagrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-05, weight_decay: float = 0.0, bias_correction_first: bool = True) -> Any:
+    """`(param, m, v, grad, lr, iter) -> new_param, new_m, new_v`. Adagrad with Adam's first moment, and decoupled weight decay."""
+def Ftrl(*inputs: Any, outputs: int | None = None, engine: str | None = None, alpha: float = 0.005, beta: float = 1.0, lambda1: float = 0.001, lambda2: float = 0.001) -> Any:
+    """`(param, nz, grad) -> new_param, new_nz`. A step of FTRL-Proximal."""
 def GlobalNorm(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(grads...) -> norm`. The L2 norm of all inputs together."""
 def Iter(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(iter) -> new_iter`. Adds 1 to a counter."""
-def LearningRate(*inputs: Any, outputs: int | None = None, engine: str | None = None, base_lr: float, policy: Literal['fixed', 'step', 'exp', 'inv', 'poly', 'linearWarmup', 'cosine'], gamma: float | None = None, stepsize: int | None = None, power: float | None = None, max_iter: int | None = None, start_multiplier: float = 0.0, num_iter: int = 0, min_lr: float = 0.1, max_lr: float = 0.5, period: int = 50, t_mult: float = 1.0, lr_shrink: float = 0.99, dtype: Literal['float32', 'float64'] = 'float32') -> Any:
+def Lars(*inputs: Any, outputs: int | None = None, engine: str | None = None, offset: float = 0.5, lr_min: float = 0.02) -> Any:
+    """`(param, grad, wd, trust, lr_max) -> factor`. A layer's factor for the learning rate: `trust / (norm(grad) / norm(param) + wd + offset)`, within its bounds."""
+def LearningRate(*inputs: Any, outputs: int | None = None, engine: str | None = None, base_lr: float, policy: Literal['fixed', 'step', 'exp', 'inv', 'poly', 'linearWarmup', 'cosine', 'constantWarmup', 'pieceWarmup', 'hill', 'alter', 'gate', 'slope', 'cyclical'], gamma: float | None = None, stepsize: int | None = None, power: float | None = None, max_iter: int | None = None, start_multiplier: float = 0.0, num_iter: int = 0, min_lr: float = 0.1, max_lr: float = 0.5, period: int = 50, t_mult: float = 1.0, lr_shrink: float = 0.99, multiplier: float = 0.5, m1: float = 0.5, n1: int = 0, m2: float = 0.5, n2: int = 0, m3: float = 0.5, end_multiplier: float = 0.0, active_period: int | None = None, inactive_period: int | None = None, active_first: bool = True, multiplier_1: float | None = None, multiplier_2: float | None = None, num_iter_1: int | None = None, num_iter_2: int | None = None, decay: float = 1.0, dtype: Literal['float32', 'float64'] = 'float32') -> Any:
     """`(iter) -> lr`. `base_lr` times a factor that depends on the step t."""
 def MomentumSGDUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, momentum: float = 0.0, nesterov: bool = False) -> Any:
     """`(grad, m, lr, param) -> step, new_m, new_param`. `m = momentum * m + lr * grad`, which is subtracted."""
@@ -433,22 +456,38 @@ def RMSPropUpdate(*inputs: Any, outputs: int | None = None, engine: str | None =
     """`(param, grad, lr, iter, [state...]) -> new...`. One step of `og.optim.RMSProp`."""
 def RmsProp(*inputs: Any, outputs: int | None = None, engine: str | None = None, decay: float = 0.9, momentum: float = 0.0, epsilon: float = 1e-05) -> Any:
     """`(grad, v, m, lr) -> step, new_v, new_m`. Gives RMSProp's step, with epsilon inside the root."""
+def RowWiseSparseAdagrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, weight_decay: float = 0.0) -> Any:
+    """`(param, row_v, indices, grad, lr) -> new_param, new_row_v`. SparseAdagrad with one sum for each row."""
+def RowWiseSparseAdam(*inputs: Any, outputs: int | None = None, engine: str | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-05) -> Any:
+    """`(param, m, row_v, indices, grad, lr, iter) -> new_param, new_m, new_row_v, [step]`. SparseAdam with one second moment for each row."""
 def SGDUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, momentum: float = 0.0, dampening: float = 0.0, nesterov: bool = False) -> Any:
     """`(param, grad, lr, iter, [state...]) -> new...`. One step of `og.optim.SGD`."""
+def SparseAdadelta(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, decay: float = 0.95) -> Any:
+    """`(param, v, delta, indices, grad, lr) -> new_param, new_v, new_delta`. Adadelta on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
 def SparseAdagrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, decay: float = 1.0, weight_decay: float = 0.0) -> Any:
     """`(param, v, indices, grad, lr) -> new_param, new_v`. Adagrad on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
 def SparseAdagradUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, lr_decay: float = 0.0, eps: float = 1e-10) -> Any:
     """`(param, indices, rows, lr, iter, [state...]) -> new...`. AdagradUpdate on some rows. Repeated indices are merged."""
-def SparseAdam(*inputs: Any, outputs: int | None = None, engine: str | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-05) -> Any:
+def SparseAdam(*inputs: Any, outputs: int | None = None, engine: str | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-05, enableRAdam: bool = False) -> Any:
     """`(param, m, v, indices, grad, lr, iter) -> new_param, new_m, new_v, [step]`. Adam on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
 def SparseAdamUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, betas: Sequence[float] | ndarray[Any, Any] = (0.9, 0.999), eps: float = 1e-08, amsgrad: bool = False, decoupled_weight_decay: bool = False) -> Any:
     """`(param, indices, rows, lr, iter, [state...]) -> new...`. AdamUpdate on some rows. Repeated indices are merged."""
+def SparseFtrl(*inputs: Any, outputs: int | None = None, engine: str | None = None, alpha: float = 0.005, beta: float = 1.0, lambda1: float = 0.001, lambda2: float = 0.001) -> Any:
+    """`(param, nz, indices, grad) -> new_param, new_nz`. Ftrl on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
 def SparseMomentumSGDUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, momentum: float = 0.0, nesterov: bool = False) -> Any:
     """`(grad, m, lr, param, indices) -> step, new_m, new_param`. MomentumSGDUpdate on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
 def SparseRMSPropUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, alpha: float = 0.99, eps: float = 1e-08, momentum: float = 0.0, centered: bool = False) -> Any:
     """`(param, indices, rows, lr, iter, [state...]) -> new...`. RMSPropUpdate on some rows. Repeated indices are merged."""
 def SparseSGDUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, momentum: float = 0.0, dampening: float = 0.0, nesterov: bool = False) -> Any:
     """`(param, indices, rows, lr, iter, [state...]) -> new...`. SGDUpdate on some rows. Repeated indices are merged."""
+def SparseStorm(*inputs: Any, outputs: int | None = None, engine: str | None = None, momentum: float = 10.0, beta: float = 0.1) -> Any:
+    """`(param, m, total, grad, indices, lr) -> new_param, new_m, new_total`. Storm on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
+def SparseWngrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05) -> Any:
+    """`(param, total, indices, grad, lr) -> new_param, new_total`. Wngrad on the indexed rows. Repeated indices are merged into the last, where Caffe2 applies them in turn."""
+def Storm(*inputs: Any, outputs: int | None = None, engine: str | None = None, momentum: float = 10.0, beta: float = 0.1) -> Any:
+    """`(param, m, total, grad, lr) -> new_param, new_m, new_total`. Adds STORM's step, whose rate falls with the cube root of `total`."""
+def Wngrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05) -> Any:
+    """`(param, total, grad, lr) -> new_param, new_total`. Adds `lr * grad / total`."""
 def Allgather(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> y`. Every rank's tensor, joined along axis 0."""
 def Allreduce(*inputs: Any, outputs: int | None = None, engine: str | None = None, average: bool = False) -> Any:

@@ -13,7 +13,7 @@ from opgraph.schema.names import Names
 from opgraph.schema.registry import GRADIENT
 
 SAME_AS_OURS = {
-    f"{name}{GRADIENT}"
+    name + GRADIENT
     for name in """Abs Acos Asin Atan AveragedLoss Clip Cos Elu Erf HardSigmoid LeakyRelu Log1p Logit Normalize
         Reciprocal Relu ReluN RoIPool Selu Sigmoid Sin Softplus Softsign SumElements Tan Tanh
         ThresholdedRelu""".split()  # noqa: SIM905

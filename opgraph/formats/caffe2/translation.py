@@ -108,11 +108,14 @@ def append(ops: list[OperatorDef], message: Message, index: int, names: Names) -
     if message.type in WITHOUT_EFFECT:
         return
     op = as_written(message)
+    kind = backward.forward_type(op.type)
+    if kind or op.type in {*backward.SAME_AS_OURS, *backward.SWAPPED, "DropoutGrad"}:  # older files do not mark them
+        op = op.model_copy(update={"role": "gradient"})
     with op.blamed(index):
         if not op.outputs:
             raise FormatError("it has no outputs")
-        if kind := backward.forward_type(op.type):
-            new = [backward.translated(op.model_copy(update={"role": "gradient"}), kind, ops, names)]
+        if kind:
+            new = [backward.translated(op, kind, ops, names)]
         elif op.type in _REWRITES:
             _REWRITES[op.type](rewrite := _Rewrite(op, names))
             new = rewrite.ops

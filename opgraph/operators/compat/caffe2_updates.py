@@ -134,7 +134,7 @@ def _adam(
 
 
 class SparseAdamArgs(AdamArgs):
-    enableRAdam: bool = False  # noqa: N815
+    enableRAdam: bool = False
     """Rectify the step's variance. Until that is possible, the step is the first moment."""
 
 
