@@ -36,6 +36,8 @@ class Draft:
         """Whether images that are declared as 1 x 1 are built with free sizes."""
         self.sizes_are_fixed = False
         """Whether some operator's arguments were worked out from the declared size of an image."""
+        self.sequence_axes: dict[tuple[str, int], Dim] = {}
+        """What recurrent layers take some axes of their bottoms for: steps, streams, or a size of 1."""
         self._names = Names(blobs)
 
     def unused(self, name: str) -> str:
@@ -79,6 +81,8 @@ class Draft:
         init = init and init.model_copy(update={"states": init_states})
         from_file = {name: shape for name, shape in self.inputs.items() if name not in self.given_shapes}
         freed = self.inputs | free_sizes.freed(self.net.definition, from_file, images_too=not self.sizes_are_fixed)
+        for (name, axis), size in free_sizes.along_sequences(self.net.definition, from_file, self.sequence_axes).items():
+            freed[name] = (*freed[name][:axis], size, *freed[name][axis + 1 :])
         inputs = {name: TensorSpec(shape) for name, shape in freed.items() if name not in self.inputs_of_any_rank}
         declarations = {"inputs": inputs, "params": self.params, "states": self.states, "init": init}
         net = Net.from_definition(self.net.definition.model_copy(update=declarations))

@@ -6,10 +6,10 @@ Caffe lets a program reshape any input, so a size is free unless the layers need
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from opgraph.dims import FreeDim, Shape, known
+from opgraph.dims import Dim, FreeDim, Shape, known
 from opgraph.errors import Error
 from opgraph.schema import NetDef, TensorSpec
-from opgraph.schema.inference import infer_where_known
+from opgraph.schema.inference import advance, infer_where_known
 
 Resize = Callable[[Shape], Shape]
 
@@ -44,6 +44,27 @@ def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict
             if known(shapes[name][axis]):
                 shapes[name][axis] = FreeDim(prefix + free)
     return {name: tuple(shape) for name, shape in shapes.items()}
+
+
+def along_sequences(
+    net: NetDef, inputs: Mapping[str, Shape], wanted: Mapping[tuple[str, int], Dim]
+) -> dict[tuple[str, int], Dim]:
+    """The sizes that are `wanted` for some axes of blobs, for the axes of the inputs from which those come."""
+    if not wanted:
+        return {}
+    marks = {(name, axis): FreeDim(f"{name}_{axis}") for name in inputs for axis in range(len(inputs[name][:2]))}
+    marked = {
+        name: TensorSpec([marks.get((name, axis), size) for axis, size in enumerate(shape)])
+        for name, shape in inputs.items()
+    }
+    specs = net.declared | marked
+    for op in net.ops:
+        try:
+            advance(op, specs)
+        except Error:  # it needs the declared sizes, so no axis is followed through it
+            specs = {blob: spec for blob, spec in specs.items() if blob not in op.outputs}
+    arrived = {specs[blob].shape[axis]: size for (blob, axis), size in wanted.items() if blob in specs}
+    return {place: arrived[mark] for place, mark in marks.items() if mark in arrived}
 
 
 def _space_names(ndim: int) -> list[str]:

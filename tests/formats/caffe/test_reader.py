@@ -419,7 +419,7 @@ def test_a_file_loads_in_any_encoding_and_with_any_line_ends(load, mark, encodin
         (TODAY.replace("lr_mult: 0", "lr_mult: -1"), "`lr_mult` must be finite and not negative"),
         (TODAY.replace('"Softmax"', '"ArgMax" argmax_param { top_k: 4 }'), "`top_k` must be from 1 to 3"),
         (TODAY.replace("pad:", "pda:"), "'convolution_param.pda' of layer 'conv'"),
-        (TODAY.replace("ReLU", "Python").replace("Softmax", "LSTM"), "not supported: 'LSTM', 'Python'"),
+        (TODAY.replace("ReLU", "Python").replace("Softmax", "CTC"), "not supported: 'CTC', 'Python'"),
         (TODAY.replace('bottom: "fc"', 'bottom: "nowhere"'), "layer 'prob': no earlier layer or input gives 'nowhere'"),
         (TODAY.replace('bottom: "fc"', ""), "0 bottoms"),
         (TODAY.replace("num_output: 3", "num_output: 4000000000"), "absurd"),
