@@ -14,7 +14,8 @@ _MESSAGES = {
     "Operator": """1 input string[], 2 output string[], 3 name string, 4 type string, 5 arg Argument[],
         6 device_option Ignored, 7 engine string, 8 control_input string[], 9 is_gradient_op bool,
         10 debug_info string, 11 domain string, 12 op_version int64""",
-    "Argument": "1 name string, 2 f float, 3 i int64, 4 s bytes, 5 floats float[], 6 ints int64[], 7 strings bytes[]",
+    "Argument": """1 name string, 2 f float, 3 i int64, 4 s bytes, 5 floats float[], 6 ints int64[], 7 strings bytes[],
+        8 n Net""",
 }
 NetMessage = protos.message_classes("Caffe2", _MESSAGES, {})["Net"]
 
@@ -37,6 +38,7 @@ _UNREAD = {
     "AveragePool": {"ceil_mode"},
     "ConvTranspose": {"dilation", "dilations", "dilation_h", "dilation_w"},
     "SpatialBN": {"spatial", "consumed_inputs", "unbiased"},
+    "GRUUnit": {"forget_bias"},
     "ConstantFill": {"values"},  # RmsPropOptimizer writes this for `value`
     "UnpackSegments": {"pad_minf", "return_presence_mask"},  # a gradient inherits its forward operator's arguments
 }
@@ -64,6 +66,11 @@ def _arguments(given: dict[str, Any], schema: OpSchema) -> dict[str, Any]:
     if kind == "SpatialBN" and args.get("num_batches") == 1:  # the default; more is for several devices
         unread.add("num_batches")
     return {name: value for name, value in args.items() if name not in unread}
+
+
+def unknown_arguments(message: Message, known: str) -> list[str]:
+    """Those that neither match this pattern nor are ones that Caffe2's helpers leave behind."""
+    return [arg.name for arg in message.arg if not (re.fullmatch(known, arg.name) or _IGNORED.fullmatch(arg.name))]
 
 
 def as_written(message: Message) -> OperatorDef:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
-from opgraph.formats.caffe2 import init_net, roles, stand_ins, translation
+from opgraph.formats.caffe2 import init_net, nesting, roles, stand_ins, translation
 from opgraph.formats.caffe2.messages import NetMessage
 from opgraph.formats.caffe2.translation import is_supported
 from opgraph.formats.protos import Message, blaming
@@ -43,13 +43,15 @@ def load(
     with blaming(source):
         _check_supported(predict, init)
     with blaming(path):
-        ops = translation.operators(predict.op)
+        ops = translation.operators(predict)
         forward = [op for op in ops if op.role == "forward"]
     with blaming(weights):
         arrays, fills, filled = init_net.evaluate(init)
     with blaming(source):
         incoming, readers = incoming_blobs(ops), roles.first_readers(ops)
-        outputs = list(dict.fromkeys(predict.external_output)) or _heads(forward, filled)
+        scopes = nesting.scopes_in(predict.op)
+        listed = [blob for blob in dict.fromkeys(predict.external_output) if blob not in scopes]
+        outputs = listed or _heads(forward, filled)
         given = Net().incoming_specs(shapes)
         filled_inputs = stand_ins.find(forward, filled, predict.external_input, outputs)
         filled_inputs |= {blob for blob in given if blob in incoming and roles.may_be_input(readers[blob])}
@@ -91,13 +93,20 @@ def _read(path: Path) -> Message:
         if not file.message.op or not all(op.type for op in file.message.op):
             raise FormatError("it holds no Caffe2 operators")
         protos.check_strings(file.message)
-        known_types = all(is_supported(op.type) for op in file.message.op)
-        if known_types and (unknown := protos.undeclared(*file)):
+        unknown = protos.undeclared(*file)
+        nesting.settle(file.message)
+        if unknown and all(is_supported(op.type) for op in nesting.walk(file.message.op)):
             raise FormatError(f"these fields are unknown, and might change the result: {unknown}")
         return file.message
 
 
 def _check_supported(predict: Message, init: Message) -> None:
-    types = {op.type for op in predict.op} | {op.type for op in init.op if op.type not in init_net.GIVEN_DTYPES}
+    fills = [op for op in init.op if op.type not in init_net.GIVEN_DTYPES]
+    types = {op.type for op in nesting.walk([*predict.op, *fills])}
+    if any(op.is_gradient_op and op.type in ("If", "While", "Do") for op in nesting.walk(predict.op)):
+        raise FormatError(
+            "Caffe2's gradients of If, While and Do are not supported. "
+            "Save the net without its backward pass, and add ours with `minimize`"
+        )
     if lacking := sorted(repr(name) for name in types if not is_supported(name)):
         raise FormatError(f"these operators are not supported: {', '.join(lacking)}")

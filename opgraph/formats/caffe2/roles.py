@@ -2,10 +2,13 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opgraph.errors import FormatError, listing
+from opgraph.formats.caffe2.splice import renamed
 from opgraph.schema import OperatorDef, TensorSpec, registry
+from opgraph.schema.names import Names
 
 WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
 _STATE_PORTS = {"table", "param", "m", "v", "lr", "iter"}
@@ -23,11 +26,24 @@ def ports_of(op: OperatorDef) -> list[tuple[str, str]]:
     return [(blob, ports[min(position, len(ports) - 1)]) for position, blob in enumerate(op.inputs)]
 
 
+def opened(ops: Sequence[OperatorDef], names: Names | None = None) -> Iterator[OperatorDef]:
+    """The operators, with those of each sub-net before its holder, reading the outer blobs. They are not for running."""
+    names = names or Names(blob for op in ops for blob in op.inputs + op.outputs)
+    for op in ops:
+        for net in op.subnets.values():
+            outer = dict(zip(reversed(net.inputs), reversed(op.inputs), strict=False))  # an If's condition comes first
+            for inner in net.ops:
+                reading = renamed(inner, outer)
+                outer |= {blob: names.fresh(blob, "inner") for blob in inner.outputs}
+                yield from opened([reading.model_copy(update={"outputs": renamed(inner, outer).outputs})], names)
+        yield op
+
+
 def first_readers(ops: list[OperatorDef]) -> dict[str, list[Use]]:
     """For each blob, the operators that read the value that came in, and the ports at which they do."""
     readers = defaultdict(list)
     written: set[str] = set()
-    for op in ops:
+    for op in opened(ops):
         for blob, port in ports_of(op):
             if blob not in written:
                 readers[blob].append(Use(op, port))

@@ -39,7 +39,7 @@ def find(
             inputs.add(among[0] if filled[among[0]].size == 1 else max(among, key=lambda blob: filled[blob].ndim))
 
     origins = {blob: {blob} for blob in incoming}
-    for op in ops:
+    for op in roles.opened(ops):
         data = [(port, origins[blob]) for blob, port in roles.ports_of(op) if _carries_data(op, port)]
         for port, sources in data:
             if _needs_batch(op, port):
