@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from opgraph import math
 from opgraph.dims import shapes_differ
 from opgraph.dtypes import FLOAT32
-from opgraph.errors import DefinitionError, ShapeError
+from opgraph.errors import DefinitionError, Error, ShapeError
 from opgraph.schema import OperatorDef, SubNet, TensorSpec, registry
 from opgraph.tensor_code import Blob, as_names
 from opgraph.tensor_code.drafts import captured_by
@@ -69,9 +69,12 @@ class Traced(NamedTuple):
     outputs: list[str]
     specs: list[TensorSpec | None]
     """Of the outputs."""
+    refusal: str | None = None
 
     def closed(self, inputs: Sequence[str], outputs: Sequence[str], key: str | None, *more: OperatorDef) -> SubNet:
-        return SubNet(inputs=as_names(inputs), ops=(*self.ops, *more), outputs=as_names(outputs), key=key)
+        return SubNet(
+            inputs=as_names(inputs), ops=(*self.ops, *more), outputs=as_names(outputs), key=key, refusal=self.refusal
+        )
 
     def captured(self, *outputs: str) -> list[str]:
         return captured_by(self.ops, [*self.outputs, *outputs], self.parameters)
@@ -217,14 +220,32 @@ def cond(
     for a, b in zip(first.specs, second.specs, strict=True):
         if a and b and (a.dtype != b.dtype or shapes_differ(a.shape, b.shape)):
             raise ShapeError(f"one branch gives {a.with_shape(a.shape)}, but the other {b.with_shape(b.shape)}")
+    return rebuilt(first.result, iter(add_if(net, flag, given, first, second)))
 
+
+def trace_leniently(net: Recorder, branches: Sequence[Callable[[], Any]]) -> list[Traced]:
+    """For a file's branches. One that does not fit is refused only if it is taken, unless neither does."""
+    traced, errors = {}, {}
+    for position, branch in enumerate(branches):
+        try:
+            traced[position] = _trace(net, branch, [], [])
+        except Error as error:
+            errors[position] = error
+    if not traced:
+        raise errors[0]
+    (*_, fitting) = traced.values()
+    stand_in = fitting._replace(ops=[], outputs=[])
+    return [traced.get(i) or stand_in._replace(refusal=str(errors[i])) for i in range(len(branches))]
+
+
+def add_if(net: Recorder, condition: str, given: Sequence[Blob], first: Traced, second: Traced) -> list[Blob]:
     state, keys = list(dict.fromkeys(first.overwritten + second.overwritten)), _keys(net, first, second)
     captured = list(dict.fromkeys(first.captured(*state) + second.captured(*state)))
     shared, key = [*(key.parameter for key in keys), *captured], keys[0].parameter if keys else None
     nets = [each.closed([*each.parameters, *shared], [*each.outputs, *state], key) for each in (first, second)]
-    results = _fresh(net, "If", len(first.outputs))
+    results = _fresh(net, "If", len(first.specs))
     if not (results or state):
         raise DefinitionError("a branch must return a blob, or write to one from outside")
-    inputs = [flag, *map(str, given), *(key.first for key in keys), *captured]
+    inputs = [condition, *map(str, given), *(key.first for key in keys), *captured]
     net.add("If", inputs, [*results, *state], if_true=nets[0], if_false=nets[1])
-    return rebuilt(first.result, iter(results))
+    return results

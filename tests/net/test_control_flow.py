@@ -5,6 +5,7 @@ import sys
 import types
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import opgraph as og
@@ -245,3 +246,19 @@ def test_a_shape_may_not_depend_on_a_carry():
     y, _ = net.scan(lambda c, _: (m.arange(c).sum(), None), net.input("n", (), "int64"), length=2)
     with pytest.raises(og.ShapeError, match="cannot depend on what it computes"):
         evaluate(net, [y], {"n": 3})
+
+
+@pytest.mark.parametrize("name", ["reverse", "nested", "while in a scan"])
+def test_they_export_and_are_read_back(name, tmp_path, rng):
+    net = og.Net()
+    x, w = net.input("x", ("time", 3)), net.input("w", (3, 3))
+    with net.adding_as("forward"):
+        y = PROGRAMS[name](net, x.astype("f8"), w.astype("f8"))
+    net.outputs = [net.cond(y > 0, lambda: y * x, lambda: y - x)]
+    og.save(tmp_path / "net.onnx", net, {})
+    session, (loaded, blobs) = onnxruntime.InferenceSession(tmp_path / "net.onnx"), og.load(tmp_path / "net.onnx")
+    for time in (3, 6):
+        feeds = {"x": rng.standard_normal((time, 3), "f4"), "w": rng.standard_normal((3, 3), "f4") / 2}
+        (want,) = session.run(None, feeds)
+        for got in (evaluate(net, None, feeds), evaluate(loaded, None, feeds | blobs)):
+            np.testing.assert_allclose(got[0], want, rtol=1e-9)

@@ -70,6 +70,9 @@ class Loop(Primitive, eq=False):
 
 def loop(step: Step, carries: Sequence[Tensor], xs: Sequence[Tensor], course: Course) -> list[Tensor]:
     """`step` is traced once. It may read any older tensor, and what does not change from step to step moves outside."""
+    if course.length == 1 and not course.is_conditional:
+        results, _ = step([*carries, *(x.reshape(*x.shape[1:]) for x in xs)])
+        return [y if index < len(carries) else y.reshape(1, *y.shape) for index, y in enumerate(results)]
     start = full((), 0, BOOL).serial
     parameters = [Input(x.shape, x.dtype)() for x in carries] + [Input(x.shape[1:], x.dtype)() for x in xs]
     outputs, checks = step(parameters)

@@ -75,8 +75,7 @@ def derived(
 def vjp(net: SubNet, specs: Specs, of: Sequence[int], wrt: Sequence[int], nested: bool = True) -> SubNet:
     """From the inputs, and then the gradients of the outputs `of`, the gradients by `wrt`. It runs `net` again."""
     if net.refusal:
-        seeds = [f"@seed {i}" for i in of]
-        return net.model_copy(update={"inputs": (*net.inputs, *seeds), "outputs": tuple(net.inputs[i] for i in wrt)})
+        return net
     net = subnets.in_single_assignment(net)
     (forward, backward, grads), seeds = derived(net, specs, of, wrt, nested=nested)
     outputs = tuple(blob for grad in grads.values() for blob in as_names(grad))

@@ -36,7 +36,7 @@ branch = declare(
     },
     "What the sub-net gives.",
     args=IfArgs,
-    output_count=lambda args, inputs: len(args.if_true.outputs),
+    output_count=lambda args, inputs: max(len(args.if_true.outputs), len(args.if_false.outputs)),
     chosen_net=IfArgs.chosen,
 )
 
@@ -45,7 +45,6 @@ branch = declare(
 def if_shape(args: IfArgs, condition: TensorSpec, *operands: TensorSpec, outputs: int) -> list[TensorSpec]:
     """A file's branch may fit only the sizes for which it is taken, so one that does not fit is passed over."""
     shapes.require_size(condition, 1, "as it is a condition")
-    require(len(args.if_true.outputs) == len(args.if_false.outputs), "its branches must give as many outputs")
     results, errors = [], []
     for net in (args.if_true, args.if_false):
         try:
@@ -54,6 +53,7 @@ def if_shape(args: IfArgs, condition: TensorSpec, *operands: TensorSpec, outputs
             errors.append(error)
     if not results:
         raise errors[0]
+    require(len(results[0]) == len(results[-1]), "its branches must give as many outputs")
     return [_either(*specs) for specs in zip(results[0], results[-1], strict=True)]
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from opgraph.dims import Dim, FreeDim, Shape, free_among, known
 from opgraph.dtypes import Array, DType
-from opgraph.schema import TensorSpec
+from opgraph.schema import SubNet, TensorSpec
 from opgraph.schema.names import Names
 
 LAST = np.iinfo(np.int64).max
@@ -55,6 +56,18 @@ class Node(NamedTuple):
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
 
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and all that its sub-graphs read."""
+        graphs = [each for each in self.attributes.values() if isinstance(each, Subgraph)]
+        return [*self.inputs, *(name for graph in graphs for node in graph.nodes for name in node.reads)]
+
+
+class Subgraph(NamedTuple):
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+
 
 def element_type(dtype: DTypeLike) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -63,8 +76,8 @@ def element_type(dtype: DTypeLike) -> int:
 class Builder:
     """`g.Relu(x)` appends a node and returns the name of its output. A repeated node is made once."""
 
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self.names = Names(reserved)
+    def __init__(self, reserved: Iterable[str], add_net: Callable[[SubNet, Sequence[Value]], list[Value]]) -> None:
+        self.names, self.add_net = Names(reserved), add_net
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
         self.unranked: set[str] = set()
@@ -89,6 +102,21 @@ class Builder:
             self._made[key] = tuple(self.names.fresh(kind) for _ in range(outputs))
             self.nodes.append(Node(kind, tuple(names), self._made[key], attributes))
         return self._made[key]
+
+    def copy(self, x: str) -> str:
+        """Under a name of its own, each time."""
+        self.nodes.append(Node("Identity", (str(x),), (self.names.fresh("Identity"),), {}))
+        return self.nodes[-1].outputs[0]
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[list[Node]]:
+        """Gives the nodes that are added inside, which later ones cannot read."""
+        outer = self.nodes, self._made, self._axes
+        self.nodes, self._made, self._axes = [], dict(self._made), dict(self._axes)
+        try:
+            yield self.nodes
+        finally:
+            self.nodes, self._made, self._axes = outer
 
     def constant(self, array: Array) -> str:
         key = array.dtype, array.shape, array.tobytes()

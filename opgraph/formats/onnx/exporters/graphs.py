@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -10,10 +11,18 @@ from opgraph.dims import known
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.onnx import exporters
-from opgraph.formats.onnx.exporters.builder import LONGEST_SHAPE, Builder, Inexpressible, Node, Value, element_type
+from opgraph.formats.onnx.exporters.builder import (
+    LONGEST_SHAPE,
+    Builder,
+    Inexpressible,
+    Node,
+    Subgraph,
+    Value,
+    element_type,
+)
 from opgraph.operators import tracing
-from opgraph.schema import NetDef, OperatorDef, TensorSpec, registry
-from opgraph.schema.assignment import SingleAssignment
+from opgraph.schema import NetDef, OperatorDef, SubNet, TensorSpec, registry
+from opgraph.schema.assignment import SingleAssignment, needed_ops
 
 OPSET, IR_VERSION = 19, 9
 
@@ -23,7 +32,7 @@ class Graph:
 
     def __init__(self, net: NetDef, inputs: Mapping[str, TensorSpec], weights: Mapping[str, Array]) -> None:
         self._net = net
-        self._g = Builder([*inputs, *weights, *(blob for op in net.ops for blob in op.outputs)])
+        self._g = Builder([*inputs, *weights, *(blob for op in net.ops for blob in op.outputs)], self._add_net)
         self._g.constants.update(weights)
         written = {blob for op in net.ops for blob in op.outputs}
         carried = [blob for blob in weights if blob in written and blob not in net.params]
@@ -62,6 +71,16 @@ class Graph:
         if refused:
             raise FormatError("\n  ".join(["ONNX cannot express these operators:", *refused]))
 
+    def _add_net(self, net: SubNet, inputs: Sequence[Value]) -> list[Value]:
+        values = dict(zip(net.inputs, inputs, strict=True))
+        for op in needed_ops(net.ops, net.outputs).values():
+            schema, given = registry[op.type], [values[blob] for blob in op.inputs]
+            args, count = schema.parse_args(op.args), len(op.outputs)
+            specs = _with_contents(op, given, schema.infer(args, [x.spec for x in given], count))
+            names = exporters.export(self._g, schema, args, given, count, range(count))
+            values |= {blob: Value(names[i], replace(specs[i], blob=names[i])) for i, blob in enumerate(op.outputs)}
+        return [values[blob] for blob in net.outputs]
+
     def _as_output(self, blob: str) -> tuple[str, TensorSpec]:
         value = self._values[blob]
         name, label = str(value), str(value.spec.blob)
@@ -71,7 +90,7 @@ class Graph:
         return name, value.spec
 
     def constants(self) -> dict[str, Array]:
-        used = {*self._inputs, *self._outputs, *(name for node in self._nodes for name in node.inputs)}
+        used = {*self._inputs, *self._outputs, *(name for node in self._nodes for name in node.reads)}
         return {self._label(name): array for name, array in self._g.constants.items() if name in used}
 
     def model(self) -> onnx.ModelProto:
@@ -82,13 +101,24 @@ class Graph:
             shape = [size if known(size) else str(size) if size in free else None for size in spec.shape]
             return helper.make_tensor_value_info(self._label(name), element_type(spec.dtype), shape)
 
-        nodes = [
-            helper.make_node(kind, list(map(self._label, inputs)), list(map(self._label, outputs)), **attributes)
-            for kind, inputs, outputs, attributes in self._nodes
-        ]
-        inputs, outputs = ([described(*each) for each in side.items()] for side in (self._inputs, self._outputs))
+        def graph(name: str, nodes: Sequence[Node], inputs: Iterable[Any], outputs: Iterable[Any]) -> onnx.GraphProto:
+            given, results = ([described(*each) for each in side] for side in (inputs, outputs))
+            return helper.make_graph(list(map(node_proto, nodes)), name, given, results)
+
+        def attribute(name: str, value: Any) -> Any:
+            if not isinstance(value, Subgraph):
+                return value
+            inputs, outputs = ([(str(x), x.spec) for x in side] for side in (value.inputs, value.outputs))
+            return graph(name, _needed(value.nodes, value.outputs), inputs, outputs)
+
+        def node_proto(node: Node) -> onnx.NodeProto:
+            inputs, outputs = (list(map(self._label, side)) for side in (node.inputs, node.outputs))
+            return helper.make_node(
+                node.kind, inputs, outputs, **{k: attribute(k, v) for k, v in node.attributes.items()}
+            )
+
         return helper.make_model(
-            helper.make_graph(nodes, self._net.name or "net", inputs, outputs),
+            graph(self._net.name or "net", self._nodes, self._inputs.items(), self._outputs.items()),
             producer_name="opgraph",
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -102,7 +132,13 @@ def _with_contents(op: OperatorDef, inputs: Sequence[Value], specs: list[TensorS
     """Computes small results of constants, so that shapes which the net works out from other shapes are known."""
     schema = registry[op.type]
     small = all(known(spec.size) and spec.size <= LONGEST_SHAPE for spec in specs)
-    if not small or schema.is_random or not schema.lowering_rule or any(x.spec.value is None for x in inputs):
+    if (
+        not small
+        or schema.is_random
+        or schema.holds_nets
+        or not schema.lowering_rule
+        or any(x.spec.value is None for x in inputs)
+    ):
         return specs
     results = tracing.evaluate(schema, schema.parse_args(op.args), [x.spec for x in inputs], len(op.outputs))
     return [TensorSpec.of(array) for array in results]
@@ -113,5 +149,5 @@ def _needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
     for node in reversed(nodes):
         if not live.isdisjoint(node.outputs):
             kept.append(node)
-            live.update(node.inputs)
+            live.update(node.reads)
     return kept[::-1]

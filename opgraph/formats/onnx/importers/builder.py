@@ -70,18 +70,20 @@ class Builder:
         """The value, if it is known and training cannot change it."""
         return None if blob in self._weights or blob in self._statistics else self.values.get(blob)
 
-    def add(self, type: str, inputs: Sequence[str], count: int, args: Mapping[str, Any]) -> list[str]:
-        """Appends an operator with `count` outputs, or only computes them if they are small constants."""
+    def add(self, type: str, inputs: Sequence[str], wanted: int | Sequence[str], args: Mapping[str, Any]) -> list[str]:
+        """Appends an operator with this many outputs, or these. It only computes them if they are small constants."""
         schema = registry[type]
-        updated = (schema.updated_blob(position, inputs) for position in range(count))
-        outputs = [blob if blob and blob in self._statistics else self.names.fresh(type) for blob in updated]
+        if isinstance(wanted, int):
+            updated = (schema.updated_blob(position, inputs) for position in range(wanted))
+            wanted = [blob if blob and blob in self._statistics else self.names.fresh(type) for blob in updated]
+        outputs, count = list(wanted), len(wanted)
         op = schema.validate(OperatorDef(type=type, inputs=tuple(inputs), outputs=tuple(outputs), args=dict(args)))
         parsed = schema.parse_args(op.args)
         specs = schema.infer(parsed, [replace(self.specs[blob], blob=blob) for blob in inputs], count)[:count]
         for spec in specs:
             check_size(spec, "its result")
         foldable = all(self._is_inline(blob) for blob in inputs) and all(map(_is_small, specs))
-        if foldable and isinstance(schema, Operator) and not schema.is_random:
+        if foldable and isinstance(schema, Operator) and not (schema.is_random or schema.holds_nets):
             results = schema.lower(parsed, [ir.constant(self.values[blob]) for blob in inputs], count)
             for blob, result in zip(outputs, results, strict=False):
                 self._set_value(blob, np.asarray(value_of(result)))

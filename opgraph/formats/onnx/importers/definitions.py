@@ -44,8 +44,8 @@ def has_converter(schema: onnx.defs.OpSchema) -> bool:
     return not schema.domain and schema.name in CONVERTERS and schema.since_version <= NEWEST_OPSET
 
 
-def is_branch(schema: onnx.defs.OpSchema) -> bool:
-    return (schema.domain, schema.name) == ("", "If")
+def holds_graphs(schema: onnx.defs.OpSchema) -> bool:
+    return not schema.domain and schema.name in ("If", "Loop", "Scan")
 
 
 def _body_versions(schema: onnx.defs.OpSchema) -> list[int]:
@@ -94,6 +94,6 @@ def check_supported(
                     pending.append((function.node, opsets_of(function)))
                 continue
             schema = schema_of(node, opsets)
-            if not (schema and (has_converter(schema) or is_branch(schema) or _body_versions(schema))):
+            if not (schema and (has_converter(schema) or holds_graphs(schema) or _body_versions(schema))):
                 missing.add(f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type)
     require(not missing, f"it has unsupported operators: {', '.join(sorted(missing))}")

@@ -1,7 +1,8 @@
-"""Walks a model's nodes, and inlines functions and constant branches on the way."""
+"""Walks a model's nodes, and the functions and sub-graphs that they lead to."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,12 @@ from opgraph.dtypes import Array
 from opgraph.errors import Error, FormatError
 from opgraph.formats.onnx.importers import definitions, feeds, tensors
 from opgraph.formats.onnx.importers.builder import Builder
+from opgraph.formats.onnx.importers.loops import LOOPS
 from opgraph.formats.onnx.importers.node import CONVERTERS, Node, require
-from opgraph.net import Net
+from opgraph.formats.onnx.importers.recorder import Recorder
+from opgraph.net import Net, control_flow
+from opgraph.tensor_code import Blob, as_names
+from opgraph.tensor_code.builder import building
 
 # Functions that call functions let a small file stand for a net of any size.
 _DEEPEST_NESTING = 32
@@ -50,6 +55,10 @@ class Scope:
         return copy
 
 
+class RanksDiffer(Exception):
+    """An If's branches give different numbers of axes, which the converters after it must know."""
+
+
 class ModelImporter:
     def __init__(self, model: onnx.ModelProto, apart: Mapping[int, Array], folder: Path, training: bool) -> None:
         """`apart` has the initializers whose data the model lacks, by position."""
@@ -68,10 +77,10 @@ class ModelImporter:
         for blob, spec in feeds.specs_of(fed, shapes).items():
             self._builder.add_input(blob, spec)
             scope.blobs[blob] = blob
-        self._add_nodes(self._graph.node, scope)
-        for value in self._graph.output:
-            require(value.name in scope.blobs, f"nothing defines the output {value.name!r}")
         outputs = list(dict.fromkeys(value.name for value in self._graph.output))
+        self._add_nodes(self._graph.node, outputs, scope)
+        for output in outputs:
+            require(output in scope.blobs, f"nothing defines the output {output!r}")
         return self._builder.finish(name, outputs)
 
     def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
@@ -84,16 +93,23 @@ class ModelImporter:
             self._builder.add_initializer(blob, array)
             scope.blobs[tensor.name] = blob
 
-    def _add_nodes(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+    def _add_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> None:
         require(scope.depth <= _DEEPEST_NESTING, f"functions and branches nest more than {_DEEPEST_NESTING} deep")
-        for node in nodes:
+        for position, node in enumerate(nodes):
             self._node_count += 1
-            try:
+            first_op = len(self._builder.ops)
+            with _naming(node):
                 require(self._node_count <= _MOST_NODES, f"the model expands to more than {_MOST_NODES} nodes")
-                first_op = len(self._builder.ops)
-                self._bind(node.output, self._results(node, scope), scope, first_op)
-            except Error as error:
-                raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
+                with contextlib.suppress(RanksDiffer):
+                    self._bind(node.output, self._results(node, scope), scope, first_op)
+                    continue
+                require(node.op_type == "If", "the number of axes of its result depends on data")
+                # So all that follows is converted twice, at the end of each branch.
+                pending = [name for name in dict.fromkeys(outputs) if name not in scope.blobs]
+                self._bind(
+                    pending, self._add_if(node, scope, nodes[position + 1 :], pending, is_last=True), scope, first_op
+                )
+                return
 
     def _bind(self, names: Sequence[str], results: Sequence[str], scope: Scope, first_op: int) -> None:
         """Gives a node's results their names. Only those of the main graph become the names of blobs."""
@@ -118,16 +134,19 @@ class ModelImporter:
         inputs = [scope.blob(name) for name in node.input]
         attributes = {attribute.name: attribute for attribute in node.attribute}
         view = Node(self._builder, self._folder, schema, attributes, inputs, len(node.output))
-        if definitions.is_branch(schema):
-            return self._take_branch(view, scope)
+        if definitions.holds_graphs(schema):
+            if node.op_type == "If":
+                results = iter(self._add_if(node, scope, [], node.output))
+                return [name and next(results) for name in node.output]
+            return LOOPS[node.op_type](view, lambda body, blobs: self._add_graph(body, blobs, scope))
         types = [tensors.type_of(view.spec(blob)) if blob else onnx.TypeProto() for blob in inputs]
         if not scope.is_standard:
             _check_against_schema(schema, node, types)
         if not definitions.has_converter(schema):
             return self._call(definitions.standard_body(schema, node, types), node, scope, is_standard=True)
-        results = CONVERTERS[node.op_type](view)
+        converted = CONVERTERS[node.op_type](view)
         view.check_all_read()
-        return [results] if isinstance(results, str) else results
+        return [converted] if isinstance(converted, str) else converted
 
     def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope, is_standard: bool) -> list[str]:
         require(len(node.input) <= len(function.input), f"it takes at most {len(function.input)} inputs")
@@ -137,18 +156,62 @@ class ModelImporter:
         if is_standard:
             definitions.check_supported(function.node, opsets, {})
         scope = Scope(opsets, blobs, attributes, caller.depth + 1, is_standard)
-        self._add_nodes(function.node, scope)
+        self._add_nodes(function.node, function.output, scope)
         return [scope.blobs.get(name, "") for name in function.output]
 
-    def _take_branch(self, node: Node, outer: Scope) -> list[str]:
-        condition = node.setting(node.input(0), "the condition")
-        require(condition.size == 1, "the condition must have one element")
-        branch = node["then_branch" if condition.item() else "else_branch"]
-        require(isinstance(branch, onnx.GraphProto), "a branch is missing")
-        scope = replace(outer, blobs=dict(outer.blobs), depth=outer.depth + 1)
-        self._add_initializers(branch, scope)
-        self._add_nodes(branch.node, scope)
-        return [scope.blob(value.name) for value in branch.output]
+    def _add_graph(
+        self,
+        graph: onnx.GraphProto,
+        inputs: Sequence[str],
+        outer: Scope,
+        then: Sequence[onnx.NodeProto] = (),
+        outputs: Sequence[str] | None = None,
+    ) -> list[str]:
+        """A sub-graph's nodes, and `then` some more. Gives the blobs of these outputs, by default its own."""
+        require(len(inputs) == len(graph.input), f"its sub-graph takes {len(graph.input)} inputs, not {len(inputs)}")
+        bound = dict(zip((value.name for value in graph.input), inputs, strict=True))
+        scope = replace(outer, blobs=outer.blobs | bound, depth=outer.depth + 1)
+        outputs = [value.name for value in graph.output] if outputs is None else outputs
+        self._add_initializers(graph, scope)
+        self._add_nodes([*graph.node, *then], outputs, scope)
+        return list(map(scope.blob, outputs))
+
+    def _add_if(
+        self,
+        node: onnx.NodeProto,
+        scope: Scope,
+        following: Sequence[onnx.NodeProto],
+        outputs: Sequence[str],
+        is_last: bool = False,
+    ) -> Sequence[str]:
+        """Each branch goes on with the `following` nodes, and gives these outputs."""
+        graphs, net = {each.name: each.g for each in scope.resolved(node).attribute}, Recorder(self._builder)
+        require(len(node.input) == 1 and node.input[0], "it takes one condition")
+        condition, outputs = scope.blob(node.input[0]), [name for name in outputs if name]
+
+        def branch(name: str) -> list[Blob]:
+            require(name in graphs and len(graphs[name].output) == len(node.output), f"its {name} does not fit")
+            pairs = zip(graphs[name].output, node.output, strict=True)
+            names = [onnx.helper.make_node("Identity", [value.name], [each]) for value, each in pairs if each]
+            return list(map(net.blob, self._add_graph(graphs[name], [], scope, [*names, *following], outputs)))
+
+        if (value := self._builder.values.get(condition, self._builder.specs[condition].value)) is not None:
+            require(value.size == 1, "the condition must have one element")
+            return as_names(branch("then_branch" if value.item() else "else_branch"))
+        with building(net):
+            traced = control_flow.trace_leniently(net, [lambda: branch("then_branch"), lambda: branch("else_branch")])
+            ranks = {tuple(spec and spec.ndim for spec in each.specs) for each in traced if not each.refusal}
+            if len(ranks) > 1 and (scope.depth or not is_last):
+                raise RanksDiffer
+            return as_names(control_flow.add_if(net, condition, [], *traced))
+
+
+@contextlib.contextmanager
+def _naming(node: onnx.NodeProto) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
 
 
 def _check_against_schema(schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]) -> None:

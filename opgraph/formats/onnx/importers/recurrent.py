@@ -1,13 +1,17 @@
-"""Converters of recurrent layers, which are unrolled over a fixed number of steps."""
+"""Converters of recurrent layers, each direction of which is a scan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from opgraph.dims import fixed, known
+from opgraph import math
+from opgraph.dims import fixed
 from opgraph.formats.onnx.importers.node import Node, converts, require
+from opgraph.formats.onnx.importers.recorder import Recorder
+from opgraph.net import control_flow
+from opgraph.tensor_code import Blob
+from opgraph.tensor_code.builder import building
 
-_MOST_STEPS = 2048
 _ACTIVATIONS = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")
 _W, _R, _BIAS, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(1, 8)  # the inputs that follow x
 
@@ -83,23 +87,29 @@ def _lstm(direction: Direction, recurrence: list[str]) -> Step:
 def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) -> list[str]:
     """The hidden states of all steps, joined, and then each last state."""
     node, time_axis = direction.node, direction.node["layout"] or 0
-    steps, units = fixed([node.shape(node.x)[time_axis], node.shape(node.inputs[_R])[-1]])
+    net, (units,) = Recorder(node.builder), fixed(node.shape(node.inputs[_R])[-1:])
     node.choice("hidden_size", None, units)
     biases = direction.gates(direction.share(_BIAS), 2) if node.input(_BIAS) else []
-    projected = node.op("FC", node.x, direction.share(_W), *biases[:1], axis=2)
-    inputs = node.ops("Split", steps, projected, axis=time_axis, add_axis=True)
-    blank = node.op("FillLike", node.cut(inputs[0], 1, 0, units))
-    states = [direction.share(position, time_axis) or blank for position in (_INITIAL_H, _INITIAL_C)[:state_count]]
+    x = net.blob(node.x).swapaxes(0, 1) if time_axis else net.blob(node.x)
+    projected = net.blob(node.op("FC", str(x), direction.share(_W), *biases[:1], axis=2))
+    given = [direction.share(position, time_axis) for position in (_INITIAL_H, _INITIAL_C)[:state_count]]
     lengths = node.input(_LENGTHS) and node.op("ExpandDims", node.input(_LENGTHS), dims=[1])
-    step, outputs = cell(direction, [direction.share(_R), *biases[1:]]), {}
-    for time in reversed(range(steps)) if backwards else range(steps):
-        previous, states = states, step(inputs[time], states)
-        outputs[time] = states[0]
-        if lengths:
-            running = node.op("GT", lengths, time)
-            outputs[time] = node.op("Where", running, states[0], 0)
-            states = [node.op("Where", running, new, old) for new, old in zip(states, previous, strict=True)]
-    return [node.op("Concat", *(outputs[time] for time in range(steps)), axis=time_axis, add_axis=True), *states]
+    step = cell(direction, [direction.share(_R), *biases[1:]])
+
+    def body(previous: Sequence[Blob], row: tuple[Blob, Blob]) -> tuple[Any, Any]:
+        states = list(map(net.blob, step(str(row[0]), list(map(str, previous)))))
+        if not lengths:
+            return states, states[0]
+        running = row[1] < net.blob(lengths)
+        return [math.where(running, *pair) for pair in zip(states, previous, strict=True)], math.where(
+            running, states[0], 0
+        )
+
+    with building(net):
+        firsts = [net.blob(each) if each else math.zeros((x.shape[1], units), x.dtype) for each in given]
+        times = math.arange(x.shape[0]) if lengths else None
+        lasts, outputs = control_flow.scan(net, body, firsts, (projected, times), None, reverse=backwards)
+    return list(map(str, [outputs.swapaxes(0, 1) if time_axis else outputs, *lasts]))
 
 
 _LAYERS: dict[str, tuple[Cell, int, list[str]]] = {
@@ -114,9 +124,6 @@ def recurrent(node: Node) -> list[str]:
     cell, state_count, defaults = _LAYERS[node.schema.name]
     require(all(node.ndim(blob) == 3 for blob in node.inputs[:3]), "its input and weights must have 3 axes")
     time_axis = node.choice("layout", None, 0, 1) or 0
-    steps = node.shape(node.x)[time_axis]
-    can_unroll = known(steps) and 0 < steps <= _MOST_STEPS
-    require(can_unroll, f"it needs a fixed length of 1 to {_MOST_STEPS} steps, not {steps}")
     ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     backwards = ways[node.choice("direction", *ways)]
     activations, each = node["activations"] or defaults * len(backwards), len(defaults)
