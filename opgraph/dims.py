@@ -89,9 +89,12 @@ class FreeDim(str):
     __lt__, __le__, __gt__, __ge__ = map(_ordering, (operator.lt, operator.le, operator.gt, operator.ge))
 
 
-def at_most(bound: Dim) -> FreeDim:
-    """For a shape rule: a size that the kernel counts. It gets room for `bound`, and returns how much it filled."""
-    dim = FreeDim(f"(<={bound})")
+def at_most(bound: Dim, name: str = "") -> FreeDim:
+    """For a shape rule: a size that the kernel counts. It gets room for `bound`, and returns how much it filled.
+
+    In `net.infer`, a name tells it from other counts of the same bound.
+    """
+    dim = FreeDim(f"({name}<={bound})")
     dim.bound = bound
     return dim
 

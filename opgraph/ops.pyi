@@ -27,6 +27,8 @@ def Atan2(*inputs: Any, outputs: int | None = None, engine: str | None = None) -
     """`(y, x) -> y`. The angle of the point (x, y), from -pi to pi. At the origin the gradient is 0."""
 def Atanh(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> y`. The inverse hyperbolic tangent."""
+def BitShift(*inputs: Any, outputs: int | None = None, engine: str | None = None, direction: Literal['left', 'right'] = 'left') -> Any:
+    """`(a, b) -> y`. `a << b` or `a >> b`. A count that is negative or past the dtype's width shifts all bits out."""
 def BitwiseAnd(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(a, b) -> y`. `a & b`."""
 def BitwiseOr(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
@@ -241,10 +243,14 @@ def ConvTranspose(*inputs: Any, outputs: int | None = None, engine: str | None =
     """`(x, w, [b]) -> y`. The transpose of Conv, which spreads each pixel over a window."""
 def Dropout(*inputs: Any, outputs: int | None = None, engine: str | None = None, is_test: bool = False, ratio: float = 0.5) -> Any:
     """`(x) -> y, [mask]`. Zeroes a share of the elements at random, and scales the others by `1 / (1 - ratio)`."""
+def Fold(*inputs: Any, outputs: int | None = None, engine: str | None = None, strides: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None) -> Any:
+    """`(x, sizes, kernel) -> y`. Adds overlapping patches up into images, as PyTorch's fold and ONNX's Col2Im do."""
 def GRUUnit(*inputs: Any, outputs: int | None = None, engine: str | None = None, sequence_lengths: bool = True, drop_states: bool = False) -> Any:
     """`(h, gates, [timing...]) -> new_h`. One step of a GRU, after its matrix products and its reset."""
 def Glu(*inputs: Any, outputs: int | None = None, engine: str | None = None, dim: int = -1) -> Any:
     """`(x) -> y`. The first half along the axis `dim`, times the sigmoid of the second."""
+def GridSample(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['linear', 'nearest', 'cubic'] = 'linear', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = False) -> Any:
+    """`(x, grid) -> y`. Interpolates each image at the places of its grid, as ONNX and PyTorch do."""
 def GroupNorm(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', epsilon: float = 1e-05, group: int = 32) -> Any:
     """`(x, scale, bias) -> y, [mean], [rstd]`. Normalises each group of channels of each image."""
 def InstanceNorm(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', epsilon: float = 1e-05) -> Any:
@@ -259,10 +265,14 @@ def LayerNorm(*inputs: Any, outputs: int | None = None, engine: str | None = Non
     """`(x, [gamma], [beta]) -> y, [mean], [std]`. Layer normalisation."""
 def LogSoftmax(*inputs: Any, outputs: int | None = None, engine: str | None = None, axis: int = 1) -> Any:
     """`(x) -> y`. The logarithm of Softmax, without underflow."""
+def LpPool(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None, kernel: int | Sequence[int] | None = None, kernels: int | Sequence[int] | None = None, kernel_h: int | None = None, kernel_w: int | None = None, stride: int | Sequence[int] | None = None, strides: int | Sequence[int] | None = None, stride_h: int | None = None, stride_w: int | None = None, dilation: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, dilation_h: int | None = None, dilation_w: int | None = None, legacy_pad: Literal[0, 1, 2, 3] = 0, global_pooling: bool = False, ceil_mode: bool = False, keep_empty_window: bool = False, p: float = 2.0) -> Any:
+    """`(x) -> y`. `sum(abs(x) ** p) ** (1 / p)` of each window. Its gradient at 0 is 0."""
 def MaxPool(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None, kernel: int | Sequence[int] | None = None, kernels: int | Sequence[int] | None = None, kernel_h: int | None = None, kernel_w: int | None = None, stride: int | Sequence[int] | None = None, strides: int | Sequence[int] | None = None, stride_h: int | None = None, stride_w: int | None = None, dilation: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, dilation_h: int | None = None, dilation_w: int | None = None, legacy_pad: Literal[0, 1, 2, 3] = 0, global_pooling: bool = False, ceil_mode: bool = False, keep_empty_window: bool = False) -> Any:
     """`(x) -> y`. The maximum of each window, or NaN. The first of tied elements gets the gradient."""
 def MaxPoolIndex(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None, kernel: int | Sequence[int] | None = None, kernels: int | Sequence[int] | None = None, kernel_h: int | None = None, kernel_w: int | None = None, stride: int | Sequence[int] | None = None, strides: int | Sequence[int] | None = None, stride_h: int | None = None, stride_w: int | None = None, dilation: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, dilation_h: int | None = None, dilation_w: int | None = None, legacy_pad: Literal[0, 1, 2, 3] = 0, global_pooling: bool = False, ceil_mode: bool = False, keep_empty_window: bool = False) -> Any:
     """`(x) -> y`. Where MaxPool finds each maximum: the first such cell, counted row by row within its channel."""
+def MaxPoolIndices(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None, kernel: int | Sequence[int] | None = None, kernels: int | Sequence[int] | None = None, kernel_h: int | None = None, kernel_w: int | None = None, stride: int | Sequence[int] | None = None, strides: int | Sequence[int] | None = None, stride_h: int | None = None, stride_w: int | None = None, dilation: int | Sequence[int] | None = None, dilations: int | Sequence[int] | None = None, dilation_h: int | None = None, dilation_w: int | None = None, legacy_pad: Literal[0, 1, 2, 3] = 0, global_pooling: bool = False, ceil_mode: bool = False, keep_empty_window: bool = False, column_major: bool = False) -> Any:
+    """`(x) -> indices`. Where MaxPool finds each result: the first maximum or NaN of its window, or -1 if that holds no cell."""
 def PRelu(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW') -> Any:
     """`(x, slope) -> y`. x above 0, and else `slope * x`."""
 def PadImage(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant', value: int | float = 0, order: Literal['NCHW', 'NHWC'] = 'NCHW', pad: int | Sequence[int] | None = None, pads: int | Sequence[int] | None = None, pad_t: int | None = None, pad_l: int | None = None, pad_b: int | None = None, pad_r: int | None = None) -> Any:
@@ -271,7 +281,7 @@ def PyramidPool(*inputs: Any, outputs: int | None = None, engine: str | None = N
     """`(x) -> y`. Caffe's spatial pyramid pooling. Each level pads the image evenly, up to a whole number of cells for each bin."""
 def RMSNorm(*inputs: Any, outputs: int | None = None, engine: str | None = None, axis: int = -1, epsilon: float = 1e-06) -> Any:
     """`(x, [w]) -> y`. `x / sqrt(mean(x ** 2) + epsilon) * w`, where the mean is over `axis` and all later ones."""
-def Resample(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', axes: int | Sequence[int] = [], coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'align_corners', 'asymmetric'] = 'half_pixel', rounding: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil', 'ceil_if_shrinking'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, antialias: bool = False) -> Any:
+def Resample(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['nearest', 'linear', 'cubic'] = 'nearest', axes: int | Sequence[int] = [], coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'align_corners', 'asymmetric'] = 'half_pixel', rounding: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil', 'ceil_if_shrinking'] = 'round_prefer_floor', cubic_coeff_a: float = -0.75, exclude_outside: bool = False, antialias: bool = False, keep_aspect_ratio: Literal['stretch', 'not_larger', 'not_smaller'] = 'stretch') -> Any:
     """`(x, target) -> y`. Resizes any axes, as ONNX's Resize does. Only the nearest mode takes integers."""
 def ResizeNearest(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', height_scale: float = 1.0, width_scale: float = 1.0) -> Any:
     """`(x, [scales]) -> y`. Resizes to `floor(size * scale)`. Cell i comes from cell `floor(i / scale)`."""
@@ -331,6 +341,8 @@ def NCHW2NHWC(*inputs: Any, outputs: int | None = None, engine: str | None = Non
     """`(x) -> y`. Moves axis 1 to the end."""
 def NHWC2NCHW(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> y`. Moves the last axis to position 1."""
+def NonZero(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
+    """`(x) -> indices`. The indices of the elements that are not 0, in row-major order."""
 def OneHot(*inputs: Any, outputs: int | None = None, engine: str | None = None, size: int | None = None) -> Any:
     """`(indices, [size]) -> y`. float32 zeros, with a 1 at each index."""
 def Pad(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant', value: int | float = 0, pads: int | Sequence[int] = []) -> Any:
@@ -341,9 +353,9 @@ def Reshape(*inputs: Any, outputs: int | None = None, engine: str | None = None,
     """`(x, [shape]) -> y, [old_shape]`. The elements in another shape, in row-major order."""
 def SavedOutput(*inputs: Any, outputs: int | None = None, engine: str | None = None, output: str = 'the output') -> Any:
     """`(saved, sources...) -> y`. An output without a gradient, as its operator's gradient maker reads it. Differentiating it is an error."""
-def ScatterElements(*inputs: Any, outputs: int | None = None, engine: str | None = None, add: bool = False, axis: int = 0) -> Any:
+def ScatterElements(*inputs: Any, outputs: int | None = None, engine: str | None = None, reduction: Literal['none', 'add', 'mul', 'max', 'min', 'mean'] = 'none', add: bool = False, axis: int = 0) -> Any:
     """`(x, indices, updates) -> y`. A copy of x with updates at the places that GatherElements reads."""
-def ScatterND(*inputs: Any, outputs: int | None = None, engine: str | None = None, add: bool = False) -> Any:
+def ScatterND(*inputs: Any, outputs: int | None = None, engine: str | None = None, reduction: Literal['none', 'add', 'mul', 'max', 'min', 'mean'] = 'none', add: bool = False) -> Any:
     """`(x, indices, updates) -> y`. A copy of x with updates at the places that GatherND reads."""
 def Shape(*inputs: Any, outputs: int | None = None, engine: str | None = None, axes: int | Sequence[int] = []) -> Any:
     """`(x) -> y`. The sizes of `axes`, by default all, as int64."""
@@ -367,6 +379,8 @@ def Transpose(*inputs: Any, outputs: int | None = None, engine: str | None = Non
     """`(x) -> y`. Puts the axes in the order `axes`, by default the reverse."""
 def Triangle(*inputs: Any, outputs: int | None = None, engine: str | None = None, upper: bool = False, k: int = 0) -> Any:
     """`(x) -> y`. Zeroes what is outside the lower, or upper, triangle of the last two axes."""
+def UniqueIndices(*inputs: Any, outputs: int | None = None, engine: str | None = None, axis: int | None = None, sorted: bool = True) -> Any:
+    """`(x) -> firsts, inverse, counts`. Where the distinct elements or slices lie. All NaNs count as one value."""
 def ConstantFill(*inputs: Any, outputs: int | None = None, engine: str | None = None, shape: int | Sequence[int] = [], extra_shape: int | Sequence[int] = [], input_as_shape: bool = False, dtype: DTypeLike | int = 'float32', value: bool | int | float = 0.0) -> Any:
     """`([like]) -> y`. One value throughout."""
 def FillLike(*inputs: Any, outputs: int | None = None, engine: str | None = None, value: int | float = 0, scalar: bool = False) -> Any:
@@ -407,10 +421,20 @@ def SparseLengthsWeightedSum(*inputs: Any, outputs: int | None = None, engine: s
     """`(table, weights, indices, lengths) -> y`. Looks rows up, weights them, and sums each segment."""
 def UnsortedSegmentSum(*inputs: Any, outputs: int | None = None, engine: str | None = None, num_segments: int | None = None) -> Any:
     """`(x, ids) -> y`. Sums the rows of each id. An unused id gives zeros."""
+def BBoxTransform(*inputs: Any, outputs: int | None = None, engine: str | None = None, legacy_plus_one: bool = True, rotated: bool = False, angle_bound_on: bool = True, angle_bound_lo: int = -90, angle_bound_hi: int = 90, clip_angle_thresh: float = 1.0, correct_transform_coords: bool = True, weights: Sequence[float] | ndarray[Any, Any] = [1.0, 1.0, 1.0, 1.0], apply_scale: bool = True) -> Any:
+    """`(rois, deltas, im_info) -> boxes, [batch_splits]`. Moves each region by the deltas of each class, and holds the boxes within the image."""
+def BoxWithNMSLimit(*inputs: Any, outputs: int | None = None, engine: str | None = None, legacy_plus_one: bool = True, rotated: bool = False, score_thresh: float = 0.05, nms: float = 0.3, detections_per_im: int = 100, soft_nms_enabled: bool = False, soft_nms_method: Literal['linear', 'gaussian'] = 'linear', soft_nms_sigma: float = 0.5, soft_nms_min_score_thres: float = 0.001, cls_agnostic_bbox_reg: bool = False, input_boxes_include_bg_cls: bool = True, output_classes_include_bg_cls: bool = True) -> Any:
+    """`(scores, boxes, [batch_splits]) -> kept_scores, kept_boxes, classes, [kept_splits], [keeps], [keeps_size]`. Suppresses the boxes of each class but the background, and keeps the best of each image."""
 def DetectionOutput(*inputs: Any, outputs: int | None = None, engine: str | None = None, num_classes: int, share_location: bool = True, background_label_id: int = 0, code_type: Literal['CORNER', 'CENTER_SIZE', 'CORNER_SIZE'] = 'CORNER', variance_encoded_in_target: bool = False, confidence_threshold: float | None = None, top_k: int = -1, nms_threshold: float = 0.3, eta: float = 1.0, keep_top_k: int = -1, clip: bool = False, fill_empty: bool = False) -> Any:
     """`(locations, scores, priors) -> detections`. Decodes SSD's boxes, and keeps the best of each class by non-maximum suppression."""
+def GenerateProposals(*inputs: Any, outputs: int | None = None, engine: str | None = None, legacy_plus_one: bool = True, rotated: bool = False, angle_bound_on: bool = True, angle_bound_lo: int = -90, angle_bound_hi: int = 90, clip_angle_thresh: float = 1.0, correct_transform_coords: bool = True, spatial_scale: float = 0.0625, pre_nms_topN: int = 6000, post_nms_topN: int = 300, nms_thresh: float = 0.7, min_size: float = 16) -> Any:
+    """`(scores, deltas, im_info, anchors) -> rois, probs`. Moves the anchors of each cell by their deltas, and keeps the best boxes by non-maximum suppression."""
+def NonMaxSuppression(*inputs: Any, outputs: int | None = None, engine: str | None = None, center_point_box: bool = False) -> Any:
+    """`(boxes, scores, limit, [iou_threshold], [score_threshold]) -> selected`. For each image and class, takes boxes by falling score, and skips those that overlap a taken one too much."""
 def PriorBox(*inputs: Any, outputs: int | None = None, engine: str | None = None, min_sizes: Sequence[float] | ndarray[Any, Any], max_sizes: Sequence[float] | ndarray[Any, Any] = [], aspect_ratios: Sequence[float] | ndarray[Any, Any] = [], flip: bool = True, clip: bool = False, variances: Sequence[float] | ndarray[Any, Any] = [0.1], image_h: int = 0, image_w: int = 0, step_h: float = 0, step_w: float = 0, offset: float = 0.5) -> Any:
     """`(features, image) -> priors`. SSD's default boxes for each cell of a feature map, as (left, top, right, bottom) in fractions of the image."""
+def RoIAlign(*inputs: Any, outputs: int | None = None, engine: str | None = None, order: Literal['NCHW', 'NHWC'] = 'NCHW', spatial_scale: float = 1.0, pooled_h: int = 1, pooled_w: int = 1, sampling_ratio: int = -1, aligned: bool = False, mode: Literal['avg', 'max'] = 'avg') -> Any:
+    """`(x, rois) -> y`. Cuts each region into bins, and pools bilinear samples of each. A sample over a cell outside the image is 0."""
 def Adagrad(*inputs: Any, outputs: int | None = None, engine: str | None = None, epsilon: float = 1e-05, decay: float = 1.0, weight_decay: float = 0.0) -> Any:
     """`(param, v, grad, lr) -> new_param, new_v, [rate], [update]`. Adds `lr` times Adagrad's step."""
 def AdagradUpdate(*inputs: Any, outputs: int | None = None, engine: str | None = None, weight_decay: float = 0.0, maximize: bool = False, lr_decay: float = 0.0, eps: float = 1e-10) -> Any:

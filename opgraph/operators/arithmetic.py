@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -120,6 +120,25 @@ formulas.builtin(
 formulas.builtin("BitwiseAnd", "`a & b`.", lambda a, b: a & b, dtypes=INTEGERS, differentiable=False)
 formulas.builtin("BitwiseOr", "`a | b`.", lambda a, b: a | b, dtypes=INTEGERS, differentiable=False)
 formulas.builtin("BitwiseXor", "`a ^ b`.", lambda a, b: a ^ b, dtypes=INTEGERS, differentiable=False)
+
+
+def bit_shift(a: Tensor, b: Tensor, *, direction: Literal["left", "right"] = "left") -> Tensor:
+    bits = 8 * a.dtype.itemsize
+    count, in_range = (b & (bits - 1)).astype("uint64"), ((b >= 0) & (b < bits)).astype(a.dtype)
+    if direction == "left":
+        return a * (ir.constant(2**63, "uint64") >> (63 - count)).astype(a.dtype) * in_range
+    # Flipping the bits of a negative number lets an unsigned shift, the only kind in ONNX 19, fill in its sign.
+    sign = 0 - (a < 0).astype(a.dtype)
+    return (((a ^ sign).astype("uint64") >> count).astype(a.dtype) * in_range) ^ sign
+
+
+formulas.builtin(
+    "BitShift",
+    "`a << b` or `a >> b`. A count that is negative or past the dtype's width shifts all bits out.",
+    bit_shift,
+    dtypes=INTEGERS,
+    differentiable=False,
+)
 
 
 def remainder(a: Tensor, b: Tensor, *, sign_follow_divisor: bool = False) -> Tensor:

@@ -16,7 +16,7 @@ from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.ir import Tensor
 from opgraph.operators import tracing
-from opgraph.schema import Args, OpSchema, Port, TensorSpec, registry
+from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
 from opgraph.schema.op_schema import Function
 from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
@@ -35,6 +35,11 @@ class Operator(OpSchema):
         self.lowering_rule = function
         if self.differentiable and self.gradient_maker is None:
             self.gradient(makers.from_inputs, functools.cache(lambda: _derive(self)))
+        return function
+
+    def numpy_kernel(self, function: Function) -> Function:
+        """For a built-in operator that no lowering can express: one kernel that serves each engine of the CPU."""
+        self.kernels = {("cpu", engine): Kernel(function, None, self.owner) for engine in (TUNED, REFERENCE)}
         return function
 
     def infer(self, args: Any, inputs: Sequence[TensorSpec], outputs: int) -> list[TensorSpec]:

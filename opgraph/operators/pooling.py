@@ -5,17 +5,20 @@ import math
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from opgraph import ir
 from opgraph.dims import Dim, Shape, number
 from opgraph.dtypes import FLOATS, Array
-from opgraph.ir import Tensor
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import WindowArgs
-from opgraph.schema import TensorSpec
+from opgraph.schema import Port, TensorSpec
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The pooled images."}, dtypes=FLOATS)
+
+_NOWHERE = 2**62  # past any index
 
 
 class PoolArgs(WindowArgs):
@@ -79,6 +82,68 @@ def max_pool_lowering(args: PoolArgs, x: Tensor) -> Tensor:
     padded = geometry.padded(x.moveaxis(args.channel_axis, -1), -math.inf)
     maxima = ir.pool_max(padded, geometry.window, tuple(start for start, _ in geometry.pads))
     return args.as_images(maxima, space, float(np.finfo(x.dtype).min))
+
+
+class MaxPoolIndicesArgs(PoolArgs):
+    column_major: bool = False
+    """Number the cells of each plane with the first axis of space running fastest."""
+
+
+max_pool_indices = declare(
+    "MaxPoolIndices",
+    "Where MaxPool finds each result: the first maximum or NaN of its window, or -1 if that holds no cell.",
+    outputs={"indices": Port("In the flattened x.", dtypes=("int64",))},
+    args=MaxPoolIndicesArgs,
+    differentiable=False,
+)
+max_pool_indices.shape(lambda args, x: TensorSpec(pool_shape(args, x).shape, "int64"))
+
+
+@max_pool_indices.lowering
+def max_pool_indices_lowering(args: MaxPoolIndicesArgs, x: Tensor) -> Tensor:
+    _, space, _ = args.split(x.shape)
+    keys, places, axes = x, ir.iota(x.shape), args.space_axes(x.ndim)
+    if not args.global_pooling:
+        geometry, axes = args.geometry(space), range(x.ndim - 1, x.ndim - 1 + len(space))
+        keys, places = (
+            ir.windows(geometry.padded(each.moveaxis(args.channel_axis, -1), filler), geometry.window)
+            for each, filler in ((keys, -math.inf), (places, _NOWHERE))
+        )
+    is_best = (keys == keys.max(axes, keepdims=True)) | m.isnan(keys)
+    first = m.where(is_best, places, _NOWHERE).min(axes, keepdims=args.global_pooling)
+    index = m.minimum(first, x.size - 1)
+    if args.column_major:
+        index = ir.take(_numbered_by_columns(x.shape, args.space_axes(x.ndim)), index)
+    index = m.where(first == _NOWHERE, -1, index)
+    return index if args.global_pooling else args.as_images(index, space, -1)
+
+
+def _numbered_by_columns(shape: tuple[int, ...], space: range) -> Tensor:
+    """For each element in row-major order, its place once the axes of space are reversed."""
+    order = [*range(space.start), *reversed(space), *range(space.stop, len(shape))]
+    return ir.iota([shape[axis] for axis in order]).transpose(*order).reshape(math.prod(shape))
+
+
+class LpPoolArgs(PoolArgs):
+    p: pydantic.PositiveFloat = 2.0
+
+
+lp_pool = declare("LpPool", "`sum(abs(x) ** p) ** (1 / p)` of each window. Its gradient at 0 is 0.", args=LpPoolArgs)
+lp_pool.shape(pool_shape)
+
+
+@lp_pool.lowering
+def lp_pool_lowering(args: LpPoolArgs, x: Tensor) -> Tensor:
+    def power(base: Tensor, exponent: float) -> Tensor:
+        return m.where(base == 0, 0, m.pow(base, exponent))  # a root's slope at 0 is infinite
+
+    powers = power(abs(x), args.p)
+    if args.global_pooling:
+        return power(powers.sum(args.space_axes(x.ndim), keepdims=True), 1 / args.p)
+    _, space, _ = args.split(x.shape)
+    geometry = args.geometry(space)
+    totals = ir.pool_sum(geometry.padded(powers.moveaxis(args.channel_axis, -1)), geometry.window)
+    return args.as_images(power(totals, 1 / args.p), space, 0)
 
 
 class AveragePoolArgs(PoolArgs):

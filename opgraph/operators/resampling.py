@@ -1,12 +1,14 @@
 """Resizing along any axes, by ONNX's rules."""
 
 import math
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
 
 from opgraph import ir
-from opgraph.dims import Dim, known, number
+from opgraph.dims import Dim, FreeDim, known, number
 from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array
 from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import shapes
@@ -38,6 +40,18 @@ class ResampleArgs(Args):
     """Cells outside x have no weight. Otherwise they repeat the edge."""
     antialias: bool = False
     """Widen the filter when shrinking."""
+    keep_aspect_ratio: Literal["stretch", "not_larger", "not_smaller"] = "stretch"
+    """For a target of sizes: scale all its axes alike, so that the result fits within the target, or covers it."""
+
+    def common_scale(self, sizes: Sequence[Dim], target: Sequence[Dim]) -> Fraction:
+        ratios = [Fraction(int(wanted), max(int(size), 1)) for size, wanted in zip(sizes, target, strict=True)]
+        return min(ratios) if self.keep_aspect_ratio == "not_larger" else max(ratios)
+
+    def fitted(self, sizes: Sequence[Dim], target: Sequence[Dim]) -> list[Dim]:
+        """The new sizes that keep the aspect ratio. Halves round up."""
+        if not known(*sizes, *target):
+            return [FreeDim(f"{self.keep_aspect_ratio}({sizes},{target})[{axis}]") for axis in range(len(sizes))]
+        return [math.floor(int(size) * self.common_scale(sizes, target) + Fraction(1, 2)) for size in sizes]
 
     def places(self, cells: Tensor, size: Tensor, new_size: Tensor, scale: Tensor) -> Tensor:
         """Where these new cells lie in x, in the scale's dtype. Each step rounds as in ONNX Runtime."""
@@ -180,8 +194,11 @@ def resample_shape(args: ResampleArgs, x: TensorSpec, target: TensorSpec) -> Ten
     axes = [shapes.axis_of(x, axis) for axis in args.axes or range(x.ndim)]
     require(len(set(axes)) == len(axes), f"axes {args.axes} must be distinct")
     shapes.require_size(target, len(axes), "one for each axis")
-    sizes = list(x.shape)
-    for axis, wanted in zip(axes, shapes.listed(target), strict=True):
+    sizes, listed = list(x.shape), shapes.listed(target)
+    if args.keep_aspect_ratio != "stretch":
+        require(target.dtype.kind != "f", "`keep_aspect_ratio` is for sizes, not for scales")
+        listed = args.fitted([sizes[axis] for axis in axes], listed)
+    for axis, wanted in zip(axes, listed, strict=True):
         sizes[axis] = _new_size(sizes[axis], wanted, target.dtype.kind == "f")
         require(x.shape[axis] != 0 or sizes[axis] == 0 or not known(sizes[axis]), f"axis {axis} of {x} is empty")
     return x.with_shape(sizes)
@@ -194,6 +211,11 @@ def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
         axis % x.ndim: each for axis, each in zip(args.axes or range(x.ndim), shapes.contents(target), strict=True)
     }
     sizes = {axis: _new_size(x.shape[axis], each, is_scale) for axis, each in wanted.items()}
+    scales = wanted if is_scale else {}
+    if args.keep_aspect_ratio != "stretch":
+        request = [x.shape[axis] for axis in wanted], list(wanted.values())
+        sizes = dict(zip(wanted, args.fitted(*request), strict=True))
+        scales = dict.fromkeys(wanted, float(args.common_scale(*request)))
     if all(size == x.shape[axis] for axis, size in sizes.items()):  # as in ONNX Runtime, whatever the scales are
         return x
     # Many channels go last, where convolutions keep them, so that whole runs of memory are copied.
@@ -201,5 +223,5 @@ def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
     order = [0, *range(2, x.ndim), 1] if has_channels else list(range(x.ndim))
     x = x.transpose(*order)
     for axis, size in sizes.items():
-        x = args.resized(x, order.index(axis), number(size), wanted[axis] if is_scale else None)
+        x = args.resized(x, order.index(axis), number(size), scales.get(axis))
     return x.transpose(*ir.views.inverse_of(order))

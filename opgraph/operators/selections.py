@@ -9,7 +9,7 @@ from opgraph.dims import Dim, FreeDim, Shape, fixed, known, number, shapes_diffe
 from opgraph.dtypes import DTYPES, INDICES, NUMBERS
 from opgraph.ir import Tensor, add_up, math as m
 from opgraph.ir.regions import Span
-from opgraph.operators import shapes
+from opgraph.operators import combining, shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.tensors import valid_indices
 from opgraph.schema import Args, Port, TensorSpec
@@ -81,8 +81,18 @@ class ElementArgs(Args):
 
 
 class ScatterArgs(Args):
+    reduction: combining.Reduction = "none"
+    """How the updates of a place combine with what x has there. With `none`, the last of them wins."""
     add: bool = False
-    """Add the updates, in place of writing them. Otherwise the last of repeated indices wins."""
+    """Short for `reduction="add"`."""
+
+    @property
+    def kind(self) -> combining.Reduction:
+        return "add" if self.add else self.reduction
+
+    def check_reduction(self, x: TensorSpec) -> None:
+        require(not self.add or self.reduction in ("none", "add"), "give `add` or `reduction`, not both")
+        require(self.kind != "mean" or x.dtype.kind != "b", f"there is no mean of the flags in {x}")
 
 
 class ScatterElementsArgs(ElementArgs, ScatterArgs):
@@ -119,13 +129,14 @@ scatter_elements = declare(
 @scatter_elements.shape
 def scatter_elements_shape(args: Any, x: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> TensorSpec:
     args.check(x, indices)
+    args.check_reduction(x)
     shapes.require_same_shape(indices, updates)
     return x
 
 
 @scatter_elements.lowering
 def scatter_elements_lowering(args: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return ir.scatter(x.reshape(x.size), args.flat_positions(x, indices), updates, add=args.add).reshape(*x.shape)
+    return combining.scatter(x.reshape(x.size), args.flat_positions(x, indices), updates, args.kind).reshape(*x.shape)
 
 
 class GatherNDArgs(Args):
@@ -174,6 +185,7 @@ scatter_nd = declare(
 
 @scatter_nd.shape
 def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> TensorSpec:
+    args.check_reduction(x)
     wanted = _addressed_shape(x, indices, 0)
     require(not shapes_differ(updates.shape, wanted), f"updates {updates} must have the shape {wanted}")
     return x
@@ -181,7 +193,7 @@ def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, upda
 
 @scatter_nd.lowering
 def scatter_nd_lowering(args: ScatterArgs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    return ir.scatter(*_addressed_rows(x, indices, 0), updates, add=args.add).reshape(*x.shape)
+    return combining.scatter(*_addressed_rows(x, indices, 0), updates, args.kind).reshape(*x.shape)
 
 
 class RankingArgs(Args):

@@ -16,7 +16,8 @@ from opgraph.dtypes import FLOATS, Array
 from opgraph.ir import Tensor
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import REFERENCE, TUNED, Args, Kernel, TensorSpec
+from opgraph.operators.suppression import overlaps, ranked
+from opgraph.schema import Args, TensorSpec
 
 declare = functools.partial(builtin, "detection", dtypes=FLOATS, differentiable=False)
 
@@ -150,13 +151,11 @@ def detection_output_shape(
     return locations.with_shape((1, 1, at_most(images * most), 7))
 
 
+@detection_output.numpy_kernel
 def detect(locations: Array, scores: Array, priors: Array, detections: Array, **arguments: Any) -> int:
     rows = _detect(DetectionOutputArgs.model_construct(**arguments), locations, scores, priors)
     detections[0, 0, : len(rows)] = rows
     return len(rows)
-
-
-detection_output.kernels = {("cpu", each): Kernel(detect, None, detection_output.owner) for each in (TUNED, REFERENCE)}
 
 
 @np.errstate(all="ignore")  # a box without area has no overlap, and one that overflows is reported as it is
@@ -173,7 +172,7 @@ def _detect(args: DetectionOutputArgs, locations: Array, scores: Array, priors: 
             if label != args.background_label_id
             for prior in _suppress(args, boxes[image, :, label], confidence[:, label])
         ]
-        best = _best(np.array([row[2] for row in found]), args.keep_top_k)
+        best = ranked(np.array([row[2] for row in found]), args.keep_top_k)
         rows += [found[index] for index in np.sort(best)]
     if args.fill_empty and not rows:
         rows = [[image, *[-1] * 6] for image in range(len(locations))]
@@ -191,31 +190,16 @@ def _decode(args: DetectionOutputArgs, moves: Array, anchors: Array) -> Array:
     return boxes.clip(0, 1) if args.clip else boxes
 
 
-def _best(scores: Array, count: int) -> Array:
-    return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
-
-
 def _suppress(args: DetectionOutputArgs, boxes: Array, scores: Array) -> list[int]:
     """The indices of the boxes that stay, best first."""
     candidates = np.flatnonzero(scores > (-np.inf if args.confidence_threshold is None else args.confidence_threshold))
-    candidates = candidates[_best(scores[candidates], args.top_k)]
+    candidates = candidates[ranked(scores[candidates], args.top_k)]
     kept, threshold, worst_overlap = [], args.nms_threshold, np.zeros(len(candidates))
     while len(candidates):
         best, candidates = candidates[0], candidates[1:]
         kept.append(int(best))
         threshold *= args.eta if threshold > 0.5 else 1
-        worst_overlap = np.fmax(worst_overlap[1:], _overlap(boxes[best], boxes[candidates]))
+        worst_overlap = np.fmax(worst_overlap[1:], overlaps(boxes[best], boxes[candidates]))
         apart = worst_overlap <= threshold
         candidates, worst_overlap = candidates[apart], worst_overlap[apart]
     return kept
-
-
-def _overlap(box: Array, others: Array) -> Array:
-    shared = _area(np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:]))
-    ratio: Array = shared / (_area(box[:2], box[2:]) + _area(others[:, :2], others[:, 2:]) - shared)
-    return ratio
-
-
-def _area(top_left: Array, bottom_right: Array) -> Array:
-    area: Array = np.maximum(bottom_right - top_left, 0).prod(-1)
-    return area

@@ -186,9 +186,9 @@ def test_functions_and_constant_branches_are_inlined(load):
 def test_all_unsupported_operators_are_listed_at_once(load):
     model = parse(
         """g (float[2, 2] x) => (float y) { a = Det (x) b = mine.Unknown (a) y = mine.Wrapped (b) }
-        <domain: "mine", opset_import: ["": 17]> Wrapped (v) => (w) { w = NonZero (v) }"""
+        <domain: "mine", opset_import: ["": 17]> Wrapped (v) => (w) { w = StringNormalizer (v) }"""
     )
-    with pytest.raises(og.Error, match=r"model\.onnx: .*: Det, NonZero, mine\.Unknown$"):
+    with pytest.raises(og.Error, match=r"model\.onnx: .*: Det, StringNormalizer, mine\.Unknown$"):
         load(model)
 
 
@@ -206,13 +206,12 @@ def test_all_unsupported_operators_are_listed_at_once(load):
         ("(float[2] x) => (float y) { y = Relu (x) y = Neg (x) }", 17, "defined twice"),
         ("(float[] x) => (float y) { y = Relu (x) }", 17, "how many axes"),
         ("(float[99999999, 99999999] x) => (float y) { y = Relu (x) }", 17, "past the limit"),
-        ("(float[1, 1, 4] x) => (float y) { y, i = MaxPool <kernel_shape = [2]> (x) }", 17, "output 'i'"),
-        ('(float[2] x, int64[2] i) => (float y) { y = ScatterElements <reduction = "mul"> (x, i, x) }', 18, "'mul'"),
+        ('(float[2] x, int64[2] i) => (float y) { y = ScatterElements <reduction = "xor"> (x, i, x) }', 18, "'xor'"),
         (
             """(float[2] x, int64[1] s) => (float y) {
-            y = Resize <keep_aspect_ratio_policy = "not_larger"> (x, "", "", s) }""",
+            y = Resize <coordinate_transformation_mode = "tf_crop_and_resize"> (x, "", "", s) }""",
             18,
-            "keep_aspect_ratio_policy",
+            "tf_crop_and_resize",
         ),
         (
             """(float[2] x) => (float y) { y = mine.Again (x) }

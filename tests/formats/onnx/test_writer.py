@@ -1,4 +1,4 @@
-"""Exported models, as ONNX Runtime runs them."""
+"""Exported models, as ONNX Runtime runs them, and as they are read back."""
 
 import contextlib
 
@@ -15,6 +15,7 @@ RECORDS = records.load_all()
 RANDOM = {"Dropout", "UniformFill", "GaussianFill", "XavierFill", "MSRAFill"}
 TRAINING_FAMILIES = {"optim", "distributed"}
 SIZE_PORTS = {"shape", "sizes", "size", "starts", "ends", "pads", "scales", "tiles", "axis", "axes", "steps", "k"}
+SIZE_PORTS |= {"kernel"}
 SAMPLES = [
     pytest.param(name, sample, id=f"{name}-{number}")
     for name, record in RECORDS.items()
@@ -31,7 +32,12 @@ def export(tmp_path):
         og.save(tmp_path / "model.onnx", net, {} if blobs is None else blobs, shapes)
         session = onnx_models.session(tmp_path / "model.onnx")
         names = [output.name for output in session.get_outputs()]
-        return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+        def run(feeds):
+            return dict(zip(names, session.run(None, feeds), strict=True))
+
+        run.path = tmp_path / "model.onnx"
+        return run
 
     return save
 
@@ -99,11 +105,15 @@ def check_sample(name, sample, export, net, weights, shapes, batches):
     run = export(net, weights, shapes)
     for batch in batches:
         assert_close(run(batch), ours(net, batch, weights))
+    read_back, blobs = og.load(run.path)
+    assert_close(ours(read_back, batches[0], blobs), ours(net, batches[0], weights))
 
 
 def refusal(name, sample, weights, shapes):
     """Why ONNX cannot express a sample, if it cannot."""
     is_free = any("n" in spec.shape for spec in shapes.values())
+    if name in ("GenerateProposals", "BoxWithNMSLimit"):
+        return "its kernel is code"
     if name == "DetectionOutput" and sample.args.get("eta", 1) < 1:
         return "no `eta`"
     if name == "Cumulative" and sample.args.get("kind") == "prod" and not weights:

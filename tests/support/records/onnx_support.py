@@ -19,6 +19,12 @@ record(
 record("BitwiseAnd", np.bitwise_and, sample(integers(-99, 99, 2, 3), integers(-99, 99, 3)))
 record("BitwiseOr", np.bitwise_or, sample(integers(-99, 99, 2, 3), integers(-99, 99, 3)))
 record("BitwiseXor", np.bitwise_xor, sample(integers(-99, 99, 2, 3), integers(-99, 99, 3)))
+record(
+    "BitShift",
+    lambda a, b, direction="left": (np.left_shift if direction == "left" else np.right_shift)(a, b),
+    sample(np.uint8([[1], [201]]), np.uint8([0, 3, 7, 8, 200])),
+    sample(np.int32([[-77], [77]]), np.int32([0, 3, 31, 32, -1]), direction="right"),
+)
 
 
 def strided_slice(x, starts, ends, axes, steps):
@@ -37,9 +43,12 @@ record(
 )
 
 
-def scattered(x, places, updates, add):
-    if add:
-        np.add.at(x, places, updates)
+def scattered(x, places, updates, add=False, reduction="none"):
+    if reduction == "mean":
+        totals, counts = (scattered(a, places, b, add=True) for a, b in ((x, updates), (np.ones_like(x), 1)))
+        return totals / counts if x.dtype.kind == "f" else totals // counts
+    if combine := np.add if add else {"mul": np.multiply, "max": np.maximum, "min": np.minimum}.get(reduction):
+        combine.at(x, places, updates)
     else:
         x[places] = updates
     return x
@@ -66,9 +75,11 @@ record(
 )
 record(
     "ScatterElements",
-    lambda x, indices, updates, axis=0, add=False: scattered(x, elements(indices, axis), updates, add),
+    lambda x, indices, updates, axis=0, **how: scattered(x, elements(indices, axis), updates, **how),
     sample(normal(3, 2), [[0, -1], [2, 0]], normal(2, 2)),
     sample(normal(2, 3), [[1, 1]], normal(1, 2), axis=1, add=True),
+    sample([2.0, 3.0, 0.5], [2, 0, 2, 2, 0], [1.5, 0.0, -2.0, 0.7, 4.0], reduction="mul"),
+    sample([-7, 3, 5], [0, 2, 0], [-1, 2, 4], reduction="mean"),
     bad("one shape", normal(3), [0], normal(2)),
 )
 record(
@@ -80,9 +91,10 @@ record(
 )
 record(
     "ScatterND",
-    lambda x, indices, updates, add=False: scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, add),
+    lambda x, indices, updates, **how: scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, **how),
     sample(normal(3, 4, 2), [[0, 1], [-1, 3]], normal(2, 2)),
     sample(normal(3), [[1], [1]], normal(2), add=True),
+    sample([[0.5, 9.0], [1.0, 1.0]], [[0], [0]], [[3.0, 1.0], [2.0, 4.0]], reduction="max"),
     bad("must have the shape", normal(3, 2), [[0]], normal(1, 3)),
 )
 record(

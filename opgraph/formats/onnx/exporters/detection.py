@@ -1,4 +1,4 @@
-"""SSD's last step, around ONNX's NonMaxSuppression."""
+"""Non-maximum suppression, and SSD's last step around it."""
 
 from typing import Any
 
@@ -8,6 +8,13 @@ from opgraph.formats.onnx.exporters.builder import LAST, Builder, Inexpressible,
 from opgraph.formats.onnx.exporters.table import exports
 
 _NEVER = np.array(-np.inf, np.float32)
+
+
+@exports("NonMaxSuppression")
+def non_max_suppression(g: Builder, args: Any, boxes: Value, scores: Value, limit: Value, *thresholds: Value) -> str:
+    floats = [g.cast(each, np.float32) for each in (boxes, scores)]
+    settings = [g.integers(limit), *(g.cast(g.vector(each), np.float32) for each in thresholds)]
+    return g.NonMaxSuppression(*floats, *settings, center_point_box=int(args.center_point_box))
 
 
 @exports("DetectionOutput")

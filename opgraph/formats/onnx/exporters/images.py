@@ -117,6 +117,39 @@ def max_pool(g: Builder, args: Any, x: Value) -> str:
     return _with_empty_windows(g, args, x, y, window, float(np.finfo(x.dtype).min))
 
 
+def _plain_pool_attributes(args: Any, x: Value) -> dict[str, Any] | None:
+    """None unless one of ONNX's pools has just these windows."""
+    if args.global_pooling or args.keep_empty_window:
+        return None
+    space = args.split(x.shape)[1]
+    window = args.window(len(space))
+    placement = _pool_placement(_pads(args, space, window), window)
+    return placement and window_attributes(window) | placement
+
+
+@exports("MaxPoolIndices")
+def max_pool_indices(g: Builder, args: Any, x: Value) -> str | None:
+    attributes = _plain_pool_attributes(args, x)
+    if attributes is None or args.order != "NCHW":
+        return None
+    return g.add_many(2, "MaxPool", x, storage_order=int(args.column_major), **attributes)[1]
+
+
+@exports("LpPool")
+def lp_pool(g: Builder, args: Any, x: Value) -> str | None:
+    attributes = {} if args.global_pooling else _plain_pool_attributes(args, x)
+    if attributes is None or args.p % 1:
+        return None
+    kind = "GlobalLpPool" if args.global_pooling else "LpPool"
+    return g.in_order(g.add(kind, g.channels_first(x, args.order), p=int(args.p), **attributes), x.ndim, args.order)
+
+
+@exports("Fold")
+def fold(g: Builder, args: Any, x: Value, sizes: Value, kernel: Value) -> str:
+    given = {name: values for name, values in args if values is not None}
+    return g.Col2Im(x, g.integers(sizes), g.integers(kernel), **given)
+
+
 @exports("AveragePool")
 def average_pool(g: Builder, args: Any, x: Value) -> str:
     images, space = g.channels_first(x, args.order), args.split(x.shape)[1]

@@ -17,13 +17,28 @@ exports("Filter")(lambda g, args, x, selector: g.Compress(x, g.vector(selector),
 
 
 @exports("ScatterElements")
-def scatter_elements(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str:
-    return g.ScatterElements(x, indices, updates, axis=args.axis, reduction="add" if args.add else "none")
+def scatter_elements(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str | None:
+    if args.kind == "mean":  # a later opset has it
+        return None
+    return g.ScatterElements(x, indices, updates, axis=args.axis, reduction=args.kind)
 
 
 @exports("ScatterND")
-def scatter_nd(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str:
-    return g.ScatterND(x, g.cast(indices, np.int64), updates, reduction="add" if args.add else "none")
+def scatter_nd(g: Builder, args: Any, x: Value, indices: Value, updates: Value) -> str | None:
+    return None if args.kind == "mean" else g.ScatterND(x, g.cast(indices, np.int64), updates, reduction=args.kind)
+
+
+@exports("UniqueIndices")
+def unique_indices(g: Builder, args: Any, x: Value) -> tuple[str, ...]:
+    along = {} if args.axis is None else {"axis": args.axis}
+    return g.add_many(4, "Unique", x, sorted=int(args.sorted), **along)[1:]
+
+
+@exports("NonZero")
+def non_zero(g: Builder, args: Any, x: Value) -> str:
+    flags = g.cast(x, bool)  # runtimes search few dtypes
+    # ONNX Runtime takes a scalar for a vector, which leaves a row too many.
+    return g.NonZero(flags) if x.ndim else g.Slice(g.NonZero(g.Reshape(flags, [1])), [0], [0], [0])
 
 
 @exports("OneHot")

@@ -34,6 +34,7 @@ def _resize(g: Builder, method: ResampleArgs, x: Value, axes: Sequence[int], tar
         g.cast(g.vector(target), np.float32) if is_scale else None,
         None if is_scale else g.integers(target),
         axes=axes,
+        keep_aspect_ratio_policy=method.keep_aspect_ratio,
         mode=method.mode,
         coordinate_transformation_mode=method.coordinates,
         nearest_mode=rounding,
@@ -85,6 +86,9 @@ def _resize_reads_our_cells(method: ResampleArgs, x: Value, axes: Sequence[int],
 def resample(g: Builder, args: ResampleArgs, x: Value, target: Value) -> str | None:
     axes, listed = [axis % x.ndim for axis in args.axes or range(x.ndim)], _listed(target)
     is_scale = target.dtype.kind == "f"
+    if args.keep_aspect_ratio != "stretch":
+        is_fixed = listed is not None and known(*(x.shape[axis] for axis in axes))
+        return None if is_fixed else _resize(g, args, x, axes, target)
     if args.mode == "nearest":
         if _resize_reads_our_cells(args, x, axes, target):
             return _resize(g, args, x, axes, target)

@@ -111,6 +111,11 @@ def bitwise_not(node: Node) -> str:
     return flipped_bits(node, node.x)
 
 
+@converts("BitShift")
+def bit_shift(node: Node) -> str:
+    return node.op("BitShift", *node.inputs, direction=node.choice("direction", "LEFT", "RIGHT").lower())
+
+
 @converts("IsInf")
 def is_infinite(node: Node) -> str:
     # Nothing equals NaN, so it stands for a side that is not wanted.

@@ -2,6 +2,7 @@
 
 import onnx
 
+from opgraph.dtypes import DType
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.node import Node, converts, require
 from opgraph.formats.onnx.importers.products import matrix_product
@@ -10,10 +11,19 @@ from opgraph.formats.onnx.importers.windows import convolve
 
 def _along(node: Node, values: str, x: str, axis: int | None) -> str:
     """One value, or one for each index along an axis of x, shaped to broadcast with it."""
-    require(node.ndim(values) <= 1, "scales and zero points by block or by batch are not supported")
+    if node["block_size"] and axis is not None:
+        return _by_block(node, values, x, node.axis(x, axis))
+    require(node.ndim(values) <= 1, "scales and zero points by batch are not supported")
     if node.spec(values).size == 1 or axis is None:
         return node.scalar(values)
     return node.op("ExpandDims", values, dims=list(range(1, node.ndim(x) - node.axis(x, axis))))
+
+
+def _by_block(node: Node, values: str, x: str, axis: int) -> str:
+    """Each value, repeated for all of its block."""
+    require(node["block_size"] > 0 and node.ndim(values) == node.ndim(x), f"{node.spec(values)} does not give blocks")
+    blocks = node.op("Div", node.op("Range", node.sizes(x, [axis])), node["block_size"])
+    return node.op("Gather", values, blocks, axis=axis)
 
 
 def _scale(node: Node) -> str:
@@ -31,16 +41,20 @@ def _accumulated(node: Node, sums: str) -> str:
     return node.cast(node.cast(node.op("Round", sums), "int64"), "int32")
 
 
+def _quantized(node: Node, steps: str, zero_point: str, dtype: DType) -> str:
+    whole = node.op("Round", steps)
+    shifted = node.op("Add", whole, node.cast(zero_point, node.dtype(whole))) if zero_point else whole
+    return node.cast(shifted, dtype)  # which saturates
+
+
 @converts("QuantizeLinear")
 def quantize(node: Node) -> str:
     node.ignore("saturate")  # it concerns 8-bit floats
     zero_point, code = node.input(2), node["output_dtype"]
     dtype = node.dtype(zero_point) if zero_point else tensors.dtype_of(code or onnx.TensorProto.UINT8, "its result")
     scale = _scale(node)
-    steps = node.op("Round", node.op("Div", node.cast(node.x, node.dtype(scale)), scale))
-    if zero_point:
-        steps = node.op("Add", steps, node.cast(_along(node, zero_point, node.x, node["axis"]), node.dtype(scale)))
-    return node.cast(steps, dtype)  # which saturates
+    steps = node.op("Div", node.cast(node.x, node.dtype(scale)), scale)
+    return _quantized(node, steps, zero_point and _along(node, zero_point, node.x, node["axis"]), dtype)
 
 
 @converts("DequantizeLinear")
@@ -59,3 +73,25 @@ def matmul_integer(node: Node) -> str:
 def conv_integer(node: Node) -> str:
     x, w = (_centred(node, node.inputs[side], node.input(side + 2), 0) for side in range(2))
     return _accumulated(node, convolve(node, x, w))
+
+
+def _requantized(node: Node, sums: str, axes: tuple[int | None, int]) -> str:
+    """The result of a QLinear operator from its sums. The scales of its two operands lie along these axes of them."""
+    scales = [node.inputs[position] for position in (1, 4, 6)]
+    node.builder.frozen.update(scales)
+    a, b, y = (_along(node, scale, sums, axis) for scale, axis in zip(scales, (*axes, None), strict=True))
+    steps = node.op("Mul", node.cast(sums, node.dtype(y)), node.op("Div", node.op("Mul", a, b), y))
+    return _quantized(node, steps, node.scalar(node.inputs[7]), node.dtype(node.inputs[7]))
+
+
+@converts("QLinearMatMul")
+def quantized_matmul(node: Node) -> str:
+    a, b = (_centred(node, node.inputs[first], node.inputs[first + 2], axis) for first, axis in ((0, -2), (3, -1)))
+    return _requantized(node, _accumulated(node, matrix_product(node, a, b)), (-2, -1))
+
+
+@converts("QLinearConv")
+def quantized_conv(node: Node) -> str:
+    x, w = (_centred(node, node.inputs[first], node.inputs[first + 2], axis) for first, axis in ((0, None), (3, 0)))
+    bias = [node.cast(blob, "float64") for blob in node.inputs[8:]]
+    return _requantized(node, _accumulated(node, convolve(node, x, w, *bias)), (None, 1))

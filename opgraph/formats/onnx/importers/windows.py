@@ -1,7 +1,7 @@
 """Converters of convolutions, pools and resizing."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgraph.dims import Dim, Shape, fixed, known
 from opgraph.formats.onnx.importers.node import Node, converts, require
@@ -101,7 +101,7 @@ def _dilated_window_may_overhang(window: Sliding, pads: list[int]) -> bool:
     return any(dilation > 1 and overhangs(axis, start, end) for axis, dilation, start, end in sides)
 
 
-def _pool(node: Node, type: str, x: str, **args: bool) -> str:
+def _pool(node: Node, type: str, x: str, **args: Any) -> str:
     window = Sliding.of(node, node["kernel_shape"])
     rounds_up, pads = node["ceil_mode"], _pads(node, window.axes)
     if pads is None:
@@ -117,10 +117,33 @@ def _pool(node: Node, type: str, x: str, **args: bool) -> str:
 
 
 @converts("MaxPool")
-def max_pool(node: Node) -> str:
-    node.ignore("storage_order")  # it concerns the indices, which are refused
-    dtype = node.dtype(node.x)
-    return node.cast(_pool(node, "MaxPool", node.x if dtype.kind == "f" else node.cast(node.x, "float32")), dtype)
+def max_pool(node: Node) -> list[str]:
+    dtype, by_columns = node.dtype(node.x), bool(node["storage_order"])
+    x = node.x if dtype.kind == "f" else node.cast(node.x, "float32")
+    y = node.cast(_pool(node, "MaxPool", x), dtype)
+    return [y] if node.output_count == 1 else [y, _pool(node, "MaxPoolIndices", x, column_major=by_columns)]
+
+
+@converts("MaxUnpool")
+def max_unpool(node: Node) -> str:
+    (x, indices), window = node.inputs[:2], Sliding.of(node, node["kernel_shape"])
+    rank, pads = len(window.axes), _explicit_pads(node, len(window.axes))
+    extra = [axis.reach - axis.stride - sum(pads[each::rank]) for each, axis in enumerate(window.axes)]
+    spread = node.op("Mul", node.sizes(x, range(rank + 2)), [1, 1, *window.args["strides"]])
+    shape = node.input(2) or node.op("Add", spread, [0, 0, *extra])
+    zeros = node.op("ConstantFill", shape, input_as_shape=True, dtype=node.dtype(x).name)
+    flat = node.op("ScatterElements", *(node.op("FlattenToVec", each) for each in (zeros, indices, x)))
+    return node.reshaped(flat, shape)
+
+
+@converts("Col2Im")
+def col2im(node: Node) -> str:
+    return node.op("Fold", *node.inputs, **{name: node[name] for name in ("strides", "dilations", "pads")})
+
+
+@converts("LpPool")
+def lp_pool(node: Node) -> str:
+    return _pool(node, "LpPool", node.x, p=node["p"])
 
 
 @converts("AveragePool")
@@ -135,9 +158,7 @@ def global_pool(node: Node) -> str:
 
 @converts("GlobalLpPool")
 def global_lp_pool(node: Node) -> str:
-    require(node["p"] > 0 and node.ndim(node.x) > 2, "it needs images, and a positive p")
-    powers = node.op("Pow", node.op("Abs", node.x), exponent=node["p"])
-    return node.op("Pow", node.op("ReduceSum", powers, axes=list(range(2, node.ndim(node.x)))), exponent=1 / node["p"])
+    return node.op("LpPool", node.x, p=node["p"], global_pooling=True)
 
 
 def _target(node: Node, blob: str) -> str:
@@ -152,6 +173,7 @@ def resize(node: Node) -> str:
         scales = _target(node, node.input(1)) if node.input(1) else node.constant(node["scales"], "float32")
         rule = {"coordinates": "asymmetric", "rounding": "ceil_if_shrinking"}
         return node.op("Resample", node.x, scales, mode=node["mode"], **rule)
+    node.ignore("keep_aspect_ratio_policy")  # unless there are sizes
     node.ignore("extrapolation_value")  # like the input `roi`, it concerns tf_crop_and_resize, which is refused
     targets = [blob for blob in node.inputs[2:] if blob and node.length(blob)]
     require(len(targets) == 1, "it needs either scales or sizes")
@@ -161,5 +183,6 @@ def resize(node: Node) -> str:
         _target(node, targets[0]),
         coordinates=node["coordinate_transformation_mode"],
         rounding=node["nearest_mode"],
+        keep_aspect_ratio=node["keep_aspect_ratio_policy"] if targets[0] == node.input(3) else None,
         **{name: node[name] for name in ("mode", "axes", "cubic_coeff_a", "exclude_outside", "antialias")},
     )
