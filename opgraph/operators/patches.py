@@ -48,7 +48,7 @@ def fold_shape(args: FoldArgs, x: TensorSpec, sizes: TensorSpec, patch: TensorSp
     cells = product(kernel)
     if known(*kernel):
         count = product(args.window_args().geometry(tuple(space), list(map(int, kernel))).positions)
-        fits = not (differ(x.shape[2], count) or (known(x.shape[1]) and x.shape[1] % cells))
+        fits = not (differ(x.shape[2], count) or (known(x.shape[1]) and number(x.shape[1]) % number(cells)))
         require(fits, f"input {x} must have shape (N, C * {cells}, {count})")
     return x.with_shape((x.shape[0], x.shape[1] // cells, *space))
 

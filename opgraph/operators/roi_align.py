@@ -63,10 +63,9 @@ def roi_align_shape(args: RoIAlignArgs, x: TensorSpec, rois: TensorSpec) -> Tens
     shapes.require_rank(x, 4, 4)
     shapes.require_rank(rois, 2, 2)
     require(not (differ(rois.shape[1], 4) and differ(rois.shape[1], 5)), f"input {rois} must have 4 or 5 columns")
-    sizes = [args.pooled_h, args.pooled_w]
     require(0 not in (x.shape[2:] if args.order == "NCHW" else x.shape[1:3]), f"input {x} has no pixels")
-    sizes.insert(0 if args.order == "NCHW" else 2, x.shape[args.channel_axis])  # type: ignore[arg-type]
-    return x.with_shape((rois.shape[0], *sizes))
+    regions, channels, bins = rois.shape[0], x.shape[args.channel_axis], (args.pooled_h, args.pooled_w)
+    return x.with_shape((regions, channels, *bins) if args.order == "NCHW" else (regions, *bins, channels))
 
 
 class Taps(NamedTuple):
@@ -98,9 +97,9 @@ def _regions(args: RoIAlignArgs, rois: Array, shape: tuple[int, ...]) -> Iterato
     images, height, width, _ = shape
     for row, roi in enumerate(rois):
         image = roi[0] if len(roi) == 5 else 0
-        if not (np.isfinite(roi).all() and 0 <= image < images):
-            raise DataError(f"region {row} is {roi.tolist()}, but must be finite and in one of the {images} images")
         left, top, right, bottom = roi[-4:] * args.spatial_scale - (0.5 if args.aligned else 0)
+        if not (np.isfinite([right - left, bottom - top]).all() and 0 <= image < images):
+            raise DataError(f"region {row} is {roi.tolist()}, but must be finite and in one of the {images} images")
         tall, wide = (side if args.aligned else np.maximum(side, 1) for side in (bottom - top, right - left))
         down, across = (
             args.sampling_ratio if args.sampling_ratio > 0 else math.ceil(side)
@@ -149,11 +148,10 @@ def _spread(keys: Array, rois: Array, pooled: Array, values: Array, /, **argumen
         if args.mode == "max":
             image, cells, weights = taps.winners(key_table)
             np.add.at(table[image], (cells, channels), bins * weights)
-        else:  # as one product, since `add.at` is slow on whole rows
-            touched, places = np.unique(taps.cells, return_inverse=True)
-            shares = np.zeros((len(touched), len(bins)), bins.dtype)
-            np.add.at(shares, (places.reshape(taps.cells.shape), np.arange(len(bins))[:, None]), taps.weights)
-            table[taps.image, touched] += shares @ bins
+        else:
+            for cells, weights, share in zip(taps.cells, taps.weights, bins, strict=True):
+                touched, places = np.unique(cells, return_inverse=True)  # since `add.at` is slow on whole rows
+                table[taps.image, touched] += np.bincount(places, weights).astype(bins.dtype)[:, None] * share
     values[...] = table.reshape(values.shape)
 
 

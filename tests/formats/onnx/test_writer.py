@@ -32,12 +32,7 @@ def export(tmp_path):
         og.save(tmp_path / "model.onnx", net, {} if blobs is None else blobs, shapes)
         session = onnx_models.session(tmp_path / "model.onnx")
         names = [output.name for output in session.get_outputs()]
-
-        def run(feeds):
-            return dict(zip(names, session.run(None, feeds), strict=True))
-
-        run.path = tmp_path / "model.onnx"
-        return run
+        return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
 
     return save
 
@@ -97,7 +92,8 @@ def batchings(net, feeds, weights):
         yield feeds | free, batches
 
 
-def check_sample(name, sample, export, net, weights, shapes, batches):
+def check_sample(name, sample, export, net, weights, shapes, batches, folder=None):
+    """Given the folder of the file, it also reads the model back."""
     if reason := refusal(name, sample, weights, shapes):
         with pytest.raises(og.FormatError, match=reason):
             export(net, weights, shapes)
@@ -105,8 +101,9 @@ def check_sample(name, sample, export, net, weights, shapes, batches):
     run = export(net, weights, shapes)
     for batch in batches:
         assert_close(run(batch), ours(net, batch, weights))
-    read_back, blobs = og.load(run.path)
-    assert_close(ours(read_back, batches[0], blobs), ours(net, batches[0], weights))
+    if folder:
+        read_back, blobs = og.load(folder / "model.onnx")
+        assert_close(ours(read_back, batches[0], blobs), ours(net, batches[0], weights))
 
 
 def refusal(name, sample, weights, shapes):
@@ -134,9 +131,9 @@ def refusal(name, sample, weights, shapes):
 
 
 @pytest.mark.parametrize(("name", "sample"), SAMPLES)
-def test_every_operator_with_all_inputs_fed(name, sample, export):
+def test_every_operator_with_all_inputs_fed_and_read_back(name, sample, export, tmp_path):
     net, feeds = one_operator(name, sample)
-    check_sample(name, sample, export, net, {}, feeds, [feeds])
+    check_sample(name, sample, export, net, {}, feeds, [feeds], tmp_path)
 
 
 @pytest.mark.parametrize(("name", "sample"), [each for each in SAMPLES if has_rows(*each.values)])

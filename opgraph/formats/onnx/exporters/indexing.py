@@ -31,7 +31,8 @@ def scatter_nd(g: Builder, args: Any, x: Value, indices: Value, updates: Value) 
 @exports("UniqueIndices")
 def unique_indices(g: Builder, args: Any, x: Value) -> tuple[str, ...]:
     along = {} if args.axis is None else {"axis": args.axis}
-    return g.add_many(4, "Unique", x, sorted=int(args.sorted), **along)[1:]
+    keys = x if x.dtype.kind == "f" or x.dtype == np.uint64 else g.cast(x, np.int64)  # runtimes compare few dtypes
+    return g.add_many(4, "Unique", keys, sorted=int(args.sorted), **along)[1:]
 
 
 @exports("NonZero")

@@ -1,15 +1,17 @@
 """Converters of operators that read images between their cells."""
 
+import numpy as np
+
+from opgraph.dims import differ
 from opgraph.formats.onnx.importers.node import Node, converts, require
 
 
 @converts("GridSample")
 def grid_sample(node: Node) -> str:
     x, grid = node.inputs
-    wider = max(node.dtype(x), node.dtype(grid), key=lambda dtype: (dtype.kind == "f", dtype.itemsize))
+    require(node.dtype(x).kind == "f", f"input {node.spec(x)} must be float32 or float64")
+    wider = np.promote_types(node.dtype(x), node.dtype(grid))
     mode = node["mode"].removeprefix("bi")  # before opset 20, they were bilinear and bicubic
-    require(node.dtype(x).kind == "f" or mode == "nearest", f"the {mode} mode needs floats, not {node.spec(x)}")
-    wider = wider if node.dtype(x).kind == "f" else "float64"
     args = {"mode": mode, "padding_mode": node["padding_mode"], "align_corners": bool(node["align_corners"])}
     return node.cast(node.op("GridSample", node.cast(x, wider), node.cast(grid, wider), **args), node.dtype(x))
 
@@ -17,6 +19,7 @@ def grid_sample(node: Node) -> str:
 @converts("RoiAlign")
 def roi_align(node: Node) -> str:
     x, boxes, images = node.inputs
+    require(node.ndim(boxes) == 2 and not differ(node.shape(boxes)[1], 4), f"{node.spec(boxes)} must have 4 columns")
     column = node.op("ExpandDims", node.cast(images, node.dtype(x)), dims=[1])
     coordinates = node.choice("coordinate_transformation_mode", None, "half_pixel", "output_half_pixel")
     return node.op(

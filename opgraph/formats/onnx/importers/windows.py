@@ -173,8 +173,8 @@ def resize(node: Node) -> str:
         scales = _target(node, node.input(1)) if node.input(1) else node.constant(node["scales"], "float32")
         rule = {"coordinates": "asymmetric", "rounding": "ceil_if_shrinking"}
         return node.op("Resample", node.x, scales, mode=node["mode"], **rule)
-    node.ignore("keep_aspect_ratio_policy")  # unless there are sizes
     node.ignore("extrapolation_value")  # like the input `roi`, it concerns tf_crop_and_resize, which is refused
+    policy = node["keep_aspect_ratio_policy"]
     targets = [blob for blob in node.inputs[2:] if blob and node.length(blob)]
     require(len(targets) == 1, "it needs either scales or sizes")
     return node.op(
@@ -183,6 +183,6 @@ def resize(node: Node) -> str:
         _target(node, targets[0]),
         coordinates=node["coordinate_transformation_mode"],
         rounding=node["nearest_mode"],
-        keep_aspect_ratio=node["keep_aspect_ratio_policy"] if targets[0] == node.input(3) else None,
+        keep_aspect_ratio=policy if targets[0] == node.input(3) else None,  # it does not concern scales
         **{name: node[name] for name in ("mode", "axes", "cubic_coeff_a", "exclude_outside", "antialias")},
     )
