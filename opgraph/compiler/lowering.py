@@ -22,10 +22,11 @@ from opgraph.dims import fixed, known, number
 from opgraph.dtypes import BYTE, Array
 from opgraph.errors import DefinitionError, Error, ShapeError
 from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
+from opgraph.ir.graph import ancestors
 from opgraph.ir.primitives.sources import Input
 from opgraph.kernels.schedule import Result
 from opgraph.schema import PLAIN, OperatorDef, SubNet, TensorSpec, incoming_blobs, registry, subnets
-from opgraph.sizes import concrete, estimate
+from opgraph.sizes import concrete, estimate, is_concrete
 
 MOST_BYTES = 2**46
 
@@ -53,6 +54,8 @@ class Program(NamedTuple):
     weights: Mapping[int, str] = {}
     """The inputs that seldom change, with their blobs."""
     declared: Mapping[str, TensorSpec] = {}
+    constants: Mapping[str, Stored] = {}
+    """The blobs of earlier stages that are the same in every run."""
 
 
 class Stored(NamedTuple):
@@ -77,6 +80,7 @@ class Lowering:
             inputs.append(Input(shape, spec.dtype, functools.partial(contents_of, slot, spec, shape, measure))())
         self._slots = {x: slot for slot, x in enumerate(inputs)}
         self._blobs = {blob: Stored(inputs[slot], program.specs[slot]) for blob, slot in program.slots.items()}
+        self._blobs |= program.constants
         self._checks: dict[Tensor, Tensor] = {}
         self._fresh = {wanted.blob for wanted in program.wanted if wanted.destination is None}
         self._written: list[str] = []
@@ -267,16 +271,22 @@ class Lowering:
 
     def _hand_over(self, done: int) -> list[Wanted]:
         """What the later operators need, as fresh arrays. State is left to the last stage."""
-        ops, (_, specs, slots, wanted, weights, _) = self._ops, self._program
+        ops, (_, specs, slots, wanted, weights, _, earlier) = self._ops, self._program
         later = [op for _, op, _ in ops[done:]]
         written = set(self._written)
         rewritten = {blob for op in later for blob in op.outputs}
         needed = [RANDOM_KEY, *incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
-        carried = [blob for blob in dict.fromkeys(needed) if blob in written]
+        made = {blob: self._blobs[blob] for blob in needed if blob in written or blob in earlier}
+        constants = {blob: x for blob, x in made.items() if _is_fixed(x.tensor)}
+        carried = [blob for blob in made if blob not in constants]
         slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
         specs = [_as_input(spec) for spec in (*specs, *(self._blobs[blob].spec for blob in carried))]
-        self.rest = Program(ops[done:], specs, slots, wanted, weights)
+        self.rest = Program(ops[done:], specs, slots, wanted, weights, constants=constants)
         return [Wanted(blob, as_stored=True) for blob in carried]
+
+
+def _is_fixed(x: Tensor) -> bool:
+    return x.is_constant and all(is_concrete(each.shape, *vars(each.primitive).values()) for each in ancestors([x]))
 
 
 def _unknown() -> NoReturn:

@@ -33,7 +33,7 @@ class Binding:
     @property
     def signature(self) -> tuple[object, ...]:
         """Bindings that agree in this can share their plans."""
-        ops, specs, slots, wanted, weights, _ = self.program
+        ops, specs, slots, wanted, weights, *_ = self.program
         kinds = tuple((spec.ndim, spec.dtype) if spec.layout == PLAIN else spec for spec in specs)
         return kinds, tuple(slots.items()), tuple(wanted), tuple(weights), tuple((i, op.type) for i, op, _ in ops)
 
