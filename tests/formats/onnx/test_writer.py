@@ -1,4 +1,4 @@
-"""Exported models, as ONNX Runtime runs them."""
+"""Exported models, as ONNX Runtime runs them, and as they are read back."""
 
 import contextlib
 
@@ -15,6 +15,7 @@ RECORDS = records.load_all()
 RANDOM = {"Dropout", "UniformFill", "GaussianFill", "XavierFill", "MSRAFill"}
 TRAINING_FAMILIES = {"optim", "distributed"}
 SIZE_PORTS = {"shape", "sizes", "size", "starts", "ends", "pads", "scales", "tiles", "axis", "axes", "steps", "k"}
+SIZE_PORTS |= {"kernel"}
 SAMPLES = [
     pytest.param(name, sample, id=f"{name}-{number}")
     for name, record in RECORDS.items()
@@ -91,7 +92,8 @@ def batchings(net, feeds, weights):
         yield feeds | free, batches
 
 
-def check_sample(name, sample, export, net, weights, shapes, batches):
+def check_sample(name, sample, export, net, weights, shapes, batches, folder=None):
+    """Given the folder of the file, it also reads the model back."""
     if reason := refusal(name, sample, weights, shapes):
         with pytest.raises(og.FormatError, match=reason):
             export(net, weights, shapes)
@@ -99,11 +101,16 @@ def check_sample(name, sample, export, net, weights, shapes, batches):
     run = export(net, weights, shapes)
     for batch in batches:
         assert_close(run(batch), ours(net, batch, weights))
+    if folder:
+        read_back, blobs = og.load(folder / "model.onnx")
+        assert_close(ours(read_back, batches[0], blobs), ours(net, batches[0], weights))
 
 
 def refusal(name, sample, weights, shapes):
     """Why ONNX cannot express a sample, if it cannot."""
     is_free = any("n" in spec.shape for spec in shapes.values())
+    if name in ("GenerateProposals", "BoxWithNMSLimit"):
+        return "its kernel is code"
     if name == "DetectionOutput" and sample.args.get("eta", 1) < 1:
         return "no `eta`"
     if name == "Cumulative" and sample.args.get("kind") == "prod" and not weights:
@@ -124,9 +131,9 @@ def refusal(name, sample, weights, shapes):
 
 
 @pytest.mark.parametrize(("name", "sample"), SAMPLES)
-def test_every_operator_with_all_inputs_fed(name, sample, export):
+def test_every_operator_with_all_inputs_fed_and_read_back(name, sample, export, tmp_path):
     net, feeds = one_operator(name, sample)
-    check_sample(name, sample, export, net, {}, feeds, [feeds])
+    check_sample(name, sample, export, net, {}, feeds, [feeds], tmp_path)
 
 
 @pytest.mark.parametrize(("name", "sample"), [each for each in SAMPLES if has_rows(*each.values)])
