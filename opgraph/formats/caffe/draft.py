@@ -81,7 +81,9 @@ class Draft:
         init = init and init.model_copy(update={"states": init_states})
         from_file = {name: shape for name, shape in self.inputs.items() if name not in self.given_shapes}
         freed = self.inputs | free_sizes.freed(self.net.definition, from_file, images_too=not self.sizes_are_fixed)
-        for (name, axis), size in free_sizes.along_sequences(self.net.definition, from_file, self.sequence_axes).items():
+        for (name, axis), size in free_sizes.along_sequences(
+            self.net.definition, from_file, self.sequence_axes
+        ).items():
             freed[name] = (*freed[name][:axis], size, *freed[name][axis + 1 :])
         inputs = {name: TensorSpec(shape) for name, shape in freed.items() if name not in self.inputs_of_any_rank}
         declarations = {"inputs": inputs, "params": self.params, "states": self.states, "init": init}

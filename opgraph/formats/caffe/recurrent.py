@@ -1,7 +1,7 @@
 """The RNN and LSTM layers.
 
-Their bottoms are a sequence (steps, streams, ...), flags (steps, streams) that are 0 where a stream begins anew, perhaps
-a static input (streams, ...), and with `expose_hidden` the first states, each (1, streams, num_output).
+Their bottoms are a sequence (steps, streams, ...), flags (steps, streams) that are 0 where a stream begins anew,
+perhaps a static input (streams, ...), and with `expose_hidden` the first states (1, streams, num_output).
 """
 
 from collections.abc import Callable, Sequence
