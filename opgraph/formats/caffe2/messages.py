@@ -26,7 +26,7 @@ _IGNORED = re.compile(
             r"(cudnn_)?exhaustive_search|use_cudnn|cudnn_state|ws_nbytes_limit|deterministic|(force_)?algo(_\w+)?",
             r"enable_tensor_core|float16_compute|shared_buffer|convolution_transform_strategy|training_mode|net_pos",
             # Caffe2's helpers leave their own options on the operator.
-            r"init_params|no_bias|no_gradient_to_input|freeze_bias|dimensions|dim_(in|out)",
+            r"init_params|no_bias|no_gradient_to_input|freeze_bias|dimensions|dim_(in|out)|use_grad_hack",
             # An `arg_scope` gives these to operators that do not read them.
             r"order|is_test|group|(kernel|stride|dilation|pad)(s|_[hwtlbr])?|legacy_pad",
         ]

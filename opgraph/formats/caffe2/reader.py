@@ -51,7 +51,7 @@ def load(
         incoming, readers = incoming_blobs(ops), roles.first_readers(ops)
         scopes = nesting.scopes_in(predict.op)
         listed = [blob for blob in dict.fromkeys(predict.external_output) if blob not in scopes]
-        outputs = listed or _heads(forward, filled)
+        outputs = listed or _heads(forward, filled, translation.names_in(predict.op).taken)
         given = Net().incoming_specs(shapes)
         filled_inputs = stand_ins.find(forward, filled, predict.external_input, outputs)
         filled_inputs |= {blob for blob in given if blob in incoming and roles.may_be_input(readers[blob])}
@@ -80,9 +80,10 @@ def load(
         return Net.from_definition(definition), {blob: array for blob, array in arrays.items() if blob in needed}
 
 
-def _heads(ops: list[OperatorDef], filled: Collection[str]) -> list[str]:
+def _heads(ops: list[OperatorDef], filled: Collection[str], named: Collection[str]) -> list[str]:
     """The results that nothing reads, other than counters and the like that only carry on to the next run."""
     unread = default_outputs(Net.from_definition(NetDef(name="heads", ops=tuple(ops))), fed=())
+    unread = [blob for blob in unread if blob in named]  # a loop or a block leaves some that the file does not show
     readers = roles.first_readers(ops)
     return [blob for blob in unread if blob not in filled or roles.may_be_input(readers[blob])] or unread
 

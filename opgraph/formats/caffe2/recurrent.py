@@ -40,6 +40,8 @@ def _links(s: Splice, states: Sequence[str]) -> _Links:
 
 def _step_ops(s: Splice, states: Sequence[str], links: _Links) -> list[OperatorDef]:
     messages = s.net_named("step_net")
+    if any(message.type == "RecurrentNetworkGradient" for message in nesting.walk(messages)):
+        raise FormatError("its step net holds a RecurrentNetworkGradient, which is not supported")
     ops = s.translate(messages, {*links.following.values(), *nesting.live_before(messages)})
     written = written_by(ops)
     if stuck := [state for state in states if links.following.get(state) not in written]:
@@ -118,8 +120,10 @@ def gradient(s: Splice) -> list[OperatorDef]:
             "Save the net without its backward pass, and add ours with `minimize`"
         )
     of = {results[picked(outputs, i)]: s.outside[seed] for i, seed in zip(seeded, seeds, strict=True)}
-    grads = s.net.add_gradient_ops(of, [s.outside[blob] for blob in dict.fromkeys(wrt)])
+    read = [blob for blob in dict.fromkeys(wrt) if blob in s.outside]  # `param` may list one that no step reads
+    grads = s.net.add_gradient_ops(of, [s.outside[blob] for blob in read])
     # Caffe2 adds up the gradients of a blob that comes twice, and ours is the whole already.
-    parts = [grads[s.outside[x]] if x not in wrt[:i] else s.net.FillLike(s.outside[x]) for i, x in enumerate(wrt)]
+    unclaimed = {blob: grads[s.outside[blob]] for blob in read}
+    parts = [unclaimed.pop(blob) if blob in unclaimed else s.net.FillLike(s.outside[blob]) for blob in wrt]
     ops = s.finish(dict(zip(s.message.output, parts, strict=True)))
     return [op.model_copy(update={"role": "gradient"}) for op in ops]

@@ -27,7 +27,7 @@ def ports_of(op: OperatorDef) -> list[tuple[str, str]]:
 
 
 def opened(ops: Sequence[OperatorDef], names: Names | None = None) -> Iterator[OperatorDef]:
-    """The operators, with those of each sub-net before its holder, reading the outer blobs. They are not for running."""
+    """The operators, with those of each sub-net before its holder, reading the outer blobs. Not for running."""
     names = names or Names(blob for op in ops for blob in op.inputs + op.outputs)
     for op in ops:
         for net in op.subnets.values():
