@@ -55,6 +55,10 @@ def test_the_transformer_learns_a_text_saved_on_windows(tmp_path):
     assert last_number(done, "held-out loss") < 0.2
 
 
+def test_the_rates_of_an_ode_are_found():
+    assert last_number(run("fit_ode.py"), "largest relative error") < 0.02  # 0.0177 at the exact least squares
+
+
 def test_the_oscillator_is_solved(tmp_path):
     assert last_number(run("physics_informed.py", "--plot", tmp_path / "u.png"), "largest error") < 0.01
 

@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
+import scipy.special
 
 import opgraph as og
 from tests.support.records.elementwise import sigmoid
@@ -39,6 +42,57 @@ def test_gru(rng):
         z = sigmoid(a[1] + b[1])
         h = z * h + (1 - z) * np.tanh(a[2] + sigmoid(a[0] + b[0]) * b[2])
     np.testing.assert_allclose(got, h)
+
+
+@pytest.mark.parametrize("layer", [og.layers.lstm, og.layers.gru])
+def test_the_second_direction_starts_at_the_end_of_each_sequence(layer, rng):
+    net, x, lengths = og.Net(), rng.standard_normal((3, 5, 2)), [5, 2, 1]
+    both, _ = layer(
+        net, net.input("x", ("n", "t", 2), "f8"), "rnn", 4, lengths=net.input("n", ("n",), "i8"), bidirectional=True
+    )
+    ws, (got,) = run(net, [both], {"x": x, "n": lengths})
+    for name, features, order in [("rnn", slice(4), 1), ("rnn_reverse", slice(4, 8), -1)]:
+        alone = og.Net()
+        step = ws.compile(alone, [layer(alone, alone.input("x", (1, "t", 2), "f8"), name, 4)[0]])
+        for i, length in enumerate(lengths):
+            (want,) = step({"x": x[i : i + 1, :length][:, ::order]})
+            np.testing.assert_allclose(got[i, :length, features], want[0, ::order])
+
+
+def ctc_by_enumeration(scores, label):
+    probabilities, total = scipy.special.softmax(scores, -1), 0
+    for path in itertools.product(range(scores.shape[1]), repeat=len(scores)):
+        if [c for c, _ in itertools.groupby(path) if c] == label:
+            total += probabilities[range(len(scores)), path].prod()
+    return -np.log(total) if total else np.inf
+
+
+def ctc_step():
+    net = og.Net()
+    scores, labels = net.input("scores", ("n", "t", 3), "f8"), net.input("labels", ("n", "longest"), "i4")
+    loss = og.layers.ctc_loss(net, scores, labels, *(net.input(name, ("n",), "i4") for name in ("frames", "letters")))
+    return og.Workspace().compile(net, [loss, net.add_gradient_ops(loss, scores)[scores]])
+
+
+def test_ctc_loss_sums_over_all_alignments(rng):
+    labels, frames, scores = [[1, 2, 1], [2, 2], [], [1], [1, 1]], [5, 4, 3, 1, 2], rng.standard_normal((5, 5, 3))
+    padded = [[*label, -1, -1, -1][:3] for label in labels]
+    loss, gradient = ctc_step()({"scores": scores, "labels": padded, "frames": frames, "letters": [*map(len, labels)]})
+
+    def wanted(scores):
+        return np.array([ctc_by_enumeration(x[:n], label) for x, n, label in zip(scores, frames, labels, strict=True)])
+
+    np.testing.assert_allclose(loss, wanted(scores))
+    nudge = 1e-6 * rng.standard_normal(scores.shape)
+    change = (wanted(scores + nudge)[:4] - wanted(scores - nudge)[:4]) / 2
+    np.testing.assert_allclose((gradient * nudge).sum((1, 2))[:4], change, rtol=1e-6)
+    assert not gradient[4].any()  # it has no alignment
+
+
+@pytest.mark.parametrize("wrong", [{"labels": [[3]]}, {"frames": [3]}, {"letters": [2]}, {"letters": [-1]}])
+def test_ctc_loss_refuses_what_is_out_of_range(wrong):
+    with pytest.raises(og.DataError):
+        ctc_step()({"scores": np.ones((1, 2, 3)), "labels": [[1]], "frames": [2], "letters": [1]} | wrong)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -89,10 +89,8 @@ def converted(net: Builder, operand: Any, dtype: DType) -> Any:
     """As a blob of this dtype. A constant must fit it."""
     if not isinstance(operand, str | Symbol):
         return net.constant(operand, dtype)
-    blob = operand.as_blob() if isinstance(operand, Symbol) else operand
-    if dtype_of(net, operand) != dtype:
-        return net.add("Cast", [blob], to=dtype)
-    return str(blob)  # which is no longer weak
+    name = str(operand.as_blob() if isinstance(operand, Symbol) else operand)  # a name is never weak
+    return name if dtype_of(net, operand) == dtype else net.add("Cast", [name], to=dtype)
 
 
 def following(net: Builder, operand: Any, like: Any) -> Any:

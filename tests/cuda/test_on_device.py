@@ -13,6 +13,7 @@ import opgraph as og
 from opgraph.ir import PRIMITIVES
 from opgraph.ir.primitives.elementwise import Binary, Unary
 from opgraph.kernels.cuda import cublas
+from opgraph.operators import formulas
 from tests.support import families, oracle, random_nets, records
 from tests.support.counting import counting_plans
 from tests.support.nets import assert_same_blobs, batch, f32, trainer
@@ -63,8 +64,8 @@ def test_operators(name, sample):
 def test_every_elementwise_primitive(primitive):
     """In the simulator too, which runs only a slice of the operators."""
     on_integers = primitive.name.startswith(("bitwise", "invert", "right_shift"))
-    formula = og.elementwise("Primitive", dtypes=["int32" if on_integers else "float32"])
-    formula(lambda a, b: primitive(a, b) if isinstance(primitive, Binary) else primitive(a))
+    formula = (lambda a, b: primitive(a, b)) if isinstance(primitive, Binary) else (lambda a, b: primitive(a))
+    formulas.declare("Primitive", "", formula, dtypes=["int32" if on_integers else "float32"])
     agree("Primitive", np.array([[1, 6, 3], [2, 1, 3]], "i4") if on_integers else f32([0.3, 0.9, 0.5], [2, -0.4, 0.5]))
 
 
@@ -117,6 +118,30 @@ def test_training_follows_the_cpu_and_a_bad_label_changes_nothing(cuda_graph):
     assert step(batch(2))[0] == pytest.approx(cpu_step(batch(2))[0], rel=1e-5)
     assert step.profile(batch(2), repeats=1).seconds > 0
     np.testing.assert_allclose(ws["hidden_w"], on_cpu["hidden_w"], atol=1e-5)
+
+
+@pytest.mark.parametrize("cuda_graph", [False, True])
+def test_loops_and_branches_follow_the_cpu(cuda_graph, rng):
+    net, m = og.Net(), og.math
+    x, w, rows = net.input("x", ("time", 2)), net.input("w", (2, 2)), net.input("rows", ("time",), "int64")
+
+    def body(h, row):
+        h = m.tanh(h @ w + x[row])
+        return net.cond(row > 0, lambda: h * h, lambda: -h), h
+
+    last, ys = net.scan(body, x[0], rows)
+    y = net.while_loop(lambda c: c < 3, lambda c: c * 2 + 1, abs(last.sum() + ys.sum()))
+    outputs = [y, *net.add_gradient_ops(y, [x, w]).values()]
+    step, on_cpu = (
+        og.Workspace("cuda", cuda_graph=cuda_graph).compile(net, outputs),
+        og.Workspace().compile(net, outputs),
+    )
+    for order in ([1, 0], [2, 0, 1], [0, 2, 2]):
+        feeds = {"x": rng.standard_normal((len(order), 2)), "w": rng.standard_normal((2, 2)), "rows": order}
+        for got, want in zip(step(feeds), on_cpu(feeds), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+    with pytest.raises(og.DataError, match=r"iteration 1: Gather .* is 7"):
+        step(feeds | {"rows": [0, 7, 0]})
 
 
 def test_device_arrays_are_taken_and_handed_out_without_a_copy():

@@ -241,6 +241,16 @@ def test_a_mistake_is_named_and_changes_nothing(mistake, message):
     assert {"Scan", "While", "If"}.isdisjoint(op.type for op in net.ops)
 
 
+def test_nesting_has_a_limit():
+    net = og.Net()
+
+    def nest(x, depth):
+        return net.scan(lambda c, _: (nest(c, depth - 1), None), x, length=1)[0] if depth else -x
+
+    with pytest.raises(og.Error, match="48"):
+        nest(net.input("x", ()), 49)
+
+
 def test_a_shape_may_not_depend_on_a_carry():
     net = og.Net()
     y, _ = net.scan(lambda c, _: (m.arange(c).sum(), None), net.input("n", (), "int64"), length=2)

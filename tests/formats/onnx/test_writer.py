@@ -121,6 +121,8 @@ def refusal(name, sample, weights, shapes):
         and sample.inputs[1].item() % sample.inputs[0].ndim == 0
     ):
         return "needs a fixed size"
+    if name == "Chunk" and is_free:
+        return "needs a fixed size"
     if name == "Pad" and is_free and sample.args.get("mode", "constant") != "constant":
         pads = sample.args["pads"]
         goes_round = any(not 0 <= pad < size for pad, size in zip(pads, sample.inputs[0].shape * 2, strict=True))

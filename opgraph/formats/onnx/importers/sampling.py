@@ -16,6 +16,13 @@ def grid_sample(node: Node) -> str:
     return node.cast(node.op("GridSample", node.cast(x, wider), node.cast(grid, wider), **args), node.dtype(x))
 
 
+@converts("MaxRoiPool")
+def max_roi_pool(node: Node) -> str:
+    require(len(node["pooled_shape"]) == 2, "`pooled_shape` must be a height and a width")
+    height, width = node["pooled_shape"]
+    return node.op("RoIPool", *node.inputs, pooled_h=height, pooled_w=width, spatial_scale=node["spatial_scale"])
+
+
 @converts("RoiAlign")
 def roi_align(node: Node) -> str:
     x, boxes, images = node.inputs
