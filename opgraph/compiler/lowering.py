@@ -277,7 +277,7 @@ class Lowering:
         rewritten = {blob for op in later for blob in op.outputs}
         needed = [RANDOM_KEY, *incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
         made = {blob: self._blobs[blob] for blob in needed if blob in written or blob in earlier}
-        constants = {blob: x for blob, x in made.items() if _is_fixed(x.tensor)}
+        constants = {blob: x for blob, x in made.items() if _is_fixed(x.tensor) and is_concrete(x.spec.shape)}
         carried = [blob for blob in made if blob not in constants]
         slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
         specs = [_as_input(spec) for spec in (*specs, *(self._blobs[blob].spec for blob in carried))]

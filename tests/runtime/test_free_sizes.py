@@ -234,3 +234,15 @@ def test_users_rules_get_plain_integers_and_share_a_plan():
     assert len(plans) == 2
     with pytest.raises(og.ShapeError, match="unlucky"):
         step({"x": np.ones(7)})
+
+
+def test_a_constant_of_a_free_size_is_an_output_beside_a_result_that_the_data_sizes():
+    net = og.Net()
+    x = net.input("x", ("n", 1, "h", "w"))
+    priors = net.PriorBox([x, x], min_sizes=[2.0])
+    moves, scores = (net.Flatten(net.Concat([x] * count, axis=1)) for count in (4, 2))
+    step = og.Workspace().compile(net, [priors, net.DetectionOutput([moves, scores, priors], num_classes=2)])
+    for side in (2, 3):
+        corners = [[j - 0.5, i - 0.5, j + 1.5, i + 1.5] for i in range(side) for j in range(side)]
+        boxes = step({"x": np.ones((1, 1, side, side), "f4")})[0][0, 0]
+        np.testing.assert_allclose(boxes, np.ravel(corners) / side, rtol=1e-6)
