@@ -39,6 +39,7 @@ _UNREAD = {
     "ConvTranspose": {"dilation", "dilations", "dilation_h", "dilation_w"},
     "SpatialBN": {"spatial", "consumed_inputs", "unbiased"},
     "GRUUnit": {"forget_bias"},
+    "GenerateProposals": {"nms_thres"},  # Detectron's exporter wrote this for `nms_thresh`
     "ConstantFill": {"values"},  # RmsPropOptimizer writes this for `value`
     "UnpackSegments": {"pad_minf", "return_presence_mask"},  # a gradient inherits its forward operator's arguments
 }
