@@ -114,11 +114,15 @@ def test_every_head_is_an_output_but_no_bookkeeping(load):
         ("Conv", "x w", {"kernel": 3, "stride": 2}, {"stride_h": 1, "stride_w": 1, "pad_t": 1}),
         ("MaxPool", "x", {"kernel": 3, "pad": 1}, {"pad_t": 0, "pad_l": 0, "pad_b": 2, "pad_r": 2, "ceil_mode": 1}),
         ("SpatialBN", "x s b m v", {"is_test": 1}, {"num_batches": 1}),
-        ("GenerateProposals", "s d i a", {"pre_nms_topN": 9}, {"nms_thres": 1}),
     ],
 )
 def test_arguments_that_caffe2_does_not_read_are_dropped(load, kind, inputs, read, unread):
     assert load(op(kind, inputs, "y", **read, **unread))[0].ops[0].args == read
+
+
+def test_detectrons_misspelt_threshold_is_dropped(load):
+    written = op("GenerateProposals", "s d i a", "rois probs", pre_nms_topN=9, nms_thres=1)
+    assert load(written)[0].ops[0].args == {"pre_nms_topN": 9}
 
 
 def test_only_caffe2_nets_are_recognised():
