@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opgraph.errors import UnknownNameError, suggest
-from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry
 from opgraph.schema.inference import check_declared, infer_where_known
 
 
@@ -13,9 +13,25 @@ def infer(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:
     filled = infer_where_known(net.init.ops, specs) if net.init else {}
     for blob in incoming_blobs(net.ops):
         if blob not in specs and blob not in filled:
-            reader = next(op.describe(index) for index, op in enumerate(net.ops) if blob in op.inputs)
-            raise UnknownNameError(f"{reader}: the shape of {blob!r} is unknown: declare it, or give it in `shapes`")
+            index, reader = next(pair for pair in enumerate(net.ops) if blob in pair[1].inputs)
+            if (sizes := _usual_sizes(reader, blob)) is None:
+                problem = f"the shape of {blob!r} is unknown: declare it, or give it in `shapes`"
+                raise UnknownNameError(f"{reader.describe(index)}: {problem}")
+            specs[blob] = TensorSpec([size or f"{blob}_{axis}" for axis, size in enumerate(sizes)])
     return infer_where_known(net.ops, filled | specs)
+
+
+def _usual_sizes(reader: OperatorDef, blob: str) -> list[int | None] | None:
+    """What its reader tells of a weight, as in a Caffe2 net that came without them. None stands for a free size."""
+    match reader.type, registry[reader.type].inputs.name_at(reader.inputs.index(blob)):
+        case "Conv" | "ConvTranspose", "w" if kernel := reader.args.get("kernels") or reader.args.get("kernel"):
+            window = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * 2
+            return [None, *window, None] if reader.args.get("order") == "NHWC" else [None, None, *window]
+        case ("FC", "w") | (_, "anchors"):
+            return [None, None]
+        case ("Conv" | "ConvTranspose" | "FC", "b") | (_, "scale" | "bias" | "mean" | "var"):
+            return [None]
+    return None
 
 
 def incoming_specs(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:

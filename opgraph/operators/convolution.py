@@ -39,7 +39,7 @@ def conv_shape(args: ConvArgs, x: TensorSpec, w: TensorSpec, b: TensorSpec | Non
     (_, space, channels), (filters, kernel, depth) = args.split(x.shape), args.split(w.shape)
     needed = depth * args.group
     require(not differ(channels, needed), f"input {x} has {channels} channels, but weight {w} needs {needed}")
-    require(filters % args.group == 0, f"the {filters} filters of weight {w} do not form {args.group} groups")
+    require(_form_groups(filters, args), f"the {filters} filters of weight {w} do not form {args.group} groups")
     if b is not None:
         shapes.require_size(b, filters, f"one for each filter of {w}")
     return args.image(x, args.geometry(space, fixed(kernel)).positions, filters)
@@ -55,8 +55,11 @@ def conv_lowering(args: ConvArgs, x: Tensor, w: Tensor, b: Tensor | None = None)
 def _check_ranks(args: ConvArgs, x: TensorSpec, w: TensorSpec) -> None:
     shapes.require_rank(x, 3)
     require(w.ndim == x.ndim, f"weight {w} must have {x.ndim} axes, as input {x} has")
-    filters, kernel, _ = args.split(w.shape)
-    require(known(filters, *kernel), f"weight {w} may be of unknown size only along its channels")
+    require(known(*args.split(w.shape)[1]), f"weight {w} must have a window of fixed size")
+
+
+def _form_groups(channels: Dim, args: ConvArgs) -> bool:
+    return not differ(channels // args.group * args.group, channels)
 
 
 def _with_bias(args: ConvArgs, y: Tensor, b: Tensor | None) -> Tensor:
@@ -103,7 +106,7 @@ def conv_transpose_shape(
     _check_ranks(args, x, w)
     (_, space, channels), (needed, kernel, depth) = args.split(x.shape), args.split(w.shape)
     require(not differ(channels, needed), f"input {x} has {channels} channels, but weight {w} needs {needed}")
-    require(needed % args.group == 0, f"the {needed} channels of weight {w} do not form {args.group} groups")
+    require(_form_groups(needed, args), f"the {needed} channels of weight {w} do not form {args.group} groups")
     if b is not None:
         shapes.require_size(b, depth * args.group, "one for each output channel")
     _, sizes = args.spread(space, kernel)

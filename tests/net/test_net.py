@@ -106,3 +106,12 @@ def test_prune_keeps_recurrent_state_but_no_update_built_by_hand():
     ws.run(net.init)
     step = ws.compile(net.prune([y]))
     assert [step()[0].item() for _ in range(3)] == [2, 4, 6]
+
+
+def test_a_net_without_its_weights_infers_what_it_can():
+    net = og.Net()
+    net.FC([net.Conv(["x", "w", "b"], "features", kernel=3, stride=2), "fc_w"], "scores")
+    specs = net.infer({"x": (2, 3, 9, 7)})
+    assert (specs["features"].shape, specs["scores"].shape) == ((2, "w_0", 4, 3), (2, "fc_w_0"))
+    with pytest.raises(og.UnknownNameError, match="the shape of 'x' is unknown"):
+        net.infer()
