@@ -19,6 +19,7 @@ from opgraph.functions import function
 from opgraph.gradients import GradientContext
 from opgraph.net import Net, differentiate
 from opgraph.operators import elementwise, operator
+from opgraph.pytorch import from_torch, to_torch
 from opgraph.runtime import Profile, Step, Workspace
 from opgraph.runtime.eager import call
 from opgraph.schema import NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
@@ -51,6 +52,7 @@ __all__ = [
     "differentiate",
     "distributed",
     "elementwise",
+    "from_torch",
     "function",
     "layers",
     "load",
@@ -62,4 +64,5 @@ __all__ = [
     "registry",
     "save",
     "testing",
+    "to_torch",
 ]

@@ -1,4 +1,4 @@
-"""Operators that the backward pass puts around the work of a user's gradient maker. They compute nothing."""
+"""Operators that stop a gradient which would be wrong, as around a user's gradient maker. They compute nothing."""
 
 import functools
 
@@ -67,3 +67,23 @@ def saved_gradient(g: GradientContext) -> list[None]:
             "order. Compute that value in the maker from `g.input`, or pass it through StopGradient if it is constant"
         )
     return [None] * g.input_count
+
+
+class RefuseArgs(Args):
+    reason: str = "it has none"
+    """What the error says."""
+
+
+refuse = declare(
+    "RefuseGradient",
+    "Passes x on. Differentiating through it is an error.",
+    inputs={"x": "A tensor whose gradient is not known."},
+    args=RefuseArgs,
+)
+refuse.shape(lambda args, x: x)
+refuse.lowering(lambda args, x: x)
+
+
+@refuse.gradient
+def refuse_gradient(g: GradientContext) -> list[None]:
+    raise GradientError(f"no gradient can pass here: {g.args.reason}")

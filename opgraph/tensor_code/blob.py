@@ -168,7 +168,7 @@ class Tensorial(Symbol):
         return self._apply("Squeeze", dims=axis)
 
     def transpose(self, *axes: Any) -> Blob:
-        return self._apply("Transpose", axes=ex.as_sizes(axes) or ())
+        return self._apply("Transpose", axes=() if (order := ex.as_sizes(axes)) is None else tuple(order))
 
     def swapaxes(self, axis1: int, axis2: int) -> Blob:
         axes, (a, b) = list(range(self.ndim)), ex.axes_of(self, (axis1, axis2))

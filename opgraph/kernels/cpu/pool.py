@@ -3,13 +3,15 @@
 The thread that runs a plan leads. It gives each seat a range of tasks, works through its own, and then takes
 from the others', so a helper that is asleep or has lost its core delays nothing that it has not begun. Results
 depend on how work is cut into tasks, never on who ran them.
+
+Inside PyTorch, its OpenMP threads take the helpers' seats, since two pools that spin would take each other's cores.
 """
 
 import ctypes
 import functools
 import os
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -20,7 +22,7 @@ from opgraph.kernels.device import MAX_THREADS
 
 # The pool is an array of words in padded blocks of 128 bytes: one for the job, then one for each seat.
 _BLOCK = 16
-_LEADING, _KERNEL, _WORDS, _TEAM = range(4)
+_LEADING, _KERNEL, _WORDS, _TEAM, _PARALLEL, _THREAD_NUMBER, _GUEST, _GUESTS = range(8)
 _STATE, _WAKE_LOCK, _NEXT_TASK, _END_TASK = range(4)
 _IDLE, _INVITED, _WORKING, _ASLEEP = range(4)
 
@@ -56,6 +58,17 @@ def share(pool: Pointer, kernel: int, words: Pointer, tasks: int, team: int) -> 
     for worker in range(team):
         seat = at(pool, _BLOCK * (1 + worker))
         seat[_NEXT_TASK], seat[_END_TASK] = tasks * worker // team, tasks * (worker + 1) // team
+    parallel = intrinsics.atomic_load(at(pool, _PARALLEL))
+    if parallel:  # all of its threads, as OpenMP ends those that a smaller team leaves out
+        intrinsics.call_function(parallel, (pool[_GUEST], pool, pool[_GUESTS], 0))
+    else:
+        _lead_helpers(pool, team)
+    intrinsics.atomic_swap(at(pool, _LEADING), 0)
+    return True
+
+
+@native
+def _lead_helpers(pool: Pointer, team: int) -> None:
     for worker in range(1, team):
         seat = at(pool, _BLOCK * (1 + worker))
         if intrinsics.atomic_swap(at(seat, _STATE), _INVITED) == _ASLEEP:
@@ -71,8 +84,13 @@ def share(pool: Pointer, kernel: int, words: Pointer, tasks: int, team: int) -> 
                 intrinsics.pause()
             else:
                 _yield_core()
-    intrinsics.atomic_swap(at(pool, _LEADING), 0)
-    return True
+
+
+def _help_as_guest(pool: Pointer, _: int, __: int) -> int:
+    worker = call_kernel(pool[_THREAD_NUMBER], pool, 0, 0) & 0xFFFFFFFF
+    if worker < pool[_TEAM]:
+        _take_tasks(pool, worker)
+    return 0
 
 
 def _help_forever(pool: Pointer, worker: int, _: int) -> int:
@@ -97,12 +115,20 @@ def python_api(name: str, *argument_types: Any) -> Any:
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *argument_types)((name, ctypes.pythonapi))
 
 
+class OpenMp(NamedTuple):
+    """The addresses of `GOMP_parallel` and `omp_get_thread_num`."""
+
+    parallel: int
+    thread_number: int
+
+
 class Pool:
     def __init__(self) -> None:
         self._words = _BLOCK * (MAX_THREADS + 1)
         # Never freed, as the helpers outlive the interpreter's clean-up.
         block = python_api("PyMem_RawMalloc", ctypes.c_size_t)(8 * (self._words + _BLOCK))
         self.address: int = block + -block % (8 * _BLOCK)
+        self._job = (ctypes.c_int64 * _BLOCK).from_address(self.address)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_helpers)
@@ -111,6 +137,12 @@ class Pool:
         ctypes.memset(self.address, 0, 8 * self._words)
         self.size = 1
         self._growing = threading.RLock()  # a signal handler may run a step
+
+    def borrow(self, openmp: OpenMp | None, threads: int = 0) -> None:
+        """From now on OpenMP's threads help, or with None our own. Either is right at any moment."""
+        if openmp:
+            self._job[_THREAD_NUMBER : _GUESTS + 1] = openmp.thread_number, _guest(), threads
+        self._job[_PARALLEL] = openmp.parallel if openmp else 0
 
     def grow(self, size: int) -> None:
         """Starts helpers until `size` threads can work, counting the leader."""
@@ -128,6 +160,11 @@ class Pool:
 def helper_loop() -> Any:
     address = machine_code.address_of("the thread pool", "pool helper", lambda: assembly(_help_forever))
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(address)
+
+
+@functools.cache
+def _guest() -> int:
+    return machine_code.address_of("the thread pool", "pool guest", lambda: assembly(_help_as_guest))
 
 
 pool = Pool()

@@ -1,0 +1,199 @@
+"""Divides a graph between us and PyTorch. Each run of nodes that we can convert becomes one call of a net."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from opgraph.errors import DefinitionError, Error
+from opgraph.net import Net
+from opgraph.pytorch import tensors
+from opgraph.pytorch.calls import NetFunction
+from opgraph.pytorch.converters import CONVERTERS
+from opgraph.pytorch.symbols import SYMBOLIC, expression_of, is_free
+from opgraph.pytorch.translation import (
+    ITEM,
+    WITHOUT_EFFECT,
+    Translation,
+    declared_shape,
+    example_of,
+    is_arithmetic,
+    name_of,
+)
+
+ORDER = "opgraph: order"
+"""In a node's `meta`, the order of its axes in memory, if that is to differ from what PyTorch traced."""
+
+IS_THEIRS = "opgraph: is theirs"
+
+
+def is_view(node: Node) -> bool:
+    """A view costs nothing, so each side makes those that it needs."""
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return node.target is torch.ops.aten._unsafe_view.default or getattr(node.target, "is_view", False)
+
+
+def order_of(node: Node) -> list[int]:
+    """Its axes, the outermost in memory first."""
+    example = example_of(node)
+    steps = [torch.fx.experimental.symbolic_shapes.optimization_hint(step, 2**20) for step in example.stride()]
+    is_plain = 0 in steps or torch._prims_common.is_contiguous_or_false(example)
+    return node.meta.get(ORDER) or sorted(range(example.ndim), key=lambda axis: 0 if is_plain else -steps[axis])
+
+
+def why_not_ours(node: Node) -> str | None:
+    """As far as can be told without converting it."""
+    if node.target is operator.getitem:
+        return why_not_ours(node.args[0])
+    if node.target not in CONVERTERS or node.target is ITEM:
+        return "it is not supported"
+    try:
+        for x in pytree.tree_leaves([example_of(each) for each in (node, *node.all_input_nodes)]):
+            if isinstance(x, torch.Tensor):
+                tensors.check_shareable(x)
+    except Error as error:
+        return str(error)
+    return None
+
+
+class Compiled:
+    """A region, as PyTorch's graph calls it. A tensor passes with its axes in the order of memory, so is not copied."""
+
+    __name__ = "opgraph_region"
+
+    def __init__(self, net: Net, readers: Sequence[Callable[[Any], Any]], orders: Sequence[list[int]]) -> None:
+        self.function, self._readers = NetFunction(net), readers
+        self._restoring = [None if order == sorted(order) else np.argsort(order).tolist() for order in orders]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        results = self.function([read(x) for read, x in zip(self._readers, inputs, strict=True)])
+        return [y if axes is None else y.permute(axes) for y, axes in zip(results, self._restoring, strict=True)]
+
+
+class Region:
+    def __init__(self, sources: dict[Any, Node]) -> None:
+        """`sources` has the node that gives each symbol."""
+        self.nodes: dict[Node, None] = {}
+        self._translation, self._sources = Translation(Net("region")), sources
+        self.inputs: list[Node] = []
+        self._readers: list[Callable[[Any], Any]] = []
+
+    def add(self, node: Node) -> None:
+        for source in node.all_input_nodes:
+            self._provide(source)
+        self._provide_sizes(example_of(node))
+        self._translation.add(node)
+        if not is_view(node):
+            self.nodes[node] = None
+
+    def reaches(self, node: Node) -> bool:
+        """Whether a node that is PyTorch's needs one of the results."""
+        return any(each in self.nodes or (is_view(each) and self.reaches(each)) for each in node.all_input_nodes)
+
+    def _provide(self, node: Node) -> None:
+        example = example_of(node)
+        if node in self._translation.values:
+            return
+        if is_arithmetic(node) or isinstance(example, SYMBOLIC):
+            self._provide_sizes(example)
+        elif is_view(node) and not node.meta.get(IS_THEIRS):
+            self.add(node)
+        else:
+            order = order_of(node)
+            shape = declared_shape(example, {})
+            read = tensors.shared if order == sorted(order) else lambda x: tensors.shared(x.permute(order))
+            stored = self._input(node, [shape[axis] for axis in order], tensors.dtype_of(example), read)
+            self._translation.bind(node, stored if order == sorted(order) else stored.transpose(np.argsort(order)))
+
+    def _provide_sizes(self, example: Any) -> None:
+        symbols = self._translation.symbols
+        sizes = [size for x in pytree.tree_leaves(example) for size in getattr(x, "shape", [x]) if is_free(size)]
+        for expression in [expression_of(size) for size in sizes if expression_of(size) not in symbols]:
+            for symbol in sorted(expression.free_symbols - symbols.keys(), key=str):
+                if symbol not in self._sources:
+                    raise DefinitionError(f"the size {symbol} depends on data")
+                symbols[symbol] = self._number(symbol, self._sources[symbol])
+
+    def _number(self, symbol: Any, source: Node) -> Any:
+        if symbol.is_integer and symbol.is_nonnegative:  # an empty array brings a size, which plans leave free
+            return self._input(source, [str(symbol), 0], "bool", lambda size: np.empty((size, 0), bool)).shape[0]
+        dtype = "int64" if symbol.is_integer else "float64"
+        number = self._input(source, (), dtype, lambda value: np.array(value, dtype))
+        number.is_weak = True
+        return number
+
+    def _input(self, node: Node, shape: Sequence[Any], dtype: Any, read: Callable[[Any], Any]) -> Any:
+        self.inputs.append(node)
+        self._readers.append(read)
+        return self._translation.net.input(node.name, shape, dtype)
+
+    def wanted(self) -> list[Node]:
+        """The results that PyTorch, or a later region, reads."""
+
+        def is_read_outside(node: Node) -> bool:
+            readers = (user for user in node.users if user not in self.nodes and user.target not in WITHOUT_EFFECT)
+            return any(not is_view(user) or is_read_outside(user) for user in readers)
+
+        return [node for node in self.nodes if isinstance(example_of(node), torch.Tensor) and is_read_outside(node)]
+
+    def compiled(self, wanted: Sequence[Node]) -> Compiled:
+        net, orders = self._translation.net, list(map(order_of, wanted))
+        net.outputs = [self._translation.values[y].transpose(order) for y, order in zip(wanted, orders, strict=True)]
+        return Compiled(net, self._readers, orders)
+
+
+class Division:
+    """Writes the new graph."""
+
+    def __init__(self, module: GraphModule) -> None:
+        self._graph, self._copies = torch.fx.Graph(), dict[Node, Node]()
+        self._sources: dict[Any, Node] = {}
+        self._region = Region(self._sources)
+        self.left: dict[str, str] = {}
+        """The operators that stay with PyTorch, each with the reason."""
+        for node in module.graph.nodes:
+            self._place(node)
+        self.module = GraphModule(module, self._graph)
+
+    def _place(self, node: Node) -> None:
+        if node.target in WITHOUT_EFFECT:
+            return
+        if node.op == "call_function" and not is_arithmetic(node) and not node.meta.get(IS_THEIRS):
+            reason = why_not_ours(node) or self._try(node)
+            if reason is None:
+                return
+            node.meta[IS_THEIRS] = True
+            if node.target is not operator.getitem:
+                self.left.setdefault(name_of(node), reason)
+        if self._region.reaches(node):
+            self._end_region()
+        self._copy(node)
+        if is_free(example := example_of(node)):
+            self._sources.setdefault(expression_of(example), node)
+
+    def _try(self, node: Node) -> str | None:
+        if node.target is operator.getitem and node.args[0].meta.get(IS_THEIRS):
+            return "its source is PyTorch's"
+        try:
+            self._region.add(node)
+        except Error as error:
+            return str(error)
+        return None
+
+    def _end_region(self) -> None:
+        region, self._region = self._region, Region(self._sources)
+        if wanted := region.wanted():
+            call = self._graph.call_function(region.compiled(wanted), tuple(map(self._copy, region.inputs)))
+            for position, node in enumerate(wanted):
+                self._copies[node] = self._graph.call_function(operator.getitem, (call, position))
+
+    def _copy(self, node: Node) -> Node:
+        """Views are copied only now, when something of PyTorch's reads them."""
+        if node not in self._copies:
+            self._copies[node] = self._graph.node_copy(node, self._copy)
+        return self._copies[node]

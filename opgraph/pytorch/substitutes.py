@@ -1,0 +1,68 @@
+"""Layers that PyTorch would take apart before we see them, or whose gradients it would keep large tensors for."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from opgraph.pytorch.calls import random_key
+from opgraph.pytorch.converters.images import window
+from opgraph.pytorch.operators import to_torch
+
+_ATTENTION, _KEYED_ATTENTION, _MAX_POOL = map(to_torch, ["Attention", "KeyedAttention", "MaxPool"])
+
+
+def put_into(module: torch.fx.GraphModule) -> None:
+    for node in module.graph.nodes:
+        if node.op == "call_function" and node.target in _SUBSTITUTES:
+            node.target = _SUBSTITUTES[node.target]
+    module.recompile()
+
+
+def _are_ours(*inputs: Any) -> bool:
+    is_float = inputs[0].dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+    return is_float and all(x.device.type == "cpu" and not x.is_nested for x in inputs)
+
+
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **keywords: Any,
+) -> Any:
+    inputs, scale = [x for x in (query, key, value, attn_mask) if x is not None], keywords.get("scale")
+    is_fixed = all(type(each) in (bool, int, float) for each in (dropout_p, is_causal, scale or 0))
+    has_one_dtype = all(x.dtype in (query.dtype, torch.bool) for x in inputs)
+    if not (is_fixed and has_one_dtype and dropout_p < 1 and _are_ours(*inputs)):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **keywords)
+    if dropout_p:
+        return _KEYED_ATTENTION(
+            random_key().to(torch.uint64), *inputs, dropout=dropout_p, causal=is_causal, scale=scale
+        )
+    return _ATTENTION(*inputs, causal=is_causal, scale=scale)
+
+
+def max_pool(
+    input: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    sizes = [
+        each if isinstance(each, list | tuple) else [each] for each in (kernel_size, stride or (), padding, dilation)
+    ]
+    is_fixed = all(type(size) is int for each in sizes for size in each)
+    if return_indices or not (is_fixed and input.ndim == 4 and _are_ours(input)):
+        return F.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+    order = input.dim_order()
+    y = _MAX_POOL(input, **window(2, *sizes, ceil_mode))  # type: ignore[call-arg]
+    return y.contiguous(memory_format=torch.channels_last) if order == (0, 2, 3, 1) else y
+
+
+_SUBSTITUTES = {F.scaled_dot_product_attention: attention, F.max_pool2d: max_pool}
