@@ -353,6 +353,8 @@ def OneHot(*inputs: Any, outputs: int | None = None, engine: str | None = None, 
     """`(indices, [size]) -> y`. float32 zeros, with a 1 at each index."""
 def Pad(*inputs: Any, outputs: int | None = None, engine: str | None = None, mode: Literal['constant', 'reflect', 'edge', 'wrap'] = 'constant', value: int | float = 0, pads: int | Sequence[int] = []) -> Any:
     """`(x, [pads]) -> y`. Pads any axes of a tensor."""
+def RefuseGradient(*inputs: Any, outputs: int | None = None, engine: str | None = None, reason: str = 'it has none') -> Any:
+    """`(x) -> y`. Passes x on. Differentiating through it is an error."""
 def Reorder(*inputs: Any, outputs: int | None = None, engine: str | None = None, layout: Literal['nchw', 'nhwc', 'nChw8c', 'nChw16c'] = 'nchw') -> Any:
     """`(x) -> y`. Changes how an image of shape (N, C, H, W) is stored, not what it means."""
 def Reshape(*inputs: Any, outputs: int | None = None, engine: str | None = None, shape: int | Sequence[int] | None = None, allowzero: bool | None = None) -> Any:
@@ -387,6 +389,8 @@ def Triangle(*inputs: Any, outputs: int | None = None, engine: str | None = None
     """`(x) -> y`. Zeroes what is outside the lower, or upper, triangle of the last two axes."""
 def UniqueIndices(*inputs: Any, outputs: int | None = None, engine: str | None = None, axis: int | None = None, sorted: bool = True) -> Any:
     """`(x) -> firsts, inverse, counts`. Where the distinct elements or slices lie. All NaNs count as one value."""
+def Assert(*inputs: Any, outputs: int | None = None, engine: str | None = None, message: str = 'the condition') -> Any:
+    """`(x, condition) -> y`. Passes x on if a condition holds, and otherwise refuses the step."""
 def Chunk(*inputs: Any, outputs: int | None = None, engine: str | None = None) -> Any:
     """`(x) -> chunks, rest`. Cuts the first axis into chunks, whose length is its square root, rounded down."""
 def If(*inputs: Any, outputs: int | None = None, engine: str | None = None, if_true: SubNet, if_false: SubNet) -> Any:

@@ -101,3 +101,18 @@ def test_lora_changes_a_loaded_model(tmp_path, rng):
     og.save(tmp_path / "model.onnx", model, {"w": np.zeros((6, 6), "f4")})
     x, fine_tune = rng.standard_normal((200, 2, 6), "f4"), runpy.run_path(ROOT / "examples/lora.py")["fine_tune"]
     assert fine_tune(tmp_path / "model.onnx", {"x": x}, (x[:, 0, 0] > 0) * 1, np.arange(200) < 150, 200) > 0.9
+
+
+def test_a_hugging_face_model_is_fine_tuned_and_handed_back(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "very"]
+    transformers.set_seed(0)
+    transformers.BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(tmp_path)
+    config = transformers.BertConfig(
+        vocab_size=8, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
+    )
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    rows = [f"{'very ' * (number % 7)}{word},{word}" for number in range(40) for word in ("good", "bad")]
+    (tmp_path / "data.csv").write_text("\n".join(["text,label", *rows]))
+    done = run("finetune_huggingface.py", tmp_path, "--data", tmp_path / "data.csv", "--lr", 0.01, "--steps", 150)
+    assert last_number(done, "held-out accuracy in PyTorch") == 1

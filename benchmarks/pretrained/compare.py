@@ -41,11 +41,15 @@ def compare(w, peers, rounds):
     measure("opgraph", w)  # fills the kernel cache
     runs = [{system: measure(system, w) for system in ("opgraph", *peers)} for _ in range(rounds)]
     best = {system: best_of([each[system] for each in runs]) for system in runs[0]}
+    check_agreement(best, w)
+    return best
+
+
+def check_agreement(best, w):
     exact = best["torch"]["result"]
     for system, run in best.items():
         if not np.linalg.norm(run["result"] - exact) <= 1e-3 * np.linalg.norm(exact):
             sys.exit(f"{system} disagrees with PyTorch on {w}")
-    return best
 
 
 def main():

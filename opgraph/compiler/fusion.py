@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from opgraph.compiler.loops import as_epilogue, as_map
-from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
-from opgraph.kernels.instructions import Gemm, Instruction
+from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.schedule import Group
 from opgraph.sizes import estimate
+
+_SMALLEST_SQUARE = 16
 
 
 def fuse(instructions: Sequence[Instruction], results: Collection[Buffer], device: Device) -> list[Group]:
@@ -152,7 +154,7 @@ class _Fusion:
             if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
                 body = fused.body._replace(results=(*fused.body.results, (number, None)))
                 fused = fused._replace(body=body, outputs=[*fused.outputs, x])
-            if cheap and (epilogue := as_epilogue(product, fused, x)):
+            if cheap and (epilogue := as_epilogue(product, fused, x)) and not _only_transposes(group, epilogue):
                 del done[self.group[product]]
                 group.instructions, group.map = [product, *group.instructions], epilogue
                 return
@@ -165,3 +167,12 @@ class _Fusion:
         readers, time = [(self.group[reader], view) for reader, view in self.readers[x.buffer]], self.position[group]
         is_first = all(view == x if each is group else self.position[each] > time for each, view in readers)
         return product if is_first else None
+
+
+def _only_transposes(group: Group, epilogue: Map) -> bool:
+    """A copy on its own moves whole squares, where an epilogue would scatter each element."""
+    first, *others = group.instructions
+    if others or not isinstance(first.primitive, Cast):
+        return False
+    (*_, rows, columns), (*_, row_step, _) = epilogue.outputs[0].shape, epilogue.outputs[0].strides
+    return estimate(row_step) == 1 and min(estimate(rows), estimate(columns)) >= _SMALLEST_SQUARE

@@ -50,6 +50,8 @@ class Device(abc.ABC, Generic[S]):
     """Whether a GEMM can end in a map, which may store at any strides."""
     fuses_rows = False
     """Whether it runs groups of `RowMaps`."""
+    empty_result: Any = staticmethod(np.empty)
+    """Allocates an array that the caller gets."""
 
     @property
     def threads(self) -> int:

@@ -7,13 +7,15 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
 from opgraph.errors import DefinitionError
 from opgraph.pytorch import decompositions, substitutes
-from opgraph.pytorch.regions import Division
+from opgraph.pytorch.regions import ORDER, Division, is_view
+from opgraph.pytorch.translation import example_of
 
 log = logging.getLogger("opgraph.torch")
 
@@ -22,12 +24,21 @@ def compile_graph(module: GraphModule, example_inputs: Sequence[Any], **options:
     if options.get("options"):
         raise DefinitionError(f"this back end has no options, but {options['options']} came")
     substitutes.put_into(module)
-    traced = aot_autograd(
-        fw_compiler=_compiled,
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions.for_compile(),
-    )
+    traced = aot_autograd(fw_compiler=_compiled, partition_fn=_partitioned, decompositions=decompositions.for_compile())
     return traced(module, example_inputs)  # type: ignore[no-any-return]
+
+
+def _partitioned(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+    """Images that pass from a convolutional net to its backward pass stay channels-last, as our kernels have them."""
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+    if forward.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default):
+        results = forward.graph.output_node().args[0]
+        received = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+        for node in set(results[num_fwd_outputs:]) - set(results[:num_fwd_outputs]):
+            is_image = getattr(example_of(node), "ndim", 0) == 4 and node.op == "call_function" and not is_view(node)
+            if is_image and node.name in received:
+                node.meta[ORDER] = received[node.name].meta[ORDER] = [0, 2, 3, 1]
+    return forward, backward
 
 
 def _compiled(module: GraphModule, example_inputs: Sequence[Any]) -> Any:

@@ -15,6 +15,7 @@ from opgraph.errors import in_memory
 from opgraph.kernels.cpu.device import Cpu
 from opgraph.kernels.cpu.pool import OpenMp, pool
 from opgraph.net import Net
+from opgraph.pytorch.recycling import RecyclingCpu
 from opgraph.runtime.arenas import Arena
 from opgraph.runtime.plans import PlanCache
 from opgraph.runtime.weights import PreparedWeights
@@ -49,7 +50,7 @@ class NetFunction:
         specs = {**net.definition.inputs, **({RANDOM_KEY: TensorSpec((), UINT64)} if self.is_random else {})}
         slots, wanted = {blob: slot for slot, blob in enumerate(specs)}, list(map(Wanted, net.definition.outputs))
         program = Program(ops, list(specs.values()), slots, wanted, declared=net.definition.inputs)
-        self._plans = functools.cache(lambda threads: PlanCache(program, Options(Cpu(threads))))
+        self._plans = functools.cache(lambda threads: PlanCache(program, Options(RecyclingCpu(threads))))
         self._constants = PreparedWeights({})
 
     def __call__(self, inputs: Sequence[Array], key: Any = None) -> list[Any]:

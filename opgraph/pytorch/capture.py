@@ -73,4 +73,4 @@ def _conditions(program: Any) -> list[Any]:
         if size.free_symbols <= environment.backed_var_to_val.keys():  # the graph itself checks those from data
             conditions += [size >= bounds.lower] if bounds.lower > 2 else []
             conditions += [size <= bounds.upper] if bounds.upper.is_Integer else []
-    return conditions + environment.get_nontrivial_guards()
+    return [*conditions, *environment.get_nontrivial_guards()]

@@ -21,10 +21,8 @@ from opgraph.tensor_code import Blob
 def from_torch(module: Any, example_inputs: Any, dynamic_shapes: Any) -> tuple[Net, dict[str, Array]]:
     if not isinstance(module, torch.nn.Module):
         raise DefinitionError(f"a torch.nn.Module is wanted, but a {type(module).__name__} came")
-    if isinstance(example_inputs, Mapping):
-        args, keywords = (), example_inputs
-    else:
-        args, keywords = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,), {}
+    keywords = example_inputs if isinstance(example_inputs, Mapping) else {}
+    args = () if keywords else example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
     program, conditions = capture.captured(getattr(module, "_orig_mod", module), args, keywords, dynamic_shapes)
     reader = _Reader(program, type(module).__name__)
     reader.add_nodes()
@@ -44,6 +42,8 @@ class _Reader:
         for spec, node in zip(self._signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True):
             if spec.kind == InputKind.USER_INPUT:
                 inputs.append(node)
+            elif spec.kind == InputKind.TOKEN:  # for operators with side effects, which are refused below
+                self._translation.bind(node, self._stand_in(example_of(node)))
             elif spec.target in self._stored:
                 self._translation.bind(node, Blob(self._stored[spec.target], self.net))
             else:  # what `load_state_dict` would not take is part of the net

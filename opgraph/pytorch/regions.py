@@ -1,5 +1,6 @@
 """Divides a graph between us and PyTorch. Each run of nodes that we can convert becomes one call of a net."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,27 +39,24 @@ def is_view(node: Node) -> bool:
     return node.target is torch.ops.aten._unsafe_view.default or getattr(node.target, "is_view", False)
 
 
+def _is_free_to_make(node: Node) -> bool:
+    return node.op == "call_function" and (is_view(node) or is_arithmetic(node))
+
+
+def _parts(node: Node) -> list[Node]:
+    return [user for user in node.users if user.target is operator.getitem]
+
+
 def order_of(node: Node) -> list[int]:
-    """Its axes, the outermost in memory first."""
-    example = example_of(node)
-    steps = [torch.fx.experimental.symbolic_shapes.optimization_hint(step, 2**20) for step in example.stride()]
-    is_plain = 0 in steps or torch._prims_common.is_contiguous_or_false(example)
-    return node.meta.get(ORDER) or sorted(range(example.ndim), key=lambda axis: 0 if is_plain else -steps[axis])
+    return node.meta.get(ORDER) or tensors.memory_order(example_of(node))
 
 
-def why_not_ours(node: Node) -> str | None:
-    """As far as can be told without converting it."""
-    if node.target is operator.getitem:
-        return why_not_ours(node.args[0])
+def _check_can_be_ours(node: Node) -> None:
     if node.target not in CONVERTERS or node.target is ITEM:
-        return "it is not supported"
-    try:
-        for x in pytree.tree_leaves([example_of(each) for each in (node, *node.all_input_nodes)]):
-            if isinstance(x, torch.Tensor):
-                tensors.check_shareable(x)
-    except Error as error:
-        return str(error)
-    return None
+        raise DefinitionError("it is not supported")
+    for x in pytree.tree_leaves([example_of(each) for each in (node, *node.all_input_nodes)]):
+        if isinstance(x, torch.Tensor):
+            tensors.check_shareable(x)
 
 
 class Compiled:
@@ -88,12 +86,14 @@ class Region:
             self._provide(source)
         self._provide_sizes(example_of(node))
         self._translation.add(node)
+        for part in _parts(node):
+            self._translation.add(part)
         if not is_view(node):
-            self.nodes[node] = None
+            self.nodes.update(dict.fromkeys([node, *_parts(node)]))
 
     def reaches(self, node: Node) -> bool:
         """Whether a node that is PyTorch's needs one of the results."""
-        return any(each in self.nodes or (is_view(each) and self.reaches(each)) for each in node.all_input_nodes)
+        return any(x in self.nodes or (_is_free_to_make(x) and self.reaches(x)) for x in node.all_input_nodes)
 
     def _provide(self, node: Node) -> None:
         example = example_of(node)
@@ -102,11 +102,11 @@ class Region:
         if is_arithmetic(node) or isinstance(example, SYMBOLIC):
             self._provide_sizes(example)
         elif is_view(node) and not node.meta.get(IS_THEIRS):
-            self.add(node)
+            self.add(node.args[0] if node.target is operator.getitem else node)
         else:
             order = order_of(node)
             shape = declared_shape(example, {})
-            read = tensors.shared if order == sorted(order) else lambda x: tensors.shared(x.permute(order))
+            read = tensors.shared if order == sorted(order) else functools.partial(tensors.shared, order=order)
             stored = self._input(node, [shape[axis] for axis in order], tensors.dtype_of(example), read)
             self._translation.bind(node, stored if order == sorted(order) else stored.transpose(np.argsort(order)))
 
@@ -137,7 +137,7 @@ class Region:
 
         def is_read_outside(node: Node) -> bool:
             readers = (user for user in node.users if user not in self.nodes and user.target not in WITHOUT_EFFECT)
-            return any(not is_view(user) or is_read_outside(user) for user in readers)
+            return any(not _is_free_to_make(user) or is_read_outside(user) for user in readers)
 
         return [node for node in self.nodes if isinstance(example_of(node), torch.Tensor) and is_read_outside(node)]
 
@@ -161,29 +161,27 @@ class Division:
         self.module = GraphModule(module, self._graph)
 
     def _place(self, node: Node) -> None:
-        if node.target in WITHOUT_EFFECT:
-            return
-        if node.op == "call_function" and not is_arithmetic(node) and not node.meta.get(IS_THEIRS):
-            reason = why_not_ours(node) or self._try(node)
-            if reason is None:
+        if is_free(example := example_of(node)):
+            self._sources.setdefault(expression_of(example), node)
+        if node.op == "call_function":
+            if node.target in WITHOUT_EFFECT or is_arithmetic(node) or self._is_taken(node):
                 return
             node.meta[IS_THEIRS] = True
-            if node.target is not operator.getitem:
-                self.left.setdefault(name_of(node), reason)
         if self._region.reaches(node):
             self._end_region()
         self._copy(node)
-        if is_free(example := example_of(node)):
-            self._sources.setdefault(expression_of(example), node)
 
-    def _try(self, node: Node) -> str | None:
-        if node.target is operator.getitem and node.args[0].meta.get(IS_THEIRS):
-            return "its source is PyTorch's"
+    def _is_taken(self, node: Node) -> bool:
+        if node.target is operator.getitem:
+            return node.args[0].op == "call_function" and not node.args[0].meta.get(IS_THEIRS)
         try:
+            _check_can_be_ours(node)
             self._region.add(node)
         except Error as error:
-            return str(error)
-        return None
+            if any(getattr(y, "ndim", 0) for y in pytree.tree_leaves(example_of(node))):  # a number is no work
+                self.left.setdefault(name_of(node), str(error))
+            return False
+        return True
 
     def _end_region(self) -> None:
         region, self._region = self._region, Region(self._sources)
@@ -195,5 +193,15 @@ class Division:
     def _copy(self, node: Node) -> Node:
         """Views are copied only now, when something of PyTorch's reads them."""
         if node not in self._copies:
-            self._copies[node] = self._graph.node_copy(node, self._copy)
+            self._copies[node] = self._graph.node_copy(node, self._copy if node.op == "output" else self._as_traced)
         return self._copies[node]
+
+    def _as_traced(self, node: Node) -> Node:
+        """For PyTorch, whose views rely on the strides that it traced."""
+        if ORDER not in node.meta:
+            return self._copy(node)
+        return self._graph.call_function(_reordered, (self._copy(node), tensors.memory_order(example_of(node))))
+
+
+def _reordered(x: Any, order: list[int]) -> Any:
+    return x.permute(order).contiguous().permute(np.argsort(order).tolist())

@@ -54,14 +54,14 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    sizes = [
+    sizes: Any = [
         each if isinstance(each, list | tuple) else [each] for each in (kernel_size, stride or (), padding, dilation)
     ]
     is_fixed = all(type(size) is int for each in sizes for size in each)
     if return_indices or not (is_fixed and input.ndim == 4 and _are_ours(input)):
         return F.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     order = input.dim_order()
-    y = _MAX_POOL(input, **window(2, *sizes, ceil_mode))  # type: ignore[call-arg]
+    y = _MAX_POOL(input, **window(2, *sizes, ceil_mode))
     return y.contiguous(memory_format=torch.channels_last) if order == (0, 2, 3, 1) else y
 
 

@@ -26,7 +26,7 @@ def _to_integer(rounded: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda x: math.asarray(rounded(x), "int64")
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Any] = {
     "Add": _folding(operator.add),
     "Mul": _folding(operator.mul),
     "Max": _folding(math.maximum),

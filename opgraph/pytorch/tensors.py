@@ -1,9 +1,10 @@
 """PyTorch's tensors and dtypes as ours."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from opgraph.dtypes import DTYPES, Array, DType
 from opgraph.errors import ShapeError
@@ -28,9 +29,26 @@ def check_shareable(x: Any) -> None:
         raise ShapeError(f"tensors on {x.device} are not supported")
 
 
-def shared(x: Any) -> Array:
-    """The same memory, if the tensor is contiguous. `Tensor.numpy` would forbid resizing it ever after."""
-    return np.from_dlpack(x.detach().resolve_neg().contiguous())
+def memory_order(x: Any) -> list[int]:
+    """Its axes, the outermost in memory first. Its sizes may be symbolic."""
+    steps = [optimization_hint(step, fallback=2**20) for step in x.stride()]
+    is_plain = 0 in steps or torch._prims_common.is_contiguous_or_false(x)
+    return sorted(range(x.ndim), key=lambda axis: 0 if is_plain else -steps[axis])
+
+
+def shared(x: Any, order: list[int] | None = None) -> Array:
+    """With its axes in this order. It is the same memory if that makes it contiguous."""
+    array = np.from_dlpack(_Exported(x.resolve_neg()))  # `Tensor.numpy` would forbid resizing it ever after
+    return np.asarray(array if order is None else array.transpose(order), order="C")
+
+
+class _Exported(NamedTuple):
+    """PyTorch's own `__dlpack__` is slow, and refuses a tensor that needs a gradient."""
+
+    tensor: Any
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return torch.utils.dlpack.to_dlpack(self.tensor)
 
 
 def copied(x: Any) -> Array:

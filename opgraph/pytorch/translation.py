@@ -38,7 +38,8 @@ def is_arithmetic(node: Node) -> bool:
 
 
 def name_of(node: Node) -> str:
-    return str(node.target).removesuffix(".default")
+    target = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    return str(target).removesuffix(".default")
 
 
 def declared_shape(example: Any, names: Mapping[Any, str]) -> list[int | str]:
@@ -138,4 +139,4 @@ def _while(test: Callable[..., Any], body: Callable[..., Any], first: Sequence[A
     return carries[0].net.while_loop(lambda now: test(*now, *others), lambda now: tuple(body(*now, *others)), carries)
 
 
-_CONTROL_FLOW = {torch.ops.higher_order.cond: _cond, torch.ops.higher_order.while_loop: _while}
+_CONTROL_FLOW: dict[Any, Any] = {torch.ops.higher_order.cond: _cond, torch.ops.higher_order.while_loop: _while}

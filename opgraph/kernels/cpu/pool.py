@@ -141,7 +141,7 @@ class Pool:
     def borrow(self, openmp: OpenMp | None, threads: int = 0) -> None:
         """From now on OpenMP's threads help, or with None our own. Either is right at any moment."""
         if openmp:
-            self._job[_THREAD_NUMBER : _GUESTS + 1] = openmp.thread_number, _guest(), threads
+            self._job[_THREAD_NUMBER : _GUESTS + 1] = [openmp.thread_number, _guest(), threads]
         self._job[_PARALLEL] = openmp.parallel if openmp else 0
 
     def grow(self, size: int) -> None:

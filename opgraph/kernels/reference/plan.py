@@ -27,7 +27,7 @@ class ReferencePlan(Plan[Array]):
         super().__init__(schedule, device)
         self._segments = self.segments(schedule.groups)
         # What stays in the workspace is aligned, which takes a microsecond.
-        self._allocators: list[Any] = [np.empty if y.fetched else device.empty for y in schedule.fresh]
+        self._allocators: list[Any] = [device.empty_result if y.fetched else device.empty for y in schedule.fresh]
 
     def run(self, arena: Array, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
         results: list[Storage] = []

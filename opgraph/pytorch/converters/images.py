@@ -116,7 +116,7 @@ _pooling("adaptive_max_pool{}d", adaptive_max_pool)
 
 
 @converts("avg_pool2d_backward avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
-def average_pool_backward(dy: Blob, x: Blob, *how: Any, y: Result) -> Any:
+def average_pool_backward(dy: Blob, x: Any, *how: Any, y: Result) -> Any:
     name = y.node.target.overloadpacket.__name__.removesuffix("_backward")
     forward, rank = CONVERTERS[next(overloads(name))], int(name[-2])
     return x.net.add_gradient_ops({forward(x := +x, *how or [dy.shape[-rank:]]): dy}, [x])[x]
@@ -131,7 +131,10 @@ def max_pool_backward(dy: Blob, x: Blob, *how: Any, y: Result) -> Any:
 
 @converts("grid_sampler_2d grid_sampler_3d")
 def grid_sample(x: Blob, grid: Blob, mode: int, padding: int, align_corners: bool) -> Any:
-    how = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
+    how: dict[str, Any] = {
+        "mode": ("linear", "nearest", "cubic")[mode],
+        "padding_mode": ("zeros", "border", "reflection")[padding],
+    }
     return ops.GridSample(x, grid, align_corners=align_corners, **how)
 
 

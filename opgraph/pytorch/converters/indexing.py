@@ -7,7 +7,7 @@ from opgraph import math, ops
 from opgraph.pytorch.converters.table import Result, along_axes, cast, converts, require
 from opgraph.tensor_code import Blob
 
-_REDUCTIONS = {None: "none", "sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
+_REDUCTIONS: dict[str, Any] = {"none": "none", "sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
 def _counted_from_0(indices: Blob, size: Any) -> Any:
@@ -69,14 +69,14 @@ def masked_scatter(x: Blob, mask: Blob, source: Blob, *, y: Result) -> Any:
 
 
 @along_axes("scatter.src scatter.value")
-def scatter(x: Blob, dim: int, indices: Blob, source: Any, reduce: str | None = None) -> Any:
+def scatter(x: Blob, dim: int, indices: Blob, source: Any, reduce: str = "none") -> Any:
     """The source may be a number, or larger than the indices."""
     if 0 in indices.shape:
         return x
     is_tensor = isinstance(source, Blob)
     updates = source[tuple(map(slice, indices.shape))] if is_tensor else math.full(indices.shape, source, x.dtype)
     places = _counted_from_0(indices, x.shape[dim])
-    return ops.ScatterElements(x, places, updates, axis=dim, reduction=_REDUCTIONS.get(reduce, reduce))
+    return ops.ScatterElements(x, places, updates, axis=dim, reduction=_REDUCTIONS[reduce])
 
 
 along_axes("scatter_add")(lambda x, dim, indices, source: scatter(x, dim, indices, source, "sum"))

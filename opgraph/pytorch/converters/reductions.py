@@ -125,7 +125,9 @@ def addmm(bias: Blob, a: Blob, b: Blob, beta: Any = 1, alpha: Any = 1) -> Any:
     return product + (bias if beta == 1 else beta * bias) if beta else product
 
 
-converts("addbmm")(lambda bias, a, b, beta=1, alpha=1: alpha * math.einsum("bij,bjk->ik", a, b) + (beta and beta * bias))
+converts("addbmm")(
+    lambda bias, a, b, beta=1, alpha=1: alpha * math.einsum("bij,bjk->ik", a, b) + (beta and beta * bias)
+)
 
 
 @converts("bilinear")

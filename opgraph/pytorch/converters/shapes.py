@@ -11,6 +11,7 @@ import torch
 
 from opgraph import math, ops
 from opgraph.pytorch.converters.table import Result, along_axes, cast, converts, require
+from opgraph.pytorch.tensors import memory_order
 from opgraph.tensor_code import Blob
 
 
@@ -90,15 +91,29 @@ def unfold(x: Blob, dim: int, size: int, step: int) -> Any:
     return math.moveaxis(along(x, dim, starts[:, None] + math.arange(size)), dim % x.ndim + 1, -1)
 
 
-@converts("as_strided")
-def as_strided(x: Blob, sizes: Sequence[Any], strides: Sequence[Any], offset: Any = None, *, y: Result) -> Any:
+def _in_memory(x: Blob, sizes: Sequence[Any], strides: Sequence[Any], offset: Any, y: Result) -> tuple[Any, Any, Any]:
+    """The order of the axes of x in PyTorch's memory, its elements in that order, and the places of a view of those."""
     example = y.node.args[0].meta["val"]
-    is_whole = torch._prims_common.is_non_overlapping_and_dense_or_false(example) and not example._is_view()
-    require(is_whole, "a view of a view by strides")
+    is_whole = torch._prims_common.is_non_overlapping_and_dense_or_false(example) and example.storage_offset() == 0
+    require(is_whole, "a view of a part by strides")
     places = math.asarray(offset or 0)
     for size, stride in zip(sizes, strides, strict=True):
         places = places[..., None] + math.arange(size) * stride
-    return ops.Gather(x.transpose(example.dim_order()).ravel(), places, dense_gradient=True)
+    order = memory_order(example)
+    return order, x.transpose(order).ravel(), places
+
+
+@converts("as_strided")
+def as_strided(x: Blob, sizes: Sequence[Any], strides: Sequence[Any], offset: Any = None, *, y: Result) -> Any:
+    _, elements, places = _in_memory(x, sizes, strides, offset, y)
+    return ops.Gather(elements, places, dense_gradient=True)
+
+
+@converts("as_strided_scatter")
+def as_strided_scatter(x: Blob, source: Blob, sizes: Any, strides: Any, offset: Any = None, *, y: Result) -> Any:
+    order, elements, places = _in_memory(x, sizes, strides, offset, y)
+    written = ops.ScatterElements(elements, places.ravel(), source.ravel())
+    return written.reshape([x.shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def pad(mode: str, x: Blob, widths: Sequence[Any], value: float = 0) -> Any:

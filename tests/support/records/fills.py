@@ -5,6 +5,8 @@ from tests.support.records import bad, integers, normal, record, sample
 
 for name in ("Copy", "StopGradient"):
     record(name, lambda x: x, sample(normal(3, 4)), sample(integers(0, 9, 3)))
+record("RefuseGradient", lambda x: x, sample(integers(0, 9, 3)))
+record("Assert", lambda x, condition: x, sample(normal(2, 3), np.array(True)))
 record("SavedOutput", lambda saved, *sources: saved, sample(integers(0, 9, 3), normal(2)))
 record(
     "EnforceGradientShape",

@@ -1,0 +1,36 @@
+"""Times `torch.compile(backend="opgraph")` beside eager PyTorch and Inductor, and prints the table of the docs."""
+
+import argparse
+import os
+import statistics
+import tempfile
+
+from compare import best_of, check_agreement, measure
+from workloads import WORKLOADS
+
+USUAL = ["resnet50", "vit", "distilbert", "sentences", *(name for name in WORKLOADS if name.startswith("tune-"))]
+HEADER = (
+    "| Workload | opgraph, ms | Eager, ms | Inductor, ms | Ratio | Peak MB, and eager's "
+    "| First result from an empty cache, s, and Inductor's |\n|---|---|---|---|---|---|---|"
+)
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("workloads", nargs="*", default=USUAL)
+ratios = []
+print(HEADER)
+for name in parser.parse_args().workloads:
+    with tempfile.TemporaryDirectory() as caches:
+        os.environ.update(OPGRAPH_CACHE=f"{caches}/opgraph", TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor")
+        systems = "torch-opgraph", "torch", "torch-compile"
+        cold, warm = ({system: measure(system, WORKLOADS[name]) for system in systems} for _ in range(2))
+    best = {system: best_of([cold[system], warm[system]]) for system in systems}
+    check_agreement(best, WORKLOADS[name])
+    ours, eager, inductor = (run["ms"] for run in best.values())
+    ratios.append(min(eager, inductor) / ours)
+    memory = f"{best['torch-opgraph']['mb']}, {best['torch']['mb']}"
+    first = f"{cold['torch-opgraph']['first_s']:.0f}, {cold['torch-compile']['first_s']:.0f}"
+    print(
+        f"| {name} | {ours:.4g} | {eager:.4g} | {inductor:.4g} | **{ratios[-1]:.2f}** | {memory} | {first} |",
+        flush=True,
+    )
+print(f"\nThe ratios' geometric mean is {statistics.geometric_mean(ratios):.2f}.")
