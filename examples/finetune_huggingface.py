@@ -40,7 +40,8 @@ model = transformers.AutoModelForSequenceClassification.from_pretrained(
 def batch_of(pairs: np.ndarray) -> dict[str, torch.Tensor]:
     """Padded only to its own longest text."""
     texts = tokenizer(pairs[:, 0].tolist(), padding=True, truncation=True, max_length=512, return_tensors="pt")
-    return {**texts, "labels": torch.tensor([classes.index(label) for label in pairs[:, 1]])}
+    labels = torch.tensor([classes.index(label) for label in pairs[:, 1]])
+    return {"input_ids": texts.input_ids, "attention_mask": texts.attention_mask, "labels": labels}
 
 
 example = batch_of(seen[:16])

@@ -5,7 +5,7 @@ import os
 import statistics
 import tempfile
 
-from compare import best_of, check_agreement, measure
+from compare import check_agreement, measure
 from workloads import WORKLOADS
 
 USUAL = ["resnet50", "vit", "distilbert", "sentences", *(name for name in WORKLOADS if name.startswith("tune-"))]
@@ -21,14 +21,12 @@ print(HEADER)
 for name in parser.parse_args().workloads:
     with tempfile.TemporaryDirectory() as caches:
         os.environ.update(OPGRAPH_CACHE=f"{caches}/opgraph", TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor")
-        systems = "torch-opgraph", "torch", "torch-compile"
-        cold, warm = ({system: measure(system, WORKLOADS[name]) for system in systems} for _ in range(2))
-    best = {system: best_of([cold[system], warm[system]]) for system in systems}
-    check_agreement(best, WORKLOADS[name])
-    ours, eager, inductor = (run["ms"] for run in best.values())
+        runs = {system: measure(system, WORKLOADS[name]) for system in ("torch-opgraph", "torch", "torch-compile")}
+    check_agreement(runs, WORKLOADS[name])
+    ours, eager, inductor = (run["ms"] for run in runs.values())
     ratios.append(min(eager, inductor) / ours)
-    memory = f"{best['torch-opgraph']['mb']}, {best['torch']['mb']}"
-    first = f"{cold['torch-opgraph']['first_s']:.0f}, {cold['torch-compile']['first_s']:.0f}"
+    memory = f"{runs['torch-opgraph']['mb']}, {runs['torch']['mb']}"
+    first = f"{runs['torch-opgraph']['first_s']:.0f}, {runs['torch-compile']['first_s']:.0f}"
     print(
         f"| {name} | {ours:.4g} | {eager:.4g} | {inductor:.4g} | **{ratios[-1]:.2f}** | {memory} | {first} |",
         flush=True,

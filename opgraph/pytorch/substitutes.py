@@ -61,7 +61,7 @@ def max_pool(
     if return_indices or not (is_fixed and input.ndim == 4 and _are_ours(input)):
         return F.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     order = input.dim_order()
-    y = _MAX_POOL(input, **window(2, *sizes, ceil_mode))
+    y = _MAX_POOL(input, **window(2, *[*sizes, ceil_mode]))
     return y.contiguous(memory_format=torch.channels_last) if order == (0, 2, 3, 1) else y
 
 
