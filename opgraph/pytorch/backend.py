@@ -16,6 +16,7 @@ from opgraph.errors import DefinitionError
 from opgraph.pytorch import decompositions, substitutes
 from opgraph.pytorch.regions import ORDER, Division, is_view
 from opgraph.pytorch.translation import example_of
+from opgraph.runtime.plans import without_collecting
 
 log = logging.getLogger("opgraph.torch")
 
@@ -25,7 +26,8 @@ def compile_graph(module: GraphModule, example_inputs: Sequence[Any], **options:
         raise DefinitionError(f"this back end has no options, but {options['options']} came")
     substitutes.put_into(module)
     traced = aot_autograd(fw_compiler=_compiled, partition_fn=_partitioned, decompositions=decompositions.for_compile())
-    return traced(module, example_inputs)  # type: ignore[no-any-return]
+    with without_collecting():
+        return traced(module, example_inputs)  # type: ignore[no-any-return]
 
 
 def _partitioned(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Layers that PyTorch would take apart before we see them, or whose gradients it would keep large tensors for."""
+"""Layers that we put whole into a traced graph, since PyTorch would take them apart, or keep large tensors for them."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from opgraph.pytorch.calls import random_key
 from opgraph.pytorch.converters.images import window
 from opgraph.pytorch.operators import to_torch
 
-_ATTENTION, _KEYED_ATTENTION, _MAX_POOL = map(to_torch, ["Attention", "KeyedAttention", "MaxPool"])
+_ATTENTION, _KEYED_ATTENTION, _FC, _MAX_POOL = map(to_torch, ["Attention", "KeyedAttention", "FC", "MaxPool"])
 
 
 def put_into(module: torch.fx.GraphModule) -> None:
@@ -21,7 +21,7 @@ def put_into(module: torch.fx.GraphModule) -> None:
 
 def _are_ours(*inputs: Any) -> bool:
     is_float = inputs[0].dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
-    return is_float and all(x.device.type == "cpu" and not x.is_nested for x in inputs)
+    return is_float and all(x.device.type == "cpu" and x.layout == torch.strided and not x.is_nested for x in inputs)
 
 
 def attention(
@@ -45,6 +45,13 @@ def attention(
     return _ATTENTION(*inputs, causal=is_causal, scale=scale)
 
 
+def linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    """Tracing its reshapes would take longer than all else."""
+    inputs = [x for x in (input, weight, bias) if x is not None]
+    is_usual = input.ndim > 1 and weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
+    return _FC(*inputs, axis=-1) if is_usual and _are_ours(*inputs) else F.linear(input, weight, bias)
+
+
 def max_pool(
     input: Any,
     kernel_size: Any,
@@ -65,4 +72,4 @@ def max_pool(
     return y.contiguous(memory_format=torch.channels_last) if order == (0, 2, 3, 1) else y
 
 
-_SUBSTITUTES = {F.scaled_dot_product_attention: attention, F.max_pool2d: max_pool}
+_SUBSTITUTES = {F.scaled_dot_product_attention: attention, F.linear: linear, F.max_pool2d: max_pool}

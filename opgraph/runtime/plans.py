@@ -10,7 +10,8 @@ import gc
 import hashlib
 import itertools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,18 @@ from opgraph.schema import PLAIN, OperatorDef
 from opgraph.schema.inference import check_declared
 
 _clock = itertools.count()
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Planning makes many objects and little garbage, so collecting would only cost time."""
+    collects = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 @dataclass(eq=False)
@@ -108,9 +121,7 @@ class PlanCache:
     def _plan(self, arrays: Sequence[Storage]) -> Planned:
         program = self._with_shapes([array.shape for array in arrays])
         check_declared({blob: program.specs[slot] for blob, slot in program.slots.items()}, program.declared)
-        collects = gc.isenabled()
-        try:
-            gc.disable()  # planning makes many objects and hardly a cycle, so collecting would only cost time
+        with without_collecting():
             pattern = Pattern(program, arrays, self._seen)
             try:
                 return self._plan_for(pattern)
@@ -121,9 +132,6 @@ class PlanCache:
                     debugging.show("planning again with fixed sizes", traceback.format_exc())
             # A message is clearer with numbers, and a user's shape rule may need them.
             return self._plan_for(Pattern(program, arrays, None))
-        finally:
-            if collects:
-                gc.enable()
 
     def _with_shapes(self, shapes: Sequence[Shape]) -> Program:
         pairs = zip(self._program.specs, shapes, strict=True)
