@@ -20,6 +20,7 @@ from opgraph.gradients import GradientContext
 from opgraph.net import Net, differentiate
 from opgraph.operators import elementwise, operator
 from opgraph.pytorch import from_torch, to_torch
+from opgraph.quantization import quantize
 from opgraph.runtime import Profile, Step, Workspace
 from opgraph.runtime.eager import call
 from opgraph.schema import NetDef, OperatorDef, OpSchema, Port, TensorSpec, registry
@@ -61,6 +62,7 @@ __all__ = [
     "operator",
     "ops",
     "optim",
+    "quantize",
     "registry",
     "save",
     "testing",

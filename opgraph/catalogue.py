@@ -23,6 +23,7 @@ FAMILIES = {
     "loss": "Losses",
     "shape": "Shapes and indexing",
     "control": "Loops and branches",
+    "quantization": "Quantisation",
     "fill": "Fills",
     "sparse": "Sparse and segments",
     "detection": "Detection",

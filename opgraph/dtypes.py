@@ -3,6 +3,7 @@
 import functools
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -12,7 +13,9 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 BOOL, BYTE, INT64, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "uint8", "int64", "uint64", "float32", "float64"))
+INT8, INT32, FLOAT16, BFLOAT16 = map(np.dtype, ("int8", "int32", "float16", ml_dtypes.bfloat16))
 
+HALVES = FLOAT16, BFLOAT16
 FLOATS = ("float32", "float64")
 INDICES = ("int32", "int64")
 INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
@@ -35,3 +38,13 @@ def as_dtype(dtype: DTypeLike) -> DType:
 def name_of(dtype: DType) -> str:
     """NumPy takes microseconds to work out `dtype.name`."""
     return dtype.name
+
+
+def is_float(dtype: DType) -> bool:
+    """NumPy's `kind` misses bfloat16."""
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def accumulator_of(dtype: DType) -> DType:
+    """In which products of such operands are summed."""
+    return FLOAT32 if dtype in HALVES else INT32 if dtype.itemsize == 1 else dtype

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from opgraph.dtypes import INT32
 from opgraph.kernels.buffers import COUNTER, Buffer, View
 from opgraph.kernels.instructions import Argument, Gemm, Instruction
 from opgraph.kernels.launches import bits_of
@@ -59,7 +60,9 @@ def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) ->
     for each in reversed(instructions):
         uses = [use for y in each.outputs for use in readers[y.buffer]]
         is_invariant = not each.updates and all(y.buffer in invariant for y in each.outputs)
-        if uses and is_invariant and all(reader in chosen or _is_weight(view, reader) for reader, view in uses):
+        is_correction = each.is_reduction and each.outputs[0].dtype == INT32  # for the zero point of a product
+        serves_as_weight = is_correction or all(reader in chosen or _is_weight(view, reader) for reader, view in uses)
+        if uses and is_invariant and serves_as_weight:
             chosen.add(each)
         for view in each.reads:
             readers[view.buffer].append((each, view))

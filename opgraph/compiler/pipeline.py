@@ -1,8 +1,9 @@
 """The passes, in order. Lowering has turned operators into the graph that they start from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from opgraph.compiler import bodies
+from opgraph.compiler.bfloat16_products import bfloat16_products
 from opgraph.compiler.bufferize import bufferize
 from opgraph.compiler.debug import after
 from opgraph.compiler.decompose import decompose
@@ -11,6 +12,7 @@ from opgraph.compiler.fold_pads import fold_pads
 from opgraph.compiler.fuse_rows import fuse_rows
 from opgraph.compiler.fusion import fuse
 from opgraph.compiler.hoist import hoist
+from opgraph.compiler.integer_products import integer_products
 from opgraph.compiler.join_products import join_products
 from opgraph.compiler.join_slices import join_slices
 from opgraph.compiler.memory import plan_memory
@@ -32,7 +34,7 @@ def compile_graph(
 ) -> Schedule:
     """`results` says what becomes of each output, `weights` gives the blobs of the inputs that seldom change, and
     `ops` what the graph was lowered from."""
-    graph = _optimized(after("find_attention", find_attention(after("lowering", graph), ops)), device)
+    graph = _optimized(after("find_attention", find_attention(after("lowering", graph), ops)), device, weights)
     with compared_by_form():
         instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
         after("bufferize", instructions)
@@ -45,9 +47,11 @@ def compile_graph(
         return after("memory", plan_memory(preparation, groups, inputs, prepared, outputs, device))
 
 
-def _optimized(graph: Graph, device: Device) -> Graph:
+def _optimized(graph: Graph, device: Device, weights: Collection[int] = ()) -> Graph:
     graph = after("narrow", narrow(graph))
     graph = after("fold_pads", fold_pads(graph))
+    graph = after("integer_products", integer_products(graph, device))
+    graph = after("bfloat16_products", bfloat16_products(graph, device, {graph.inputs[slot] for slot in weights}))
     graph = after("decompose", decompose(graph, device))
     graph = with_bodies_rewritten(graph, lambda body: _optimized(body, device))
     graph = after("simplify_loops", simplify_loops(graph))

@@ -9,9 +9,10 @@ import numpy as np
 from opgraph.dtypes import DType
 from opgraph.ir import Graph, Primitive, Tensor, constant, math as m, table
 from opgraph.ir.interpreter import evaluate
-from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.ir.primitives.sources import Constant, Table, number_in
 from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
+from opgraph.ir.rewriting import beneath_views, source_of
 from opgraph.sizes import are_same, is_concrete
 
 _LARGEST_FOLDED = 2**16  # a folded tensor is kept by every plan, so large ones are computed by kernels
@@ -26,10 +27,23 @@ def simplify(graph: Graph) -> Graph:
             return folded
         if node.primitive is m.pow and (product := _multiplied_out(*node.inputs)) is not None:
             return product.broadcast_to(node.shape)
+        if isinstance(node.primitive, Cast) and (direct := _cast_once(node.inputs[0], node.dtype)) is not None:
+            return direct
         first = first_of.setdefault(_identity(node), node)
         return None if first is node else first
 
     return graph.rewritten(rule)
+
+
+def _cast_once(x: Tensor, to: DType) -> Tensor | None:
+    """In place of two casts of integers, if both keep every value or only the second rounds."""
+    source = source_of(x)
+    if not isinstance(source.primitive, Cast) or (first := source.inputs[0].dtype).kind not in "iu":
+        return None
+    is_exact = first.itemsize < 8 and np.can_cast(first, source.dtype)
+    if not (is_exact and (to.kind == "f" or np.can_cast(first, to))):
+        return None
+    return beneath_views(x, lambda cast: cast.inputs[0].astype(to))
 
 
 def _multiplied_out(base: Tensor, exponent: Tensor) -> Tensor | None:

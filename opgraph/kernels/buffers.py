@@ -29,6 +29,8 @@ class Buffer:
     """The array of a constant, or what computes it from the sizes."""
     is_aligned: bool = True
     """Not so for a row of a loop's tensor."""
+    alias_of: Buffer | None = None
+    """For a launch that takes another buffer's memory as this dtype."""
 
     @property
     def nbytes(self) -> int:

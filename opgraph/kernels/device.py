@@ -50,12 +50,21 @@ class Device(abc.ABC, Generic[S]):
     """Whether a GEMM can end in a map, which may store at any strides."""
     fuses_rows = False
     """Whether it runs groups of `RowMaps`."""
+    has_narrow_products = False
+    """Whether a GEMM takes two bfloat16 operands, or a uint8 and an int8 one."""
+    precision = "float32"
+    """What the operands of float32 products are rounded to."""
     empty_result: Any = staticmethod(np.empty)
     """Allocates an array that the caller gets."""
 
     @property
     def threads(self) -> int:
         return 1
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether it has an instruction for that."""
+        return False
 
     @property
     def engines(self) -> Sequence[str]:

@@ -38,7 +38,7 @@ class Gemm(Primitive):
         shape = a.shape[: self.batch + self.rows] + b.shape[b.ndim - self.columns :]
         batch, rows, columns = self.sizes(shape)
         left, right = a.reshape(batch, rows, self.depth), b.reshape(batch, self.depth, columns)
-        return np.reshape(left.astype(float) @ right, shape)
+        return np.reshape(left.astype(float) @ right.astype(float), shape)
 
     def flops(self, y: View, *inputs: View) -> int:
         return 2 * y.size * self.depth

@@ -25,7 +25,7 @@ Access: TypeAlias = Literal["scalar", "counter", "uniform", "dense", "strided"]
 
 
 def address(view: View) -> Address:
-    return Address(view.buffer, view.offset * view.dtype.itemsize)
+    return Address(view.buffer.alias_of or view.buffer, view.offset * view.dtype.itemsize)
 
 
 def bits_of(scalar: np.generic | Table) -> int | Table:

@@ -407,6 +407,10 @@ class OperatorMethods(Builder):
         """`(x) -> y`. Joins the first two axes."""
     def While(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, test: SubNet, body: SubNet, max_steps: int | None = None, recompute: bool = False) -> Any:
         """`(x...) -> y...`. Runs a sub-net for as long as another gives true. `net.while_loop` adds it."""
+    def DequantizeLinear(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, axis: int = 1) -> Blob:
+        """`(x, scale, [zero_point]) -> y`. `(x - zero_point) * scale`. On a CPU, a product or convolution of two such tensors of bytes runs in integers."""
+    def QuantizeLinear(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, axis: int = 1) -> Blob:
+        """`(x, scale, zero_point) -> y`. `round(x / scale) + zero_point`, held within the range of the zero point's dtype. Halves go to even."""
     def ConstantFill(self, inputs: Inputs = (), outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, shape: int | Sequence[int] = [], extra_shape: int | Sequence[int] = [], input_as_shape: bool = False, dtype: DTypeLike | int = 'float32', value: bool | int | float = 0.0) -> Blob:
         """`([like]) -> y`. One value throughout."""
     def FillLike(self, inputs: Inputs, outputs: BlobNames | int | None = None, *, name: str | None = None, engine: str | None = None, value: int | float = 0, scalar: bool = False) -> Blob:

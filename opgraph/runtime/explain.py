@@ -24,7 +24,7 @@ def _explain(title: str, stage: Stage) -> str:
         f"{len(schedule.groups)} steps, with {stage.arena_bytes / 2**20:.3f} MiB of memory for temporaries"
     )
     rows = list(_rows(schedule.groups, device))
-    lines = table(("step", "engine", "operators", "kernel", "notes"), rows).splitlines()
+    lines = table(("step", "engine", "operators", "kernel", "types", "notes"), rows).splitlines()
     lines += [f"{origin.title}: {remark}" for origin in origins for remark in origin.remarks]
     if schedule.preparation:
         steps, size = len(schedule.preparation.groups), sum(each.nbytes for each in schedule.prepared) / 2**20
@@ -42,6 +42,7 @@ def _rows(groups: Sequence[Group], device: Device, loop: str = "") -> Iterator[t
             device.engine_of(group),
             operators_of(group),
             kernel_of(group),
+            _types(group),
             ", ".join(_notes(group)),
         )
         if isinstance(launch := group.launches[0], LoopLaunch):
@@ -83,6 +84,15 @@ def kernel_of(group: Group) -> str:
     batch, rows, columns = gemm.sizes(main.outputs[0].shape)
     sizes = _sizes([batch, rows, gemm.depth, columns] if batch > 1 else [rows, gemm.depth, columns])
     return f"{gemm.name} {sizes} with epilogue" if group.map else f"{gemm.name} {sizes}"
+
+
+def _types(group: Group) -> str:
+    """Of what it reads, or for a product of its operands, and of what it writes."""
+    maps, main = group.maps, group.main
+    read = [x.dtype for x in (main.reads if main else maps[0].inputs)]
+    written = [y.dtype for y in (maps[-1].outputs if maps else main.outputs if main else [])]
+    sides = getattr(main and main.primitive, "operands", read), written
+    return " -> ".join(" ".join(dict.fromkeys(map(str, side))) for side in sides if side)
 
 
 def _sizes(shape: Sequence[int]) -> str:

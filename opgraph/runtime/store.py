@@ -77,6 +77,7 @@ class Settings(NamedTuple):
     check_memory: bool
     tf32: bool
     cuda_graph: bool
+    precision: str
 
 
 class Bindings(dict[Any, Any]):
@@ -86,6 +87,7 @@ class Bindings(dict[Any, Any]):
 class Store:
     def __init__(self, settings: Settings, seed: int | None = None) -> None:
         self.settings, self.device = settings, open_device(settings.device, **settings._asdict())
+        self.device.precision = settings.precision
         self.options = Options(self.device, settings.engines, settings.bypass)
         self.blobs: dict[str, Blob] = {}
         self._dependents: weakref.WeakValueDictionary[int, Bindings] = weakref.WeakValueDictionary()

@@ -7,7 +7,7 @@ import numbers
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Workspace(MutableMapping[str, Array]):
         seed: Fixes every random number. Left out, it comes from the operating system.
         threads: At most this many work on a step. The default is the cores that the process may use,
             shared with the other MPI ranks on its host.
+        precision: With "bfloat16", products and convolutions round their float32 operands to that, and are quicker.
         engine: An engine, or a list of them, to try before `tuned` and `reference`.
         bypass: Operators to run on the reference engine, or "all". `OPGRAPH_BYPASS` adds to it.
         check_finite: Refuse a step at the first operator that gives a NaN or an infinity.
@@ -57,6 +58,7 @@ class Workspace(MutableMapping[str, Array]):
         seed: int | None = None,
         threads: int | None = None,
         *,
+        precision: Literal["float32", "bfloat16"] = "float32",
         engine: str | Iterable[str] | None = None,
         bypass: str | Iterable[str] | None = None,
         check_finite: FiniteCheck = False,
@@ -70,10 +72,14 @@ class Workspace(MutableMapping[str, Array]):
             raise DefinitionError(f"the seed must be a whole number, 0 or more, but {seed!r} came")
         if not (threads is None or (isinstance(threads, numbers.Integral) and 1 <= threads <= MAX_THREADS)):
             raise DefinitionError(f"threads must be from 1 to {MAX_THREADS}, but {threads!r} came")
+        if not isinstance(precision, str) or precision not in ("float32", "bfloat16"):
+            raise DefinitionError(f"the precision is 'float32' or 'bfloat16', but {precision!r} came")
         if check_memory and device != "cpu":
             raise DefinitionError("check_memory is for the CPU. On a GPU, run the program under compute-sanitizer")
         threads = threads and int(threads)
-        settings = Settings(device, threads, as_names(engine), as_names(bypass), check_memory, tf32, cuda_graph)
+        settings = Settings(
+            device, threads, as_names(engine), as_names(bypass), check_memory, tf32, cuda_graph, precision
+        )
         self._store = Store(settings, seed)
         self.check_finite = check_finite
         self._runs: weakref.WeakKeyDictionary[Runnable, tuple[NetDef, Step]] = weakref.WeakKeyDictionary()

@@ -46,7 +46,7 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     return Assemble((*before, edges[-1], *after), regions)(*pieces)
 
 
-def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float | Tensor = 0) -> Tensor:
     """Adds (before, after) cells of `value` to each axis. A negative width crops."""
     axes = zip(widths, x.shape, strict=True)
     x = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for (before, after), size in axes)]
@@ -58,7 +58,8 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], value: float = 0) -> Tenso
         for strip in (Span.between(0, span.start), Span.between(span.stop, shape[axis]))
         if strip.size
     ]
-    fills = [full([span.size for span in border], value, x.dtype) for border in borders]
+    shapes = [[span.size for span in border] for border in borders]
+    fills = [value.broadcast_to(each) if isinstance(value, Tensor) else full(each, value, x.dtype) for each in shapes]
     return Assemble(tuple(shape), (tuple(inner), *borders))(x, *fills)
 
 

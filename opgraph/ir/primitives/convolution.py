@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, DType, accumulator_of
 from opgraph.ir.core import Shape, Shaped, Tensor, add_up
 from opgraph.ir.primitives.assembly import Assemble, pad
 from opgraph.ir.primitives.products import contract
@@ -52,14 +52,17 @@ class Bilinear(Shaped, abstract=True):
     how: Convolution
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        return super().__call__(a, b) if a.size and b.size else full(self.shape, 0, a.dtype)
+        return super().__call__(a, b) if a.size and b.size else full(self.shape, 0, self.result_dtype(a, b))
+
+    def result_dtype(self, a: Tensor, b: Tensor) -> DType:
+        return accumulator_of(a.dtype)
 
 
 class Convolve(Bilinear):
     def evaluate(self, x: Array, w: Array) -> Array:
         y = np.zeros(self.shape)
         for cells, pixels, tap in self.how.terms(x.shape, y.shape):
-            y[pixels] += x[cells].astype(float) @ w[tap].T
+            y[pixels] += x[cells].astype(float) @ w[tap].T.astype(float)
         return y
 
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor, w: Tensor) -> list[Tensor]:

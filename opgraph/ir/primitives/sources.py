@@ -118,7 +118,7 @@ def full(shape: Sequence[int], value: float, dtype: DTypeLike) -> Tensor:
 
 def number_in(x: Tensor) -> float | None:
     """The one number that x is known to hold throughout."""
-    while x.primitive.name in ("broadcast", "reshape", "custom_vjp"):
+    while x.primitive.name in ("broadcast", "reshape", "transpose", "custom_vjp"):
         x = x.inputs[0]
     is_single = isinstance(x.primitive, Constant) and x.primitive.compact().size == 1
     return x.primitive.evaluate().flat[0].item() if is_single else None

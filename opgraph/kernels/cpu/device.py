@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 
 from opgraph import mpi
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import BFLOAT16, Array, DType
 from opgraph.ir import Tensor
 from opgraph.ir.attention import Attention, AttentionBack
 from opgraph.ir.primitives.calls import Call
@@ -13,6 +13,7 @@ from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.ir.primitives.convolution import Bilinear
 from opgraph.ir.primitives.elementwise import Binary
 from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
+from opgraph.ir.primitives.products import Contract
 from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
 from opgraph.kernels.buffers import Buffer
@@ -26,6 +27,7 @@ from opgraph.kernels.cpu import (
     host,
     indexing,
     maps,
+    micro_kernels,
     operands,
     operations,
     packing,
@@ -34,6 +36,7 @@ from opgraph.kernels.cpu import (
     running,
     windows,
     winograd,
+    words,
 )
 from opgraph.kernels.cpu.guards import GuardedPlan
 from opgraph.kernels.cpu.plan import CpuPlan
@@ -51,7 +54,7 @@ def _users_launches(instruction: Instruction[Call], threads: int) -> Sequence[La
 
 
 _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
-    **dict.fromkeys([Gemm, packing.PackedGemm], gemm.launches),
+    **dict.fromkeys([Gemm, packing.PackedGemm, words.NarrowGemm, packing.PackedNarrowGemm], gemm.launches),
     **dict.fromkeys([PoolSum, PoolPick, PoolRoute, Fold], windows.launches),
     **dict.fromkeys([Allreduce, Await, FromRoot, Allgather], collectives.launches),
     **winograd.KERNELS,
@@ -70,7 +73,7 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
 
 
 class Cpu(Reference):
-    largest_group, has_epilogues, fuses_rows = 64, True, True
+    largest_group, has_epilogues, fuses_rows, has_narrow_products = 64, True, True, True
 
     def __init__(self, threads: int | None = None, check_memory: bool = False, **_: object) -> None:
         self._chosen_threads, self.keeps_buffers_apart = threads, check_memory
@@ -83,6 +86,10 @@ class Cpu(Reference):
         share = min(self._cores // world.core_sharers, math.ceil(min(self._quota / world.neighbours, MAX_THREADS)))
         return self._chosen_threads or max(share, 1)
 
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return micro_kernels.has_instruction(BFLOAT16, BFLOAT16)
+
     def has_kernel(self, kind: object, dtype: DType) -> bool:
         return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
 
@@ -92,6 +99,8 @@ class Cpu(Reference):
                 return None
             case Attention() | AttentionBack() as primitive:
                 return attention.specialize(node, primitive, self.threads)
+            case Bilinear() | Contract() if words.is_narrow(node.inputs[0]):
+                return words.specialize(node)
             case Bilinear() as primitive if primitive.how.groups > 1:
                 return depthwise.specialize(node, primitive)
             case Bilinear() if node.origin.engine != "direct":

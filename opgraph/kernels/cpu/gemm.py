@@ -6,6 +6,7 @@ B is packed into panels. A is read where it lies, through lists of offsets.
 
 from typing import NamedTuple
 
+from opgraph.dtypes import is_float
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, gemm_blocks, gemm_lookahead as lookahead, host, packing, register_tile, simd
 from opgraph.kernels.cpu.axes import list_offsets, offset_of
@@ -27,6 +28,7 @@ from opgraph.kernels.cpu.register_tile import (
     panel_start,
 )
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
+from opgraph.kernels.cpu.words import NarrowGemm, as_words
 from opgraph.kernels.instructions import Body, Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, minimum, select
@@ -75,7 +77,7 @@ class Epilogue(NamedTuple):
 
 
 def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
-    (a, b), (c,), gemm = product.reads, product.outputs, product.primitive
+    (a, b), (c,), gemm = map(as_words, product.reads), product.outputs, product.primitive
     (batch, rows, columns), is_packed = gemm.sizes(c.shape), isinstance(gemm, packing.PackedGemm)
     lanes = host.lanes(c.dtype)
     vectors = ceil_divide(columns, lanes)
@@ -87,7 +89,8 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
     panel_width = minimum(vectors, WIDEST) * lanes
     fetches = lookahead.pays(rows, batch * (rows * gemm.depth + (rows + gemm.depth) * columns) * c.dtype.itemsize)
-    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, multipliers(c.dtype), fetches)
+    code = multipliers(*gemm.operands) if isinstance(gemm, NarrowGemm) else multipliers(c.dtype)
+    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, code, fetches)
 
     depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else _TRANSPOSED_DEPTH_BLOCK
     depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
@@ -103,7 +106,7 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
     target = select(is_cut + columns % lanes, -1, _target(gemm.matrices(c), epilogue))
     only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
-    clamp = as_clamp(epilogue, c.buffer)
+    clamp = as_clamp(epilogue, c.buffer) if is_float(c.dtype) else None
     finish = Epilogue(tiles, results, operand, target, only_copies, int(bool(clamp)), clamp or Clamp(sums, 0.0, 0.0))
     phases = [(select(is_cut, _PARTS, _WHOLE), results * depth.parts), (_ADD_PARTS, select(is_cut, results, 0))]
     return [

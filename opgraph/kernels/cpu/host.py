@@ -1,8 +1,10 @@
 """The processor that kernels are compiled for, and how many threads it can serve."""
 
 import contextlib
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,11 +26,21 @@ VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
 VECTOR_CONSTRAINT = "v" if IS_X86 else "w" if IS_ARM else "X"  # how inline assembly asks for a vector register
 HAS_MASK_REGISTERS = "avx512f" in _has
 
+_ARM_CAPABILITIES = {"dotprod": (16, 20), "bf16": (26, 14)}  # an entry of the auxiliary vector, and a bit of it
+
 CACHE_LINE = 64
 CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 # Handing work to another thread costs a microsecond or two, and its share of the data changes caches.
 _LEAST_PARALLEL_CYCLES = 30_000
+
+
+def has(feature: str) -> bool:
+    """By LLVM's name for it. LLVM does not report Arm's dot products, so Linux is asked. All of Apple's have one."""
+    if not IS_ARM or feature not in _ARM_CAPABILITIES or "NUMBA_CPU_FEATURES" in os.environ:
+        return feature in _has
+    entry, bit = _ARM_CAPABILITIES[feature]
+    return bool(ctypes.CDLL(None).getauxval(entry) >> bit & 1) if sys.platform == "linux" else feature == "dotprod"
 
 
 def lanes(dtype: DType) -> int:

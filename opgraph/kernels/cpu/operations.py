@@ -8,7 +8,7 @@ import numpy as np
 from opgraph.dtypes import DType, name_of
 from opgraph.ir import PRIMITIVES, math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
-from opgraph.kernels.cpu import approximations, clamping, powers
+from opgraph.kernels.cpu import approximations, clamping, halves, powers, words
 from opgraph.kernels.cpu.vector import Vector
 
 POLYNOMIAL_CYCLES, _POWER_CYCLES, LIBM_CYCLES = 8, 50, 200
@@ -27,7 +27,7 @@ def has_code(kind: object, dtype: DType) -> bool:
 
 def apply(primitive: Elementwise, *operands: Vector) -> Vector:
     if isinstance(primitive, Cast):
-        return operands[0].cast(primitive.to)
+        return halves.cast(operands[0], primitive.to)
     if primitive in _IN_LIBM:
         return operands[0].libm(primitive.name)
     return (_EXACT[primitive] if primitive in _EXACT else _APPROXIMATED[primitive, name_of(operands[0].dtype)])(
@@ -103,4 +103,5 @@ _EXACT: dict[Elementwise, Callable[..., Vector]] = {
     m.bitwise_xor: operator.xor,
     m.invert: operator.invert,
     m.right_shift: operator.rshift,
+    words.Join(): words.Join.code,
 }

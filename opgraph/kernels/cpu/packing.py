@@ -15,6 +15,7 @@ from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes, stack_words
 from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.cpu.register_tile import WIDEST, panel_start
+from opgraph.kernels.cpu.words import NarrowGemm, as_words
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, minimum
@@ -32,6 +33,10 @@ class Pack(Primitive):
 
 class PackedGemm(Gemm):
     """Its right operand is packed already."""
+
+
+class PackedNarrowGemm(NarrowGemm, PackedGemm):
+    """The same, in words."""
 
 
 class Matrices(NamedTuple):
@@ -64,15 +69,15 @@ def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
 
 def packing_for(product: Instruction[Gemm]) -> Instruction:
     """The instruction that packs the whole of its B beforehand."""
-    b, (batch, _, columns) = product.reads[1], product.primitive.sizes(product.outputs[0].shape)
+    b, (batch, _, columns) = as_words(product.reads[1]), product.primitive.sizes(product.outputs[0].shape)
     lanes = host.lanes(b.dtype)
     vectors = ceil_divide(columns, lanes)
     shape = batch, ceil_divide(vectors, WIDEST), product.primitive.depth, minimum(vectors, WIDEST) * lanes
-    return Instruction(Pack(product.primitive), [b], [View.allocate(shape, b.dtype)], product.origin)
+    return Instruction(Pack(product.primitive), product.inputs[1:], [View.allocate(shape, b.dtype)], product.origin)
 
 
 def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]:
-    (b,), (panels,) = instruction.reads, instruction.outputs
+    (b,), (panels,) = map(as_words, instruction.reads), instruction.outputs
     axes = instruction.primitive.gemm.operand_axes(b.ndim)[1]
     batch, count, depth, width = panels.shape
     source = matrices_of(b, axes)

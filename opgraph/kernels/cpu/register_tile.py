@@ -7,15 +7,14 @@ import numpy as np
 from llvmlite import ir
 
 from opgraph.dtypes import DType
-from opgraph.kernels.cpu import host, machine_code, simd
+from opgraph.kernels.cpu import host, machine_code, micro_kernels, simd
 from opgraph.kernels.cpu.clamping import Clamp
 from opgraph.kernels.cpu.intrinsics import at, call_function
 from opgraph.kernels.cpu.jit import cgutils, native
+from opgraph.kernels.cpu.micro_kernels import TILE_ROWS as TILE_ROWS, MicroKernel
 from opgraph.kernels.cpu.prefetching import PAIR, Fetches
 from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type, pin, prefetch_line
 
-# The rows of a tile that is 1, 2, ... vectors wide: what the registers hold beside one row of B and one value of A.
-TILE_ROWS = (8, 6, 4) if host.VECTOR_REGISTERS == 16 else (8, 8, 8, 6)
 WIDEST = len(TILE_ROWS)
 TALLEST = max(TILE_ROWS)
 FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
@@ -48,9 +47,10 @@ class Extras(NamedTuple):
     clamp: Clamp
 
 
-def multipliers(dtype: DType) -> list[int]:
-    """The address of the code for each width of panel, as `multiply_panel` takes them."""
-    return [_address_of(dtype, vectors) for vectors in range(1, WIDEST + 1)]
+def multipliers(a: DType, b: DType | None = None) -> list[int]:
+    """For operands of these dtypes, the address of the code for each width of panel, as `multiply_panel` takes them."""
+    kernel = micro_kernels.chosen(a, a if b is None else b)
+    return [_address_of(kernel, vectors) for vectors in range(1, WIDEST + 1)]
 
 
 @native
@@ -93,13 +93,13 @@ def multiply_whole(multipliers: Any, a: Left, b: Any, c: Any, stride: int, add: 
         multiply_panel(multipliers, a, b_panel, right - left, c_panel, add)
 
 
-def _address_of(dtype: DType, vectors: int) -> int:
-    title = f"a {dtype} register tile of width {vectors}"
-    return machine_code.address_of(title, title, lambda: (_assembly(dtype, vectors), "multiply"))
+def _address_of(kernel: MicroKernel, vectors: int) -> int:
+    title = f"a {kernel.name} register tile of width {vectors}"
+    return machine_code.address_of(title, f"{title}{kernel.operands}", lambda: (_assembly(kernel, vectors), "multiply"))
 
 
-def _assembly(dtype: DType, vectors: int) -> str:
-    data, offsets, number = element_type(dtype).as_pointer(), INT64.as_pointer(), ir.DoubleType()
+def _assembly(kernel: MicroKernel, vectors: int) -> str:
+    data, offsets, number = element_type(kernel.accumulator).as_pointer(), INT64.as_pointer(), ir.DoubleType()
     matrix = Matrix(data, INT64)
     left, extras = (
         Left(data, offsets, INT64, offsets, INT64),
@@ -108,20 +108,20 @@ def _assembly(dtype: DType, vectors: int) -> str:
     builder, (a, b, c, add, fetches, clamps, clamp) = begin_function("multiply", [left, matrix, matrix, INT64, *extras])
     finish = _Finish(cgutils.is_not_null(builder, add), cgutils.is_not_null(builder, clamps), clamp)
 
-    height = TILE_ROWS[vectors - 1]
+    height = kernel.tile_rows[vectors - 1]
     tiles = builder.udiv(builder.add(a.rows, INT64(height - 1)), INT64(height))
     ahead = _Prefetcher(builder, fetches, tiles, builder.udiv(a.depth, INT64(_FETCH_EVERY[vectors - 1])))
 
     with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_LOWEST))) as (few, many):
         with few:
-            _Tile(builder, dtype, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), finish)
+            _Tile(builder, kernel, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), finish)
         with many:  # The last few tiles are a row lower, so that together they end at the last row.
             overhang = builder.sub(builder.mul(tiles, INT64(height)), a.rows)
             lower_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
             lower_from = builder.select(cgutils.is_neg_int(builder, lower_from), INT64(0), lower_from)
             for start, stop, rows in (INT64(0), lower_from, height), (lower_from, a.rows, height - 1):
                 with cgutils.for_range_slice(builder, start, stop, INT64(rows)) as (first, _):
-                    _Tile(builder, dtype, rows, vectors, ahead).multiply(a, b, c, first, finish)
+                    _Tile(builder, kernel, rows, vectors, ahead).multiply(a, b, c, first, finish)
     builder.ret_void()
     return str(builder.module)
 
@@ -153,8 +153,8 @@ class _Prefetcher:
 class _Tile:
     """Sums that stay in registers."""
 
-    def __init__(self, builder: Any, dtype: DType, rows: int, vectors: int, ahead: _Prefetcher) -> None:
-        self.ahead = ahead
+    def __init__(self, builder: Any, kernel: MicroKernel, rows: int, vectors: int, ahead: _Prefetcher) -> None:
+        self.kernel, self.ahead, dtype = kernel, ahead, kernel.accumulator
         self.builder, self.dtype, self.lanes, self.vectors = builder, dtype, host.lanes(dtype), vectors
         self.zero = Vector.constant(builder, [0] * self.lanes, dtype)
         self.sums = [[cgutils.alloca_once_value(builder, self.zero.value) for _ in range(vectors)] for _ in range(rows)]
@@ -178,14 +178,16 @@ class _Tile:
         self._store([*itertools.chain(*cells)], finish)
 
     def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
-        builder, lanes, dtype = self.builder, self.lanes, self.dtype
-        offset = builder.load(builder.gep(a.depth_offsets, [k]))
-        factors = [Vector.load(builder, cell, lanes, dtype) for cell in self._row(b, k)]
-        for a_row, totals in zip(a_rows, self.sums, strict=True):
-            value = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)
-            for factor, total in zip(factors, totals, strict=True):
-                builder.store(value.intrinsic("fmuladd", factor, self._value(total)).value, total)
-            pin([self._value(total) for total in totals])
+        builder, lanes, dtype, kernel = self.builder, self.lanes, self.dtype, self.kernel
+        offset, (left, right) = builder.load(builder.gep(a.depth_offsets, [k])), kernel.operands
+        for part in range(kernel.parts):
+            factors = [kernel.part(Vector.load(builder, cell, lanes, dtype), right, part) for cell in self._row(b, k)]
+            for a_row, totals in zip(a_rows, self.sums, strict=True):
+                word = Vector.splat(builder, builder.load(builder.gep(a_row, [offset])), lanes, dtype)
+                value = kernel.part(word, left, part)
+                for factor, total in zip(factors, totals, strict=True):
+                    builder.store(kernel.multiply_add(value, factor, self._value(total)).value, total)
+                pin([self._value(total) for total in totals])
 
     def _store(self, cells: list[Any], finish: _Finish) -> None:
         """Adding c last sums each block of depth apart, which keeps long sums accurate."""

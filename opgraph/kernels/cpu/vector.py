@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import HALVES, DType
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.jit import cgutils
 
@@ -20,7 +20,8 @@ _BOOL = np.dtype(bool)
 
 
 def element_type(dtype: DType) -> Any:
-    if dtype.kind == "f":
+    """Halves are kept as their bits."""
+    if dtype.kind == "f" and dtype not in HALVES:
         return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
 
@@ -80,7 +81,7 @@ class Vector:
     def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
         self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
         self.width: int = value.type.count
-        self.is_float = self.dtype.kind == "f"
+        self.is_float = not isinstance(value.type.element, ir.IntType)
 
     @classmethod
     def constant(cls, builder: Any, numbers: Sequence[float], dtype: DTypeLike) -> Vector:
@@ -199,11 +200,22 @@ class Vector:
         kind = ir.VectorType(element_type(np.dtype(dtype)), self.width)
         return self.of(self.builder.bitcast(self.value, kind), dtype)
 
+    def reinterpreted(self, dtype: DTypeLike) -> Vector:
+        """The same bits, cut into lanes of another size."""
+        kind = ir.VectorType(
+            element_type(np.dtype(dtype)), self.width * self.dtype.itemsize // np.dtype(dtype).itemsize
+        )
+        return self.of(self.builder.bitcast(self.value, kind), dtype)
+
     def cast(self, to: DTypeLike) -> Vector:
         dtype, builder = np.dtype(to), self.builder
         if dtype == self.dtype or dtype == _BOOL:
             return self if dtype == self.dtype else self != 0
         kind = ir.VectorType(element_type(dtype), self.width)
+        if self.is_float and dtype.itemsize <= 2:  # LLVM would saturate these a lane at a time
+            limits = np.iinfo(dtype.name)
+            within = (self == self).select(self, 0).at_least(limits.min).at_most(limits.max)
+            return self.of(builder.fptosi(within.value, ir.VectorType(INT32, self.width)), np.int32).cast(dtype)
         if self.is_float and dtype.kind != "f":  # saturating, as the plain conversion is undefined out of range
             name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{mangled(kind)}.{mangled(self.value.type)}"
             return self.of(call(builder, name, kind, self.value), dtype)

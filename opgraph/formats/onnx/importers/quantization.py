@@ -1,4 +1,7 @@
-"""Converters of quantised operators. They compute in floats, so they are exact but save no time."""
+"""Converters of quantised operators. A product of integers is one of floats that they stand for exactly.
+
+The compiler makes it in integers again.
+"""
 
 import onnx
 
@@ -31,9 +34,16 @@ def _scale(node: Node) -> str:
     return _along(node, node.inputs[1], node.x, node["axis"])
 
 
+def _zero_point(node: Node, blob: str) -> list[str]:
+    """None if it is all zeros, which the compiler could not tell of a stored one."""
+    value = node.builder.fixed(blob)
+    return [blob] if blob and (value is None or value.any()) else []
+
+
 def _centred(node: Node, x: str, zero_point: str, axis: int | None) -> str:
-    wide = node.cast(x, "float64")  # which holds sums of products of 8-bit integers exactly
-    return node.op("Sub", wide, node.cast(_along(node, zero_point, x, axis), "float64")) if zero_point else wide
+    """As float64, which holds sums of products of 8-bit integers exactly."""
+    require(not zero_point or node.ndim(zero_point) <= 1, "zero points by batch are not supported")
+    return node.op("DequantizeLinear", x, node.constant(1, "float64"), *_zero_point(node, zero_point), axis=axis)
 
 
 def _accumulated(node: Node, sums: str) -> str:
@@ -52,15 +62,23 @@ def quantize(node: Node) -> str:
     node.ignore("saturate")  # it concerns 8-bit floats
     zero_point, code = node.input(2), node["output_dtype"]
     dtype = node.dtype(zero_point) if zero_point else tensors.dtype_of(code or onnx.TensorProto.UINT8, "its result")
-    scale = _scale(node)
-    steps = node.op("Div", node.cast(node.x, node.dtype(scale)), scale)
-    return _quantized(node, steps, zero_point and _along(node, zero_point, node.x, node["axis"]), dtype)
+    if node["block_size"]:
+        steps = node.op("Div", node.cast(node.x, node.dtype(scale := _scale(node))), scale)
+        return _quantized(node, steps, zero_point and _along(node, zero_point, node.x, node["axis"]), dtype)
+    node.builder.frozen.add(scale := node.inputs[1])
+    x = node.cast(node.x, node.dtype(scale))
+    return node.op("QuantizeLinear", x, scale, zero_point or node.constant(0, dtype), axis=node["axis"])
 
 
 @converts("DequantizeLinear")
 def dequantize(node: Node) -> str:
-    scale = _scale(node)
-    return node.op("Mul", node.cast(_centred(node, node.x, node.input(2), node["axis"]), node.dtype(scale)), scale)
+    if node["block_size"]:
+        scale, steps = _scale(node), node.cast(node.x, "float64")
+        for zero_point in _zero_point(node, node.input(2)):
+            steps = node.op("Sub", steps, node.cast(_along(node, zero_point, node.x, node["axis"]), "float64"))
+        return node.op("Mul", node.cast(steps, node.dtype(scale)), scale)
+    node.builder.frozen.add(node.inputs[1])
+    return node.op("DequantizeLinear", *node.inputs[:2], *_zero_point(node, node.input(2)), axis=node["axis"])
 
 
 @converts("MatMulInteger")
@@ -93,5 +111,7 @@ def quantized_matmul(node: Node) -> str:
 @converts("QLinearConv")
 def quantized_conv(node: Node) -> str:
     x, w = (_centred(node, node.inputs[first], node.inputs[first + 2], axis) for first, axis in ((0, None), (3, 0)))
-    bias = [node.cast(blob, "float64") for blob in node.inputs[8:]]
-    return _requantized(node, _accumulated(node, convolve(node, x, w, *bias)), (None, 1))
+    sums = _accumulated(node, convolve(node, x, w))
+    for bias in filter(None, node.inputs[8:]):
+        sums = node.op("Add", sums, _along(node, bias, sums, 1))
+    return _requantized(node, sums, (None, 1))

@@ -1,0 +1,50 @@
+"""Gives products and convolutions bfloat16 operands: all of them if that is the precision, and else those that are."""
+
+from collections.abc import Collection
+
+from opgraph.dtypes import BFLOAT16, FLOAT32
+from opgraph.ir import Graph, Tensor
+from opgraph.ir.primitives.convolution import Bilinear
+from opgraph.ir.primitives.elementwise import Cast
+from opgraph.ir.primitives.products import Contract
+from opgraph.ir.rewriting import beneath_views, source_of
+from opgraph.kernels.device import Device
+
+
+def bfloat16_products(graph: Graph, device: Device, weights: Collection[Tensor]) -> Graph:
+    """Where narrow operands would not be quicker, they are rounded all the same and multiplied as float32."""
+
+    def rule(node: Tensor) -> Tensor | None:
+        primitive = node.primitive
+        if not isinstance(primitive, Contract | Bilinear) or node.inputs[0].dtype != FLOAT32:
+            return None
+        are_rounded = all(_is_widened(source_of(x)) for x in node.inputs)
+        if not (are_rounded or device.precision == "bfloat16"):
+            return None
+        if _is_quicker_narrow(node, device, weights):
+            return primitive(*(beneath_views(x, _narrowed) for x in node.inputs))
+        return None if are_rounded else primitive(*(beneath_views(x, _rounded) for x in node.inputs))
+
+    return graph.rewritten(rule)
+
+
+def _is_widened(x: Tensor) -> bool:
+    return isinstance(x.primitive, Cast) and x.inputs[0].dtype == BFLOAT16
+
+
+def _narrowed(x: Tensor) -> Tensor:
+    return x.inputs[0] if _is_widened(x) else x.astype(BFLOAT16)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    return _narrowed(x).astype(FLOAT32)
+
+
+def _is_quicker_narrow(node: Tensor, device: Device, weights: Collection[Tensor]) -> bool:
+    """Without an instruction, all that it gains is to read half as much of a weight that is packed once."""
+    how = node.primitive.how if isinstance(node.primitive, Bilinear) else None
+    if not device.has_narrow_products or (how and how.groups > 1):
+        return False
+    right = source_of(node.inputs[1])
+    is_weight = (right.inputs[0] if _is_widened(right) else right) in weights
+    return device.multiplies_bfloat16 or (is_weight and (how is None or how.window.taps == 1))

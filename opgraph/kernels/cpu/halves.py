@@ -1,0 +1,49 @@
+"""float16 and bfloat16 to and from float32, by their bits, so that any processor serves."""
+
+import numpy as np
+
+from opgraph.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, DType
+from opgraph.kernels.cpu.vector import Vector
+
+
+def cast(x: Vector, to: DType) -> Vector:
+    """Between any two dtypes."""
+    if x.dtype == to or (x.dtype not in HALVES and to not in HALVES):
+        return x.cast(to)
+    if x.dtype in HALVES:
+        return cast(_widened(x), to)
+    bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 and to != BFLOAT16 else x.cast(FLOAT32)).view(np.uint32)
+    return (_to_bfloat16 if to == BFLOAT16 else _to_float16)(bits).cast(np.uint16).view(to)
+
+
+def _widened(x: Vector) -> Vector:
+    bits = x.view(np.uint16).cast(np.uint32)
+    if x.dtype == BFLOAT16:
+        return (bits << 16).view(FLOAT32)
+    shifted = (bits & 0x7FFF) << 13
+    finite = (shifted.view(FLOAT32) * 2.0**112).view(np.uint32)  # which moves the exponent, and mends subnormals
+    return (((bits & 0x7C00) == 0x7C00).select(shifted | 0x7F800000, finite) | (bits & 0x8000) << 16).view(FLOAT32)
+
+
+def _rounded_to_odd(x: Vector) -> Vector:
+    """As float32. Rounding that again gives what rounding x once does."""
+    near = x.cast(FLOAT32)
+    toward_zero: Vector = near.view(np.uint32) - (abs(near.cast(FLOAT64)) > abs(x)).cast(np.uint32)
+    return (toward_zero | (near.cast(FLOAT64) != x).cast(np.uint32)).view(FLOAT32)
+
+
+def _rounded(bits: Vector, dropped: int) -> Vector:
+    """Without that many bits, to the nearest, and halves to even."""
+    return (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+
+
+def _to_bfloat16(bits: Vector) -> Vector:
+    x = bits.view(FLOAT32)
+    return (x != x).select(0x7FC0, _rounded(bits, 16))
+
+
+def _to_float16(bits: Vector) -> Vector:
+    size = abs(bits.view(FLOAT32))
+    subnormal = (size + 0.5).view(np.uint32) - 0x3F000000  # beside a half, float32's last place is float16's least
+    normal = _rounded(size.view(np.uint32) - (112 << 23), 13).at_most(0x7C00)
+    return (size != size).select(0x7E00, (size < 2.0**-14).select(subnormal, normal)) | (bits >> 16) & 0x8000
