@@ -70,6 +70,12 @@ def _read_idx(folder: Path, stem: str, ndim: int) -> np.ndarray:
     return np.frombuffer(data, np.uint8, offset=4 + 4 * ndim).reshape(shape)
 
 
-def report_accuracy(predict: og.Step, test: Digits) -> None:
+def report_accuracy(net: og.Net, ws: og.Workspace, test: Digits, calibration: Digits | None = None) -> None:
+    """With images to calibrate on, it is that of the net in int8."""
+    serving = net.for_inference(["prob"])
+    if calibration:
+        serving, blobs = og.quantize(serving, ws, map(calibration.feeds, calibration.batches(256)[:4]))
+        ws.update(blobs)
+    predict = ws.compile(serving)
     guesses = [predict(test.feeds(batch))[0].argmax(1) for batch in progress(test.batches(256), "testing")]
     print(f"test accuracy {np.mean(np.concatenate(guesses) == test.labels):.3f}")

@@ -39,7 +39,7 @@ def main() -> None:
         if og.distributed.rank() == 0:
             print(f"epoch {ws[epoch]}: loss {np.mean(losses):.4f} on rank 0 of {og.distributed.size()}", flush=True)
     if og.distributed.rank() == 0:
-        digits.report_accuracy(ws.compile(net.for_inference(["prob"])), test)
+        digits.report_accuracy(net, ws, test)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="DIR", help="MNIST or Fashion-MNIST as IDX files")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--quantize", action="store_true", help="test it in int8")
     args = parser.parse_args()
 
     train, test = digits.load(args.data)
@@ -34,7 +36,7 @@ def main() -> None:
     optimizer = og.optim.SGD(lr=0.02, momentum=0.9, weight_decay=5e-4)
     optimizer.minimize(net, "loss")
 
-    ws = og.Workspace(seed=args.seed)
+    ws = og.Workspace(seed=args.seed, precision=args.precision)
     step = ws.compile(net, outputs=["loss"])
     for init in progress([net.init], "initialising"):
         ws.run(init)
@@ -44,7 +46,7 @@ def main() -> None:
     for done, batch in enumerate(progress(batches, "training")):
         ws[optimizer.lr] = 0.02 * (1 - done / len(batches))
         step(train.feeds(batch))
-    digits.report_accuracy(ws.compile(net.for_inference(["prob"])), test)
+    digits.report_accuracy(net, ws, test, train if args.quantize else None)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="DIR", help="MNIST or Fashion-MNIST as IDX files")
     parser.add_argument("--epochs", type=int, default=6)
     parser.add_argument("--plot", type=Path, default=Path("resnet.png"))
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--quantize", action="store_true", help="test it in int8")
     args = parser.parse_args()
 
     train, test = digits.load(args.data)
@@ -43,12 +45,12 @@ def main() -> None:
     schedule = [og.optim.linear_warmup(20), og.optim.cosine_decay(len(batches))]
     og.optim.SGD(lr=0.1, momentum=0.9, weight_decay=5e-4, schedule=schedule).minimize(net, "loss")
 
-    ws = og.Workspace(seed=0)
+    ws = og.Workspace(seed=0, precision=args.precision)
     ws.run(net.init)
     step = ws.compile(net, ["loss"])
     losses = [float(*step(train.feeds(batch))) for batch in progress(batches, "training")]
     plotting.save_losses(losses, "ResNet on digits", args.plot)
-    digits.report_accuracy(ws.compile(net.for_inference(["prob"])), test)
+    digits.report_accuracy(net, ws, test, train if args.quantize else None)
 
 
 if __name__ == "__main__":

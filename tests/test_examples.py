@@ -12,8 +12,9 @@ from tests.support.counting import counting_plans
 from tests.support.examples import run
 
 
-def test_lenet_learns(stripes):
-    done = run("train_mnist.py", "--data", stripes, "--epochs", 5)
+@pytest.mark.parametrize("options", [[], ["--precision", "bfloat16", "--quantize"]], ids=["float32", "narrow"])
+def test_lenet_learns(stripes, options):
+    done = run("train_mnist.py", "--data", stripes, "--epochs", 5, *options)
     assert done.stdout.splitlines()[-1] == "test accuracy 1.000", done.stderr
 
 

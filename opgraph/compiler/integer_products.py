@@ -17,7 +17,8 @@ from opgraph.ir.primitives.elementwise import Cast
 from opgraph.ir.primitives.products import Contract, aligned
 from opgraph.ir.primitives.quantization import Dequantize
 from opgraph.ir.primitives.sources import number_in
-from opgraph.ir.primitives.views import Reshape, Transpose
+from opgraph.ir.primitives.views import Reshape, Slice, Transpose
+from opgraph.ir.regions import Region, Span
 from opgraph.ir.rewriting import beneath_views, source_of
 from opgraph.kernels.device import Device
 
@@ -70,12 +71,19 @@ def _quantized(x: Tensor) -> _Quantized | None:
         values, scale, *given = x.inputs
         has_zero = given and number_in(given[0]) != 0
         return _Quantized(values, scale, given[0].astype(np.int32) if has_zero else ir.full([1] * x.ndim, 0, np.int32))
-    if not (isinstance(x.primitive, Transpose | Reshape) and (inner := _quantized(x.inputs[0]))):
+    if not (isinstance(x.primitive, Transpose | Reshape | Slice) and (inner := _quantized(x.inputs[0]))):
         return None
     if isinstance(x.primitive, Transpose):
         return _Quantized(*map(x.primitive, inner))
+    if isinstance(x.primitive, Slice):
+        return _Quantized(x.primitive(inner.bytes), *(_sliced(each, x.primitive.region) for each in inner[1:]))
     scales, zeros = (_reshaped(each, inner.bytes.shape, x.shape) for each in inner[1:])
     return None if scales is None or zeros is None else _Quantized(x.primitive(inner.bytes), scales, zeros)
+
+
+def _sliced(factors: Tensor, region: Region) -> Tensor:
+    spans = tuple(Span(0, 1) if size == 1 else span for size, span in zip(factors.shape, region, strict=True))
+    return factors if factors.size == 1 else Slice(spans)(factors)
 
 
 def _reshaped(factors: Tensor, old: Shape, new: Shape) -> Tensor | None:
