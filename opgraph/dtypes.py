@@ -1,6 +1,7 @@
 """The dtypes that a tensor may have."""
 
 import functools
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -17,10 +18,11 @@ INT8, INT32, FLOAT16, BFLOAT16 = map(np.dtype, ("int8", "int32", "float16", ml_d
 
 HALVES = FLOAT16, BFLOAT16
 FLOATS = ("float32", "float64")
+"""Those that arithmetic is done in. What takes float32 also takes the halves, widened."""
 INDICES = ("int32", "int64")
 INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
 NUMBERS = (*FLOATS, *INTEGERS)
-DTYPES = (*NUMBERS, "bool")
+DTYPES = ("float16", "bfloat16", *NUMBERS, "bool")
 
 _NATIVE = {each: dtype for dtype in map(np.dtype, DTYPES) for each in (dtype, dtype.newbyteorder())}
 NATIVE_DTYPES = frozenset(_NATIVE.values())
@@ -43,6 +45,21 @@ def name_of(dtype: DType) -> str:
 def is_float(dtype: DType) -> bool:
     """NumPy's `kind` misses bfloat16."""
     return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def widened(dtype: DType) -> DType:
+    """In which arithmetic on this dtype is done."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def is_among(dtype: DType, names: Container[str]) -> bool:
+    """A half is wherever float32 is."""
+    return name_of(dtype) in names or (dtype in HALVES and "float32" in names)
+
+
+def promoted_float(*dtypes: DType) -> DType:
+    """NumPy has no answer for float16 with bfloat16."""
+    return dtypes[0] if len(set(dtypes)) == 1 else np.result_type(*map(widened, dtypes))
 
 
 def accumulator_of(dtype: DType) -> DType:

@@ -9,6 +9,7 @@ from typing import Any
 
 from opgraph import math
 from opgraph.dims import Dim, fixed, known
+from opgraph.dtypes import is_float
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
 from opgraph.operators import shapes
@@ -209,7 +210,7 @@ def _spec(net: Net, x: str, layer: str) -> TensorSpec:
     spec = net.spec(blob)
     if spec is None:
         raise ShapeError(f"layer {layer!r} needs the shape of {blob!r}: declare what it comes from with `net.input`")
-    is_open = getattr(x, "is_weak", False) and spec.dtype.kind == "f"  # as that of `pixels / 255` is
+    is_open = getattr(x, "is_weak", False) and is_float(spec.dtype)  # as that of `pixels / 255` is
     return TensorSpec(spec.shape, net.usual_float if is_open else spec.dtype, blob=blob)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, is_float
 from opgraph.errors import CheckError, GradientError
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.net import Net
@@ -35,17 +35,17 @@ def check_gradient(
     """
     schema, arrays = registry[type], _arrays(type, inputs)
     precision = "float64" if schema.dtypes is None or "float64" in schema.dtypes else "float32"
-    precise = [x.astype(precision) if x.dtype.kind == "f" else x for x in arrays]
+    precise = [x.astype(precision) if is_float(x.dtype) else x for x in arrays]
     net, feeds, results = _net(type, precise, outputs, engine, args)
     names = list(feeds)
-    wrt = [names[i] for i in differentiable_inputs(schema, len(names)) if feeds[names[i]].dtype.kind == "f"]
+    wrt = [names[i] for i in differentiable_inputs(schema, len(names)) if is_float(feeds[names[i]].dtype)]
     if not (wrt and schema.differentiable):
         raise GradientError(f"{type} has no gradient by any of these inputs")
     results = [blob for position, blob in enumerate(results) if schema.outputs.at(position).carries_gradient]
     rng = np.random.default_rng(0)
     for order in range(1, orders + 1):
         values = dict(zip(results, _evaluate(net, results, feeds), strict=True))
-        seeds = {blob: f"seed of {blob}" for blob, y in values.items() if y.dtype.kind == "f"}
+        seeds = {blob: f"seed of {blob}" for blob, y in values.items() if is_float(y.dtype)}
         if not seeds:
             raise GradientError(f"{type} has no differentiable output with these inputs")
         rounded = precision == "float64" and any(y.dtype == np.float32 for y in values.values())
@@ -94,8 +94,8 @@ def check_operator(
                 if shapes_differ(specs[blob].shape, got.shape) or specs[blob].dtype != got.dtype:
                     raise CheckError(f"{title} is {got.dtype}{list(got.shape)}, but was inferred as {specs[blob]}")
                 _compare_values(title, got, np.asarray(want))
-    floats = [position for position in differentiable_inputs(schema, len(arrays)) if arrays[position].dtype.kind == "f"]
-    carried = [y for i, y in enumerate(ways["run"]) if y.dtype.kind == "f" and schema.outputs.at(i).carries_gradient]
+    floats = [position for position in differentiable_inputs(schema, len(arrays)) if is_float(arrays[position].dtype)]
+    carried = [y for i, y in enumerate(ways["run"]) if is_float(y.dtype) and schema.outputs.at(i).carries_gradient]
     if orders and schema.differentiable and floats and carried:
         check_gradient(type, *arrays, outputs=outputs, orders=orders, **args)
 
@@ -164,7 +164,7 @@ def _compare_values(title: str, got: Array, want: Array) -> None:
         raise CheckError(f"{title} has shape {got.shape}, but {want.shape} is expected")
     tolerance = _TOLERANCES.get(got.dtype.name)
     if tolerance:
-        scale = np.abs(want[np.isfinite(want)]).max(initial=0) if want.dtype.kind == "f" else 1
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0) if is_float(want.dtype) else 1
         close = np.isclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1), equal_nan=True)
     else:
         close = got == want

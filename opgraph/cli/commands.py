@@ -12,7 +12,7 @@ from opgraph import catalogue, formats
 from opgraph.cli.array_files import read_feeds, write_arrays
 from opgraph.cli.summary import summary, with_batch_of_one
 from opgraph.dims import known
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, is_float
 from opgraph.errors import FormatError, ShapeError, printable
 from opgraph.formats.atomic import replacing
 from opgraph.formats.files import naming, suggested_shapes
@@ -140,6 +140,6 @@ def _workspace(model: Model, options: Namespace) -> Workspace:
 def _made_up(blob: str, spec: TensorSpec | None) -> Array:
     if spec is None or not known(*spec.shape):
         raise ShapeError(f"the size of input {blob!r} is unknown: give it by --shape, or give a file")
-    if spec.dtype.kind != "f":
+    if not is_float(spec.dtype):
         return np.zeros(spec.shape, spec.dtype)  # the one index that every table has
     return np.asarray(np.random.default_rng(0).random(spec.shape), spec.dtype)

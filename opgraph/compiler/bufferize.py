@@ -265,5 +265,5 @@ def _argument(view: View) -> Argument:
         return view
     if isinstance(contents, Table):
         return contents
-    scalar: np.generic = contents.flat[0]
+    scalar: np.generic = contents.view(view.dtype).flat[0]
     return scalar

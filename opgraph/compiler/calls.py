@@ -6,7 +6,7 @@ from typing import Any
 from opgraph import ir
 from opgraph.dims import fixed
 from opgraph.dtypes import INT64, Array
-from opgraph.ir import Graph, Tensor
+from opgraph.ir import Graph, Tensor, halves
 from opgraph.ir.primitives.calls import ArraySlot, Call
 from opgraph.ir.primitives.sources import Unset
 from opgraph.schema import Kernel, OpSchema, TensorSpec, kernel_parameters
@@ -15,7 +15,12 @@ from opgraph.schema import Kernel, OpSchema, TensorSpec, kernel_parameters
 def call_kernel(
     schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec], counts: bool
 ) -> list[Tensor]:
-    """An output starts as the input that it may overwrite, or else as zeros. Any count comes last."""
+    """An output starts as the input that it may overwrite, or else as zeros. Any count comes last.
+
+    numba has no halves, so a kernel gets float32 in their place, as a lowering does.
+    """
+    dtypes = [spec.dtype for spec in results]
+    inputs, results = list(map(halves.widened, inputs)), [spec.widened() for spec in results]
     shared: dict[int, int] = {}
     initial = [ir.full(fixed(spec.shape), 0, spec.dtype) for spec in results]
     for source, target in sorted(schema.inplace):
@@ -30,7 +35,8 @@ def call_kernel(
     bound = kernel_parameters.bind(schema, kernel.function, read, written, values)
     initial += [ir.constant(0, INT64)] if counts else []
     call = Call(kernel.function, len(initial), tuple(bound.positional), tuple(bound.keywords.items()), counts)
-    return call.results([inputs[position] for position in others], initial)
+    outputs = call.results([inputs[position] for position in others], initial)
+    return [*map(halves.rounded, outputs, dtypes), *outputs[len(dtypes) :]]
 
 
 def _frozen(value: Any) -> Any:

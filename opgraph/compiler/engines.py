@@ -86,7 +86,7 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
 def _declined(kernel: Kernel | None, args: Any, inputs: Sequence[TensorSpec]) -> str:
     if kernel is None or (declines := kernel.declines) is None:
         return ""
-    return users_rules.reason_by(lambda specs: declines(args, *specs), inputs) or ""
+    return users_rules.reason_by(lambda specs: declines(args, *specs), [x.widened() for x in inputs]) or ""
 
 
 def _is_bypassed(schema: OpSchema | None, bypass: set[str]) -> bool:

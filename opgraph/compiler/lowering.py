@@ -19,9 +19,9 @@ from opgraph.compiler.engines import Options
 from opgraph.compiler.find_attention import Applied
 from opgraph.compiler.splicing import RANDOM_KEY as RANDOM_KEY
 from opgraph.dims import fixed, known, number
-from opgraph.dtypes import BYTE, Array
+from opgraph.dtypes import BYTE, Array, is_float
 from opgraph.errors import DefinitionError, Error, ShapeError
-from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, random
+from opgraph.ir import Graph, NotYetKnown, Origin, Tensor, halves, random
 from opgraph.ir.graph import ancestors
 from opgraph.ir.primitives.sources import Input
 from opgraph.kernels.schedule import Result
@@ -247,9 +247,10 @@ class Lowering:
     def _check_finite(self, side: str, blobs: Sequence[str]) -> None:
         for blob in blobs if self._options.check_finite else ():
             x = self._blobs[blob]
-            if x.spec.dtype.kind == "f" and x.tensor not in self._checks:
-                largest = math.inf if self._options.check_finite == "nan" else float(np.finfo(x.spec.dtype).max)
-                self._checks[x.tensor] = ir.checked(x.logical, -largest, largest, f"{side} {blob!r}")
+            if is_float(x.spec.dtype) and x.tensor not in self._checks:
+                wide = halves.widened(x.logical)
+                largest = math.inf if self._options.check_finite == "nan" else float(np.finfo(wide.dtype).max)
+                self._checks[x.tensor] = ir.checked(wide, -largest, largest, f"{side} {blob!r}")
 
     def _random_key(self, stream: int, per_rank: bool) -> Tensor:
         rank = mpi.current_world().rank if per_rank else 0

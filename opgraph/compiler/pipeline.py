@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from opgraph.compiler import bodies
 from opgraph.compiler.bfloat16_products import bfloat16_products
 from opgraph.compiler.bufferize import bufferize
+from opgraph.compiler.cancel_casts import cancel_casts
 from opgraph.compiler.debug import after
 from opgraph.compiler.decompose import decompose
 from opgraph.compiler.find_attention import Applied, find_attention
@@ -48,6 +49,7 @@ def compile_graph(
 
 
 def _optimized(graph: Graph, device: Device, weights: Collection[int] = ()) -> Graph:
+    graph = after("cancel_casts", cancel_casts(graph))
     graph = after("narrow", narrow(graph))
     graph = after("fold_pads", fold_pads(graph))
     graph = after("integer_products", integer_products(graph, device))

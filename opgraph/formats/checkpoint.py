@@ -172,5 +172,5 @@ def _operator_types(net: NetDef) -> Iterator[str]:
 def _read_tensor(file: Any, name: str) -> Array:
     try:
         return arrays.clean(name, file.get_tensor(name))
-    except (TypeError, AttributeError) as error:  # how NumPy refuses bfloat16 and 8-bit floats
+    except (TypeError, AttributeError) as error:  # how NumPy refuses 8-bit floats
         raise FormatError(f"{name!r} has the unsupported dtype {file.get_slice(name).get_dtype()}") from error

@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import ml_dtypes
-import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import Array
+from opgraph.dtypes import FLOAT32, HALVES, Array, is_float
 from opgraph.errors import DefinitionError, FormatError, ShapeError, UnknownNameError, listing, suggest
 from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry
 
@@ -63,7 +61,7 @@ def _learned(net: NetDef) -> Iterable[str]:
     forward = [op for op in net.ops if op.role == "forward"]
     carried = {y for op in forward for i, y in enumerate(op.outputs) if not registry[op.type].outputs.at(i).updates}
     read = set(incoming_blobs(forward)) - carried
-    return [*net.params, *(blob for blob, spec in net.states.items() if blob in read and spec.dtype.kind == "f")]
+    return [*net.params, *(blob for blob, spec in net.states.items() if blob in read and is_float(spec.dtype))]
 
 
 def _fitted(file: Any, name: str, blob: str, spec: TensorSpec | None) -> Array:
@@ -74,5 +72,4 @@ def _fitted(file: Any, name: str, blob: str, spec: TensorSpec | None) -> Array:
     if spec and shapes_differ(array.shape, spec.shape):
         hint = ": it is transposed" if array.shape[::-1] == spec.shape else ". To leave it out, `rename` it to None"
         raise ShapeError(f"{name!r} has shape {array.shape}, but {blob!r} is declared with {spec.shape}{hint}")
-    widened = array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
-    return arrays.clean(name, widened, spec.dtype if spec else None)
+    return arrays.clean(name, array, spec.dtype if spec else FLOAT32 if array.dtype in HALVES else None)

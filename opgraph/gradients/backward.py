@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from opgraph.dtypes import is_float
 from opgraph.errors import DefinitionError, GradientError, UnknownNameError, suggest
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 from opgraph.gradients.results import gradients_from_maker
@@ -57,7 +58,7 @@ def derive_backward(
     }
     for value in [*map(values.last, of), *sources.values()]:
         spec = generator.specs.of_value.get(value)
-        if spec and spec.dtype.kind != "f":
+        if spec and not is_float(spec.dtype):
             raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
     generator.propagate(of, sources.values())
     return generator.finish(sources, sources if sparse is True else sparse or ())
@@ -85,7 +86,7 @@ def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
         if not value.version and not registry[op.type].takes_floats(position, op.args)
     }
     declared = net.declared
-    floats = {blob: spec.dtype.kind == "f" for blob, spec in declared.items()}
+    floats = {blob: is_float(spec.dtype) for blob, spec in declared.items()}
     return [blob for blob in values.incoming if floats.get(blob, blob not in indices)]
 
 

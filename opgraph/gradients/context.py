@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from opgraph.dtypes import is_float
 from opgraph.errors import GradientError
 from opgraph.gradients.specs import Specs
 from opgraph.schema import OperatorDef, TensorSpec, registry
@@ -111,7 +112,7 @@ class GradientContext(Builder):
 
     def may_be_float(self, blob: str) -> bool:
         spec = self.spec(blob)
-        return spec is None or spec.dtype.kind == "f"
+        return spec is None or is_float(spec.dtype)
 
     def _checked(self, position: int) -> int:
         if not -self.input_count <= position < self.input_count:

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
+from opgraph.dtypes import is_float
 from opgraph.ir.core import Tensor, add_up
 from opgraph.ir.graph import ancestors
 from opgraph.ir.primitives.calls import with_gradient
@@ -25,18 +26,18 @@ def gradients(
     trace = ancestors((outputs[position] for position in seeds), lambda node: node.serial <= variables[-1].serial)
     active = {variables[position] for position in wrt}
     for node in trace:
-        if node.dtype.kind == "f" and not active.isdisjoint(node.inputs):
+        if is_float(node.dtype) and not active.isdisjoint(node.inputs):
             active.add(node)
 
     arrived: dict[Tensor, list[Masked]] = {}
     for position, seed in seeds.items():
-        arrived.setdefault(outputs[position], []).append(Masked(seed))
+        arrived.setdefault(outputs[position], []).append(Masked(seed.astype(outputs[position].dtype)))
     for node in reversed(trace):
         if node in arrived and node in active:
             for x, gradient in _chain(node, _total(arrived.pop(node)), active):
                 arrived.setdefault(x, []).append(gradient)
     return [
-        _total(arrived[x]).applied() if x in arrived and x.dtype.kind == "f" else full(x.shape, 0, x.dtype)
+        _total(arrived[x]).applied() if x in arrived and is_float(x.dtype) else full(x.shape, 0, x.dtype)
         for x in (variables[position] for position in wrt)
     ]
 

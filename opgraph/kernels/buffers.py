@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgraph.dtypes import INT64, Array, DType
+from opgraph.dtypes import BFLOAT16, INT64, Array, DType
 from opgraph.ir import Shape, Window
 from opgraph.ir.primitives.sources import Table
 from opgraph.ir.regions import Region
@@ -74,6 +74,7 @@ class View(NamedTuple):
     @classmethod
     def of_constant(cls, array: Array) -> View:
         contents = np.array(array, order="C")
+        contents = contents.view(np.uint16) if array.dtype == BFLOAT16 else contents  # Python's buffers lack bfloat16
         return cls(Buffer(array.size, array.dtype, contents), array.shape, dense_strides(array.shape))
 
     @classmethod

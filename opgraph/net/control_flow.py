@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from opgraph import math
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import FLOAT32
+from opgraph.dtypes import FLOAT32, is_float
 from opgraph.errors import DefinitionError, Error, ShapeError
 from opgraph.schema import OperatorDef, SubNet, TensorSpec, registry
 from opgraph.tensor_code import Blob, as_names
@@ -54,9 +54,9 @@ def _settled(value: Any, like: TensorSpec | None = None) -> Blob:
     blob: Blob = math.asarray(value)
     if not blob.is_weak:
         return blob
-    if like and (like.dtype.kind == "f" or like.dtype.kind == blob.dtype.kind):
+    if like and (is_float(like.dtype) or like.dtype.kind == blob.dtype.kind):
         return blob.astype(like.dtype)
-    return blob.astype(FLOAT32 if blob.dtype.kind == "f" else blob.dtype)
+    return blob.astype(FLOAT32 if is_float(blob.dtype) else blob.dtype)
 
 
 class Traced(NamedTuple):

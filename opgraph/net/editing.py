@@ -5,6 +5,7 @@ from typing import Any
 
 from opgraph import math
 from opgraph.dims import shapes_differ
+from opgraph.dtypes import is_float
 from opgraph.errors import DefinitionError, ShapeError, UnknownNameError, listing, suggest
 from opgraph.schema import NetDef, OperatorDef, TensorSpec, incoming_blobs, registry
 from opgraph.tensor_code import Blob
@@ -40,7 +41,7 @@ def main_outputs(op: OperatorDef) -> tuple[str, ...]:
 def fitted(result: Any, old: TensorSpec | None) -> Blob:
     """A new output, which later code takes for one like the old."""
     blob: Blob = math.asarray(result)
-    blob = blob.astype(old.dtype) if old and blob.is_weak and old.dtype.kind == "f" else blob
+    blob = blob.astype(old.dtype) if old and blob.is_weak and is_float(old.dtype) else blob
     if old and (new := blob.net.spec(blob)) and (new.dtype != old.dtype or shapes_differ(new.shape, old.shape)):
         raise ShapeError(
             f"the operator gives {old.with_shape(old.shape)}, but the code for it {new.with_shape(new.shape)}"

@@ -26,9 +26,10 @@ _CAFFE2_DTYPES = {
     8: "uint16",
     9: "int16",
     10: "int64",
+    12: "float16",
     13: "float64",
 }
-_DTYPE_ALIASES = {"float": "float32", "double": "float64"}
+_DTYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
 def _dtype_name(given: Any) -> str:

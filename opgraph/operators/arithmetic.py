@@ -10,7 +10,7 @@ import numpy as np
 
 from opgraph import ir
 from opgraph.dims import Shape, differ
-from opgraph.dtypes import DTYPES, FLOAT64, FLOATS, INTEGERS, NUMBERS, DType
+from opgraph.dtypes import DTYPES, FLOAT64, FLOATS, INTEGERS, NUMBERS, DType, is_float
 from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import formulas, shapes
 from opgraph.operators.declare import Operator, builtin, require
@@ -87,7 +87,7 @@ class DivArgs(BroadcastArgs):
     """Integers give float64, as in NumPy."""
 
     def dtype(self, a: TensorSpec | Tensor) -> DType:
-        return FLOAT64 if self.true_division and a.dtype.kind != "f" else a.dtype
+        return FLOAT64 if self.true_division and not is_float(a.dtype) else a.dtype
 
 
 div = binary(
@@ -160,7 +160,7 @@ formulas.builtin(
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     """By way of the remainder, since `floor(a / b)` would round 1 / 0.1 up to 10."""
     rest = m.fmod(a, b)
-    truncated = m.where(b == 0, a / b, m.round((a - rest) / b)) if a.dtype.kind == "f" else a / b
+    truncated = m.where(b == 0, a / b, m.round((a - rest) / b)) if is_float(a.dtype) else a / b
     return truncated if a.dtype.kind == "u" else m.where((rest != 0) & ((rest < 0) ^ (b < 0)), truncated - 1, truncated)
 
 
@@ -200,14 +200,14 @@ power = declare(
 def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> TensorSpec:
     shapes.require_one_source("exponent", b, args.exponent)
     is_whole = args.exponent is None or args.exponent % 1 == 0
-    require(a.dtype.kind == "f" or is_whole, f"input {a} holds integers, so the exponent cannot be {args.exponent}")
+    require(is_float(a.dtype) or is_whole, f"input {a} holds integers, so the exponent cannot be {args.exponent}")
     return a if b is None else a.with_shape(args.result_shape(a, b))
 
 
 @power.lowering
 def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
     exponent = args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape))
-    if a.dtype.kind == "f":
+    if is_float(a.dtype):
         return a**exponent
     return _integer_power(a, ir.constant(exponent, "int64") if b is None else exponent)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opgraph.dims import Dim, FreeDim, free_among
-from opgraph.dtypes import FLOAT32
+from opgraph.dtypes import FLOAT32, is_float
 from opgraph.errors import DefinitionError, Error
 from opgraph.ir import NotYetKnown, Tensor
 from opgraph.math import asarray
@@ -63,7 +63,7 @@ class Body(NamedTuple):
         trace = Trace(tensors is not None, self.is_elementwise)
         names = self.ports.labels(len(specs)) if self.ports else [f"x{i}" for i in range(len(specs))]
         inputs = [trace.given(name, specs[i], tensors[i] if tensors else None) for i, name in enumerate(names)]
-        floats = next((spec.dtype for spec in specs if spec and spec.dtype.kind == "f"), None)
+        floats = next((spec.dtype for spec in specs if spec and is_float(spec.dtype)), None)
 
         trace.usual_float = FLOAT32 if floats is None else floats
         if self.is_elementwise and floats is not None:  # its one dtype is known, so nothing need wait in float64
@@ -72,7 +72,7 @@ class Body(NamedTuple):
         def settled(result: Any) -> Blob:
             y: Blob = asarray(result)
             trace.spec(str(y))  # which refuses a blob of a net
-            if y.is_weak and (y.dtype.kind == "f" or (self.is_elementwise and floats is not None)):
+            if y.is_weak and (is_float(y.dtype) or (self.is_elementwise and floats is not None)):
                 return y.astype(trace.usual_float)
             return y
 

@@ -9,7 +9,7 @@ import pydantic
 
 from opgraph import ir, mpi
 from opgraph.dims import differ, known
-from opgraph.dtypes import DTYPES, FLOATS, INDICES, NUMBERS
+from opgraph.dtypes import DTYPES, FLOATS, INDICES, NUMBERS, is_float
 from opgraph.ir import Tensor, math as m
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.operators import shapes
@@ -38,7 +38,7 @@ allreduce = declare(
 @allreduce.shape
 def allreduce_shape(args: AllreduceArgs, *inputs: TensorSpec, outputs: int) -> tuple[TensorSpec, ...]:
     for x in inputs:
-        require(x.dtype.kind == "f" or not args.average, f"input {x} must be float32 or float64, to be averaged")
+        require(is_float(x.dtype) or not args.average, f"input {x} must be float32 or float64, to be averaged")
     return inputs
 
 

@@ -11,15 +11,16 @@ import pydantic
 
 from opgraph import ir
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import INDICES
+from opgraph.dtypes import HALVES, INDICES
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
-from opgraph.ir import Tensor
+from opgraph.ir import Tensor, halves
 from opgraph.operators import tracing
 from opgraph.schema import REFERENCE, TUNED, Args, Kernel, OpSchema, Port, TensorSpec, registry
 from opgraph.schema.op_schema import Function
 from opgraph.schema.ports import Ports
 from opgraph.schema.registry import GRADIENT
+from opgraph.tensor_code.tracing import spec_of
 
 _MOST_SIZES = 64
 
@@ -36,6 +37,17 @@ class Operator(OpSchema):
         if self.differentiable and self.gradient_maker is None:
             self.gradient(makers.from_inputs, functools.cache(lambda: _derive(self)))
         return function
+
+    def lower(self, args: Any, inputs: Sequence[Any], outputs: int, **key: Any) -> list[Any]:
+        """No lowering sees a half: it computes in float32, and its results are rounded once.
+
+        Loops and branches only hand tensors on, to operators that do this themselves.
+        """
+        if self.holds_nets or not any(x.dtype in HALVES for x in inputs):
+            return super().lower(args, inputs, outputs, **key)
+        specs = self.infer(args, list(map(spec_of, inputs)), outputs)
+        results = super().lower(args, list(map(halves.widened, inputs)), outputs, **key)
+        return [halves.rounded(y, spec.dtype) for y, spec in zip(results, specs, strict=False)]
 
     def numpy_kernel(self, function: Function) -> Function:
         """For a built-in operator that no lowering can express: one kernel that serves each engine of the CPU."""

@@ -10,7 +10,7 @@ import pydantic
 
 from opgraph import ir
 from opgraph.dims import FreeDim, differ, fixed, known
-from opgraph.dtypes import FLOATS, NUMBERS, DType
+from opgraph.dtypes import NUMBERS, DType, is_float, widened
 from opgraph.ir import Tensor, random, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import DTypeName, Integers
@@ -56,14 +56,15 @@ def fill(
         require(like is None or not args.shape, "the shape must come from the input or from `shape`, not both")
         leading = args.shape if like is None else shapes.listed(like) if args.input_as_shape else like.shape
         y = TensorSpec([*leading, *args.extra_shape], args.result_dtype())
-        require(not is_random or y.dtype.name in FLOATS, f"it gives floats, not {y.dtype}")
+        require(not is_random or is_float(y.dtype), f"it gives floats, not {y.dtype}")
         args.check(y)
         return args.with_contents(y)
 
     @schema.lowering
     def lowering(args: FillArgs, like: Tensor | None = None, **key: Tensor) -> Tensor:
         leading = args.shape if like is None else shapes.contents(like) if args.input_as_shape else like.shape
-        return values(args, (*leading, *args.extra_shape), np.dtype(args.result_dtype()), **key)
+        dtype = np.dtype(args.result_dtype())
+        return values(args, (*leading, *args.extra_shape), widened(dtype) if is_random else dtype, **key).astype(dtype)
 
     return schema
 
@@ -237,5 +238,5 @@ def range_shape(args: RangeArgs, *bounds: TensorSpec) -> TensorSpec:
 def range_lowering(args: RangeArgs, *bounds: Tensor) -> Tensor:
     start, step, count = args.bounds([shapes.contents(bound)[0] for bound in bounds])
     dtype = bounds[0].dtype if bounds else np.dtype(args.dtype)
-    values: Tensor = start + step * ir.iota([count]).astype("float64" if dtype.kind == "f" else "int64")
+    values: Tensor = start + step * ir.iota([count]).astype("float64" if is_float(dtype) else "int64")
     return values.astype(dtype)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from opgraph import ir
+from opgraph.dtypes import is_float
 from opgraph.errors import Error, GradientError
 from opgraph.ir import Tensor
 from opgraph.operators import signatures
@@ -87,7 +88,7 @@ def _checked(gradients: list[Tensor | None], inputs: Sequence[Tensor], wanted: i
     if len(gradients) != wanted:
         raise GradientError(f"its `gradient` must return {wanted} gradients, one for each input, not {len(gradients)}")
     for position, (dx, x) in enumerate(zip(gradients, inputs, strict=False)):
-        if dx is not None and x.dtype.kind == "f" and (dx.shape, dx.dtype) != (x.shape, x.dtype):
+        if dx is not None and is_float(x.dtype) and (dx.shape, dx.dtype) != (x.shape, x.dtype):
             got, want = (TensorSpec(concrete(each.shape), each.dtype) for each in (dx, x))
             raise GradientError(f"its `gradient` gives {got} for input {position}, which is {want}")
     return gradients

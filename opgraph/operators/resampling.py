@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph import ir
 from opgraph.dims import Dim, FreeDim, known, number
-from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array
+from opgraph.dtypes import DTYPES, FLOATS, INDICES, Array, is_float
 from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
@@ -190,23 +190,23 @@ def _new_size(size: Dim, target: Any, is_scale: bool) -> Dim:
 
 @resample.shape
 def resample_shape(args: ResampleArgs, x: TensorSpec, target: TensorSpec) -> TensorSpec:
-    require(args.mode == "nearest" or x.dtype.kind == "f", f"the {args.mode} mode needs floats, not {x}")
+    require(args.mode == "nearest" or is_float(x.dtype), f"the {args.mode} mode needs floats, not {x}")
     axes = [shapes.axis_of(x, axis) for axis in args.axes or range(x.ndim)]
     require(len(set(axes)) == len(axes), f"axes {args.axes} must be distinct")
     shapes.require_size(target, len(axes), "one for each axis")
     sizes, listed = list(x.shape), shapes.listed(target)
     if args.keep_aspect_ratio != "stretch":
-        require(target.dtype.kind != "f", "`keep_aspect_ratio` is for sizes, not for scales")
+        require(not is_float(target.dtype), "`keep_aspect_ratio` is for sizes, not for scales")
         listed = args.fitted([sizes[axis] for axis in axes], listed)
     for axis, wanted in zip(axes, listed, strict=True):
-        sizes[axis] = _new_size(sizes[axis], wanted, target.dtype.kind == "f")
+        sizes[axis] = _new_size(sizes[axis], wanted, is_float(target.dtype))
         require(x.shape[axis] != 0 or sizes[axis] == 0 or not known(sizes[axis]), f"axis {axis} of {x} is empty")
     return x.with_shape(sizes)
 
 
 @resample.lowering
 def resample_lowering(args: ResampleArgs, x: Tensor, target: Tensor) -> Tensor:
-    is_scale = target.dtype.kind == "f"
+    is_scale = is_float(target.dtype)
     wanted = {
         axis % x.ndim: each for axis, each in zip(args.axes or range(x.ndim), shapes.contents(target), strict=True)
     }

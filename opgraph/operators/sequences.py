@@ -9,7 +9,7 @@ import pydantic
 
 from opgraph import ir, math
 from opgraph.dims import Dim, FreeDim, differ, known
-from opgraph.dtypes import DTYPES, INDICES, INTEGERS, Array
+from opgraph.dtypes import DTYPES, INDICES, INTEGERS, Array, is_float
 from opgraph.ir import Tensor, math as m, value_of
 from opgraph.operators import functions, shapes
 from opgraph.operators.declare import builtin, require
@@ -33,7 +33,7 @@ class PackArgs(UnpackArgs):
     return_presence_mask: bool = False
 
     def padding(self, x: TensorSpec | Tensor) -> Any:
-        return -inf if self.pad_minf and x.dtype.kind == "f" else 0
+        return -inf if self.pad_minf and is_float(x.dtype) else 0
 
 
 pack_segments = declare(
@@ -176,7 +176,7 @@ def sequence_mask(
     `j > i` (upper), `j < i` (lower), `j >= i` (upperdiag) or `j <= i` (lowerdiag)."""
     first, middle = 0 if batch is None else axis_of(x, batch) + 1, axis_of(x, axis)
     last = x.ndim if repeat_from_axis is None else axis_of(x, repeat_from_axis)
-    require(x.dtype.kind == "f", "input 'x' must hold floats")
+    require(is_float(x.dtype), "input 'x' must hold floats")
     require(first <= middle <= last, "`batch` must come before `axis`, and `repeat_from_axis` must not")
     takes_lengths = mode in ("sequence", "window")
     require(takes_lengths == (lengths is not None), f"mode {mode!r} takes {1 + takes_lengths} inputs")

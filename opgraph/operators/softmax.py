@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pydantic
 
 from opgraph import ir
-from opgraph.dtypes import FLOATS, INTEGERS, NUMBERS
+from opgraph.dtypes import FLOATS, INTEGERS, NUMBERS, is_float
 from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
@@ -155,7 +155,7 @@ def softmax_with_loss_lowering(
 def _cross_entropies(scores: Tensor, label: Tensor, smoothing: float) -> Tensor:
     """A column of each row's loss. Labels that are floats are distributions."""
     shifted, _, total = _exponentials(scores, range(1, 2))
-    if label.dtype.kind != "f":
+    if not is_float(label.dtype):
         losses = m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
     else:
         impossible = (label == 0) & m.isinf(shifted)
@@ -167,12 +167,12 @@ def _cross_entropies(scores: Tensor, label: Tensor, smoothing: float) -> Tensor:
 
 def _weighted_loss(row_losses: Callable[..., Tensor], scores: Tensor, label: Tensor, weight: Tensor) -> Tensor:
     weights = weight.reshape(weight.size, 1)
-    if label.dtype.kind != "f":
+    if not is_float(label.dtype):
         classes = label.astype("int64")
         label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
     # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
     ignored = (weights == 0) & ~(abs(row_losses(scores, label)) < math.inf)
-    label = _silenced(label, ignored) if label.dtype.kind == "f" else label
+    label = _silenced(label, ignored) if is_float(label.dtype) else label
     losses = row_losses(_silenced(scores, ignored), label)
     weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())

@@ -6,7 +6,7 @@ import pydantic
 
 from opgraph import math
 from opgraph.dims import differ
-from opgraph.dtypes import FLOATS
+from opgraph.dtypes import FLOATS, is_float
 from opgraph.operators.declare import require
 from opgraph.operators.functions import builtin
 from opgraph.tensor_code import Blob
@@ -35,7 +35,7 @@ def rotary_embedding(
     interleaved: Annotated[bool, pydantic.Field(description="Pair neighbours, and not the two halves.")] = False,
 ) -> Any:
     """Turns pair i of the features by the angle `position * base ** (-2 * i / features)`."""
-    require(x.ndim >= 2 and x.dtype.kind == "f", "input 'x' must hold floats, on 2 or more axes")
+    require(x.ndim >= 2 and is_float(x.dtype), "input 'x' must hold floats, on 2 or more axes")
     half = x.shape[-1] // 2
     require(not differ(2 * half, x.shape[-1]), f"input 'x' has {x.shape[-1]} features, which do not form pairs")
     steps = math.arange(x.shape[-2]) if positions is None else positions

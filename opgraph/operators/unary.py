@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opgraph import ir
-from opgraph.dtypes import DTYPES, INTEGERS, NUMBERS
+from opgraph.dtypes import DTYPES, INTEGERS, NUMBERS, widened
 from opgraph.errors import DataError
 from opgraph.ir import Tensor, math as m
 from opgraph.operators.arg_types import DTypeName
@@ -137,5 +137,7 @@ cast_like.lowering(lambda args, x, like: x.astype(like.dtype))
 
 @cast_like.shape
 def cast_like_shape(args: Args, x: TensorSpec, like: TensorSpec) -> TensorSpec:
-    require(np.can_cast(x.dtype, like.dtype, "same_kind"), f"input {x} does not fit the dtype of {like}")
+    require(
+        np.can_cast(widened(x.dtype), widened(like.dtype), "same_kind"), f"input {x} does not fit the dtype of {like}"
+    )
     return TensorSpec(x.shape, like.dtype)

@@ -16,7 +16,9 @@ from opgraph.operators.lookups import ROW_INDICES
 from opgraph.operators.scatters import require_rows, update_rows, write_rows
 from opgraph.schema import Args, Port, TensorSpec
 
-declare = functools.partial(builtin, "optim", dtypes=FLOATS, differentiable=False)
+LOSES_STEPS = "small steps would be rounded away. Keep the parameter in float32, and cast it where the net reads it"
+
+declare = functools.partial(builtin, "optim", dtypes=FLOATS, differentiable=False, refuses_halves=LOSES_STEPS)
 
 RATE = Port("The learning rate: one number.", dtypes=FLOATS)
 STEPS = Port("The number of steps before this one.", dtypes=("int64",))

@@ -8,6 +8,7 @@ along the names that it may have had: those from each untrained parameter that s
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from opgraph.dtypes import is_float
 from opgraph.net import Net
 from opgraph.schema import OperatorDef, incoming_blobs
 
@@ -54,6 +55,6 @@ def _untrained(nets: Iterable[Net]) -> set[str]:
     """The declared floats that a forward pass reads and nothing writes."""
     definitions = [net.definition for net in nets]
     ops = [op for net in definitions for op in net.ops]
-    floats = {blob for net in definitions for blob, spec in (net.params | net.states).items() if spec.dtype.kind == "f"}
+    floats = {blob for net in definitions for blob, spec in (net.params | net.states).items() if is_float(spec.dtype)}
     read = incoming_blobs(op for op in ops if op.role == "forward")
     return floats.intersection(read).difference(*(op.outputs for op in ops))

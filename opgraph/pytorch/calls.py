@@ -16,6 +16,7 @@ from opgraph.kernels.cpu.device import Cpu
 from opgraph.kernels.cpu.pool import OpenMp, pool
 from opgraph.net import Net
 from opgraph.pytorch.recycling import RecyclingCpu
+from opgraph.pytorch.tensors import as_tensor
 from opgraph.runtime.arenas import Arena
 from opgraph.runtime.plans import PlanCache
 from opgraph.runtime.weights import PreparedWeights
@@ -64,7 +65,7 @@ class NetFunction:
         try:
             pool.borrow(_OPENMP, threads)
             with in_memory("the tensors of this step"):
-                return list(map(torch.from_numpy, self._plans(threads).run(arena, self._constants, inputs)))
+                return list(map(as_tensor, self._plans(threads).run(arena, self._constants, inputs)))
         finally:
             pool.borrow(None)
             _idle_arenas.append(arena)

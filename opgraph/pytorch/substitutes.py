@@ -10,6 +10,7 @@ from opgraph.pytorch.converters.images import window
 from opgraph.pytorch.operators import to_torch
 
 _ATTENTION, _KEYED_ATTENTION, _FC, _MAX_POOL = map(to_torch, ["Attention", "KeyedAttention", "FC", "MaxPool"])
+_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 def put_into(module: torch.fx.GraphModule) -> None:
@@ -20,7 +21,7 @@ def put_into(module: torch.fx.GraphModule) -> None:
 
 
 def _are_ours(*inputs: Any) -> bool:
-    is_float = inputs[0].dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+    is_float = inputs[0].dtype in _FLOATS and not torch.is_autocast_enabled("cpu")
     return is_float and all(x.device.type == "cpu" and x.layout == torch.strided and not x.is_nested for x in inputs)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
-from opgraph.dtypes import DTYPES, Array, DType
+from opgraph.dtypes import BFLOAT16, DTYPES, Array, DType
 from opgraph.errors import ShapeError
 
 DTYPES_OF_TORCH = {getattr(torch, name): np.dtype(name) for name in DTYPES}
@@ -38,8 +38,17 @@ def memory_order(x: Any) -> list[int]:
 
 def shared(x: Any, order: list[int] | None = None) -> Array:
     """With its axes in this order. It is the same memory if that makes it contiguous."""
+    if x.dtype == torch.bfloat16:  # which NumPy's DLPack lacks
+        return shared(x.resolve_neg().view(torch.int16), order).view(BFLOAT16)
     array = np.from_dlpack(_Exported(x.resolve_neg()))  # `Tensor.numpy` would forbid resizing it ever after
     return np.asarray(array if order is None else array.transpose(order), order="C")
+
+
+def as_tensor(array: Array) -> Any:
+    """Over the same memory."""
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 class _Exported(NamedTuple):

@@ -10,6 +10,7 @@ from torch.fx import Node, map_arg
 
 from opgraph import math, ops
 from opgraph.dims import shapes_differ
+from opgraph.dtypes import FLOAT32, HALVES, is_float
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.net import Net
 from opgraph.pytorch.converters import CONVERTERS, Result, cast, overloads, wants_result
@@ -24,6 +25,7 @@ NO_GRADIENT, OWN_BACKWARD = "opgraph: no gradient", "opgraph: own backward"
 """Annotations, for what a graph does not show: that a node ran under `no_grad`, or in an `autograd.Function`."""
 
 _ASSERTIONS = set(overloads("_assert_scalar _assert_async _assert_async.msg"))
+_COMPARISONS = set(overloads("eq ne lt le gt ge"))  # these do round a number to the half beside it
 _OF_STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
 
@@ -70,7 +72,8 @@ class Translation:
         if node.op != "call_function" or node.target in WITHOUT_EFFECT or is_arithmetic(node):
             return
         with self.net.adding_as("forward"):
-            args, keywords = map_arg((node.args, node.kwargs), self.value)
+            read = self._widened if node.target in CONVERTERS and node.target not in _COMPARISONS else self.value
+            args, keywords = map_arg((node.args, node.kwargs), read)
             if node.target is operator.getitem:
                 self.values[node] = args[0][args[1]]
             elif node.target in _ASSERTIONS:
@@ -83,6 +86,11 @@ class Translation:
             for condition, message in self.assertions:
                 y = ops.Assert(y, math.asarray(condition, bool), message=message)
         return y
+
+    def _widened(self, node: Node) -> Any:
+        """A converter may add several operators, but PyTorch rounds a half only once, and never a number beside it."""
+        value = self.value(node)
+        return value.astype(FLOAT32) if isinstance(value, Blob) and value.dtype in HALVES else value
 
     def _converted(self, node: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         converter = CONVERTERS.get(node.target) or _CONTROL_FLOW.get(node.target)
@@ -105,9 +113,9 @@ class Translation:
             value = value.reshape(()) if value.ndim and not example.ndim else value
             if shapes_differ(value.shape, tuple(declared_shape(example, {}))):  # type: ignore[arg-type]
                 raise ShapeError(f"these arguments are not supported: they give {value.shape} for {example.shape}")
-            if value.dtype.kind == "f" and OWN_BACKWARD in node.meta.get("custom", {}):
+            if is_float(value.dtype) and OWN_BACKWARD in node.meta.get("custom", {}):
                 value = ops.RefuseGradient(value, reason="torch.export drops the backward of an autograd.Function")
-            elif value.dtype.kind == "f" and NO_GRADIENT in node.meta.get("custom", {}):
+            elif is_float(value.dtype) and NO_GRADIENT in node.meta.get("custom", {}):
                 value = math.stop_gradient(value)
         else:  # `item` gives a Python number, which yields to any tensor
             value = math.stop_gradient(value.astype({"f": "float64", "b": "bool"}.get(value.dtype.kind, "int64")))

@@ -8,7 +8,7 @@ import numpy as np
 
 from opgraph.compiler.engines import Options
 from opgraph.compiler.lowering import RANDOM_KEY, Program, Wanted
-from opgraph.dtypes import FLOAT32, FLOAT64, FLOATS, NATIVE_DTYPES, Array, DType
+from opgraph.dtypes import FLOAT32, FLOAT64, FLOATS, NATIVE_DTYPES, Array, DType, is_float
 from opgraph.errors import DefinitionError
 from opgraph.kernels.backends import open_device
 from opgraph.kernels.device import Device
@@ -75,7 +75,7 @@ def as_arrays(type: str, inputs: Sequence[Any], args: Mapping[str, Any] | None =
         for i in untyped:
             if i in sharing:
                 tensors[i] = arrays.clean(names[i], inputs[i], shared)
-            elif tensors[i].dtype.kind == "f":
+            elif is_float(tensors[i].dtype):
                 allowed = schema.inputs.at(i).dtypes or FLOATS
                 tensors[i] = arrays.clean(names[i], inputs[i], floats if floats.name in allowed else FLOAT32)
     return tensors
@@ -88,8 +88,8 @@ def _converts(schema: OpSchema, args: Mapping[str, Any]) -> bool:
 
 def _common_dtype(numbers: Sequence[Array], allowed: Collection[str], floats: DType) -> DType:
     dtype = np.result_type(*numbers)
-    if all(x.dtype.kind != "f" for x in numbers):
-        dtype = np.dtype(np.uint64) if dtype.kind == "f" else dtype  # NumPy's answer for int64 with uint64
+    if all(not is_float(x.dtype) for x in numbers):
+        dtype = np.dtype(np.uint64) if is_float(dtype) else dtype  # NumPy's answer for int64 with uint64
         if dtype.name in allowed:
             return dtype
     return floats if floats.name in allowed else FLOAT32

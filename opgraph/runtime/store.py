@@ -11,7 +11,7 @@ import numpy as np
 from opgraph.compiler import blocked
 from opgraph.compiler.engines import FiniteCheck, Options
 from opgraph.compiler.lowering import RANDOM_KEY
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, is_float
 from opgraph.errors import DefinitionError, UnknownNameError, in_memory, suggest
 from opgraph.kernels.backends import open_device
 from opgraph.kernels.device import Storage
@@ -179,8 +179,8 @@ class Store:
             return Blob(array, TensorSpec(array.shape, array.dtype), assigned=True)
         exact, old = arrays.exact(name, value), self.blobs.get(name)
         # `ws[optimizer.lr] = 1` means a float of the precision that was there.
-        kept = old.spec.dtype if old and old.spec.dtype.kind == "f" else None
-        if exact.dtype.kind != "f":
+        kept = old.spec.dtype if old and is_float(old.spec.dtype) else None
+        if not is_float(exact.dtype):
             array = exact if kept is None or not arrays.holds(kept, exact) else exact.astype(kept)
         else:
             array = exact if name in self._not_float32 else arrays.clean(name, value, kept)

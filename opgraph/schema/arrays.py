@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import FLOAT32, Array, DType, as_dtype
+from opgraph.dtypes import BFLOAT16, FLOAT32, Array, DType, as_dtype, is_float
 from opgraph.errors import DataError, ShapeError, in_memory
 
 _EXACT_IN_FLOAT64 = 2**53
@@ -50,7 +50,8 @@ class _Sealed:
 
 def sealed(array: Array) -> Array:
     """An array that nothing else refers to, as one that nobody can change. A workspace need not copy it."""
-    return np.asarray(_Sealed(array))
+    result = np.asarray(_Sealed(array))
+    return result.view(BFLOAT16) if array.dtype == BFLOAT16 else result  # the interface has no code for it
 
 
 def shared(array: Any) -> Array:
@@ -59,7 +60,12 @@ def shared(array: Any) -> Array:
 
 
 def is_sealed(array: object) -> bool:
-    return type(array) is np.ndarray and isinstance(array.base, _Sealed)
+    if type(array) is not np.ndarray:
+        return False
+    base = array.base
+    if array.dtype == BFLOAT16 and isinstance(base, np.ndarray):
+        return (base.shape, base.strides) == (array.shape, array.strides) and isinstance(base.base, _Sealed)
+    return isinstance(base, _Sealed)
 
 
 def clean(name: str, value: Any, dtype: DType | None = None) -> Array:
@@ -71,7 +77,7 @@ def clean(name: str, value: Any, dtype: DType | None = None) -> Array:
         array = _as_numbers(name, value, dtype)
         if dtype is None:
             dtype = _own_dtype(name, array)
-            if dtype.kind == "f" and not has_dtype(value):
+            if is_float(dtype) and not has_dtype(value):
                 dtype = FLOAT32
         return np.require(array if array.dtype == dtype else _converted(name, array, dtype), requirements=["C", "A"])
 
@@ -107,14 +113,14 @@ def _as_numbers(name: str, value: Any, dtype: DType | None) -> Array:
         raise ShapeError(f"{name!r} is not an array: {error}") from None
     if isinstance(value, int | list | tuple) and _may_hide_integers(array, dtype):
         array = _from_objects(name, np.asarray(value, object), array, dtype)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise ShapeError(f"{name!r} must hold real numbers, but holds {array.dtype} (it is a {type(value).__name__})")
     return array
 
 
 def _may_hide_integers(array: Array, wanted: DType | None) -> bool:
     """NumPy rounds the integers of a list that also has a float or one past int64, and gives up past uint64."""
-    if array.dtype != np.float64 or (wanted is not None and wanted.kind == "f"):
+    if array.dtype != np.float64 or (wanted is not None and is_float(wanted)):
         return array.dtype.kind == "O"
     return bool(((abs(array) >= _EXACT_IN_FLOAT64) & (abs(array) <= 2**64)).any())
 
@@ -146,16 +152,17 @@ def _from_objects(name: str, objects: Array, guess: Array, dtype: DType | None) 
 
 def _own_dtype(name: str, array: Array) -> DType:
     try:
-        return FLOAT32 if array.dtype == np.float16 else as_dtype(array.dtype)
+        return as_dtype(array.dtype)
     except ShapeError as error:
         raise ShapeError(f"{name!r}: {error}") from None
 
 
 def _converted(name: str, array: Array, dtype: DType) -> Array:
+    array = array.astype(FLOAT32) if array.dtype == BFLOAT16 else array  # NumPy misjudges which of its casts are safe
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, order="C")
     if not np.can_cast(array.dtype, dtype):
-        changed = np.isinf(converted) & np.isfinite(array) if dtype.kind == "f" else converted != array
+        changed = np.isinf(converted) & np.isfinite(array) if is_float(dtype) else converted != array
         if changed.any():
             raise DataError(f"{name!r} must be {dtype}, which cannot hold its value {array[changed].flat[0]}")
     return converted

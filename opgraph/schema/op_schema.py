@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
-from opgraph.dtypes import FLOATS, as_dtype, name_of
+from opgraph.dtypes import FLOATS, HALVES, as_dtype, is_among
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
@@ -65,6 +65,8 @@ class OpSchema:
     """If so, some arguments are sub-nets, and its lowering takes a `lower_net`."""
     chosen_net: Callable[..., SubNet] | None = None
     """For a branch: from the arguments and the inputs' specs, the sub-net that its first input's contents pick."""
+    refuses_halves: str | None = None
+    """Why it takes no float16 or bfloat16, though it takes float32."""
     is_random: bool = False
     """If so its lowering takes a `key`."""
     random_if: str | None = None
@@ -206,8 +208,10 @@ class OpSchema:
         for position, spec in enumerate(inputs):
             port = self.inputs.at(position)
             allowed = port.dtypes or self.dtypes
-            if allowed and name_of(spec.dtype) not in allowed:
+            if allowed and not is_among(spec.dtype, allowed):
                 raise ShapeError(f"input {spec} must be {' or '.join(allowed)}")
+            if self.refuses_halves and spec.dtype in HALVES:
+                raise ShapeError(f"input {spec} has 16 bits: {self.refuses_halves}")
             if self.dtypes and not port.dtypes:
                 first = first or spec
                 if spec.dtype != first.dtype:

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from pydantic_core import core_schema
 
 from opgraph.dims import Dim, FreeDim, Shape, known, product
-from opgraph.dtypes import Array, DType, as_dtype, name_of
+from opgraph.dtypes import FLOAT32, HALVES, Array, DType, as_dtype, name_of
 from opgraph.errors import ShapeError, suggest
 from opgraph.sizes import Size
 
@@ -89,6 +89,16 @@ class TensorSpec:
     def with_shape(self, shape: Iterable[int | str]) -> TensorSpec:
         """A plain tensor of this dtype."""
         return TensorSpec(shape, self.dtype)
+
+    def widened(self) -> TensorSpec:
+        """As a lowering or a kernel gets it: a half becomes float32."""
+        if self.dtype not in HALVES:
+            return self
+
+        def peek() -> Array | None:
+            return None if (value := self.value) is None else value.astype(FLOAT32)
+
+        return TensorSpec(self.shape, FLOAT32, self.layout, blob=self.blob, peek=peek if self.peek else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """`peek` may be any closure, so a copy holds the value that it gives."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import BOOL, FLOAT64, INT64, UINT64
+from opgraph.dtypes import BOOL, FLOAT64, INT64, UINT64, is_float
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.tensor_code import promotion
 from opgraph.tensor_code.builder import Builder, as_list, builder_among
@@ -91,14 +91,14 @@ def matmul(a: Any, b: Any) -> Any:
 def widened(x: Any) -> Any:
     """In the dtype of its sum."""
     dtype = x.known_dtype()
-    if dtype is None or dtype.kind == "f" or dtype.itemsize == 8:
+    if dtype is None or is_float(dtype) or dtype.itemsize == 8:
         return x
     return apply("Cast", x, to=UINT64 if dtype.kind == "u" else INT64)
 
 
 def real(x: Any) -> Any:
     dtype = x.known_dtype()
-    return x if dtype is None or dtype.kind == "f" else apply("Cast", x, to=FLOAT64)
+    return x if dtype is None or is_float(dtype) else apply("Cast", x, to=FLOAT64)
 
 
 def reduce(type: str, x: Any, axis: Any, keepdims: bool) -> Any:

@@ -1,11 +1,11 @@
 """An operator's inputs as users give them: blobs, and also numbers, arrays and free sizes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import DType, name_of
+from opgraph.dtypes import DType, is_among, is_float
 from opgraph.schema import OpSchema
 from opgraph.sizes import Size
 from opgraph.tensor_code import promotion
@@ -51,23 +51,23 @@ def _beside(net: Builder, x: Any, like: Any) -> Any:
     dtype = promotion.dtype_of(net, like)
     if dtype is None:
         return promotion.following(net, x, like)
-    if isinstance(x, Symbol) and dtype.kind != "f" and not isinstance(x, FreeSize):
+    if isinstance(x, Symbol) and not is_float(dtype) and not isinstance(x, FreeSize):
         return x  # a cast could lose its values
     return promotion.converted(net, x, dtype)
 
 
-def _own_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Iterable[str] | None) -> DType:
+def _own_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Collection[str] | None) -> DType:
     """Of operands that must agree only with each other. Floats follow the operator's other floats."""
     dtype = promotion.common_dtype(net, peers)
     assert dtype is not None
     others = (promotion.dtype_of(net, x) for x in operands if not _yields(x))
-    floats = next((each for each in others if each is not None and each.kind == "f"), None)
-    if dtype.kind == "f" and (floats is not None or not any(isinstance(x, np.ndarray) for x in peers)):
+    floats = next((each for each in others if each is not None and is_float(each)), None)
+    if is_float(dtype) and (floats is not None or not any(isinstance(x, np.ndarray) for x in peers)):
         dtype = net.usual_float if floats is None else floats
-    is_fractional = dtype.kind == "f" and any(isinstance(x, Symbol) for x in peers)
-    if allowed is None or name_of(dtype) in allowed or is_fractional:
+    is_fractional = is_float(dtype) and any(isinstance(x, Symbol) for x in peers)
+    if allowed is None or is_among(dtype, allowed) or is_fractional:
         return dtype
-    return floats if floats is not None and name_of(floats) in allowed else np.dtype(next(iter(allowed)))
+    return floats if floats is not None and is_among(floats, allowed) else np.dtype(next(iter(allowed)))
 
 
 def _with_free_sizes_as_inputs(

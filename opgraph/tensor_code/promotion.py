@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgraph.dims import FreeDim
-from opgraph.dtypes import FLOAT64, INT64, DType
+from opgraph.dtypes import FLOAT64, INT64, DType, is_float, promoted_float
 from opgraph.errors import DefinitionError
 from opgraph.schema import arrays
 from opgraph.sizes import Size
@@ -20,7 +20,7 @@ from opgraph.tensor_code.free_sizes import FreeSize, is_size, measured
 
 def as_operand(net: Builder, value: Any) -> Any:
     """A blob or its name, a Python number, a size or an array. A list that holds blobs is stacked."""
-    if isinstance(value, np.floating):
+    if isinstance(value, np.generic) and is_float(value.dtype):
         value = value.item()
     if isinstance(value, Symbol | int | float | Size) or is_name(value):
         return value
@@ -70,10 +70,10 @@ def common_dtype(net: Builder, operands: Sequence[Any], least: type = bool) -> D
     typed = [(x, dtype) for x, dtype in zip(operands, dtypes, strict=True) if dtype is not None]
     if len(typed) < len(operands):
         return None
-    if floats := [dtype for x, dtype in typed if dtype.kind == "f" and not is_weak(x)]:
-        return np.result_type(*floats)
+    if floats := [dtype for x, dtype in typed if is_float(dtype) and not is_weak(x)]:
+        return promoted_float(*floats)
     common = np.result_type(least(), *(_python_type(x)() if is_number(x) else dtype for x, dtype in typed))
-    return net.default_float if common.kind == "f" else common
+    return net.default_float if is_float(common) else common
 
 
 def promoted(net: Builder, operands: Sequence[Any], least: type = bool) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import is_float
 from opgraph.errors import DefinitionError
 from opgraph.tensor_code import expressions, promotion
 from opgraph.tensor_code.builder import Builder, builder_among, is_name
@@ -42,6 +43,6 @@ def _indices(net: Builder, value: Any) -> Any:
     dtype = promotion.dtype_of(net, operand)
     if dtype == np.bool_:
         raise DefinitionError("a mask is no index, as the result's size would depend on data: use `og.math.where`")
-    if is_name(value) or (dtype is not None and dtype.kind == "f"):
+    if is_name(value) or (dtype is not None and is_float(dtype)):
         raise DefinitionError(f"an index is an integer, a slice, `...`, None or a blob of integers, but {value!r} came")
     return operand

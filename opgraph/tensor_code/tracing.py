@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opgraph import ir
-from opgraph.dtypes import Array, as_dtype
+from opgraph.dtypes import Array, as_dtype, is_float
 from opgraph.errors import DefinitionError
 from opgraph.schema import OperatorDef, OpSchema, Source, TensorSpec, arrays, registry
 from opgraph.schema.names import Names
@@ -67,7 +67,7 @@ class Trace(Builder):
         """The whole trace is differentiated at once, so what the schema says of gradients must be in it."""
 
         def passing(x: ir.Tensor, has_gradient: bool) -> ir.Tensor:
-            return x if has_gradient or x.dtype.kind != "f" or x.is_constant else ir.stop_gradient(x)
+            return x if has_gradient or not is_float(x.dtype) or x.is_constant else ir.stop_gradient(x)
 
         tensors = [passing(self.tensors[x], schema.inputs.at(i).carries_gradient) for i, x in enumerate(inputs)]
         results = enumerate(schema.lower(args, tensors, count))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from opgraph.dtypes import is_float
 from opgraph.errors import FormatError, listing
 from opgraph.formats.caffe2.splice import renamed
 from opgraph.schema import OperatorDef, TensorSpec, registry
@@ -62,7 +63,7 @@ def may_be_input(readers: list[Use]) -> bool:
 
 
 def is_trained(spec: TensorSpec, readers: list[Use]) -> bool:
-    return spec.dtype.kind == "f" and not any(port in ("mean", "var") for _, port in readers)
+    return is_float(spec.dtype) and not any(port in ("mean", "var") for _, port in readers)
 
 
 def check_covered(readers: dict[str, list[Use]], filled: dict[str, TensorSpec]) -> None:

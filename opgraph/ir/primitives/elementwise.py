@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opgraph.dtypes import BOOL, FLOAT32, Array, DType
+from opgraph.dtypes import BOOL, FLOAT32, HALVES, Array, DType, widened
 from opgraph.errors import DefinitionError
 from opgraph.ir.core import Operand, Primitive, Shape, Tensor, register
 from opgraph.ir.primitives.sources import constant
@@ -28,6 +28,7 @@ class Cast(Elementwise):
         return self.to
 
     def evaluate(self, x: Array) -> Any:
+        x = x.astype(widened(x.dtype), copy=False)  # a half cannot hold an integer's bounds
         if x.dtype.kind != "f" or self.to.kind not in "iu":
             return x
         low, high = map(self.to.type, (np.iinfo(self.to).min, np.iinfo(self.to).max))
@@ -67,6 +68,9 @@ class Function(Elementwise, abstract=True, eq=False):
         flags = [] if condition is None else [as_tensor(condition, BOOL)]
         dtypes = {value.dtype for value in values if isinstance(value, Tensor)} or {BOOL}
         dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
+        if dtype in HALVES:  # as where gradients are added up. Back ends only cast and copy halves
+            y = self.apply(*(as_tensor(value, FLOAT32) for value in values), condition=condition)
+            return y if self.is_predicate else y.astype(dtype)
         if dtype.kind != "f":
             numbers = [value for value in values if not isinstance(value, Tensor | bool | np.bool_)]
             is_fractional = any(isinstance(number, float | np.floating) for number in numbers)

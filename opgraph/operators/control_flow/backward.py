@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from opgraph.dtypes import is_float
 from opgraph.gradients import GradientContext, derive_backward
 from opgraph.gradients.backward import BackwardPass
 from opgraph.schema import NetDef, OperatorDef, SubNet, TensorSpec, registry, subnets
@@ -39,7 +40,7 @@ def _differentiable(op: OperatorDef) -> tuple[list[str], list[str]]:
 
 def flowing_carries(net: SubNet, carries: int, wrt: Iterable[int], of: Iterable[int], specs: Specs) -> list[int]:
     """Those that lie between these inputs and outputs, in any iteration. The net is in single assignment."""
-    floats = [i for i in range(carries) if (spec := specs[i]) is None or spec.dtype.kind == "f"]
+    floats = [i for i in range(carries) if (spec := specs[i]) is None or is_float(spec.dtype)]
     links = [*map(_differentiable, net.ops), *(([net.outputs[i]], [net.inputs[i]]) for i in floats)]
 
     def reached(blobs: set[str], links: list[tuple[list[str], list[str]]]) -> set[str]:

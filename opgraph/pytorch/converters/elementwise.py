@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from opgraph import math, ops
+from opgraph.dtypes import is_float
 from opgraph.pytorch.converters.table import Result, adapting, cast, converts
 from opgraph.pytorch.tensors import dtype_of
 from opgraph.tensor_code import Blob
@@ -44,7 +45,7 @@ in_result_dtype("remainder")(operator.mod)
 in_result_dtype("pow")(operator.pow)
 in_result_dtype("reciprocal")(ops.Reciprocal)
 in_result_dtype("rsqrt")(ops.Rsqrt)
-in_result_dtype("relu")(lambda x: ops.Relu(x) if x.dtype.kind == "f" else x.clip(0))
+in_result_dtype("relu")(lambda x: ops.Relu(x) if is_float(x.dtype) else x.clip(0))
 in_result_dtype("silu")(ops.Swish)
 in_result_dtype("mish")(ops.Mish)
 in_result_dtype("exp2")(lambda x: 2.0**x)
@@ -86,7 +87,7 @@ def round(x: Blob, decimals: int = 0) -> Any:
 @in_result_dtype("div div.Tensor_mode div.Scalar_mode")
 def div(a: Blob, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "trunc":
-        return trunc(a / b) if a.dtype.kind == "f" else ops.Div(a, b)
+        return trunc(a / b) if is_float(a.dtype) else ops.Div(a, b)
     return a // b if rounding_mode else a / b
 
 

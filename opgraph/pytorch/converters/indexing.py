@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opgraph import math, ops
+from opgraph.dtypes import is_float
 from opgraph.pytorch.converters.table import Result, along_axes, cast, converts, require
 from opgraph.tensor_code import Blob
 
@@ -87,7 +88,7 @@ def scatter_reduce(x: Blob, dim: int, indices: Blob, source: Blob, reduce: str, 
     if reduce == "mean":
         counts = scatter(math.full_like(x, int(include_self)), dim, indices, 1, "sum").clip(1)
         total = scatter_reduce(x, dim, indices, source, "sum", include_self)
-        return total / counts if x.dtype.kind == "f" else total // counts
+        return total / counts if is_float(x.dtype) else total // counts
     if not include_self:  # any of a place's updates leaves a maximum or minimum as it is
         x = scatter(x, dim, indices, {"sum": 0, "prod": 1}.get(reduce, source))
     return scatter(x, dim, indices, source, reduce)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import DType, widened
 from opgraph.errors import DefinitionError
 from opgraph.pytorch.symbols import Symbols
 from opgraph.pytorch.tensors import dtype_of
@@ -34,7 +34,8 @@ class Result(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return dtype_of(self.example)
+        """To compute in. A half is rounded once the converter is done."""
+        return widened(dtype_of(self.example))
 
     @property
     def shape(self) -> list[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.dtypes import HALVES, widened
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
 
@@ -16,20 +17,26 @@ def _shape(g: Builder, args: Any, like: Value | None) -> str:
 
 
 def _filled(g: Builder, args: Any, like: Value | None, value: float = 0) -> str:
-    return g.Expand(np.array(value, args.result_dtype()), _shape(g, args, like))
+    """A half is filled as float32, since runtimes lack most operators for it."""
+    dtype = np.dtype(args.result_dtype())
+    return g.Expand(np.array(value, dtype).astype(widened(dtype)), _shape(g, args, like))
 
 
-exports("ConstantFill")(lambda g, args, like=None: _filled(g, args, like, args.value))
+def _rounded(g: Builder, args: Any, y: str) -> str:
+    return g.cast(y, dtype) if (dtype := np.dtype(args.result_dtype())) in HALVES else y
+
+
+exports("ConstantFill")(lambda g, args, like=None: _rounded(g, args, _filled(g, args, like, args.value)))
 
 
 @exports("UniformFill")
 def uniform(g: Builder, args: Any, like: Value | None = None) -> str:
-    return g.RandomUniformLike(_filled(g, args, like), low=args.min, high=args.max)
+    return _rounded(g, args, g.RandomUniformLike(_filled(g, args, like), low=args.min, high=args.max))
 
 
 @exports("GaussianFill")
 def gaussian(g: Builder, args: Any, like: Value | None = None) -> str:
-    return g.RandomNormalLike(_filled(g, args, like), mean=args.mean, scale=args.std)
+    return _rounded(g, args, g.RandomNormalLike(_filled(g, args, like), mean=args.mean, scale=args.std))
 
 
 @exports("Range")

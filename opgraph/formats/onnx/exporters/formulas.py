@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opgraph import ir
-from opgraph.dtypes import DType
+from opgraph.dtypes import FLOAT32, HALVES, DType
 from opgraph.formats.onnx.exporters.builder import Builder, Inexpressible, Value
 from opgraph.ir import Tensor, math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
@@ -61,6 +61,8 @@ _REWRITES: dict[str, dict[Elementwise, Callable[..., Tensor]]] = {
 def export(g: Builder, primitive: Elementwise, inputs: Sequence[Value]) -> str:
     kind = inputs[-1].dtype.kind
     if isinstance(primitive, Cast):
+        if inputs[0].dtype in HALVES:
+            return export(g, primitive, [Value(g.cast(inputs[0], FLOAT32), inputs[0].spec.widened())])
         truncates = kind == "f" and primitive.to.kind in "iu"
         return _truncated(g, inputs[0], primitive.to) if truncates else g.cast(inputs[0], primitive.to)
     for kinds, rewrites in _REWRITES.items():

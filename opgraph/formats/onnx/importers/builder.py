@@ -8,7 +8,7 @@ import numpy as np
 
 from opgraph import ir
 from opgraph.dims import known
-from opgraph.dtypes import Array
+from opgraph.dtypes import Array, is_float
 from opgraph.formats.onnx.importers.tensors import check_size
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.ir import value_of
@@ -47,7 +47,7 @@ class Builder:
         self._set_value(name, array)
         self._named.add(name)
         # A scalar is an epsilon or an exponent, and a tensor with infinities is a mask.
-        if array.dtype.kind == "f" and array.ndim and not np.isinf(array).any():
+        if is_float(array.dtype) and array.ndim and not np.isinf(array).any():
             self._weights.add(name)
 
     def constant(self, array: Array) -> str:

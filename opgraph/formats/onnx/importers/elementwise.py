@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opgraph.dtypes import is_float
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.node import CONVERTERS, Converter, Node, converts, require
 
@@ -63,16 +64,16 @@ def power(node: Node) -> str:
     value = node.builder.fixed(exponent)
     if value is not None and value.size == 1 and value.ndim <= node.ndim(base) and value.item() in (2, 3):
         return node.op("Sqr" if value.item() == 2 else "Cube", base)
-    if node.dtype(base).kind == "f":
+    if is_float(node.dtype(base)):
         return _float_power(node, base, exponent)
-    if node.dtype(exponent).kind == "f":
+    if is_float(node.dtype(exponent)):
         return _truncated_power(node, base, exponent)
     return _integer_power(node, base, exponent)
 
 
 def _float_power(node: Node, base: str, exponent: str) -> str:
     y, value = node.op("Pow", base, node.cast(exponent, node.dtype(base))), node.builder.fixed(exponent)
-    if node.dtype(exponent).kind == "f" or (value is not None and (np.abs(value) < 2**24).all()):
+    if is_float(node.dtype(exponent)) or (value is not None and (np.abs(value) < 2**24).all()):
         return y
     # As a float, a large odd exponent is even.
     is_odd = node.op("NE", node.op("BitwiseAnd", exponent, 1), 0)
@@ -133,7 +134,7 @@ def clip(node: Node) -> str:
     bounds = {name: value.item() for name, value in fixed.items() if value is not None and value.size == 1}
     are_fixed = given.keys() == bounds.keys()
     are_ordered = bounds.get("min", -np.inf) <= bounds.get("max", np.inf)
-    if node.dtype(node.x).kind == "f" and are_fixed and are_ordered:
+    if is_float(node.dtype(node.x)) and are_fixed and are_ordered:
         return node.op("Clip", node.x, **bounds)
     y = node.op("Max", node.x, node.scalar(given["min"])) if "min" in given else node.x
     return node.op("Min", y, node.scalar(given["max"])) if "max" in given else y

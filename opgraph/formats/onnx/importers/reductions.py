@@ -3,6 +3,7 @@
 import numpy as np
 
 from opgraph.dims import known
+from opgraph.dtypes import is_float
 from opgraph.formats.onnx.importers.elementwise import flipped_bits
 from opgraph.formats.onnx.importers.indexing import positions_along
 from opgraph.formats.onnx.importers.node import TO_THE_END, Node, converts, require
@@ -22,10 +23,10 @@ def _reduce(node: Node, kind: str, x: str, keepdims: bool | None = None) -> str:
     keepdims = bool(node["keepdims"]) if keepdims is None else keepdims
     if dtype.kind == "b":  # the minimum of no elements, 255, turns back into true
         return node.cast(_reduce(node, kind, node.cast(x, "uint8"), keepdims), dtype)
-    if kind == "mean" and dtype.kind != "f" and dtype.itemsize < 8:  # the mean fits where the sum does not
+    if kind == "mean" and not is_float(dtype) and dtype.itemsize < 8:  # the mean fits where the sum does not
         return node.cast(_reduce(node, kind, node.cast(x, "int64"), keepdims), dtype)
     listed = node.integers(axes)
-    if listed and kind in _DEDICATED and dtype.kind == "f" and 0 not in node.shape(x):
+    if listed and kind in _DEDICATED and is_float(dtype) and 0 not in node.shape(x):
         sizes = [node.shape(x)[node.axis(x, axis)] for axis in listed]
         if known(*sizes) or kind in ("sum", "mean"):  # a free axis may be empty, which ReduceMax and ReduceMin refuse
             return node.op(_DEDICATED[kind], x, axes=listed, keepdims=keepdims)
@@ -50,10 +51,10 @@ def reduce_sum_square(node: Node) -> str:
 @converts("ReduceL2")
 def reduce_l2(node: Node) -> str:
     listed, dtype = node.integers(_axes(node)), node.dtype(node.x)
-    if listed and dtype.kind == "f":
+    if listed and is_float(dtype):
         return node.op("ReduceL2", node.x, axes=listed, keepdims=bool(node["keepdims"]))
     root = node.op("Sqrt", _reduce(node, "sum", node.op("Sqr", node.cast(node.x, "float64"))))
-    if dtype.kind == "f":
+    if is_float(dtype):
         return node.cast(root, dtype)
     # Floats may miss the whole root by one. What its square leaves over is small, so it survives wrapping around.
     whole = node.cast(root, "int64")
@@ -70,7 +71,7 @@ def reduce_log_sum(node: Node) -> str:
 
 @converts("ReduceLogSumExp")
 def reduce_log_sum_exp(node: Node) -> str:
-    require(node.dtype(node.x).kind == "f", f"input {node.spec(node.x)} must be float32 or float64")
+    require(is_float(node.dtype(node.x)), f"input {node.spec(node.x)} must be float32 or float64")
     peak = node.op("StopGradient", _reduce(node, "max", node.x, keepdims=True))
     shift = node.op("Where", node.op("LT", node.op("Abs", peak), np.inf), peak, 0)
     total = _reduce(node, "sum", node.op("Exp", node.op("Sub", node.x, shift)), keepdims=True)
@@ -109,6 +110,6 @@ def top_k(node: Node) -> list[str]:
     x, axis, k = node.x, node.axis(node.x, node["axis"]), node.argument("k", 1)
     keys = x
     if node["largest"] == 0:  # unlike negation, flipping the bits reverses the order of all integers
-        keys = node.op("Negative", x) if node.dtype(x).kind == "f" else flipped_bits(node, x)
+        keys = node.op("Negative", x) if is_float(node.dtype(x)) else flipped_bits(node, x)
     indices = node.op("TopKIndices", keys, k, axis=axis)
     return [node.op("GatherElements", x, indices, axis=axis), indices]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opgraph.dims import Dim, Shape, fixed, known
+from opgraph.dtypes import is_float
 from opgraph.formats.onnx.importers.node import Node, converts, require
 from opgraph.operators.window_args import PAD_SAME
 
@@ -119,7 +120,7 @@ def _pool(node: Node, type: str, x: str, **args: Any) -> str:
 @converts("MaxPool")
 def max_pool(node: Node) -> list[str]:
     dtype, by_columns = node.dtype(node.x), bool(node["storage_order"])
-    x = node.x if dtype.kind == "f" else node.cast(node.x, "float32")
+    x = node.x if is_float(dtype) else node.cast(node.x, "float32")
     y = node.cast(_pool(node, "MaxPool", x), dtype)
     return [y] if node.output_count == 1 else [y, _pool(node, "MaxPoolIndices", x, column_major=by_columns)]
 
