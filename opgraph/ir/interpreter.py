@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opgraph.dtypes import Array, DType
+from opgraph.dtypes import HALVES, Array, DType
 from opgraph.ir.core import Primitive, Tensor
 from opgraph.ir.graph import Graph
 from opgraph.ir.primitives.calls import CustomVjp
+from opgraph.ir.primitives.elementwise import Cast
 from opgraph.ir.primitives.sources import Input, NotYetKnown
 
 
@@ -24,9 +25,11 @@ def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
 
 
 def knowable(tensor: Tensor) -> Tensor:
-    """A constant or an input. Anything else raises NotYetKnown."""
+    """A constant or an input, which may be a widened half. Anything else raises NotYetKnown."""
     while isinstance(tensor.primitive, CustomVjp):
         tensor = tensor.inputs[0]
+    if isinstance(tensor.primitive, Cast) and tensor.inputs[0].dtype in HALVES:
+        return knowable(tensor.inputs[0]).astype(tensor.dtype)
     if not (tensor.is_constant or isinstance(tensor.primitive, Input)):
         raise NotYetKnown
     return tensor

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opgraph.dtypes import NUMBERS
+from opgraph.dtypes import NUMBERS, is_float
 from opgraph.ir import Tensor, math as m, with_gradient
 from opgraph.operators.formulas import builtin as declare
 
@@ -58,7 +58,7 @@ declare("Softsign", "`x / (1 + abs(x))`.", softsign)
 
 
 def clip(x: Tensor, *, min: int | float | None = None, max: int | float | None = None) -> Tensor:
-    if x.dtype.kind != "f":  # the bounds become the nearest integers inside them that the dtype has
+    if not is_float(x.dtype):  # the bounds become the nearest integers inside them that the dtype has
         limits = np.iinfo(x.dtype)
         min = None if min is None else math.ceil(sorted([limits.min, min, limits.max])[1])
         max = None if max is None else math.floor(sorted([limits.min, max, limits.max])[1])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
 
+from opgraph.dtypes import HALVES
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses
 from opgraph.net import Net
@@ -128,6 +129,9 @@ class Optimizer:
             raise DefinitionError(
                 f"net {net.name!r} has no parameters: declare them with `net.param`, or give `params`"
             )
+        for param in params:
+            if (spec := net.spec(param)) and spec.dtype in HALVES:
+                raise DefinitionError(f"{param!r} is {spec.dtype}: {registry[self.update].refuses_halves}")
         updated = {op.inputs[0] for op in net.ops if op.role == "update" and op.name == self.name}
         for param in updated.intersection(params):
             raise DefinitionError(

@@ -12,7 +12,7 @@ def cast(x: Vector, to: DType) -> Vector:
         return x.cast(to)
     if x.dtype in HALVES:
         return cast(_widened(x), to)
-    bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 and to != BFLOAT16 else x.cast(FLOAT32)).view(np.uint32)
+    bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 else x.cast(FLOAT32)).view(np.uint32)
     return (_to_bfloat16 if to == BFLOAT16 else _to_float16)(bits).cast(np.uint16).view(to)
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import FLOATS, DType
 from opgraph.kernels.buffers import View, coalesce
 from opgraph.kernels.cpu import calling, host, machine_code
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_offsets
@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 def copy_launch(source: View, target: View) -> NativeLaunch | None:
     """For views with their axes in the target's order. None unless the copy is of that kind."""
     sizes, (reads, writes) = coalesce(source.shape, [source.strides, target.strides])
-    if source.dtype.kind != "f" or len(sizes) < 2 or not is_concrete(sizes[-1]):
+    if source.dtype.name not in FLOATS or len(sizes) < 2 or not is_concrete(sizes[-1]):
         return None
     *outer, length, rows = sizes
     if (reads[-2], *writes[-2:]) != (1, rows, 1) or rows > _MOST_ROWS or length < host.lanes(source.dtype):

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from opgraph.dtypes import FLOATS
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.axes import Axes, axes_of, list_multiples, list_offsets, offset_of
@@ -25,7 +26,7 @@ class Side(NamedTuple):
 
 def copy_launch(source: View, target: View) -> NativeLaunch | None:
     """None unless each is contiguous for a vector or more, along other axes than the other."""
-    if source.dtype.kind != "f" or source.is_broadcast:
+    if source.dtype.name not in FLOATS or source.is_broadcast:
         return None
     across = _contiguous_axes(target, [axis for axis, stride in enumerate(source.strides) if stride == 1])
     down = _contiguous_axes(source, across)

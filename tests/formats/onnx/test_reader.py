@@ -197,8 +197,8 @@ def test_all_unsupported_operators_are_listed_at_once(load):
     [
         ("(float[2] x) => (float y) { y = Relu (x) }", 6, "oldest that can be read is 7"),
         ("(float[2] x) => (float y) { y = Relu (x) }", 999, "opset 999"),
-        ("(float16[2] x) => (float y) { y = Relu (x) }", 17, "dtype float16"),
-        ("(float[2] x) => (float y) { y = Cast <to = 10> (x) }", 17, "dtype float16"),
+        ("(complex64[2] x) => (float y) { y = Relu (x) }", 17, "dtype complex64"),
+        ("(float[2] x) => (float y) { y = Cast <to = 17> (x) }", 19, "dtype float8e4m3fn"),
         ("(float[2] x) => (float y) { y = Relu <slope = 1> (x) }", 17, "slope"),
         ("(int32[2] x) => (int32 y) { y = ReduceLogSumExp (x) }", 17, "must be float32 or float64"),
         ("(float[2] x) => (float y) { y = Relu (z) }", 17, "defines 'z'"),

@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 
-from opgraph.dtypes import Array
+from opgraph.dtypes import HALVES, Array, widened
 from opgraph.errors import Error, FormatError
 from opgraph.formats.onnx.importers import definitions, feeds, tensors
 from opgraph.formats.onnx.importers.builder import Builder
 from opgraph.formats.onnx.importers.loops import LOOPS
-from opgraph.formats.onnx.importers.node import CONVERTERS, Node, require
+from opgraph.formats.onnx.importers.node import CONVERTERS, IN_FLOAT32, Node, require
 from opgraph.formats.onnx.importers.recorder import Recorder
 from opgraph.net import Net, control_flow
 from opgraph.tensor_code import Blob, as_names
@@ -46,7 +46,7 @@ class Scope:
         inputs = [name if self.blob(name) else "" for name in node.input]
         while inputs and not inputs[-1]:
             inputs.pop()
-        copy = onnx.NodeProto(op_type=node.op_type, input=inputs, output=node.output)
+        copy = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=node.output)
         for attribute in node.attribute:
             value = self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
             if value is not None:
@@ -142,11 +142,25 @@ class ModelImporter:
         types = [tensors.type_of(view.spec(blob)) if blob else onnx.TypeProto() for blob in inputs]
         if not scope.is_standard:
             _check_against_schema(schema, node, types)
+        has_steps = node.op_type in IN_FLOAT32 or not definitions.has_converter(schema)
+        if has_steps and any(blob and view.dtype(blob) in HALVES for blob in inputs):
+            return self._in_float32(view, node, types, scope)
         if not definitions.has_converter(schema):
             return self._call(definitions.standard_body(schema, node, types), node, scope, is_standard=True)
         converted = CONVERTERS[node.op_type](view)
         view.check_all_read()
         return [converted] if isinstance(converted, str) else converted
+
+    def _in_float32(self, view: Node, node: onnx.NodeProto, types: Sequence[onnx.TypeProto], scope: Scope) -> list[str]:
+        """A node that becomes several operators still rounds its halves only once."""
+        given = {name: blob for name, blob in zip(node.input, view.inputs, strict=True) if name}
+        wide = {name: view.cast(blob, widened(view.dtype(blob))) for name, blob in given.items()}
+        results = self._results(node, replace(scope, blobs=wide, is_standard=True))
+        declared = _check_against_schema(view.schema, node, types)
+        return [
+            view.cast(blob, tensors.dtype_of(declared[name], repr(name))) if blob and name in declared else blob
+            for name, blob in zip(node.output, results, strict=False)
+        ]
 
     def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope, is_standard: bool) -> list[str]:
         require(len(node.input) <= len(function.input), f"it takes at most {len(function.input)} inputs")
@@ -214,10 +228,13 @@ def _naming(node: onnx.NodeProto) -> Iterator[None]:
         raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
 
 
-def _check_against_schema(schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]) -> None:
-    """After this, a converter can count on the inputs, dtypes and attributes that ONNX demands."""
+def _check_against_schema(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]
+) -> dict[str, int]:
+    """After this, a converter can count on what ONNX demands of a node. Gives the code of each output's dtype."""
     by_name = dict(zip(node.input, types, strict=True))
     try:
-        onnx.shape_inference.infer_node_outputs(schema, node, by_name)
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node, by_name)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, IndexError) as error:
         raise FormatError(f"it is not valid ONNX: {error}") from None
+    return {name: each.tensor_type.elem_type for name, each in inferred.items()}

@@ -162,12 +162,16 @@ Converter: TypeAlias = Callable[[Node], str | Sequence[str]]
 """Emits a node's operators, and returns the blob of each output that it supports."""
 
 CONVERTERS: dict[str, Converter] = {}
+IN_FLOAT32: set[str] = set()
 
 _C = TypeVar("_C", bound=Converter)
 
 
-def converts(*op_types: str) -> Callable[[_C], _C]:
+def converts(*op_types: str, in_float32: bool = False) -> Callable[[_C], _C]:
+    """`in_float32` is for a converter with steps between which a half would overflow or lose its digits."""
+
     def register(converter: _C) -> _C:
+        IN_FLOAT32.update(op_types if in_float32 else ())
         CONVERTERS.update(dict.fromkeys(op_types, converter))
         return converter
 

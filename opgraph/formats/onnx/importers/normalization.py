@@ -71,7 +71,7 @@ def group_normalization(node: Node) -> str:
     return node.op("GroupNorm", x, *affine, group=groups, epsilon=node["epsilon"])
 
 
-@converts("LayerNormalization")
+@converts("LayerNormalization", in_float32=True)
 def layer_normalization(node: Node) -> list[str]:
     node.choice("stash_type", onnx.TensorProto.FLOAT)
     (x, *affine), axis = node.inputs, node.axis(node.x, node["axis"])
@@ -88,7 +88,7 @@ def layer_normalization(node: Node) -> list[str]:
     return [y, node.cast(mean, "float32"), node.cast(node.op("Reciprocal", std), "float32")]
 
 
-@converts("MeanVarianceNormalization")
+@converts("MeanVarianceNormalization", in_float32=True)
 def mean_variance_normalization(node: Node) -> str:
     """ONNX's own body subtracts two large squares. Centring twice gives 0 for a constant, and keeps the digits."""
     centred = node.x
@@ -103,7 +103,7 @@ def local_response_normalization(node: Node) -> str:
     return node.op("LRN", node.x, **{name: node[name] for name in ("size", "alpha", "beta", "bias")})
 
 
-@converts("LpNormalization")
+@converts("LpNormalization", in_float32=True)
 def lp_normalization(node: Node) -> str:
     require(node["p"] in (1, 2), "p must be 1 or 2")
     norm = node.op(f"ReduceL{node['p']}", node.x, axes=[node["axis"]])

@@ -43,7 +43,7 @@ def reduce_l1(node: Node) -> str:
     return _reduce(node, "sum", node.op("Abs", node.x))
 
 
-@converts("ReduceSumSquare")
+@converts("ReduceSumSquare", in_float32=True)
 def reduce_sum_square(node: Node) -> str:
     return _reduce(node, "sum", node.op("Sqr", node.x))
 
@@ -64,14 +64,14 @@ def reduce_l2(node: Node) -> str:
     return node.cast(node.op("Sub", node.op("Add", whole, low), high), dtype)
 
 
-@converts("ReduceLogSum")
+@converts("ReduceLogSum", in_float32=True)
 def reduce_log_sum(node: Node) -> str:
     return node.op("Log", _reduce(node, "sum", node.x))
 
 
-@converts("ReduceLogSumExp")
+@converts("ReduceLogSumExp", in_float32=True)
 def reduce_log_sum_exp(node: Node) -> str:
-    require(is_float(node.dtype(node.x)), f"input {node.spec(node.x)} must be float32 or float64")
+    require(is_float(node.dtype(node.x)), f"input {node.spec(node.x)} must hold floats")
     peak = node.op("StopGradient", _reduce(node, "max", node.x, keepdims=True))
     shift = node.op("Where", node.op("LT", node.op("Abs", peak), np.inf), peak, 0)
     total = _reduce(node, "sum", node.op("Exp", node.op("Sub", node.x, shift)), keepdims=True)

@@ -10,7 +10,7 @@ from opgraph.formats.onnx.importers.node import Node, converts, require
 @converts("GridSample")
 def grid_sample(node: Node) -> str:
     x, grid = node.inputs
-    require(is_float(node.dtype(x)), f"input {node.spec(x)} must be float32 or float64")
+    require(is_float(node.dtype(x)), f"input {node.spec(x)} must hold floats")
     wider = np.promote_types(node.dtype(x), node.dtype(grid))
     mode = node["mode"].removeprefix("bi")  # before opset 20, they were bilinear and bicubic
     args = {"mode": mode, "padding_mode": node["padding_mode"], "align_corners": bool(node["align_corners"])}

@@ -142,7 +142,7 @@ def col2im(node: Node) -> str:
     return node.op("Fold", *node.inputs, **{name: node[name] for name in ("strides", "dilations", "pads")})
 
 
-@converts("LpPool")
+@converts("LpPool", in_float32=True)
 def lp_pool(node: Node) -> str:
     return _pool(node, "LpPool", node.x, p=node["p"])
 
@@ -157,7 +157,7 @@ def global_pool(node: Node) -> str:
     return node.op(node.schema.name.removeprefix("Global"), node.x, global_pooling=True)
 
 
-@converts("GlobalLpPool")
+@converts("GlobalLpPool", in_float32=True)
 def global_lp_pool(node: Node) -> str:
     return node.op("LpPool", node.x, p=node["p"], global_pooling=True)
 
