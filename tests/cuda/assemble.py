@@ -81,6 +81,10 @@ def collect_each_form():
         collect("Mod", x, divisor=3)
         collect("ReduceL1", x, axes=[1])
         collect("ScatterAdd", x, ids.astype(dtype), x[:4])
+    for half in ("float16", "bfloat16"):
+        collect("Add", np.ones(8, half), np.ones(1, half))
+        collect("Cast", np.ones(8), to=half)
+        collect("ConstantFill", shape=[8], value=1.0, dtype=half)
     collect("LengthsSum", np.ones(4, "f4"), ids)
     collect("Not", np.ones(9, bool))
     for kernel, words in list(kernels.items()):  # the first plain map and the first reduction, at 64-bit indices

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numba
 import numpy as np
 import pytest
@@ -190,3 +191,27 @@ def test_arrays_as_people_have_them(ws):
     read_only, sliced = np.broadcast_to(x, x.shape), x.repeat(2, 1)[:, ::2]
     for form in (x.astype("f8"), x.tolist(), np.asfortranarray(x), sliced, read_only, x.astype(">f4"), x[:2]):
         np.testing.assert_array_equal(step({"x": form, "ids": np.array([1, 0], "i8")})[0], x[[1, 0]], strict=True)
+
+
+@pytest.mark.parametrize("half", [np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)], ids=str)
+def test_halves_are_widened_and_rounded_as_in_numpy(half):
+    net, stride = og.Net(), 251 if numba.config.ENABLE_CUDASIM else 1
+    bits = np.append(np.arange(0, 2**16, stride), [0x7BFF, 0x7C00, 0x7F7F, 0x7F80, 0x8000]).astype("u2")
+    with np.errstate(all="ignore"):
+        x = bits.view(half)
+        ties = ((x.astype("f8") + (bits + 1).view(half).astype("f8")) / 2).astype("f4")
+        near = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, inf)])
+        matrix = np.arange(6).reshape(2, 3).astype(half)
+        m = net.input("m", matrix.shape, half)
+        ys = [net.Cast("x", to="float32"), net.Cast("near", to=half), net.Cast("exact", to=half), m.T, m @ m.T + 0.5]
+        feeds = {
+            "x": x,
+            "near": near,
+            "exact": np.array([1 + float(ml_dtypes.finfo(half).eps) / 2 + 2**-40]),
+            "m": matrix,
+        }
+        wanted = [x, near.astype(half), [1 + float(ml_dtypes.finfo(half).eps)], matrix.T, [[5.5, 14.5], [14.5, 50.5]]]
+        got = [np.asarray(y) for y in og.Workspace("cuda").compile(net, ys)(feeds)]
+        assert [y.dtype for y in got] == ["f4", half, half, half, half]
+        for y, want in zip(got, wanted, strict=True):
+            np.testing.assert_array_equal(y.astype("f4"), np.asarray(want).astype("f4"))

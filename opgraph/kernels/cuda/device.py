@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opgraph.dtypes import HALVES, NATIVE_DTYPES, DType
-from opgraph.errors import DeviceError
-from opgraph.ir import Shape, Tensor
+from opgraph.dtypes import NATIVE_DTYPES, DType
+from opgraph.ir import Shape
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
@@ -84,12 +83,6 @@ class Gpu(Device[DeviceArray]):
             assert group.map
             return maps.launches(group.map)
         return _KERNELS[group.main.primitive.kind](group.main)
-
-    def specialize(self, node: Tensor) -> Tensor | None:
-        for x in (node, *node.inputs):
-            if x.dtype in HALVES:
-                raise DeviceError(f"the GPU back end has no {x.dtype}: use float32, or a workspace on the CPU")
-        return None
 
     def plan(self, schedule: Schedule) -> Plan[DeviceArray]:
         return GpuPlan(schedule, self, self._stream, self._captures)

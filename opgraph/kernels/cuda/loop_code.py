@@ -12,7 +12,7 @@ import numpy as np
 
 from opgraph.ir.primitives.reductions import identity
 from opgraph.kernels import debugging
-from opgraph.kernels.cuda import machine
+from opgraph.kernels.cuda import halves, machine
 from opgraph.kernels.cuda.launching import Function, refused
 from opgraph.kernels.cuda.machine import BLOCK, WARP, device_function
 from opgraph.kernels.cuda.scalar_code import expression
@@ -48,7 +48,8 @@ def make_kernel(loop: Loop) -> Function:
     names: dict[str, Any] = {"refused": refused, "split": split, "inf": np.inf, "__name__": __name__}
     for name in ("cuda", "libdevice", "load", "store", "from_bits", "shuffle_xor", "sync_block"):
         names[name] = getattr(machine, name)
-    for dtype in {"int32", "int64", *map(_stored, printer.dtypes)}:
+    names |= halves.FUNCTIONS
+    for dtype in {"int32", "int64", "float32", *map(_stored, printer.dtypes)}:
         names[dtype] = getattr(np, dtype)
         names[f"load_{dtype}"], names[f"store_{dtype}"] = machine.pack_access(np.dtype(dtype), loop.pack)
     exec(compile(source := "\n".join(printer.kernel()), "<loop>", "exec"), names)
@@ -59,7 +60,7 @@ def make_kernel(loop: Loop) -> Function:
 
 
 def _stored(dtype: str) -> str:
-    return "uint8" if dtype == "bool" else dtype
+    return {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}.get(dtype, dtype)
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -101,7 +102,7 @@ class _Printer:
             yield "start, stop = 0, inner"
         for p, dtype in enumerate(self.body.input_dtypes):
             if self.loop.accesses[p] == "scalar":
-                yield f"s{p} = x{p} != 0" if dtype == "bool" else f"s{p} = from_bits({dtype}, x{p})"
+                yield f"s{p} = x{p} != 0" if dtype == "bool" else f"s{p} = from_bits({_stored(dtype)}, x{p})"
         for p in self.in_memory:
             yield f"base{p} = {self._offset(p, self.kept)}"
         for p, (reduction, dtype) in self.reductions.items():

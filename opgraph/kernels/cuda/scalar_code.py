@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import HALVES, DType
 from opgraph.ir import math as m
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
 
@@ -66,6 +66,11 @@ def _templates(dtype: DType) -> dict[Any, str]:
 def expression(primitive: Elementwise, result: str, operand: str, *values: str) -> str:
     """The primitive on these values, whose last has the dtype `operand`, as the dtype `result`."""
     dtype = np.dtype(operand)
+    if dtype in HALVES:  # which are only ever cast
+        return expression(primitive, result, "float32", f"from_{operand}({values[0]})")
+    if np.dtype(result) in HALVES:
+        wide = f"rounded_to_odd({values[0]})" if operand == "float64" else f"float32({values[0]})"
+        return f"to_{result}({wide})"
     template = _cast(dtype, primitive.to) if isinstance(primitive, Cast) else _templates(dtype)[primitive]
     code = template.format(*values, all=", ".join(values), T=operand, f="f" if operand == "float32" else "")
     return code if result == "bool" else f"{result}({code})"
