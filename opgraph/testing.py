@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import Array, is_float
+from opgraph.dtypes import Array, is_float, widened
 from opgraph.errors import CheckError, GradientError
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.net import Net
@@ -21,7 +21,7 @@ Arrays = Mapping[str, Array]
 
 # The step and the relative tolerance of finite differences, by precision.
 _DIFFERENCES = {"float64": (1e-6, 1e-5), "float32": (1e-2, 1e-2)}
-_TOLERANCES = {"float64": 1e-10, "float32": 2e-5}
+_TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2**-10, "bfloat16": 2**-7}
 _TRIES_AT_A_KINK = 5
 
 
@@ -163,6 +163,7 @@ def _compare_values(title: str, got: Array, want: Array) -> None:
     if got.shape != want.shape:
         raise CheckError(f"{title} has shape {got.shape}, but {want.shape} is expected")
     tolerance = _TOLERANCES.get(got.dtype.name)
+    got, want = (x.astype(widened(x.dtype), copy=False) for x in (got, want))
     if tolerance:
         scale = np.abs(want[np.isfinite(want)]).max(initial=0) if is_float(want.dtype) else 1
         close = np.isclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1), equal_nan=True)

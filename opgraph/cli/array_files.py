@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opgraph.dtypes import Array
+from opgraph.dtypes import BFLOAT16, FLOAT32, Array
 from opgraph.errors import DefinitionError, FormatError
 from opgraph.formats.atomic import replacing
 from opgraph.formats.files import naming
@@ -37,7 +37,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with naming(path), replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, array.astype(FLOAT32) if array.dtype == BFLOAT16 else array)  # .npy has no bfloat16
 
 
 def _read(path: Path) -> Array | dict[str, Array]:

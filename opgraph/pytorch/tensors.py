@@ -44,7 +44,7 @@ def shared(x: Any, order: list[int] | None = None) -> Array:
     return np.asarray(array if order is None else array.transpose(order), order="C")
 
 
-def as_tensor(array: Array) -> Any:
+def as_tensor(array: Any) -> Any:
     """Over the same memory."""
     if array.dtype == BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)

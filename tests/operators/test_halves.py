@@ -73,6 +73,13 @@ def test_an_operator_and_its_gradient_round_their_float32_results_once(name, hal
             np.testing.assert_allclose(got.astype("f4"), wanted, rtol=0, atol=scale)
 
 
+def test_the_checker_allows_one_rounding(half):
+    x = np.array([0.5, 1, 2], half)
+    og.testing.check_operator("Sin", x, expected=np.sin([0.5, 1, 2]))
+    with pytest.raises(og.Error, match="is expected"):
+        og.testing.check_operator("Sin", x, expected=np.sin([0.5, 1, 2]) * 1.03)
+
+
 def test_tuned_kernels_move_halves(half, rng):
     net, value = og.Net(), rng.standard_normal((2, 20, 18, 3)).astype(half)
     x = net.input("x", value.shape, half)

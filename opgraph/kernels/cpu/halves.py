@@ -34,7 +34,8 @@ def _rounded_to_odd(x: Vector) -> Vector:
 
 def _rounded(bits: Vector, dropped: int) -> Vector:
     """Without that many bits, to the nearest, and halves to even."""
-    return (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+    kept: Vector = (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+    return kept
 
 
 def _to_bfloat16(bits: Vector) -> Vector:

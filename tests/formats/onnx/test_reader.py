@@ -200,7 +200,7 @@ def test_all_unsupported_operators_are_listed_at_once(load):
         ("(complex64[2] x) => (float y) { y = Relu (x) }", 17, "dtype complex64"),
         ("(float[2] x) => (float y) { y = Cast <to = 17> (x) }", 19, "dtype float8e4m3fn"),
         ("(float[2] x) => (float y) { y = Relu <slope = 1> (x) }", 17, "slope"),
-        ("(int32[2] x) => (int32 y) { y = ReduceLogSumExp (x) }", 17, "must be float32 or float64"),
+        ("(int32[2] x) => (int32 y) { y = ReduceLogSumExp (x) }", 17, "must hold floats"),
         ("(float[2] x) => (float y) { y = Relu (z) }", 17, "defines 'z'"),
         ("(float[2] x) => (float y) { z = Relu (x) }", 17, "output 'y'"),
         ("(float[2] x) => (float y) { y = Relu (x) y = Neg (x) }", 17, "defined twice"),
