@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
-from opgraph.dtypes import FLOATS, HALVES, as_dtype, is_among
+from opgraph.dtypes import HALVES, as_dtype, is_among, is_float
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.schema import arguments
 from opgraph.schema.arguments import Args
@@ -144,7 +144,7 @@ class OpSchema:
         if port.floats_if:
             return bool(args.get(port.floats_if))
         allowed = port.dtypes or self.dtypes
-        return allowed is None or any(dtype in FLOATS for dtype in allowed)
+        return allowed is None or any(is_float(as_dtype(dtype)) for dtype in allowed)
 
     def draws(self, args: Mapping[str, Any]) -> bool:
         return self.is_random and (self.random_if is None or bool(args.get(self.random_if)))
