@@ -77,6 +77,23 @@ def test_a_version_2_file_still_loads_and_trains():
     assert ws["table"][1].tolist() == [1.25, 1.5]  # at twice the rate of 0.125
 
 
+def test_a_version_2_file_with_halves_and_a_scan_opens_whole_and_resumes():
+    """It was saved after one step of SGD with momentum 0.5, from w = 0.5, whose gradient was the first carry."""
+    net, blobs = og.load(Path(__file__).with_name("version_2_scan.safetensors"))
+    assert [op.args["values"] for op in net.init.ops if op.outputs == ("table",)] == [[i / 4 for i in range(200)]]
+    assert net.definition.multipliers["w"].model_dump() == {"lr": 2, "decay": 0}
+    assert (blobs["gain"].dtype.name, blobs["gain"].tolist()) == ("bfloat16", [2, -1])
+    assert (blobs["shift"].dtype.name, blobs["shift"].tolist()) == ("float16", [0.25, 0.25])
+    assert "Scan" in [op.type for op in net.ops]
+    first, rate, xs = np.array([1.25, 1.5]), 2 * 2**-5, np.array([[1, 2], [3, 4]])
+    w, (a, b) = 0.5 - rate * first, xs * [2, -1]
+    ws = og.Workspace()
+    ws.update(blobs)
+    ws.run(net.init)
+    np.testing.assert_allclose(ws.compile(net)({"xs": xs})[0], ((first * w + a) * w + b).sum(), rtol=1e-6)
+    np.testing.assert_allclose(ws["w"], w - rate * (0.5 * first + 2 * first * w + a), rtol=1e-6)
+
+
 def test_large_given_values_are_tensors_and_not_text(path):
     table, net = np.random.default_rng(0).standard_normal((300, 100)).astype("f4"), og.Net()
     net.Sin(net.param("table", table.shape, fill="GivenTensorFill", values=table.ravel()))
