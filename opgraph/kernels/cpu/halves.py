@@ -12,7 +12,7 @@ def cast(x: Vector, to: DType) -> Vector:
         return x.cast(to)
     if x.dtype in HALVES:
         return cast(_widened(x), to)
-    bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 and to != BFLOAT16 else x.cast(FLOAT32)).view(np.uint32)
+    bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 else x.cast(FLOAT32)).view(np.uint32)
     return (_to_bfloat16 if to == BFLOAT16 else _to_float16)(bits).cast(np.uint16).view(to)
 
 
@@ -34,7 +34,8 @@ def _rounded_to_odd(x: Vector) -> Vector:
 
 def _rounded(bits: Vector, dropped: int) -> Vector:
     """Without that many bits, to the nearest, and halves to even."""
-    return (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+    kept: Vector = (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+    return kept
 
 
 def _to_bfloat16(bits: Vector) -> Vector:
