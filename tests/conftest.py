@@ -17,6 +17,16 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def without_leftover_operators(request):
+    before = set(og.registry)
+    yield
+    for name in set(og.registry) - before:
+        schema = og.registry.get(name)
+        if schema and not schema.gradient_of and schema.owner.module == request.module.__name__:
+            og.registry.remove(name)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -3,7 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-from opgraph.kernels.buffers import View
+import numpy as np
+
+from opgraph.dtypes import HALVES
+from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.cpu import calling, grouping, host, simd
 from opgraph.kernels.cpu.grouping import Groups
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, prefetch_bytes
@@ -39,8 +42,13 @@ def _is_large(slices: View) -> bool:
     return host.worth_sharing(math.prod(slices.shape[:2]) * _CYCLES_A_ROW + slices.size // 4)
 
 
+def _for_numba(x: View) -> View:
+    """It has no halves, but can move their bits."""
+    return x._replace(buffer=Buffer(x.buffer.size, np.dtype(np.uint16), alias_of=x.buffer)) if x.dtype in HALVES else x
+
+
 def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (table, indices), (y,) = instruction.reads, instruction.outputs
+    (table, indices), (y,) = map(_for_numba, instruction.reads), map(_for_numba, instruction.outputs)
     total, parallel = math.prod(y.shape[:2]), _is_large(y)
     per_task = ceil_divide(total, select(parallel, 4 * threads, 1))
     tasks = ceil_divide(total, per_task)
