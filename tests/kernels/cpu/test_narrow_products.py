@@ -6,7 +6,7 @@ import pytest
 
 import opgraph as og
 from opgraph.dtypes import BFLOAT16
-from opgraph.kernels.cpu import micro_kernels
+from opgraph.kernels.cpu import micro_kernels, register_tile
 from opgraph.kernels.cpu.device import Cpu
 
 NARROW = [each for each in micro_kernels.SPECIAL + micro_kernels.TWINS if each.operands[0].itemsize < 4]
@@ -28,11 +28,22 @@ PRODUCTS = [
 def using(is_wanted):
     @pytest.fixture(params=list(filter(is_wanted, AVAILABLE)), ids=lambda kernel: f"{kernel.name} {kernel.operands[0]}")
     def kernel(request, monkeypatch):
-        monkeypatch.setattr(micro_kernels, "SPECIAL", [request.param])
-        monkeypatch.setattr(Cpu, "multiplies_bfloat16", True)
+        wanted, used, address_of = request.param, set(), register_tile._address_of
+
+        def recording(kernel, vectors):
+            used.add(kernel)
+            return address_of(kernel, vectors)
+
+        monkeypatch.setattr(register_tile, "_address_of", recording)
+        monkeypatch.setattr(micro_kernels, "SPECIAL", [wanted])
+        # A twin counts as an instruction too, so that every host tests the signed bytes that Arm needs.
+        monkeypatch.setattr(micro_kernels, "has_instruction", lambda *operands: operands == wanted.operands)
         micro_kernels.chosen.cache_clear()
         yield
         micro_kernels.chosen.cache_clear()
+        for each in used:  # falling back on a twin would give the right answers too
+            if each.operands[0].itemsize < 4:
+                assert (each.name, set(each.operands)) == (wanted.name, set(wanted.operands))
 
     return kernel
 
