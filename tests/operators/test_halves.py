@@ -181,8 +181,8 @@ def test_parameters_state_and_constants_come_back_from_a_checkpoint(half, tmp_pa
     assert_same(resumed["total"], (1.5 + (ws["w"].astype("f4") * [1, 2, 4]).T[:2]).astype(half))
 
 
-def test_a_lookup_widens_only_its_rows():
-    net, table = og.Net(), np.arange(2000, dtype="f2").reshape(500, 4)
+def test_a_lookup_widens_only_its_rows(half):
+    net, table = og.Net(), np.arange(2000).astype(half).reshape(500, 4)
     step = og.Workspace().compile(net, [net.Gather(["table", "rows"])])
     np.testing.assert_array_equal(step({"table": table, "rows": [7, 2]})[0], table[[7, 2]], strict=True)
     assert "float32" not in step.explain()

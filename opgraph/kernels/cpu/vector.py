@@ -214,7 +214,8 @@ class Vector:
         kind = ir.VectorType(element_type(dtype), self.width)
         if self.is_float and dtype.itemsize <= 2:  # LLVM would saturate these a lane at a time
             limits = np.iinfo(dtype.name)
-            within = (self == self).select(self, 0).at_least(limits.min).at_most(limits.max)
+            raised = (self == self).select(self, 0).at_least(limits.min) if limits.min else (self > 0).select(self, 0)
+            within = raised.at_most(limits.max)
             return self.of(builder.fptosi(within.value, ir.VectorType(INT32, self.width)), np.int32).cast(dtype)
         if self.is_float and dtype.kind != "f":  # saturating, as the plain conversion is undefined out of range
             name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{mangled(kind)}.{mangled(self.value.type)}"
@@ -266,8 +267,8 @@ def pin(vectors: Sequence[Vector]) -> None:
     Left to itself, LLVM reorders a loop that needs every register until it spills or stalls.
     """
     builder = vectors[0].builder
-    lanes = [  # one from each register
-        builder.extract_element(vector.value, INT32(lane))
+    lanes = [  # one from each register, as a float, since an integer would first be moved out of it
+        builder.extract_element(vector.view(f"f{vector.dtype.itemsize}").value, INT32(lane))
         for vector in vectors
         for lane in range(0, vector.width, host.lanes(vector.dtype))
     ]
