@@ -81,14 +81,19 @@ def prior_box_shape(args: PriorBoxArgs, features: TensorSpec, image: TensorSpec)
 
 @prior_box.lowering
 def prior_box_lowering(args: PriorBoxArgs, features: Tensor, image: Tensor) -> Tensor:
-    cells = np.array(features.shape[:1:-1])  # these pairs are all (x, y)
-    extent = np.array([args.image_w, args.image_h] if args.image_w and args.image_h else image.shape[:1:-1])
+    shape = 1, 2, features.shape[2] * features.shape[3] * 4 * len(args.box_sizes())
+    return ir.table(shape, features.dtype, functools.partial(_priors, args), features.shape[2:], image.shape[2:])
+
+
+def _priors(args: PriorBoxArgs, map_size: tuple[int, int], image_size: tuple[int, int]) -> Array:
+    cells = np.array(map_size[::-1])  # these pairs are all (x, y)
+    extent = np.array([args.image_w, args.image_h] if args.image_w and args.image_h else image_size[::-1])
     step = np.array([args.step_w, args.step_h]) if args.step_w and args.step_h else extent / cells
     centres = (np.stack(np.meshgrid(*map(np.arange, cells)), -1).reshape(-1, 1, 2) + args.offset) * step
     half = np.array(args.box_sizes()) / 2
     boxes = np.concatenate([(centres - half) / extent, (centres + half) / extent], -1)
     boxes = boxes.clip(0, 1) if args.clip else boxes
-    return ir.constant(np.stack(np.broadcast_arrays(boxes, args.variances)).reshape(1, 2, -1), features.dtype)
+    return np.stack(np.broadcast_arrays(boxes, args.variances))
 
 
 class DetectionOutputArgs(Args):
