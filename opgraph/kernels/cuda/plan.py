@@ -18,7 +18,7 @@ from opgraph.kernels.cuda.stream import Stream, Thunk
 from opgraph.kernels.device import Device, Plan, Storage
 from opgraph.kernels.interrupts import let_signals_in
 from opgraph.kernels.launches import Address, DeviceLaunch, Launch, PythonLaunch, Word, address
-from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, all_launches
+from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, all_launches, blaming_iteration
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import concrete
 
@@ -160,7 +160,7 @@ class GpuPlan(Plan[DeviceArray]):
         return functools.partial(self._on_host if on_host else self._users_kernel, group, launch, arrays)
 
     def _loop(self, group: Group, loop: LoopLaunch, addresses: Locator) -> Thunk:
-        """The host queues each iteration, and waits only to read a condition. Launches on rows are packed anew."""
+        """The host queues each iteration, and waits only for conditions and checks. Launches on rows are packed anew."""
         first = [self._word(address(slot.view), addresses) for slot in loop.slots]
         steps = [int(slot.step) * slot.view.dtype.itemsize for slot in loop.slots]
         launches = [(each, launch) for each in loop.body.groups for launch in each.launches]
@@ -174,13 +174,20 @@ class GpuPlan(Plan[DeviceArray]):
             self._finish()
             return bool(np.asarray(DeviceArray(self._stream, first[CONDITION_SLOT], (), BOOL, None)))
 
+        has_checks = any(getattr(launch, "diagnosis", None) for _, launch in all_launches(loop.body.groups))
+
         def run() -> None:
+            if has_checks:  # so that no earlier refusal is blamed on an iteration
+                self._finish()
             for iteration in loop.iterations():
                 if loop.course.is_conditional and not goes_on():
                     break
                 located = self._located(loop.body, [x + iteration * step for x, step in zip(first, steps, strict=True)])
-                for number, (each, launch) in enumerate(launches):
-                    (steady.get(number) or self._thunk(each, launch, located))()
+                with blaming_iteration(group, loop, iteration):
+                    for number, (each, launch) in enumerate(launches):
+                        (steady.get(number) or self._thunk(each, launch, located))()
+                    if has_checks:
+                        self._finish()
                 if loop.course.is_interruptible:
                     let_signals_in()
 

@@ -107,7 +107,7 @@ record(
     sample(integers(-3, 3, 19), to="bool"),
     sample(flags(19), to="float32"),
     sample(integers(0, 255, 19, dtype="u1"), to="int8"),
-    bad("a dtype is one of", normal(2), to=12),
+    bad("a dtype is one of", normal(2), to=4),
 )
 
 
