@@ -160,7 +160,7 @@ class GpuPlan(Plan[DeviceArray]):
         return functools.partial(self._on_host if on_host else self._users_kernel, group, launch, arrays)
 
     def _loop(self, group: Group, loop: LoopLaunch, addresses: Locator) -> Thunk:
-        """The host queues each iteration, and waits only for conditions and checks. Launches on rows are packed anew."""
+        """The host queues each iteration, and waits for conditions and checks. Launches on rows are packed anew."""
         first = [self._word(address(slot.view), addresses) for slot in loop.slots]
         steps = [int(slot.step) * slot.view.dtype.itemsize for slot in loop.slots]
         launches = [(each, launch) for each in loop.body.groups for launch in each.launches]
