@@ -84,8 +84,10 @@ class GpuPlan(Plan[DeviceArray]):
                 thunk()
             for mirror in self._fetched.values():
                 mirror.start_download()
-        finally:  # also after Ctrl-C, so that no copy is still reading the pinned memory
             self._finish()
+        except BaseException:  # Ctrl-C too, so that no copy is still reading the pinned memory
+            self._stream.wait()
+            raise
         return [self._fetched[i].host.copy() if i in self._fetched else each for i, each in enumerate(results)]
 
     def stepwise(self, slots: tuple[DeviceArray, ...]) -> list[Callable[[], None]]:
