@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from opgraph.ir import Convolution, Graph, Tensor
+from opgraph.ir import Convolution, Graph, Tensor, constant, full, value_of
 from opgraph.ir.primitives.assembly import Assemble, is_zero_padding
 from opgraph.ir.primitives.calls import CustomVjp
 from opgraph.ir.primitives.convolution import Convolve, ConvolveBack, Correlate
+from opgraph.ir.primitives.elementwise import Elementwise
+from opgraph.ir.primitives.quantization import Dequantize
+from opgraph.ir.primitives.sources import number_in
 from opgraph.ir.primitives.views import Slice, Transpose, inverse_of
 from opgraph.ir.regions import Region, whole
 from opgraph.sizes import are_same
@@ -19,6 +22,8 @@ def fold_pads(graph: Graph) -> Graph:
 
     def rule(node: Tensor) -> Tensor | None:
         primitive = node.primitive
+        if isinstance(primitive, Elementwise | Dequantize):
+            return _padded_afterwards(node)
         if isinstance(primitive, Convolve | Correlate):
             (*_, padded), axes = _transposes(node.inputs[0])
             if isinstance(padded.primitive, Assemble) and is_zero_padding(padded):
@@ -34,6 +39,19 @@ def fold_pads(graph: Graph) -> Graph:
         return None
 
     return graph.rewritten(rule)
+
+
+def _padded_afterwards(node: Tensor) -> Tensor | None:
+    """A function that leaves 0 as it is, such as quantising, goes before the padding, so that can reach the reader."""
+    padded, *others = node.inputs
+    numbers = list(map(number_in, others))
+    if not is_zero_padding(padded) or None in numbers or not are_same(padded.shape, node.shape):
+        return None
+    scalars = [constant(number, x.dtype).reshape(*[1] * node.ndim) for number, x in zip(numbers, others, strict=True)]
+    if value_of(node.primitive(constant(0, padded.dtype).reshape(*[1] * node.ndim), *scalars)).any():
+        return None
+    inner, *borders = padded.inputs
+    return padded.primitive(node.primitive(inner, *scalars), *(full(x.shape, 0, node.dtype) for x in borders))
 
 
 def _transposes(node: Tensor) -> tuple[list[Tensor], list[int]]:

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgraph.ir import Tensor, Window
+from opgraph.dtypes import BYTE, INT8, DType
+from opgraph.ir import Tensor, Window, math as m
 from opgraph.ir.core import Shaped
 from opgraph.ir.primitives.convolution import Bilinear, Convolve, ConvolveBack, Correlate, taps_first
+from opgraph.ir.primitives.elementwise import Cast
+from opgraph.ir.rewriting import beneath_views, source_of
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, depthwise_code, host, simd
 from opgraph.kernels.cpu.clamping import Clamp, as_clamp
@@ -38,10 +41,13 @@ class Axis(NamedTuple):
 
 
 class Depthwise(Gemm, Shaped):
-    """From images, and filters of shape (height, width, channels)."""
+    """From images, which may be bytes, and filters of shape (height, width, channels)."""
 
     down: Axis
     across: Axis
+
+    def result_dtype(self, x: Tensor, w: Tensor) -> DType:
+        return w.dtype
 
 
 class DepthwiseSums(Shaped):
@@ -67,10 +73,20 @@ def specialize(node: Tensor, primitive: Bilinear) -> Tensor | None:
         Axis(taps, stride, dilation, before) for taps, stride, dilation, (before, _) in zip(*window, pads, strict=True)
     ]
     if isinstance(primitive, Convolve):
-        return _convolved(a, b, axes, node)
+        return _convolved(*_on_bytes(a, b), axes, node)
     parts = a.shape[0] * ceil_divide(math.prod(b.shape[1:-1]), _SUMMED_PIXELS)
     sums = DepthwiseSums((parts, window.taps, groups), *_two(axes))(_as_images(a), _as_images(b))
     return sums.sum(0).moveaxis(-1, 0).reshape(*node.shape)
+
+
+def _on_bytes(x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+    """Images that are bytes times one number are read as bytes, and the filters take the number."""
+    scaled = source_of(x)
+    if scaled.primitive is m.multiply:
+        steps, scale = scaled.inputs
+        if isinstance(steps.primitive, Cast) and steps.inputs[0].dtype in (BYTE, INT8) and scale.size == 1:
+            return beneath_views(x, lambda _: steps.inputs[0]), w * scale.reshape()
+    return x, w
 
 
 def _transposed(node: Tensor, window: Window, pads: tuple[tuple[int, int], ...]) -> Tensor:
@@ -118,7 +134,7 @@ class Epilogue(NamedTuple):
 def _job(instruction: Instruction[Depthwise | DepthwiseSums], y: View) -> Job:
     x, primitive = instruction.reads[0], instruction.primitive
     slide, correlates = Slide(*concrete(primitive.across[:3])), isinstance(primitive, DepthwiseSums)
-    code = depthwise_code.address_of(x.dtype, slide, correlates=correlates)
+    code = depthwise_code.address_of(x.dtype, y.dtype, slide, correlates=correlates)
     zeros = View.of_constant(np.zeros(_MOST_CHANNELS, x.dtype))
     _, height, width, channels = x.shape
     return Job(x, zeros, height, width, channels, primitive.down, primitive.across, y.shape[2], code)
@@ -146,7 +162,7 @@ def launches(instruction: Instruction[Depthwise], threads: int, epilogue: Map | 
         job,
         w,
         scratch,
-        Epilogue(tiles, operand, int(bool(clamp)), clamp or Clamp(job.zeros, -math.inf, math.inf)),
+        Epilogue(tiles, operand, int(bool(clamp)), clamp or Clamp(View.of_constant(np.zeros(_MOST_CHANNELS, y.dtype)), -math.inf, math.inf)),
     )
     parallel = _is_parallel(y, instruction.primitive.depth)
     return [calling.launch(depthwise, *arguments, tasks=math.prod(tiles.grid), parallel=parallel), *finishers]

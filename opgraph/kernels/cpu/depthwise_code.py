@@ -44,13 +44,13 @@ class Results(NamedTuple):
     channels: Any
 
 
-def address_of(dtype: DType, slide: Slide, *, correlates: bool) -> int:
+def address_of(image: DType, dtype: DType, slide: Slide, *, correlates: bool) -> int:
     """Of `function(line, results, clamp)`, which computes the results, or if it `correlates` adds to the filters."""
-    title = f"a {dtype} depthwise {'correlation' if correlates else 'convolution'} by {slide}"
-    return machine_code.address_of(title, title, lambda: (_assembly(dtype, slide, correlates), "line"))
+    title = f"a {dtype} depthwise {'correlation' if correlates else 'convolution'} of {image} by {slide}"
+    return machine_code.address_of(title, title, lambda: (_assembly(image, dtype, slide, correlates), "line"))
 
 
-def _assembly(dtype: DType, slide: Slide, correlates: bool) -> str:
+def _assembly(image: DType, dtype: DType, slide: Slide, correlates: bool) -> str:
     words, data, lanes = INT64.as_pointer(), element_type(dtype).as_pointer(), host.lanes(dtype)
     kinds = Line(words, INT64, words, INT64, INT64), Results(data, INT64, INT64, INT64)
     builder, (line, y, clamp) = begin_function("line", [*kinds, Clamp(data, ir.DoubleType(), ir.DoubleType())])
@@ -63,10 +63,10 @@ def _assembly(dtype: DType, slide: Slide, correlates: bool) -> str:
         stop = builder.sub(y.pixels, builder.urem(builder.sub(y.pixels, done), INT64(pixels)))
         with cgutils.for_range_slice(builder, done, stop, INT64(pixels)) as (first, _):
             with cgutils.for_range_slice(builder, INT64(0), whole, INT64(lanes)) as (channel, _):
-                emit(_Run(builder, dtype, slide, first, pixels, channel, None))
+                emit(_Run(builder, image, dtype, slide, first, pixels, channel, None))
             with builder.if_then(builder.icmp_signed("<", whole, y.channels)):
                 mask = Vector.first_lanes(builder, builder.sub(y.channels, whole), lanes)
-                emit(_Run(builder, dtype, slide, first, pixels, whole, mask))
+                emit(_Run(builder, image, dtype, slide, first, pixels, whole, mask))
         done = stop
     builder.ret_void()
     return str(builder.module)
@@ -76,6 +76,7 @@ class _Run(NamedTuple):
     """One vector of channels, of a few neighbouring results. Their windows overlap, so they share their loads."""
 
     builder: Any
+    image: DType
     dtype: DType
     slide: Slide
     first: Any
@@ -120,18 +121,19 @@ class _Run(NamedTuple):
     def _pixel(self, line: Line, row: Any, column: int) -> Vector:
         builder = self.builder
         corner = builder.add(builder.mul(row, line.span), builder.mul(self.first, INT64(self.slide.stride)))
-        return self._load(self._listed(builder.gep(line.table, [corner]), INT64(column)))
+        pixel = self._listed(builder.gep(line.table, [corner]), INT64(column), self.image)
+        return Vector.load(builder, pixel, host.lanes(self.dtype), self.image, self.mask).cast(self.dtype)
 
     def _taps(self, line: Line, row: Any) -> list[Any]:
-        return self._evenly(self._listed(line.filter_rows, row), line.tap_stride, self.slide.taps)
+        return self._evenly(self._listed(line.filter_rows, row, self.dtype), line.tap_stride, self.slide.taps)
 
     def _results(self, y: Results) -> list[Any]:
         offset = self.builder.add(self.builder.mul(self.first, y.pixel_stride), self.channel)
         return self._evenly(self.builder.gep(y.data, [offset]), y.pixel_stride, self.pixels)
 
-    def _listed(self, addresses: Any, index: Any) -> Any:
+    def _listed(self, addresses: Any, index: Any, dtype: DType) -> Any:
         builder = self.builder
-        first = builder.inttoptr(builder.load(builder.gep(addresses, [index])), element_type(self.dtype).as_pointer())
+        first = builder.inttoptr(builder.load(builder.gep(addresses, [index])), element_type(dtype).as_pointer())
         return builder.gep(first, [self.channel])
 
     def _evenly(self, first: Any, stride: Any, count: int) -> list[Any]:

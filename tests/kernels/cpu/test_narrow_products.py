@@ -126,3 +126,14 @@ def test_one_that_disagrees_is_not_used(monkeypatch):
     wrong = micro_kernels.MicroKernel("wrong", (BFLOAT16, BFLOAT16), lambda a, b, sums: sums, has_met_hardware=False)
     monkeypatch.setattr(micro_kernels, "SPECIAL", [wrong])
     assert micro_kernels.chosen.__wrapped__(BFLOAT16, BFLOAT16).name == "portable bfloat16"
+
+
+def test_a_depthwise_convolution_reads_bytes_and_takes_the_padding_before_them(rng):
+    net, factors = og.Net(), [np.float32(0.02), np.array(0, "u1")]
+    padded = net.QuantizeLinear([og.math.pad(net.input("x", (2, 20, 6, 5)), [(0, 0), (0, 0), (0, 1), (0, 1)]), *factors])
+    y = net.Conv([net.DequantizeLinear([padded, *factors]), "w"], group=20, stride=2)
+    feeds = {"x": rng.standard_normal((2, 20, 6, 5), "f4"), "w": rng.standard_normal((20, 1, 3, 3), "f4")}
+    step = og.Workspace(check_memory=True).compile(net, [y])
+    np.testing.assert_allclose(step(feeds), exactly(net, [y], feeds), atol=1e-5)
+    assert "uint8 float32 -> float32" in step.explain()
+    assert "7x6" not in step.explain()
