@@ -43,8 +43,10 @@ def _rounded(x: Tensor) -> Tensor:
 def _is_quicker_narrow(node: Tensor, device: Device, weights: Collection[Tensor]) -> bool:
     """Without an instruction, all that it gains is to read half as much of a weight that is packed once."""
     how = node.primitive.how if isinstance(node.primitive, Bilinear) else None
-    if not device.has_narrow_products or (how and how.groups > 1):
+    if how and how.groups > 1:
         return False
     right = source_of(node.inputs[1])
     is_weight = (right.inputs[0] if _is_widened(right) else right) in weights
-    return device.multiplies_bfloat16 or (is_weight and (how is None or how.window.taps == 1))
+    return device.multiplies_bfloat16 or (
+        device.has_narrow_products and is_weight and (how is None or how.window.taps == 1)
+    )

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from opgraph.ir import Shape
 from opgraph.kernels.buffers import Buffer, View, coalesce
@@ -21,9 +21,9 @@ _MOST_LINES = 256  # of one row, as a loop sums them in one float32 accumulator
 _MOST_MAPS = 12
 
 
-def fuse_rows(groups: Sequence[Group], results: Collection[Buffer]) -> list[Group]:
+def fuse_rows(groups: Sequence[Group], results: Collection[Buffer], can_fuse: Callable[[RowMaps], bool]) -> list[Group]:
     """A group moves to its first reader, if they can be joined."""
-    joining = _Joining()
+    joining = _Joining(can_fuse)
     for group in groups:
         joining.add(group)
     users = defaultdict(set)
@@ -39,7 +39,8 @@ def fuse_rows(groups: Sequence[Group], results: Collection[Buffer]) -> list[Grou
 
 
 class _Joining:
-    def __init__(self) -> None:
+    def __init__(self, can_fuse: Callable[[RowMaps], bool]) -> None:
+        self._can_fuse = can_fuse
         self.maps: dict[Group, list[Map]] = {}
         """The groups so far, each with its maps as fusion made them. One that has other work has none."""
         self._writers: dict[Buffer, list[Group]] = defaultdict(list)
@@ -63,7 +64,7 @@ class _Joining:
     def _joined(self, late: Group, maps: list[Map]) -> tuple[Group, list[Map]] | None:
         for early in self._sources(late):
             together, may_move = self.maps[early] + maps, self._readers[early].issubset(late.instructions)
-            if may_move and len(together) <= _MOST_MAPS and (rows := _by_rows(together)):
+            if may_move and len(together) <= _MOST_MAPS and (rows := _by_rows(together)) and self._can_fuse(rows):
                 del self.maps[early]
                 return Group(early.instructions + late.instructions, rows=rows), together
         return None

@@ -11,7 +11,7 @@ from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.schedule import ARENA_SLOT, FIRST_INPUT_SLOT, Group, Place, Prepared, Result, Schedule
-from opgraph.sizes import is_concrete
+from opgraph.sizes import estimate, is_concrete
 
 
 def plan_memory(
@@ -40,7 +40,7 @@ def plan_memory(
             places.update(dict.fromkeys(chain, places[old]))
             if not chain:
                 commits.append(_commit(groups[lives.first[new]], new, old, device))
-    arena_bytes = _allocate(preparation + groups + commits, places, reuse=not device.keeps_buffers_apart)
+    arena_bytes = _allocate(preparation + groups + commits, places, device)
 
     def needed(groups: list[Group]) -> list[Group]:
         return [each for each in groups if not ((pair := _copied(each)) and places.get(pair[0]) == places[pair[1]])]
@@ -119,14 +119,23 @@ class _Lifetimes:
         return chain
 
 
-def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], reuse: bool) -> int:
+def _smallest(buffers: list[Buffer], nbytes: int) -> set[Buffer]:
+    """As many as fit in so many bytes."""
+    buffers = sorted(buffers, key=lambda buffer: estimate(buffer.nbytes)) if nbytes else []
+    totals = itertools.accumulate(estimate(buffer.nbytes) for buffer in buffers)
+    return {buffer for buffer, total in zip(buffers, totals, strict=True) if total <= nbytes}
+
+
+def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], device: Device) -> int:
     """Places every other buffer in the arena, and returns the arena's size."""
     lives, taken = _Lifetimes(groups), dict[Buffer, int]()
+    apart = _smallest([buffer for buffer in lives.first if buffer not in places], device.spare_bytes)
     arena = Gaps() if is_concrete(*(buffer.size for buffer in lives.first)) else Regions()
     born, dying = defaultdict(list), defaultdict(list)
     for buffer, time in lives.first.items():
         if buffer not in places:
             born[time].append(buffer)
+            reuse = not device.keeps_buffers_apart and buffer not in apart
             dying[lives.last[buffer] if reuse else None].append(buffer)
     for time, group in enumerate(groups):
         spent = [buffer for buffer in dying[time] if lives.first[buffer] < time]

@@ -21,6 +21,7 @@ from opgraph.compiler.narrow import narrow
 from opgraph.compiler.scatter_lookups import scatter_lookups
 from opgraph.compiler.simplify import simplify
 from opgraph.compiler.simplify_loops import simplify_loops, with_bodies_rewritten
+from opgraph.compiler.sink_sums import sink_sums
 from opgraph.ir import Graph
 from opgraph.kernels.buffers import Buffer
 from opgraph.kernels.device import Device
@@ -61,7 +62,8 @@ def _optimized(graph: Graph, device: Device, weights: Collection[int] = ()) -> G
     graph = after("simplify", simplify(graph))
     graph = after("join_products", join_products(graph))
     graph = after("scatter_lookups", scatter_lookups(graph))
-    return after("simplify", simplify(graph))
+    graph = after("simplify", simplify(graph))
+    return graph if device.has_epilogues else after("sink_sums", sink_sums(graph))
 
 
 def _groups(instructions: Sequence[Instruction], outputs: Mapping[Buffer, Result], device: Device) -> list[Group]:
@@ -72,7 +74,7 @@ def _groups(instructions: Sequence[Instruction], outputs: Mapping[Buffer, Result
 
     groups = after("fusion", fuse(instructions, outputs, device))
     if device.fuses_rows:
-        groups = after("fuse_rows", fuse_rows(groups, outputs))
+        groups = after("fuse_rows", fuse_rows(groups, outputs, device.can_fuse))
     for group in groups:
         if group.main and isinstance(loop := group.main.primitive, LoopOnViews):
             group.launches = [bodies.launch_of(loop, schedule)]

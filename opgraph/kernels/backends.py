@@ -1,6 +1,7 @@
 """The table of back ends. Each is a folder whose `device` module has an `open_device`."""
 
 import importlib
+import re
 from typing import Any
 
 from opgraph.errors import DefinitionError, suggest
@@ -13,9 +14,11 @@ ENGINES.update(BACKENDS)
 
 
 def open_device(name: str, **options: Any) -> Device:
-    """A back end takes those of `Workspace`'s options that it knows."""
+    """A back end takes those of `Workspace`'s options that it knows, and the `index` in a name such as "cuda:1"."""
+    if numbered := re.fullmatch(r"(cuda):(\d{1,4})", name):
+        name, options["index"] = numbered[1], int(numbered[2])
     if name not in BACKENDS:
-        hint = " CUDA_VISIBLE_DEVICES picks among GPUs." if name.startswith("cuda") else suggest(name, BACKENDS)
+        hint = " A GPU is picked as in 'cuda:1'." if name.startswith("cuda") else suggest(name, BACKENDS)
         raise DefinitionError(f"the device is one of {tuple(BACKENDS)}, but {name!r} came.{hint}")
     device: Device = importlib.import_module(f"{__package__}.{name}.device").open_device(**options)
     device.name = name

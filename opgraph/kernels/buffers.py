@@ -13,7 +13,7 @@ import numpy as np
 from opgraph.dtypes import BFLOAT16, INT64, Array, DType
 from opgraph.ir import Shape, Window
 from opgraph.ir.primitives.sources import Table
-from opgraph.ir.regions import Region
+from opgraph.ir.regions import Region, Span, whole
 from opgraph.sizes import estimate, is_concrete
 
 ALIGNMENT = 64  # a cache line, so that no vector straddles two
@@ -40,7 +40,7 @@ class Buffer:
 COUNTER = Buffer(0, INT64)
 """Its element i is i. It takes no memory: elementwise kernels compute it from the address."""
 
-STATUS = Buffer(3, INT64)
+STATUS = Buffer(2, INT64)
 """Where a GPU's checks leave their verdict."""
 
 
@@ -136,6 +136,10 @@ class View(NamedTuple):
         offset = self.offset + sum(span.start * stride for span, stride in pairs)
         strides = tuple(span.step * stride for span, stride in pairs)
         return View(self.buffer, tuple(span.size for span in region), strides, offset)
+
+    def cut(self, axis: int, span: Span) -> View:
+        """A slice along one axis."""
+        return self.slice((*whole(self.shape[:axis]), span, *whole(self.shape[axis + 1 :])))
 
     def windows(self, window: Window) -> View:
         image, *space, channel = self.strides

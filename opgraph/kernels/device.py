@@ -13,7 +13,7 @@ from opgraph.dtypes import Array, DType
 from opgraph.ir import Shape, Tensor
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import Buffer
-from opgraph.kernels.instructions import Instruction
+from opgraph.kernels.instructions import Instruction, RowMaps
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.schema.op_schema import ENGINES
@@ -50,8 +50,10 @@ class Device(abc.ABC, Generic[S]):
     """Whether a GEMM can end in a map, which may store at any strides."""
     fuses_rows = False
     """Whether it runs groups of `RowMaps`."""
+    spare_bytes = 0
+    """What a plan may spend on giving its smallest temporaries memory of their own."""
     has_narrow_products = False
-    """Whether a GEMM takes two bfloat16 operands, or a uint8 and an int8 one."""
+    """Whether a GEMM takes a uint8 and an int8 operand, and two of bfloat16 even without an instruction for them."""
     precision = "float32"
     """What the operands of float32 products are rounded to."""
     empty_result: Any = staticmethod(np.empty)
@@ -93,6 +95,9 @@ class Device(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def plan(self, schedule: Schedule) -> Plan[S]: ...
+
+    def can_fuse(self, rows: RowMaps) -> bool:
+        return self.fuses_rows
 
     def specialize(self, node: Tensor) -> Tensor | None:
         """A quicker form of a node, in this back end's own primitives."""

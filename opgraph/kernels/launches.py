@@ -71,6 +71,9 @@ class DeviceLaunch(NamedTuple):
     """Whether it does nothing once the step is refused. Only then may it write state."""
     diagnosis: Callable[[Any], None] | None = None
     """Raises if the status says that this launch refused the step."""
+    piece: Any = None
+    """Its code, if that can also run as part of another launch, on this many blocks."""
+    blocks: int = 0
 
 
 Launch: TypeAlias = NativeLaunch | PythonLaunch | DeviceLaunch

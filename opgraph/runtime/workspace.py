@@ -36,7 +36,7 @@ class Workspace(MutableMapping[str, Array]):
     """A mutable mapping of named tensors. `ws[k] = a` copies in, and `ws[k]` copies out.
 
     Args:
-        device: Where tensors live and kernels run: "cpu" or "cuda".
+        device: Where tensors live and kernels run: "cpu", "cuda", or one GPU such as "cuda:1".
         seed: Fixes every random number. Left out, it comes from the operating system.
         threads: At most this many work on a step. The default is the cores that the process may use,
             shared with the other MPI ranks on its host.

@@ -13,7 +13,8 @@ vars(np).pop("row_stack", None)  # as in NumPy 2.5
 
 import opgraph as og  # noqa: E402
 from opgraph.ir.primitives.elementwise import Unary  # noqa: E402
-from opgraph.kernels.cuda import device, driver_stream, loop_code  # noqa: E402
+from opgraph.kernels.cuda import batching, device, driver_stream, launching, loop_code  # noqa: E402
+from opgraph.kernels.cuda.launching import Kernel  # noqa: E402
 from opgraph.kernels.cuda.stream import Stream  # noqa: E402
 
 CAPABILITY = (9, 0)
@@ -32,6 +33,8 @@ class Collector(Stream):
 
     def prepare(self, kernel, words, blocks, threads):
         kernels[kernel] = len(words)
+        for piece, count in kernel.variant if kernel.make is batching._dispatching else ():
+            kernels[Kernel(launching._alone, (piece,))] = count + 1
         return lambda: None
 
 
@@ -87,11 +90,18 @@ def collect_each_form():
         collect("ConstantFill", shape=[8], value=1.0, dtype=half)
     collect("LengthsSum", np.ones(4, "f4"), ids)
     collect("Not", np.ones(9, bool))
+    collect("Attention", *[np.ones((2, 8, 64), "f4")] * 3, np.ones((8, 8), bool), gradient=True, causal=True)
     for kernel, words in list(kernels.items()):  # the first plain map and the first reduction, at 64-bit indices
-        if kernel.make is loop_code.make_kernel and kernel.variant[0].inner_ndim + kernel.variant[0].kept_ndim > 1:
-            kernels[kernel._replace(variant=(kernel.variant[0]._replace(wide=True),))] = words
-            if kernel.variant[0].kept_ndim:
+        if (loop := lone_loop(kernel)) and loop.inner_ndim + loop.kept_ndim > 1:
+            wide = kernel.variant[0]._replace(variant=(loop._replace(wide=True),))
+            kernels[kernel._replace(variant=(wide,))] = words
+            if loop.kept_ndim:
                 break
+
+
+def lone_loop(kernel):
+    is_loop = kernel.make is launching._alone and kernel.variant[0].make is loop_code.make_function
+    return kernel.variant[0].variant[0] if is_loop else None
 
 
 def collect_records():
@@ -121,8 +131,7 @@ def assembler_report(ptx):
 def faults(kernel, words):
     ptx = driver_stream.ptx_of(kernel, words, CAPABILITY)
     text, report = ptx.decode(), assembler_report(ptx)
-    loop = kernel.variant[0] if kernel.make is loop_code.make_kernel else None
-    long_pi = loop and any(operation.primitive.name in LONG_PI for operation in loop.body.operations)
+    loop, long_pi = lone_loop(kernel), any(f"primitive={name}," in repr(kernel) for name in LONG_PI)
     stack, *spills = map(int, re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+)", report).groups())
     parameters = re.search(r"\.entry\s+[\w$]+\(([^)]*)\)", text)[1]
     problems = {
@@ -142,7 +151,7 @@ def faults(kernel, words):
 
 
 if __name__ == "__main__":
-    device.open_stream = Collector
+    device.open_stream = lambda tf32, gpu: Collector(tf32)
     sys.modules["numba.cuda.dispatcher"].get_current_device = lambda: types.SimpleNamespace(
         compute_capability=CAPABILITY
     )

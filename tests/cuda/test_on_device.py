@@ -16,26 +16,12 @@ from opgraph.kernels.cuda import cublas
 from opgraph.operators import formulas
 from tests.support import families, oracle, random_nets, records
 from tests.support.counting import counting_plans
+from tests.support.devices import agree
 from tests.support.nets import assert_same_blobs, batch, f32, trainer
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("needs_device")]
-
-
-def agree(name, inputs, outputs=None, args=(), **options):
-    """An operator's outputs and gradients."""
-    net, feeds = og.Net(), {f"x{i}": x for i, x in enumerate(inputs)}
-    results = np.atleast_1d(net.add(name, list(feeds), outputs, **dict(args))).tolist()
-    specs = net.infer(feeds)
-    floats, wrt = ([blob for blob in blobs if specs[blob].dtype.kind == "f"] for blobs in (results, feeds))
-    if floats and wrt and og.registry[name].differentiable:
-        results += net.add_gradient_ops({blob: blob for blob in floats}, wrt).values()
-    step = og.Workspace("cuda", seed=0, **options).compile(net, results)
-    for got, want in zip(step(feeds), oracle.evaluate(net, results, feeds), strict=True):
-        scale = np.abs(want[np.isfinite(want)].astype("f8")).max(initial=1)
-        np.testing.assert_allclose(got, want, rtol=0, atol=2e-5 * scale * (want.dtype.kind == "f"), strict=True)
-    return step
 
 
 def first_samples(names):
@@ -263,6 +249,14 @@ def test_the_arguments_of_cublas(blas_on_the_cpu, rng, dtype):
     assert set(blas_on_the_cpu) == {0, (0, 0), (0, 1), (1, 0), (1, 1)}  # and 0 is exact math
     agree("MatMul", [np.ones((2, 2), dtype)] * 2, tf32=True)
     assert 3 in blas_on_the_cpu
+
+
+def test_large_windows_go_to_cublas_in_parts(request, rng, monkeypatch):
+    if SIMULATED:
+        request.getfixturevalue("blas_on_the_cpu")
+    monkeypatch.setattr(cublas, "_LARGEST_COPY_BYTES", 200)
+    step = agree("Conv", [rng.standard_normal(shape, "f4") for shape in [(3, 2, 4, 4), (3, 2, 2, 2)]])
+    assert {line.split()[1] for line in step.explain().splitlines() if " gemm " in line} == {"cublas"}
 
 
 def test_cublas_writes_no_state_after_a_refusal(blas_on_the_cpu):

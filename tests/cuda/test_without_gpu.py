@@ -16,7 +16,9 @@ def test_the_real_kernels_under_the_simulator(python):
     assert "passed, 1 skipped" in simulate(python, "test_on_device.py")
 
 
-@pytest.mark.parametrize("file", ["test_edges_on_device.py", "../operators/test_right_by_default.py"])
+@pytest.mark.parametrize(
+    "file", ["test_edges_on_device.py", "test_few_launches.py", "../operators/test_right_by_default.py"]
+)
 def test_the_edge_cases_under_the_simulator(python, file):
     assert "passed" in simulate(python, file)
 

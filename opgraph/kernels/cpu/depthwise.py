@@ -162,7 +162,12 @@ def launches(instruction: Instruction[Depthwise], threads: int, epilogue: Map | 
         job,
         w,
         scratch,
-        Epilogue(tiles, operand, int(bool(clamp)), clamp or Clamp(View.of_constant(np.zeros(_MOST_CHANNELS, y.dtype)), -math.inf, math.inf)),
+        Epilogue(
+            tiles,
+            operand,
+            int(bool(clamp)),
+            clamp or Clamp(View.of_constant(np.zeros(_MOST_CHANNELS, y.dtype)), -math.inf, math.inf),
+        ),
     )
     parallel = _is_parallel(y, instruction.primitive.depth)
     return [calling.launch(depthwise, *arguments, tasks=math.prod(tiles.grid), parallel=parallel), *finishers]

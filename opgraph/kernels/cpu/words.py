@@ -11,7 +11,7 @@ from opgraph.ir import Origin, Tensor, pad
 from opgraph.ir.primitives.convolution import Convolve
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.ir.primitives.products import Contract, aligned
-from opgraph.ir.regions import Span, whole
+from opgraph.ir.regions import Span
 from opgraph.ir.rewriting import beneath_views
 from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.cpu import micro_kernels
@@ -103,10 +103,6 @@ def _with_axis(x: View, axis: int) -> View:
     return x._replace(shape=(*x.shape[:axis], 1, *x.shape[axis:]), strides=(*x.strides[:axis], 0, *x.strides[axis:]))
 
 
-def _cut(x: View, axis: int, span: Span) -> View:
-    return x.slice((*whole(x.shape[:axis]), span, *whole(x.shape[axis + 1 :])))
-
-
 def _resized(x: View, axis: int, size: int) -> list[int]:
     return [*x.shape[:axis], size, *x.shape[axis + 1 :]]
 
@@ -123,7 +119,7 @@ class _Copies:
         if x.shape[axis] % count > 0 or is_astride:
             x = self._padded(x, axis, count)
         size, step = x.shape[axis] // count, x.strides[axis]
-        firsts = _cut(x, axis, Span(0, size, count))
+        firsts = x.cut(axis, Span(0, size, count))
         if step == 1:
             return firsts._replace(shape=(*firsts.shape, count), strides=(*firsts.strides, 1))
         if estimate(x.size) > count * estimate(x.buffer.size) and step >= 0:
@@ -141,9 +137,9 @@ class _Copies:
         size, lacking = x.shape[axis], -x.shape[axis] % count
         order = sorted(x.order, key=lambda each: (each == axis) if x.strides[axis] == 1 else x.shape[each] != 1)
         padded = View.allocate(_resized(x, axis, size + lacking), x.dtype, order)
-        self._emit(Cast(x.dtype), [x], _cut(padded, axis, Span(0, size)))
+        self._emit(Cast(x.dtype), [x], padded.cut(axis, Span(0, size)))
         if lacking > 0:
-            self._emit(Cast(x.dtype), [x.dtype.type(0)], _cut(padded, axis, Span(size, lacking)))
+            self._emit(Cast(x.dtype), [x.dtype.type(0)], padded.cut(axis, Span(size, lacking)))
         return padded
 
     def _emit(self, primitive: Elementwise, inputs: list[Any], y: View) -> None:

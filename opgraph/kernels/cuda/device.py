@@ -5,19 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from opgraph.dtypes import NATIVE_DTYPES, DType
-from opgraph.ir import Shape
+from opgraph.ir import Shape, Tensor
+from opgraph.ir.attention import Attention, AttentionBack
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.checks import Check
 from opgraph.ir.primitives.collectives import Allgather, Allreduce, FromRoot
 from opgraph.ir.primitives.indexing import Scatter, Segments, Take, TopK
 from opgraph.ir.primitives.reductions import Max, Min, Sum
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolRoute, PoolSum
-from opgraph.kernels.cuda import checks, cublas, gemm, indexing, machine, maps, ranking, scalar_code, windows
+from opgraph.kernels.cuda import attention, checks, cublas, gemm, indexing, machine, maps, ranking, scalar_code, windows
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.plan import GpuPlan
 from opgraph.kernels.cuda.stream import Stream
 from opgraph.kernels.device import Device, Plan, Storage
-from opgraph.kernels.instructions import Await, Gemm, Instruction
+from opgraph.kernels.instructions import Await, Gemm, Instruction, RowMaps
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.reference.launches import in_python
 from opgraph.kernels.schedule import Group, Schedule
@@ -31,6 +32,7 @@ def _gemm_launches(product: Instruction[Gemm]) -> Sequence[Launch]:
 _KERNELS: dict[object, Callable[[Instruction], Sequence[Launch]]] = {
     **dict.fromkeys([PoolSum, PoolPick, PoolRoute, Fold], windows.launches),
     **dict.fromkeys([Call, Allreduce, Await, FromRoot, Allgather], lambda instruction: [in_python(instruction)]),
+    **dict.fromkeys([attention.AttendOnWarps, attention.AttendBackOnWarps], attention.launches),
     Gemm: _gemm_launches,
     Check: checks.launches,
     Take: indexing.take_launches,
@@ -40,19 +42,33 @@ _KERNELS: dict[object, Callable[[Instruction], Sequence[Launch]]] = {
 }
 
 
-def open_stream(tf32: bool) -> Stream:
+def open_stream(tf32: bool, gpu: int | None) -> Stream:
     if machine.IS_SIMULATED:
         from opgraph.kernels.cuda.simulated_stream import SimulatedStream
 
         return SimulatedStream(tf32)
     from opgraph.kernels.cuda.driver_stream import DriverStream
 
-    return DriverStream(tf32)
+    return DriverStream(tf32, gpu)
 
 
 class Gpu(Device[DeviceArray]):
-    def __init__(self, *, tf32: bool, cuda_graph: bool, **_: object) -> None:
-        self._stream, self._captures = open_stream(tf32), cuda_graph
+    fuses_rows = True
+    spare_bytes = 2**26  # a launch that reuses a buffer's memory must wait for those that used it
+
+    def __init__(self, *, tf32: bool, cuda_graph: bool, index: int | None = None, **_: object) -> None:
+        self._stream, self._captures = open_stream(tf32, index), cuda_graph
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return cublas.takes_bfloat16() or "cublas" not in self.engines
+
+    def can_fuse(self, rows: RowMaps) -> bool:
+        return maps.can_fuse(rows)
+
+    def specialize(self, node: Tensor) -> Tensor | None:
+        is_attention = isinstance(node.primitive, Attention | AttentionBack) and not node.is_constant
+        return attention.specialize(node, node.primitive) if is_attention else None  # type: ignore[arg-type]
 
     @property
     def engines(self) -> Sequence[str]:
@@ -79,6 +95,8 @@ class Gpu(Device[DeviceArray]):
         return kind in _KERNELS or kind in (Sum, Max, Min) or scalar_code.has_code(kind, dtype)
 
     def launches(self, group: Group) -> Sequence[Launch]:
+        if group.rows:
+            return maps.row_launches(group.rows)
         if group.main is None:
             assert group.map
             return maps.launches(group.map)
@@ -94,7 +112,7 @@ class Gpu(Device[DeviceArray]):
     def __str__(self) -> str:
         blas = cublas.library()
         notes = {"simulated": machine.IS_SIMULATED, "as a graph": self._captures, f"{blas}": isinstance(blas, str)}
-        return ", ".join(["cuda", *(note for note, holds in notes.items() if holds)])
+        return ", ".join([f"cuda:{self._stream.gpu}", *(note for note, holds in notes.items() if holds)])
 
 
 open_device = Gpu

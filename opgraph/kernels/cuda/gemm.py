@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.dtypes import DType
+from opgraph.dtypes import BFLOAT16, DType, accumulator_of
 from opgraph.ir import math as m
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cuda import maps
+from opgraph.kernels.cuda import halves, maps
 from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of, refused
 from opgraph.kernels.cuda.machine import RESIDENT_BLOCKS, TILE_SIDE, cuda, device_function, load, store
 from opgraph.kernels.instructions import Instruction
@@ -34,7 +34,7 @@ def launches(product: Instruction) -> list[DeviceLaunch]:
         along_depth = math.prod(x.shape[axes[2]]) > 1 and 1 in map(abs, x.strides[axes[2]])
         operands += [x, *(offsets_of(x, each) for each in axes), int(along_depth)]
     arguments = target, batch, rows, columns, depth, chunk, *operands
-    launch = Kernel(_tiled_product, (c.dtype,)).launch(*arguments, blocks=tiles * chunks, threads=_THREADS)
+    launch = Kernel(_tiled_product, (a.dtype,)).launch(*arguments, blocks=tiles * chunks, threads=_THREADS)
     return [launch, *(maps.reducing(m.add, target, c) if chunks != 1 else [])]
 
 
@@ -46,7 +46,7 @@ def _chunk(depth: int, tiles: int, results: int) -> int:
 
 
 def _tiled_product(dtype: DType) -> Function:
-    number = dtype.type
+    number, fetch = accumulator_of(dtype).type, _fetching(dtype)
 
     def product(status: int, c: int, batch: int, rows: int, columns: int, depth: int, chunk: int, *ab: int) -> None:
         if refused(status):
@@ -66,8 +66,8 @@ def _tiled_product(dtype: DType) -> Function:
 
         k, stop = part * chunk, min(depth, (part + 1) * chunk)
         while k < stop:
-            _fetch(number, a, first_row, rows, k, stop, y, x, left)
-            _fetch(number, b, first_column, columns, k, stop, y, x, right)
+            fetch(a, first_row, rows, k, stop, y, x, left)
+            fetch(b, first_column, columns, k, stop, y, x, right)
             cuda.syncthreads()
             for step in range(TILE_SIDE):
                 for i in range(_CELLS):
@@ -90,14 +90,19 @@ def _matrix(index: int, data: int, batch_offsets: int, outer_offsets: int, depth
     return data, load(np.int64, batch_offsets, index), outer_offsets, depth_offsets, along_depth
 
 
-@device_function
-def _fetch(number: Any, matrix: Any, first: int, size: int, first_k: int, stop: int, y: int, x: int, tile: Any) -> None:
-    """One thread's part of a tile. Neighbouring threads load along whichever axis lies together in memory."""
-    data, corner, outer_offsets, depth_offsets, along_depth = matrix
-    for cell in range(_CELLS):
-        i, k = (y + cell * TILE_SIDE, x) if along_depth else (x + cell * TILE_SIDE, y)
-        if first + i < size and first_k + k < stop:
-            offset = load(np.int64, outer_offsets, first + i) + load(np.int64, depth_offsets, first_k + k)
-            tile[k, i] = load(number, data, corner + offset)
-        else:
-            tile[k, i] = number(0)
+def _fetching(dtype: DType) -> Any:
+    stored, number = np.uint16 if dtype == BFLOAT16 else dtype.type, accumulator_of(dtype).type
+    widened = halves.FUNCTIONS["from_bfloat16"] if dtype == BFLOAT16 else number
+
+    def fetch(matrix: Any, first: int, size: int, first_k: int, stop: int, y: int, x: int, tile: Any) -> None:
+        """One thread's part of a tile. Neighbouring threads load along whichever axis lies together in memory."""
+        data, corner, outer_offsets, depth_offsets, along_depth = matrix
+        for cell in range(_CELLS):
+            i, k = (y + cell * TILE_SIDE, x) if along_depth else (x + cell * TILE_SIDE, y)
+            if first + i < size and first_k + k < stop:
+                offset = load(np.int64, outer_offsets, first + i) + load(np.int64, depth_offsets, first_k + k)
+                tile[k, i] = widened(load(stored, data, corner + offset))
+            else:
+                tile[k, i] = number(0)
+
+    return device_function(fetch)

@@ -24,7 +24,7 @@ __all__ = ["libdevice"]
 
 WARP, BLOCK, TILE_SIDE, RESIDENT_BLOCKS = 32, 256, 16, 2048
 
-_GLOBAL_MEMORY = 1
+_GLOBAL_MEMORY, _SHARED_MEMORY = 1, 3
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 device_function: _Decorator = cuda.jit(device=True)
@@ -111,6 +111,49 @@ def sync_block() -> None:
 def shuffle_xor(value: Any, mask: int) -> Any:
     """The value of the thread whose number differs by `mask`, within a warp. The whole block must call it."""
     return cuda.shfl_xor_sync(0xFFFFFFFF, value, np.int32(mask))
+
+
+@intrinsic
+def _through_shared_memory(typing: Any, value: Any, thread: Any, other: Any) -> Any:
+    """Stores a thread's value and loads another's. Two functions that call `cuda.shared.array` cannot be linked."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        module, zero = builder.module, ir.IntType(64)(0)
+        board = ir.GlobalVariable(module, ir.ArrayType(values[0].type, BLOCK), "board", _SHARED_MEMORY)
+        board.linkage, board.initializer = "internal", board.value_type(ir.Undefined)
+        builder.store(values[0], builder.gep(board, [zero, values[1]]))
+        builder.call(module.declare_intrinsic("llvm.nvvm.barrier0", (), ir.FunctionType(ir.VoidType(), [])), [])
+        return builder.load(builder.gep(board, [zero, values[2]]))
+
+    return value(value, types.int64, types.int64), generate
+
+
+@functools.cache
+def exchanging(number: Any) -> Any:
+    """The same across a block. All code shares one such function for each dtype, and so its shared memory."""
+
+    def exchange(value: Any, mask: int) -> Any:
+        if mask < WARP:
+            return number(shuffle_xor(value, mask))
+        other = _through_shared_memory(value, thread_index(), thread_index() ^ mask)
+        cuda.syncthreads()
+        return other
+
+    return device_function(exchange)
+
+
+@device_function
+def thread_index() -> Any:
+    return np.int64(cuda.threadIdx.x)
+
+
+def local_arrays(size: int, number: Any) -> Any:
+    """A function that makes one. It is inlined, since the array lives only as long as the function that declares it."""
+
+    def make() -> Any:
+        return cuda.local.array(size, number)
+
+    return cuda.jit(device=True, inline="always")(make)
 
 
 @functools.cache

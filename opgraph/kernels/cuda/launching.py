@@ -4,8 +4,9 @@ A kernel's parameters are int64 words. The first is the address of the stream's 
 the step, the kernels that follow do nothing, so a step needs no synchronisation and spoils no state.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,9 +16,9 @@ from opgraph.dtypes import INT64, DType
 from opgraph.ir import Shape
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import STATUS, View
-from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load
+from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load, sync_block, thread_index
 from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
-from opgraph.sizes import ceil_divide, minimum
+from opgraph.sizes import ceil_divide, lifted, minimum
 
 Function: TypeAlias = Callable[..., None]
 
@@ -34,10 +35,56 @@ class Kernel(NamedTuple):
 
     def over(self, count: int, *arguments: View | Word) -> DeviceLaunch:
         """For a function that takes an index before its arguments. It is called for each index below `count`."""
-        return Kernel(_grid_stride_loop, (self,)).launch(count, *arguments, blocks=blocks_for(count))
+        return Piece(_grid_stride_loop, (self,)).launch(count, *arguments, blocks=blocks_for(count))
 
     def __repr__(self) -> str:
         return f"{self.make.__module__}.{self.make.__name__}{self.variant}"
+
+
+class Piece(NamedTuple):
+    """The same for a device function `(block, blocks, *arguments)`, of which one launch can run many."""
+
+    make: Callable[..., Function]
+    variant: tuple[Any, ...] = ()
+    is_check: bool = False
+    """If so it runs after a refusal too."""
+
+    def launch(self, *arguments: View | Word, blocks: int) -> DeviceLaunch:
+        return Kernel(_alone, (self,)).launch(*arguments, blocks=blocks)._replace(piece=self, blocks=blocks)
+
+    def __repr__(self) -> str:
+        return repr(Kernel(self.make, self.variant))
+
+
+@functools.cache
+def device_function_of(code: Kernel | Piece) -> Function:
+    return device_function(code.make(*code.variant))
+
+
+def _alone(piece: Piece) -> Function:
+    function, is_check = device_function_of(piece), piece.is_check
+
+    def kernel(status: int, *arguments: int) -> None:
+        if is_check or not refused(status):
+            function(np.int64(cuda.blockIdx.x), np.int64(cuda.gridDim.x), *arguments)
+
+    return kernel
+
+
+def in_turn(launches: Sequence[DeviceLaunch]) -> DeviceLaunch:
+    """Pieces on the same blocks, where each block needs only what the same block of an earlier piece wrote."""
+    piece = Piece(_in_turn, tuple((each.piece, len(each.words) - 1) for each in launches))
+    return piece.launch(*(word for each in launches for word in each.words[1:]), blocks=launches[0].blocks)
+
+
+def _in_turn(*pieces: tuple[Piece, int]) -> Function:
+    names: dict[str, Any] = {"sync_block": sync_block, "__name__": __name__}
+    words = [", ".join(f"x{turn}_{each}" for each in range(count)) for turn, (_, count) in enumerate(pieces)]
+    names |= {f"piece{turn}": device_function_of(piece) for turn, (piece, _) in enumerate(pieces)}
+    calls = "\n    sync_block()\n".join(f"    piece{turn}(block, blocks, {own})" for turn, own in enumerate(words))
+    exec(compile(f"def turns(block, blocks, {', '.join(words)}):\n{calls}", "<turns>", "exec"), names)
+    turns: Function = names["turns"]
+    return turns
 
 
 def blocks_for(count: int) -> int:
@@ -45,14 +92,27 @@ def blocks_for(count: int) -> int:
 
 
 def _grid_stride_loop(body: Kernel) -> Function:
-    function = device_function(body.make(*body.variant))
+    function = device_function_of(body)
 
-    def loop(status: int, count: int, *arguments: int) -> None:
-        if not refused(status):
-            for index in range(cuda.grid(1), count, cuda.gridsize(1)):
-                function(index, *arguments)
+    def loop(block: int, blocks: int, count: int, *arguments: int) -> None:
+        for index in range(block * BLOCK + thread_index(), count, blocks * BLOCK):
+            function(index, *arguments)
 
     return loop
+
+
+@lifted
+def reciprocal(divisor: int) -> int:
+    """A factor and a shift in one word, by which `split` divides. A GPU has no instruction for that."""
+    shift = 31 + (divisor - 1).bit_length()
+    return ((1 << shift) // max(divisor, 1) + 1) * 256 + shift
+
+
+@device_function
+def split(index: int, divisor: int, reciprocal: int) -> Any:
+    """`divmod` of an index below 2**31."""
+    quotient = np.int64(np.uint32(index)) * np.int64(np.uint32(reciprocal >> 8)) >> (reciprocal & 63)
+    return quotient, index - quotient * divisor
 
 
 def raw(view: View) -> DType:

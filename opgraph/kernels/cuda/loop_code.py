@@ -1,4 +1,4 @@
-"""A loop as a numba.cuda kernel.
+"""A loop as a numba.cuda device function.
 
 The elements are (kept axes, inner axes). A plain map has only inner ones, and a grid-stride loop. A reduction
 gives a team of threads to each chunk of each kept element, and combines the team's totals by warp shuffles, and
@@ -13,8 +13,8 @@ import numpy as np
 from opgraph.ir.primitives.reductions import identity
 from opgraph.kernels import debugging
 from opgraph.kernels.cuda import halves, machine
-from opgraph.kernels.cuda.launching import Function, refused
-from opgraph.kernels.cuda.machine import BLOCK, WARP, device_function
+from opgraph.kernels.cuda.launching import Function, split
+from opgraph.kernels.cuda.machine import BLOCK, device_function
 from opgraph.kernels.cuda.scalar_code import expression
 from opgraph.kernels.instructions import Body
 from opgraph.kernels.launches import Access
@@ -28,26 +28,19 @@ class Loop(NamedTuple):
     inner_ndim: int
     pack: int
     wide: bool
-    """Whether an index may need more than 32 bits, in which division is several times quicker."""
+    """Whether an index may need more than 31 bits, and so a true division."""
 
 
 @device_function
-def _split_narrow(index: int, size: int) -> Any:
-    quotient = np.int64(np.uint32(index) // np.uint32(size))
-    return quotient, index - quotient * size
-
-
-@device_function
-def _split_wide(index: int, size: int) -> Any:
+def _split_wide(index: int, size: int, _: int) -> Any:
     return index // size, index % size
 
 
-def make_kernel(loop: Loop) -> Function:
+def make_function(loop: Loop) -> Function:
     printer = _Printer(loop)
-    split = _split_wide if loop.wide else _split_narrow
-    names: dict[str, Any] = {"refused": refused, "split": split, "inf": np.inf, "__name__": __name__}
-    for name in ("cuda", "libdevice", "load", "store", "from_bits", "shuffle_xor", "sync_block"):
-        names[name] = getattr(machine, name)
+    names: dict[str, Any] = {"split": _split_wide if loop.wide else split, "inf": np.inf, "__name__": __name__}
+    names |= {name: getattr(machine, name) for name in ("libdevice", "load", "store", "from_bits", "thread_index")}
+    names |= {f"exchange_{dtype}": machine.exchanging(getattr(np, dtype)) for dtype in ("float32", "float64", "int64")}
     names |= halves.FUNCTIONS
     for dtype in {"int32", "int64", "float32", *map(_stored, printer.dtypes)}:
         names[dtype] = getattr(np, dtype)
@@ -80,25 +73,26 @@ class _Printer:
 
     def kernel(self) -> Iterator[str]:
         axes = self.kept + self.inner
-        parameters = ["status, inner, packed", *(["kept, chunk, items, lanes, team"] if self.reductions else [])]
-        parameters += [f"{axis}_size" for axis in axes]
+        parameters = ["block, blocks, inner, packed", *(["chunk, items"] if self.kept else [])]
+        divisors = [*(["kept", "lanes", "team"] if self.kept else []), *(f"{axis}_size" for axis in axes)]
+        parameters += [f"{name}, by_{name}" for name in divisors]
         for p, access in enumerate(self.loop.accesses):
             parameters += [f"x{p}", *(f"x{p}_{axis}" for axis in axes if access != "scalar")]
         yield f"def loop({', '.join(parameters)}):"
         yield from _indented(self._statements())
 
     def _statements(self) -> Iterator[str]:
-        yield from ["if refused(status):", "    return", "thread = int64(cuda.threadIdx.x)"]
-        if self.reductions:
-            yield "group, lane = split(thread, lanes)"
-            yield "group, member = split(group, team)"
-            yield f"item = int64(cuda.blockIdx.x) * ({BLOCK} // team) + group * lanes + lane"
-            yield "part, position = split(item, kept)"
+        yield "thread = thread_index()"
+        if self.kept:
+            yield "group, lane = split(thread, lanes, by_lanes)"
+            yield "group, member = split(group, team, by_team)"
+            yield f"item = block * split({BLOCK}, team, by_team)[0] + group * lanes + lane"
+            yield "part, position = split(item, kept, by_kept)"
             yield "start = part * chunk"
             yield "stop = min(inner, start + chunk) if item < items else start"
             yield from self._coordinates(self.kept, "position")
         else:
-            yield f"member, team = int64(cuda.blockIdx.x) * {BLOCK} + thread, int64(cuda.gridDim.x) * {BLOCK}"
+            yield f"member, team = block * {BLOCK} + thread, blocks * {BLOCK}"
             yield "start, stop = 0, inner"
         for p, dtype in enumerate(self.body.input_dtypes):
             if self.loop.accesses[p] == "scalar":
@@ -119,7 +113,7 @@ class _Printer:
     def _coordinates(self, axes: list[str], index: str) -> Iterator[str]:
         yield f"{axes[0]} = {index}"
         for axis in reversed(axes[1:]):
-            yield f"{axes[0]}, {axis} = split({axes[0]}, {axis}_size)"
+            yield f"{axes[0]}, {axis} = split({axes[0]}, {axis}_size, by_{axis}_size)"
 
     def _offset(self, p: int, axes: list[str]) -> str:
         return " + ".join(f"{axis} * x{p}_{axis}" for axis in axes) or "0"
@@ -175,16 +169,9 @@ class _Printer:
         _, dtype = self.reductions[p]
         shuffled = dtype if dtype.startswith("float") else "int64"
         yield from [
-            f"board{p} = cuda.shared.array({BLOCK}, {dtype})",
             "mask = lanes",
             "while mask < lanes * team:",
-            f"    if mask < {WARP}:",
-            f"        other{p} = {dtype}(shuffle_xor({shuffled}(total{p}), mask))",
-            "    else:",
-            f"        board{p}[thread] = total{p}",
-            "        sync_block()",
-            f"        other{p} = board{p}[thread ^ mask]",
-            "        sync_block()",
+            f"    other{p} = {dtype}(exchange_{shuffled}({shuffled}(total{p}), mask))",
             f"    {self._accumulating(p, f'other{p}')}",
             "    mask *= 2",
             "if member == 0 and item < items:",

@@ -25,4 +25,5 @@ device_function: Callable[[Callable[..., Any]], Callable[..., Any]] = _target.de
 libdevice = _target.libdevice
 load, store, pack_access, from_bits = _target.load, _target.store, _target.pack_access, _target.from_bits
 atomic_add, atomic_max = _target.atomic_add, _target.atomic_max
-sync_block, shuffle_xor = _target.sync_block, _target.shuffle_xor
+sync_block, shuffle_xor, exchanging = _target.sync_block, _target.shuffle_xor, _target.exchanging
+thread_index, local_arrays = _target.thread_index, _target.local_arrays

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 
 from opgraph.ir.primitives.elementwise import Binary
 from opgraph.kernels.buffers import View, coalesce
-from opgraph.kernels.cuda.launching import Kernel
-from opgraph.kernels.cuda.loop_code import Loop, make_kernel
+from opgraph.kernels.cuda.launching import Piece, in_turn, reciprocal
+from opgraph.kernels.cuda.loop_code import Loop, make_function
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, WARP
-from opgraph.kernels.instructions import Argument, Body, Map
+from opgraph.kernels.instructions import Argument, Body, Map, RowMaps
 from opgraph.kernels.launches import DeviceLaunch, Word, access_of, address, bits_of
-from opgraph.sizes import ceil_divide, lifted, minimum
+from opgraph.sizes import ceil_divide, estimate, is_concrete, lifted, minimum
 
 _PACK_BYTES = 16
 _MOST_TERMS, _FEWEST_TERMS = 256, 16  # for one thread of a reduction
 _PACKED_OPERATIONS = 24  # a longer body is not bound by memory, and its lanes would compete for registers
+_LONGEST_FUSED_ROW = 2**14  # one block takes a whole row
+_TILE = 8, 16  # of a transpose: a sector of what is read, by two of what is written
 
 
 def copying(source: View, target: View) -> list[DeviceLaunch]:
@@ -33,7 +35,7 @@ def reducing(reduction: Binary, parts: View, target: View) -> list[DeviceLaunch]
 
 def launches(work: Map) -> list[DeviceLaunch]:
     """A kernel for each set of reduced axes. The last stores the plain outputs, which may overwrite inputs."""
-    work = work.in_memory_order()
+    work = work.in_memory_order() if work.reductions else _tiled(work.in_memory_order())
     groups: dict[tuple[int, ...], list[int]] = {}
     plain: list[int] = []
     for position, (y, (_, reduction)) in enumerate(zip(work.outputs, work.body.results, strict=True)):
@@ -44,14 +46,60 @@ def launches(work: Map) -> list[DeviceLaunch]:
     return [launch for axes, outputs in groups.items() for launch in _launches(_only(outputs, work), axes)]
 
 
+def _tiled(work: Map) -> Map:
+    """Where an operand lies the other way, neighbouring threads take a tile, so that they use whole sectors of both."""
+    crossing = [x.order[-1] for x in work.stored if not x.is_broadcast and x.ndim > 1 and estimate(x.strides[-1]) > 1]
+    if not crossing or crossing[0] == len(work.shape) - 1 or not is_concrete(work.shape[crossing[0]], work.shape[-1]):
+        return work
+    axes = crossing[0], len(work.shape) - 1
+    sides = [
+        max(each for each in range(1, most + 1) if work.shape[axis] % each == 0)
+        for axis, most in zip(axes, _TILE, strict=True)
+    ]
+    counts = dict(zip(axes, sides, strict=True))
+    shape = (*(size // counts.get(axis, 1) for axis, size in enumerate(work.shape)), *sides)
+
+    def cut(x: View) -> View:
+        outer = (stride * counts.get(axis, 1) for axis, stride in enumerate(x.strides))
+        return x._replace(shape=shape, strides=(*outer, *(x.strides[axis] for axis in axes)))
+
+    return work.with_views(shape, cut)
+
+
+def can_fuse(rows: RowMaps) -> bool:
+    """If each reduction gives one number for each row."""
+    for work in rows.maps:
+        if estimate(math.prod(work.shape[-2:])) > _LONGEST_FUSED_ROW:
+            return False
+        for y in work.reductions:
+            is_kept = [bool(stride) for stride in y.strides]
+            if any(size != 1 and is_kept[axis] != (axis < y.ndim - 2) for axis, size in enumerate(y.shape)):
+                return False
+    return True
+
+
+def row_launches(rows: RowMaps) -> list[DeviceLaunch]:
+    """One team of threads takes a row through all the maps, so what passes between them stays in its cache."""
+    longest = max((math.prod(work.shape[-2:]) for work in rows.maps), key=estimate)
+    team, inner_axes = _team_for(longest), [len(rows.maps[0].shape) - 2, len(rows.maps[0].shape) - 1]
+    return [in_turn([launch for work in rows.maps for launch in _launches(work, inner_axes, True, team)])]
+
+
+@lifted
+def _team_for(row: int) -> int:
+    return min(BLOCK, _power_of_two(ceil_divide(row, _FEWEST_TERMS // 2)))
+
+
 def _only(outputs: Sequence[int], work: Map) -> Map:
     body = work.body._replace(results=tuple(work.body.results[i] for i in outputs))
     return work._replace(body=body, outputs=[work.outputs[i] for i in outputs])
 
 
-def _launches(work: Map, inner_axes: Sequence[int], is_last: bool = False) -> list[DeviceLaunch]:
-    """A reduction that `is_last` leaves no parts to add up."""
-    work, kept_ndim = _coalesced(work, inner_axes)
+def _launches(
+    work: Map, inner_axes: Sequence[int], is_last: bool = False, row_team: int | None = None
+) -> list[DeviceLaunch]:
+    """A reduction that `is_last` leaves no parts to add up. With `row_team`, so many threads take each kept element."""
+    work, kept_ndim = _coalesced(work, inner_axes, row_team is not None or bool(work.reductions))
     shape, operands = work.shape, [*work.inputs, *work.outputs]
     kept, inner = math.prod(shape[:kept_ndim]), math.prod(shape[kept_ndim:])
     dense = [x for x in operands if isinstance(x, View) and access_of(x) == "dense"]
@@ -61,12 +109,17 @@ def _launches(work: Map, inner_axes: Sequence[int], is_last: bool = False) -> li
     stays_in_a_row = inner_ndim == 1 or shape[-1] % pack == 0
     packed = int(stays_in_a_row and all(_rows_are_aligned(x, pack) for x in dense))
     loop = Loop(work.body, tuple(map(access_of, operands)), kept_ndim, inner_ndim, pack, wide)
-    kernel = Kernel(make_kernel, (loop,))
+    piece = Piece(make_function, (loop,))
     if not kept_ndim:
         blocks = minimum(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
-        return [kernel.launch(inner, packed, *shape, *_words(operands), blocks=blocks)]
+        return [piece.launch(inner, packed, *_divisors(*shape), *_words(operands), blocks=blocks)]
 
-    lanes, team, chunk = _teams(kept, inner, pack, bool(dense))
+    largest = max(
+        work.stored, key=lambda x: math.prod(estimate(n) for n, step in zip(shape, x.strides, strict=True) if step)
+    )
+    lanes, team, chunk = (
+        _teams(kept, inner, pack, access_of(largest) == "dense") if row_team is None else (1, row_team, 0)
+    )
     chunk = ceil_divide(inner, pack) * pack if is_last else chunk
     chunks, finishers = 1 if is_last else ceil_divide(inner, chunk), []
     for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
@@ -76,9 +129,12 @@ def _launches(work: Map, inner_axes: Sequence[int], is_last: bool = False) -> li
                 x._replace(buffer=parts.buffer) if isinstance(x, View) and x.buffer is y.buffer else x for x in operands
             ]
             finishers += reducing(reduction, parts, y)
-    teams = (kept, chunk, kept * chunks, lanes, team)
-    blocks = ceil_divide(kept * chunks, BLOCK // team)
-    return [kernel.launch(inner, packed, *teams, *shape, *_words(operands), blocks=blocks), *finishers]
+    words = inner, packed, chunk, kept * chunks, *_divisors(kept, lanes, team, *shape), *_words(operands)
+    return [piece.launch(*words, blocks=ceil_divide(kept * chunks, BLOCK // team)), *finishers]
+
+
+def _divisors(*sizes: int) -> list[int]:
+    return [word for size in sizes for word in (size, reciprocal(size))]
 
 
 @lifted
@@ -92,15 +148,15 @@ def _teams(kept: int, inner: int, pack: int, is_dense: bool) -> tuple[int, int, 
     return lanes, team, ceil_divide(inner, chunks * pack) * pack
 
 
-def _coalesced(work: Map, inner_axes: Sequence[int]) -> tuple[Map, int]:
-    """The work on as few axes as may be, the kept ones first, and how many those are. Only a reduction has any."""
+def _coalesced(work: Map, inner_axes: Sequence[int], keeps_axes: bool) -> tuple[Map, int]:
+    """The work on as few axes as may be, the kept ones first, and how many those are."""
     views = [x for x in [*work.inputs, *work.outputs] if isinstance(x, View)]
     kept_axes = [axis for axis in range(len(work.shape)) if axis not in inner_axes]
     (kept_sizes, kept_strides), (inner_sizes, inner_strides) = (
         coalesce([work.shape[axis] for axis in axes], [[view.strides[axis] for axis in axes] for view in views])
         for axes in (kept_axes, inner_axes)
     )
-    if not any(reduction for _, reduction in work.body.results):
+    if not keeps_axes:
         kept_sizes, kept_strides = [], [[] for _ in views]
     shape = (*kept_sizes, *inner_sizes)
     strides = {view: (*a, *b) for view, a, b in zip(views, kept_strides, inner_strides, strict=True)}

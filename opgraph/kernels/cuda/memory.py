@@ -12,7 +12,6 @@ from opgraph.dtypes import Array, DType
 from opgraph.kernels.buffers import dense_strides
 from opgraph.kernels.cuda.stream import Stream
 
-_ALIGNMENT = 16
 _LEGACY_STREAM = 1
 
 
@@ -26,6 +25,8 @@ class DeviceArray:
     dtype: DType
     owner: object
     """What keeps the memory alive."""
+    is_foreign: bool = False
+    """Whether it is another library's."""
 
     @classmethod
     def empty(cls, stream: Stream, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
@@ -34,20 +35,24 @@ class DeviceArray:
 
     @classmethod
     def borrow(cls, stream: Stream, foreign: Any) -> DeviceArray | Array:
-        """Another library's array as it lies, or if kernels cannot read it so, a copy on the host."""
+        """Another library's array as it lies, or if it is not contiguous, a copy on the host."""
         interface = foreign.__cuda_array_interface__
         shape, dtype, address = tuple(interface["shape"]), np.dtype(interface["typestr"]), interface["data"][0]
         if interface.get("stream") not in (None, _LEGACY_STREAM):  # ours waits for that one by itself
             stream.wait_for(interface["stream"])
-        dense = tuple(stride * dtype.itemsize for stride in dense_strides(shape))
-        strides = interface.get("strides") or dense
-        is_dense = all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True))
-        if 0 in shape or (is_dense and address % _ALIGNMENT == 0):
-            return cls(stream, address, shape, dtype, foreign)
+        strides = interface.get("strides")
+        if not strides or 0 in shape or _are_dense(shape, strides, dtype):
+            return cls(stream, address, shape, dtype, foreign, True)
         reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + dtype.itemsize
         span = cls(stream, address + low, (high - low,), np.dtype(np.uint8), foreign)
         return np.ndarray(shape, dtype, np.asarray(span), -low, strides)
+
+    @property
+    def is_readable(self) -> bool:
+        """By our kernels, which need it on their own GPU and at a multiple of 16 bytes. A copy reads any."""
+        place = getattr(self.owner, "__dlpack_device__", None)
+        return self.address % 16 == 0 and (place()[1] if place else 0) == self.stream.gpu
 
     @property
     def size(self) -> int:
@@ -79,5 +84,14 @@ class DeviceArray:
         self.stream.copy(self.address, address, self.nbytes)
         self.stream.wait()
 
+    def start_upload(self, source: Array) -> None:
+        """The driver takes its own copy of memory that is not page-locked."""
+        self.stream.copy(self.address, source.ctypes.data, self.nbytes)
+
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)}>"
+
+
+def _are_dense(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> bool:
+    axes = zip(shape, strides, dense_strides(shape), strict=True)
+    return all(size == 1 or stride == step * dtype.itemsize for size, stride, step in axes)

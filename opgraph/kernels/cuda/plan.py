@@ -13,6 +13,7 @@ from opgraph.errors import KernelError
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, array_at
+from opgraph.kernels.cuda.batching import batched
 from opgraph.kernels.cuda.memory import DeviceArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
 from opgraph.kernels.device import Device, Plan, Storage
@@ -25,30 +26,39 @@ from opgraph.sizes import concrete
 Locator: TypeAlias = Callable[[Buffer], int]
 """Gives the address of a buffer that has a place."""
 
+_COPIED_PER_LAUNCH = 2**22  # bytes, which a GPU copies in less time than the host takes to pack one launch
+
 
 class _Mirrored:
     """A device array with a page-locked twin, between which copies need no waiting."""
 
     def __init__(self, stream: Stream) -> None:
         self._stream, self._room = stream, 0
+        self._form: object = None
 
     def shaped(self, shape: tuple[int, ...], dtype: DType) -> Self:
         """Its memory at least doubles when it grows, as allocating is slow."""
-        if (nbytes := max(math.prod(shape) * dtype.itemsize, 1)) > self._room:
-            room = max(nbytes, 2 * self._room)
+        if (shape, dtype) == self._form:
+            return self
+        self._form, self._nbytes = None, math.prod(shape) * dtype.itemsize
+        if max(self._nbytes, 1) > self._room:
+            room = max(self._nbytes, 2 * self._room, 1)
             self._memory, self._pinned = self._stream.allocate(room), self._stream.allocate(room, pinned=True)
             self._room = room
         self.device = DeviceArray(self._stream, self._memory[0], shape, dtype, self._memory[1])
-        self.host = array_at(self._pinned[0], shape, dtype)
+        self.host, self._form = array_at(self._pinned[0], shape, dtype), (shape, dtype)
         return self
 
     def upload(self, array: Any) -> DeviceArray:
-        self.host[...] = array
-        self._stream.copy(self.device.address, self._pinned[0], self.device.nbytes)
+        if isinstance(array, DeviceArray):
+            self._stream.copy(self.device.address, array.address, self._nbytes)
+        else:
+            self.host[...] = array
+            self._stream.copy(self.device.address, self._pinned[0], self._nbytes)
         return self.device
 
     def start_download(self) -> None:
-        self._stream.copy(self._pinned[0], self.device.address, self.device.nbytes)
+        self._stream.copy(self._pinned[0], self.device.address, self._nbytes)
 
 
 class GpuPlan(Plan[DeviceArray]):
@@ -56,7 +66,7 @@ class GpuPlan(Plan[DeviceArray]):
         super().__init__(schedule, device)
         # A status of its own, since one of its Python kernels may run another plan.
         self._stream, self._status = stream, _Mirrored(stream).shaped((STATUS.size,), STATUS.dtype)
-        self._launches = [(group, launch) for group in self.schedule.groups for launch in group.launches]
+        self._launches = batched(schedule)
         everything = list(all_launches(schedule.groups))
         on_device = [(group, launch) for group, launch in everything if isinstance(launch, DeviceLaunch)]
         self._checks = [(group, launch.diagnosis) for group, launch in on_device if launch.diagnosis]
@@ -69,7 +79,8 @@ class GpuPlan(Plan[DeviceArray]):
         self._runs_at_these_addresses = 0
 
     def run(self, arena: DeviceArray, inputs: Sequence[Storage], locks: object = None) -> list[Storage]:
-        results: list[Storage] = self.values.applied(self._run, arena, inputs)
+        with self._stream.current:
+            results: list[Storage] = self.values.applied(self._run, arena, inputs)
         return results
 
     def _run(self, arena: DeviceArray, inputs: Sequence[Storage]) -> list[Storage]:
@@ -92,20 +103,23 @@ class GpuPlan(Plan[DeviceArray]):
 
     def stepwise(self, slots: tuple[DeviceArray, ...]) -> list[Callable[[], None]]:
         def run(thunks: list[Thunk]) -> None:
-            for thunk in thunks:
-                thunk()
-            self._finish()
+            with self._stream.current:
+                for thunk in thunks:
+                    thunk()
+                self._finish()
 
         self._status.upload(0)
         addresses = self._located(self.schedule, [x.address for x in slots])
-        return [
-            functools.partial(self.values.applied, run, [self._thunk(group, x, addresses) for x in group.launches])
-            for group in self.schedule.groups
-        ]
+        with self._stream.current:
+            thunks = [[self._thunk(group, x, addresses) for x in group.launches] for group in self.schedule.groups]
+        return [functools.partial(self.values.applied, run, each) for each in thunks]
 
     def _on_device(self, position: int, array: Storage) -> DeviceArray:
+        """A feed is copied to a place that stays, unless that costs more than making the launches again would."""
         if isinstance(array, DeviceArray):
-            return array
+            is_large = array.nbytes > _COPIED_PER_LAUNCH * len(self._launches)
+            if not array.is_foreign or (is_large and array.is_readable):
+                return array
         return self._staged[position].shaped(array.shape, array.dtype).upload(array)
 
     def _thunks_at(self, addresses: list[int]) -> list[Thunk]:
@@ -115,7 +129,8 @@ class GpuPlan(Plan[DeviceArray]):
             self._addresses, self._runs_at_these_addresses = addresses, 0
         self._runs_at_these_addresses += 1
         if self._captures and self._thunks and self._runs_at_these_addresses == 2:  # cuBLAS allocates on its first run
-            self._thunks = [self._stream.capture(self._thunks)]
+            graph = self._stream.capture(self._thunks)
+            self._thunks = [graph] if graph else self._thunks
         return self._thunks
 
     def _finish(self) -> None:

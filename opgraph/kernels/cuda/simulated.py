@@ -74,6 +74,23 @@ def sync_block() -> None:
 
 def shuffle_xor(value: Any, mask: int) -> Any:
     assert mask < WARP
+    return _exchange(value, mask)
+
+
+def exchanging(number: Any) -> Any:
+    return _exchange
+
+
+def thread_index() -> Any:
+    thread: Any = threading.current_thread()
+    return np.int64(thread.thread_id)
+
+
+def local_arrays(size: int, number: Any) -> Any:
+    return lambda: np.empty(size, number)
+
+
+def _exchange(value: Any, mask: int) -> Any:
     thread: Any = threading.current_thread()
     _shuffled[thread.thread_id] = value
     sync_block()

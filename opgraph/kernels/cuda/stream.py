@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 from opgraph.kernels.cuda import cublas
@@ -15,13 +16,17 @@ class Stream(abc.ABC):
     """Everything but `wait` only queues work."""
 
     handle: int
+    launching: Any = 0
+    """Where kernels go, which while they are captured is another stream."""
 
-    def __init__(self, tf32: bool) -> None:
-        self._tf32 = tf32
+    def __init__(self, tf32: bool, gpu: int = 0) -> None:
+        self._tf32, self.gpu = tf32, gpu
+        self.current: AbstractContextManager[None] = nullcontext()
+        """Inside it, this stream's GPU is the thread's current one. A launch must be queued so."""
 
     @functools.cached_property
     def blas(self) -> cublas.Handle:
-        return cublas.Handle(self.handle, self._tf32)
+        return cublas.Handle(self, self._tf32)
 
     @abc.abstractmethod
     def allocate(self, nbytes: int, *, pinned: bool = False) -> tuple[int, object]:
@@ -36,8 +41,8 @@ class Stream(abc.ABC):
         """A call that launches the kernel."""
 
     @abc.abstractmethod
-    def capture(self, launches: Sequence[Thunk]) -> Thunk:
-        """A call that replays these launches as a graph."""
+    def capture(self, launches: Sequence[Thunk]) -> Thunk | None:
+        """A call that replays these launches as a graph, unless something else in the process spoils the capture."""
 
     @abc.abstractmethod
     def run_users_kernel(self, kernel: Any, threads: int, arguments: Sequence[Any]) -> None:

@@ -9,12 +9,13 @@ from opgraph.dtypes import INT64, DType
 from opgraph.ir.primitives.sources import Table
 from opgraph.ir.primitives.windows import Fold, PoolPick, PoolSum, Window
 from opgraph.kernels.buffers import View
-from opgraph.kernels.cuda.launching import Function, Kernel, offsets, offsets_of
+from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of
 from opgraph.kernels.cuda.machine import device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
 
 _NOWHERE = -1
+_AXIS_WORDS = 6
 
 
 def launches(instruction: Instruction) -> list[DeviceLaunch]:
@@ -32,8 +33,8 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
         return [Kernel(_pooling, (y.dtype, kind)).over(y.size, inputs[0], inputs[-1], y, *pooling)]
 
     x, space = inputs[0], image.shape[1:-1]
-    covering = View.of_table(Table((cells, taps), np.dtype(np.int32), _covering, (space, window)))
-    gathering = (x, y, covering, cells, taps, channels)
+    axes = View.of_table(Table((rank, _AXIS_WORDS), INT64, _geometry, (space, window)))
+    gathering = (x, y, axes, rank, cells, channels)
     if kind is Fold:
         places = (x.strides[0], offsets_of(x, pixel_axes), offsets_of(x, tap_axes))
         return [Kernel(_gathering, (y.dtype, kind)).over(y.size, *gathering, *places, 0)]
@@ -44,14 +45,34 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
     ]
 
 
-def _covering(space: tuple[int, ...], window: Window) -> np.ndarray[Any, Any]:
-    """For each cell of an image and each tap, the window that has the cell at that tap, if any."""
-    numbers = View.allocate((1, *space, 1), np.dtype(np.int64)).windows(window)
-    pixel_axes, tap_axes = slice(1, 1 + len(space)), slice(1 + len(space), -1)
-    corners, taps = (offsets(numbers.shape[axes], numbers.strides[axes]) for axes in (pixel_axes, tap_axes))
-    table = np.full((math.prod(space), taps.size), _NOWHERE, np.int32)
-    table[corners[:, None] + taps, np.arange(taps.size)] = np.arange(corners.size)[:, None]
-    return table
+def _geometry(space: tuple[int, ...], window: Window) -> list[tuple[int, ...]]:
+    """For each axis, the last first: its size, windows, taps, stride, dilation, and the most windows over one cell."""
+    counts = window.positions(space)
+    most = [
+        min(n, -(-reach // stride)) for n, reach, stride in zip(counts, window.reaches, window.strides, strict=True)
+    ]
+    return list(zip(space, counts, *window, most, strict=True))[::-1]
+
+
+@device_function
+def _covering(candidate: int, cell: int, axes: int, rank: int) -> Any:
+    """One of the windows that may lie over a cell, or _NOWHERE, and the tap at which it does."""
+    pixel, tap, pixel_step, tap_step = np.int64(0), np.int64(0), np.int64(1), np.int64(1)
+    for at in range(0, rank * _AXIS_WORDS, _AXIS_WORDS):
+        size, count, taps = load(np.int64, axes, at), load(np.int64, axes, at + 1), load(np.int64, axes, at + 2)
+        stride, dilation, most = (
+            load(np.int64, axes, at + 3),
+            load(np.int64, axes, at + 4),
+            load(np.int64, axes, at + 5),
+        )
+        (cell, place), (candidate, back) = divmod(cell, size), divmod(candidate, most)
+        position = min(place // stride, count - 1) - back
+        own, between = divmod(place - position * stride, dilation)
+        if position < 0 or between or own >= taps:
+            return np.int64(_NOWHERE), tap
+        pixel, tap = pixel + position * pixel_step, tap + own * tap_step
+        pixel_step, tap_step = pixel_step * count, tap_step * taps
+    return pixel, tap
 
 
 @device_function
@@ -90,13 +111,16 @@ def _pooling(dtype: DType, kind: type) -> Function:
 def _gathering(dtype: DType, kind: type) -> Function:
     number, folds = dtype.type, kind is Fold
 
-    def gather(index: int, x: int, y: int, covering: int, cells: int, taps: int, channels: int, *places: int) -> None:
+    def gather(index: int, x: int, y: int, axes: int, rank: int, cells: int, channels: int, *places: int) -> None:
         """Sums what the windows over a cell hold for it. A fold has `corners` and `offsets`, and a route `winners`."""
         image_stride, corners, offsets, winners = places
         image, cell, channel = _locate(index, cells, channels)
         first, total = image * image_stride + channel, number(0)
-        for tap in range(taps):
-            pixel = np.int64(load(np.int32, covering, cell * taps + tap))
+        candidates = np.int64(1)
+        for axis in range(1, rank + 1):
+            candidates *= load(np.int64, axes, axis * _AXIS_WORDS - 1)
+        for candidate in range(candidates):
+            pixel, tap = _covering(candidate, cell, axes, rank)
             if pixel == _NOWHERE:
                 continue
             if folds:

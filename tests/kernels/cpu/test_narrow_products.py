@@ -130,7 +130,9 @@ def test_one_that_disagrees_is_not_used(monkeypatch):
 
 def test_a_depthwise_convolution_reads_bytes_and_takes_the_padding_before_them(rng):
     net, factors = og.Net(), [np.float32(0.02), np.array(0, "u1")]
-    padded = net.QuantizeLinear([og.math.pad(net.input("x", (2, 20, 6, 5)), [(0, 0), (0, 0), (0, 1), (0, 1)]), *factors])
+    padded = net.QuantizeLinear(
+        [og.math.pad(net.input("x", (2, 20, 6, 5)), [(0, 0), (0, 0), (0, 1), (0, 1)]), *factors]
+    )
     y = net.Conv([net.DequantizeLinear([padded, *factors]), "w"], group=20, stride=2)
     feeds = {"x": rng.standard_normal((2, 20, 6, 5), "f4"), "w": rng.standard_normal((20, 1, 3, 3), "f4")}
     step = og.Workspace(check_memory=True).compile(net, [y])
