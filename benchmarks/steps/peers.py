@@ -73,7 +73,8 @@ def torch_step(name, g, s, compiled):
             h = F.relu(fc(torch.cat(parts, 1)))
         return F.cross_entropy(fc(h), label)
 
-    loss_of = torch.compile(forward) if compiled == "compile" else forward
+    modes = {"compile": "default", "reduce-overhead": "reduce-overhead"}
+    loss_of = torch.compile(forward, mode=modes[compiled]) if compiled in modes else forward
     sgd = torch.optim.SGD(params, lr=LR)
 
     def step():
