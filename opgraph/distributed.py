@@ -16,7 +16,9 @@ from opgraph.optim import Optimizer
 from opgraph.tensor_code import BlobNames, as_names
 
 _UNSIZED_PER_BUCKET = 8
+"""How many parameters of unknown size are taken to fill a bucket."""
 _SAVED = 1
+"""The token on which the ranks agree once a checkpoint is written."""
 
 
 def rank() -> int:
@@ -31,7 +33,7 @@ def size() -> int:
 def shard(count: int, seed: int | None = None) -> Array:
     """This rank's indices into a data set of `count` items. Every rank gets as many, and so takes as many steps.
 
-    A seed, such as the epoch, shuffles them alike on all ranks. The `count % size()` that are left over sit out.
+    A seed, such as the epoch, shuffles them alike on all ranks. The last `count % size()` go to no rank.
     """
     if count < size():
         raise DefinitionError(f"{count} items cannot be shared among {size()} ranks")
@@ -69,35 +71,56 @@ class DataParallel:
         return self.apply(net, net.add_gradient_ops(loss, self.optimizer.trained(net, params), sparse=True))
 
     def apply(self, net: Net, grads: Mapping[str, Any]) -> dict[str, Any]:
-        averaged = dict.fromkeys(self.optimizer.trained(net, list(grads)))
-        for bucket in self._buckets(net, {param: grad for param, grad in grads.items() if isinstance(grad, str)}):
+        """As the optimizer's own. Returns the averaged gradients."""
+        averaged: dict[str, Any] = dict.fromkeys(self.optimizer.trained(net, list(grads)))
+        dense = {param: grad for param, grad in grads.items() if isinstance(grad, str)}
+        sparse = {param: grad for param, grad in grads.items() if param not in dense}
+        averaged.update(self._average_dense(net, dense))
+        averaged.update(_average_sparse(net, sparse))
+        self.optimizer.apply(net, averaged)
+        _broadcast_in_init(net, [*grads, *net.params, *net.states])
+        return averaged
+
+    def _average_dense(self, net: Net, grads: Mapping[str, str]) -> dict[str, str]:
+        averaged: dict[str, str] = {}
+        for bucket in self._buckets(net, grads):
             parts = [grads[param] for param in bucket]
             results = net.append("Allreduce", parts, None, {"average": True}, role="update", early=True)
             averaged.update(zip(bucket, results if len(bucket) > 1 else [results], strict=True))
-        tables = {param: as_names(grad) for param, grad in grads.items() if not isinstance(grad, str)}
-        # All capacities come first, so the plan waits for data once.
-        capacities = [net.append("CommonCapacity", pair[:1], None, {}, role="update") for pair in tables.values()]
-        for (param, pair), capacity in zip(tables.items(), capacities, strict=True):
-            averaged[param] = SparseGradient(*net.append("AverageRows", [*pair, capacity], None, {}, role="update"))
-        self.optimizer.apply(net, averaged)
-
-        filled = [blob for op in net.init.ops for blob in op.outputs]
-        done = {op.outputs[0] for op in net.init.ops if op.type == "Broadcast"}
-        for blob in dict.fromkeys([*grads, *net.params, *net.states, *filled]):
-            if blob not in done:
-                net.init.Broadcast(blob, blob)
         return averaged
 
     def _buckets(self, net: Net, grads: Mapping[str, str]) -> list[list[str]]:
-        ready = {blob: index for index, op in enumerate(net.ops) for blob in op.outputs}
+        """Groups the parameters, in the order in which the backward pass makes their gradients."""
+        written_at = {blob: index for index, op in enumerate(net.ops) for blob in op.outputs}
         buckets: list[list[str]] = []
-        filled = float("inf")
-        for param in sorted(grads, key=lambda param: ready.get(grads[param], -1)):
-            if filled >= self._bucket_bytes:
+        filled = 0.0
+        for param in sorted(grads, key=lambda param: written_at.get(grads[param], -1)):
+            if not buckets or filled >= self._bucket_bytes:
                 buckets.append([])
                 filled = 0
             buckets[-1].append(param)
             spec = net.spec(param)
-            guess = self._bucket_bytes / _UNSIZED_PER_BUCKET
-            filled += int(spec.size) * spec.dtype.itemsize if spec and known(spec.size) else guess
+            if spec and known(spec.size):
+                filled += int(spec.size) * spec.dtype.itemsize
+            else:
+                filled += self._bucket_bytes / _UNSIZED_PER_BUCKET
         return buckets
+
+
+def _average_sparse(net: Net, grads: Mapping[str, SparseGradient]) -> dict[str, SparseGradient]:
+    pairs = {param: as_names(grad) for param, grad in grads.items()}
+    # A step is split into stages where a shape depends on data. With all capacities first, it is split only once.
+    capacities = [net.append("CommonCapacity", [indices], None, {}, role="update") for indices, _ in pairs.values()]
+    return {
+        param: SparseGradient(*net.append("AverageRows", [*pair, capacity], None, {}, role="update"))
+        for (param, pair), capacity in zip(pairs.items(), capacities, strict=True)
+    }
+
+
+def _broadcast_in_init(net: Net, blobs: list[str]) -> None:
+    """Makes `net.init` give every rank rank 0's value of these blobs, and of all that it fills."""
+    filled = [blob for op in net.init.ops for blob in op.outputs]
+    done = {op.outputs[0] for op in net.init.ops if op.type == "Broadcast"}
+    for blob in dict.fromkeys([*blobs, *filled]):
+        if blob not in done:
+            net.init.Broadcast(blob, blob)

@@ -2,7 +2,7 @@
 
 import os
 
-# Each launcher's variables for a rank and for their number. MPI's come first, as they may run inside a Slurm step.
+# Each launcher's variables for the rank and the number of ranks. Slurm's come late, as mpiexec may run inside Slurm.
 _VARIABLES = {
     "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
     "MV2_COMM_WORLD_RANK": "MV2_COMM_WORLD_SIZE",

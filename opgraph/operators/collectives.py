@@ -1,4 +1,4 @@
-"""Operators that exchange tensors among MPI ranks. Every rank must run them, in one order, at one size."""
+"""Operators that exchange tensors among MPI ranks. All ranks must run them in the same order, at the same sizes."""
 
 import functools
 import itertools
@@ -45,10 +45,10 @@ def allreduce_shape(args: AllreduceArgs, *inputs: TensorSpec, outputs: int) -> t
 @allreduce.lowering
 def allreduce_lowering(args: AllreduceArgs, *inputs: Tensor, outputs: int) -> list[Tensor]:
     results = []
-    for _, run in itertools.groupby(inputs, key=lambda x: x.dtype):
-        parts = list(run)
-        bucket = ir.concatenate([(x / mpi.world().size if args.average else x).reshape(x.size) for x in parts], 0)
-        total, ends = Allreduce()(bucket), itertools.accumulate(x.size for x in parts)
+    for _, same_dtype in itertools.groupby(inputs, key=lambda x: x.dtype):
+        parts = [x / mpi.world().size if args.average else x for x in same_dtype]
+        total = Allreduce()(ir.concatenate([x.reshape(x.size) for x in parts], 0))
+        ends = itertools.accumulate(x.size for x in parts)
         results += [total[end - x.size : end].reshape(*x.shape) for x, end in zip(parts, ends, strict=True)]
     return results
 
@@ -133,8 +133,8 @@ def average_rows_shape(args: Any, indices: TensorSpec, rows: TensorSpec, capacit
 
 @average_rows.lowering
 def average_rows_lowering(args: Any, indices: Tensor, rows: Tensor, capacity: Tensor) -> list[Tensor]:
-    spare = shapes.contents(capacity)[0] - indices.size
-    everyones = Allgather()(pad_axis(indices, 0, 0, spare, -1))
-    shares = Allgather()(pad_axis(rows / mpi.world().size, 0, 0, spare))
-    # The padding names a row that is in use anyway, so that a lazy optimizer touches no other.
-    return [m.where(everyones == -1, everyones.max(), everyones), shares]
+    padding = shapes.contents(capacity)[0] - indices.size
+    all_indices = Allgather()(pad_axis(indices, 0, 0, padding, -1))
+    all_rows = Allgather()(pad_axis(rows / mpi.world().size, 0, 0, padding))
+    # The padding gets the index of a row that is in use anyway, so that a lazy optimizer touches no other.
+    return [m.where(all_indices == -1, all_indices.max(), all_indices), all_rows]
