@@ -1,7 +1,6 @@
 """What each rank does in `test_ranks.py`: `python -m tests.distributed.ranks FOLDER SCENE...`."""
 
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ import opgraph as og
 from opgraph import mpi
 from tests.support.nets import batch, mlp
 
-MAPS = Path("/proc/self/maps")
 RANK, SIZE = og.distributed.rank(), og.distributed.size()
 
 
@@ -33,44 +31,45 @@ def recommender():
 def shard_of(rank, step):
     """Bags of uneven lengths, and once no look-ups at all."""
     rng = np.random.default_rng([rank, step])
-    lengths = rng.integers(0, 4, 4) * ((rank, step) != (1, 2))
+    lengths = rng.integers(0, 4, 4)
+    if (rank, step) == (1, 2):
+        lengths[:] = 0
     return {**batch(4, 10 * step + rank), "ids": rng.integers(1, 30, lengths.sum()), "lengths": lengths}
 
 
-def equals_one_process(folder, **options):
+def compare_with_one_process(make_optimizer, **options):
     """Each rank has a seed of its own, so only the broadcast can make them agree."""
-    for optimizer in (
-        lambda: og.optim.SGD(lr=0.1),
-        lambda: og.optim.Adam(lr=0.01, eps=1e-3, clip_norm=0.5),
-        lambda: og.optim.RMSProp(eps=1e-3, weight_decay=0.1, lazy=True),
-    )[: 1 if options else None]:
-        (net, ws), (alone, expected) = (
-            (recommender(), og.Workspace(seed=RANK, **options)),
-            (recommender(), og.Workspace(seed=0)),
-        )
-        og.distributed.DataParallel(optimizer(), bucket_bytes=100).minimize(net, "loss")
-        optimizer().minimize(alone, "loss")
-        ws.run(net.init)
-        expected.run(alone.init)
-        if RANK == 0:
-            assert all(np.array_equal(ws[param], expected[param]) for param in net.params)
-        expected.update((param, ws[param]) for param in net.params)
-        step = ws.compile(net, ["loss"])
-        for number in range(3):
-            shards = [shard_of(rank, number) for rank in range(SIZE)]
-            step(shards[RANK])
-            expected.run(alone, {name: np.concatenate([each[name] for each in shards]) for name in shards[0]})
-        for param in net.params:
-            np.testing.assert_allclose(ws[param], expected[param], atol=2e-6)
-            assert len(set(everyones(ws[param].tobytes()))) == 1
+    net, ws = recommender(), og.Workspace(seed=RANK, **options)
+    alone, expected = recommender(), og.Workspace(seed=0)
+    og.distributed.DataParallel(make_optimizer(), bucket_bytes=100).minimize(net, "loss")
+    make_optimizer().minimize(alone, "loss")
+    ws.run(net.init)
+    expected.run(alone.init)
+    if RANK == 0:
+        assert all(np.array_equal(ws[param], expected[param]) for param in net.params)
+    expected.update((param, ws[param]) for param in net.params)
+    step = ws.compile(net, ["loss"])
+    for number in range(3):
+        shards = [shard_of(rank, number) for rank in range(SIZE)]
+        step(shards[RANK])
+        expected.run(alone, {name: np.concatenate([each[name] for each in shards]) for name in shards[0]})
+    for param in net.params:
+        np.testing.assert_allclose(ws[param], expected[param], atol=2e-6)
+        assert len(set(everyones(ws[param].tobytes()))) == 1
+
+
+def equals_one_process(folder):
+    compare_with_one_process(lambda: og.optim.SGD(lr=0.1))
+    compare_with_one_process(lambda: og.optim.Adam(lr=0.01, eps=1e-3, clip_norm=0.5))
+    compare_with_one_process(lambda: og.optim.RMSProp(eps=1e-3, weight_decay=0.1, lazy=True))
 
 
 def on_the_reference_engine(folder):
-    equals_one_process(folder, bypass="all")
+    compare_with_one_process(lambda: og.optim.SGD(lr=0.1), bypass="all")
 
 
 def on_the_gpu(folder):
-    equals_one_process(folder, device="cuda")
+    compare_with_one_process(lambda: og.optim.SGD(lr=0.1), device="cuda")
 
 
 def buckets_start_early(folder):
@@ -88,16 +87,15 @@ def operators_and_gradients(folder):
     for name, args, y, dx in [
         ("Allreduce", {}, total, total),
         ("Allreduce", {"average": True}, total / SIZE, total / SIZE),
-        ("Broadcast", {"root": 1}, 2, total * (RANK == 1)),
+        ("Broadcast", {"root": 1}, 2, total if RANK == 1 else 0),
         ("Allgather", {}, np.arange(1.0, SIZE + 1)[:, None], total),
     ]:
         net = og.Net()
         result = net.add(name, "x", **args)
-        got = og.Workspace().compile(net, [result, net.add_gradient_ops(net.Mul([result, "weight"]), ["x"])["x"]])(
-            {"x": x, "weight": np.array(weight)}
-        )
-        assert (got[0] == y).all()
-        assert (got[1] == dx).all()
+        grads = net.add_gradient_ops(net.Mul([result, "weight"]), ["x"])
+        got_y, got_dx = og.Workspace().compile(net, [result, grads["x"]])({"x": x, "weight": np.array(weight)})
+        assert (got_y == y).all()
+        assert (got_dx == dx).all()
     assert og.ops.Broadcast(np.array([RANK == 0])).all()
 
 
@@ -129,20 +127,31 @@ def resumes(folder):
     assert len(set(everyones(mask.tobytes()))) == SIZE
 
 
+def commit(fault, feeds):
+    match fault:
+        case "refuses":
+            feeds["label"][0] = 3
+        case "raises":
+            raise ZeroDivisionError
+        case "exits":
+            sys.exit()
+        case "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
 def faulty(folder, fault):
     net, ws = mlp(), og.Workspace()
-    if RANK == 1 and fault in ("adds", "widens"):
-        net.Sin("prob") if fault == "adds" else net.param("extra", (2,))
+    if RANK == 1 and fault == "adds":
+        net.Sin("prob")
+    if RANK == 1 and fault == "widens":
+        net.param("extra", (2,))
     og.distributed.DataParallel(og.optim.SGD()).minimize(net, "loss")
     ws.run(net.init)
     step = ws.compile(net, [])
     for number in range(5):
         feeds = batch()
         if RANK == 1 and number == 2:
-            feeds["label"][0] = 3 * (fault == "refuses")
-            {"raises": lambda: 1 / 0, "exits": sys.exit, "killed": lambda: os.kill(os.getpid(), signal.SIGKILL)}.get(
-                fault, int
-            )()
+            commit(fault, feeds)
         try:
             step(feeds)
         except og.DataError:
@@ -151,14 +160,7 @@ def faulty(folder, fault):
         og.distributed.save(folder / "model.safetensors", net, ws)
 
 
-def unlink_shared_memory():
-    """MPICH names it after the launcher's process ID. An aborted job would leave it to break a later one's start."""
-    for path in re.findall(r"/dev/shm/mpich\S+", MAPS.read_text() if MAPS.exists() else ""):
-        Path(path).unlink(missing_ok=True)
-
-
 if __name__ == "__main__":
-    unlink_shared_memory()
     for scene in sys.argv[2:]:
         name, *arguments = scene.split(":")
         globals()[name](Path(sys.argv[1]), *arguments)

@@ -1,28 +1,12 @@
-"""Real ranks, by a launcher that opens no network port."""
-
-import os
-import shutil
-import subprocess
-import sys
-import sysconfig
+"""Training on real ranks, each of which runs scenes from `ranks.py`."""
 
 import pytest
 
 import opgraph as og
+from tests.distributed.launching import launch, needs_mpi
 from tests.support import ROOT
 from tests.support.examples import run
 from tests.support.nets import assert_same_blobs, batch, trainer
-
-MPIEXEC = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))
-needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="needs the mpi extra")
-
-
-def launch(ranks, *arguments, **environment):
-    """The launcher interleaves the ranks' output, even within a character."""
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=ROOT, env=os.environ | environment, capture_output=True, errors="replace", timeout=300
-    )
 
 
 def play(ranks, folder, *scenes, **environment):
@@ -88,9 +72,7 @@ def test_the_example_resumes_on_another_number_of_ranks(stripes):
 
 
 def test_one_rank_equals_the_plain_optimizer():
-    (_, ws, step), (_, plain, plain_step) = (
-        trainer(og.distributed.DataParallel(og.optim.Adam())),
-        trainer(og.optim.Adam()),
-    )
+    _, ws, step = trainer(og.distributed.DataParallel(og.optim.Adam()))
+    _, plain, plain_step = trainer(og.optim.Adam())
     assert step(batch()) == plain_step(batch())
     assert_same_blobs(dict(ws), dict(plain))
