@@ -26,7 +26,7 @@ def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:
             raise DefinitionError(f"there is no argument {name!r}.{hint}")
     values = {name: plain(value) for name, value in given.items()}
     for name, value in values.items():
-        if _holds_stand_in(value):
+        if _holds_blob_or_free_size(value):
             raise DefinitionError(f"argument {name!r} must be fixed, but {value!r} holds a free size or a blob")
     try:
         return model.model_validate(values, by_name=True)
@@ -40,8 +40,8 @@ def parse(model: type[pydantic.BaseModel], given: Mapping[str, Any]) -> Any:
         raise DefinitionError(f"argument {problem['loc'][0]!r} is {problem['input']!r}: {message}") from None
 
 
-def _holds_stand_in(value: Any) -> bool:
-    """Free sizes and blobs are strings, which pydantic would take as such."""
+def _holds_blob_or_free_size(value: Any) -> bool:
+    """Both are subclasses of `str`, so pydantic would take them for text."""
     kinds = set(map(type, value)) if isinstance(value, list) else {type(value)}
     return any(issubclass(kind, FreeDim) or hasattr(kind, "as_blob") for kind in kinds)
 
@@ -56,6 +56,7 @@ def as_data(args: pydantic.BaseModel) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
+    """With Python's numbers, lists and strings in place of NumPy's numbers, arrays and dtypes."""
     if isinstance(value, list | tuple) and set(map(type, value)) <= {bool, int, float}:  # there may be millions
         return list(value)
     if isinstance(value, Size):

@@ -49,13 +49,13 @@ class _Sealed:
 
 
 def sealed(array: Array) -> Array:
-    """An array that nothing else refers to, as one that nobody can change. A workspace need not copy it."""
+    """A view that can never be made writable, so a workspace need not copy it. Nothing else may refer to `array`."""
     result = np.asarray(_Sealed(array))
     return result.view(BFLOAT16) if array.dtype == BFLOAT16 else result  # the interface has no code for it
 
 
 def shared(array: Any) -> Array:
-    """A sealed array as another object, whose shape its holder cannot set."""
+    """Another sealed view of a sealed array. Assigning to its `shape` leaves the first one alone."""
     return sealed(array.view())
 
 
@@ -69,7 +69,7 @@ def is_sealed(array: object) -> bool:
 
 
 def clean(name: str, value: Any, dtype: DType | None = None) -> Array:
-    """`value` as a contiguous array in native byte order, of `dtype` if that is given and loses nothing but digits.
+    """`value` as a contiguous array in native byte order. Converting to `dtype` may round a float, and nothing more.
 
     Without a dtype, an array keeps its own, and Python's floats become float32.
     """
@@ -90,6 +90,7 @@ def exact(name: str, value: Any) -> Array:
 
 
 def has_dtype(value: Any) -> bool:
+    """False for Python's numbers and lists of them, and for an array that was rounded from those."""
     if isinstance(value, Rounded):
         return bool(value.dtype != FLOAT32)
     while isinstance(value, list | tuple) and value:

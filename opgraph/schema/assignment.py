@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from opgraph.schema.definitions import OperatorDef
+from opgraph.errors import UnknownNameError, suggest
+from opgraph.schema.definitions import NetDef, OperatorDef, used_blobs
 from opgraph.schema.registry import registry
 
 
@@ -35,6 +36,13 @@ class SingleAssignment:
         self._versions[blob] += 1
         self.writer[self.last(blob)] = index
         return self.last(blob)
+
+
+def check_has_blobs(net: NetDef, blobs: Iterable[str]) -> None:
+    present = {*net.declared, *used_blobs(net.ops)}
+    for blob in blobs:
+        if blob not in present:
+            raise UnknownNameError(f"net {net.name!r} has no blob {blob!r}.{suggest(blob, present)}")
 
 
 def needed_ops(ops: Sequence[OperatorDef], blobs: Iterable[str]) -> dict[int, OperatorDef]:

@@ -91,6 +91,11 @@ class OperatorDef(_Definition):
         """Names this operator in any `Error` raised inside."""
         return blaming(lambda: self.describe(index))
 
+    @property
+    def computes_gradient(self) -> bool:
+        """A backward pass also puts copies in the forward one, which only save a value for it."""
+        return self.role == "gradient" and self.type != "Copy"
+
     def __str__(self) -> str:
         options = {**self.args, **self.model_dump(include={"name", "engine"}, exclude_none=True)}
         arguments = [
@@ -109,7 +114,7 @@ class SubNet(_Definition):
     key: str | None = None
     """The input that its random operators draw from."""
     refusal: str | None = None
-    """Why it cannot run, for a file's branch that fits no sizes."""
+    """The error that running it raises. A file may have a branch that does not fit its inputs' shapes."""
 
 
 def _listed(ops: Iterable[OperatorDef]) -> Iterator[str]:
@@ -142,7 +147,7 @@ class NetDef(_Definition):
     params: dict[str, TensorSpec] = {}
     states: dict[str, TensorSpec] = {}
     multipliers: dict[str, Multipliers] = {}
-    """Of the parameters for which they are not both 1."""
+    """By parameter. One whose multipliers are both 1 is left out."""
     pruned_inputs: tuple[str, ...] = ()
     """Blobs that only removed operators read. Feeding one is still accepted."""
     init: NetDef | None = None
@@ -172,3 +177,12 @@ def incoming_blobs(ops: Iterable[OperatorDef]) -> list[str]:
         incoming.update((blob, None) for blob in op.inputs if blob not in written)
         written.update(op.outputs)
     return list(incoming)
+
+
+def written_blobs(ops: Iterable[OperatorDef]) -> set[str]:
+    return {blob for op in ops for blob in op.outputs}
+
+
+def used_blobs(ops: Iterable[OperatorDef]) -> set[str]:
+    """The blobs that are read or written."""
+    return {blob for op in ops for blob in op.inputs + op.outputs}

@@ -18,7 +18,8 @@ from opgraph.schema.ports import Port
 def describe(schema: OpSchema) -> str:
     """One operator, as Markdown."""
     facts = [f"Dtypes: {', '.join(schema.dtypes)}."] if schema.dtypes else []
-    facts += [] if schema.differentiable else ["No gradient."]
+    if not schema.differentiable:
+        facts.append("No gradient.")
     fields, docstrings = schema.args.model_fields, _docstrings(schema.args)
     docs = {name: field.description or docstrings.get(name) for name, field in fields.items()}
     lines = [
@@ -26,8 +27,8 @@ def describe(schema: OpSchema) -> str:
         *_ports("Output", schema.outputs.items()),
         *(f"- {_argument(name, field)}: {docs[name]}" for name, field in fields.items() if docs[name]),
     ]
-    plain = [_argument(name, field) for name, field in fields.items() if not docs[name]]
-    lines += [f"- {', '.join(plain)}"] if plain else []
+    if undocumented := [_argument(name, field) for name, field in fields.items() if not docs[name]]:
+        lines.append(f"- {', '.join(undocumented)}")
     signature = f"`{schema.name}({schema.inputs}) -> {schema.outputs}`"
     paragraphs = [f"### {schema.name}", signature, " ".join([schema.doc, *facts]), "\n".join(lines)]
     return "\n\n".join(filter(None, paragraphs))
@@ -42,12 +43,13 @@ def default_of(field: FieldInfo) -> Any:
 
 
 def _argument(name: str, field: FieldInfo) -> str:
-    default = "" if field.default is None else " (required)" if field.is_required() else f" = `{field.default!r}`"
-    return f"`{name}`{default}"
+    if field.is_required():
+        return f"`{name}` (required)"
+    return f"`{name}`" if field.default is None else f"`{name}` = `{field.default!r}`"
 
 
 def _docstrings(model: type) -> dict[str, str]:
-    """Of its fields. pydantic can read them too, but would do so for every operator on import."""
+    """The docstring of each field. pydantic can read them too, but would do so for every operator on import."""
     docstrings = {}
     for base in reversed(model.__mro__[: model.__mro__.index(pydantic.BaseModel)]):
         with contextlib.suppress(OSError, TypeError):  # a class without source

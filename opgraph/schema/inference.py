@@ -19,7 +19,7 @@ def infer_outputs(op: OperatorDef, specs: Mapping[str, TensorSpec]) -> dict[str,
 
 
 def advance(op: OperatorDef, specs: dict[str, TensorSpec]) -> None:
-    """Brings `specs` past `op`. What an unknown blob leads to becomes unknown too."""
+    """Updates `specs` with what `op` writes. If an input's spec is unknown, so are those of the outputs."""
     if registry[op.type].shape_rule and all(blob in specs for blob in op.inputs):
         specs.update(infer_outputs(op, specs))
     else:
@@ -53,7 +53,7 @@ def check_declared(given: Mapping[str, TensorSpec], declared: Mapping[str, Tenso
 def annotate(
     ops: Iterable[OperatorDef], incoming: Mapping[str, TensorSpec]
 ) -> Iterator[tuple[OperatorDef, list[TensorSpec | None], list[TensorSpec | None]]]:
-    """Each operator with the specs of its inputs and outputs, or None. It tells the values of a reused name apart."""
+    """Each operator with the specs that its inputs and outputs have at that point, or None where one is unknown."""
     specs = dict(incoming)
     for index, op in enumerate(ops):
         inputs = [specs.get(blob) for blob in op.inputs]

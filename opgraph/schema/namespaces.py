@@ -11,6 +11,8 @@ from opgraph.schema.registry import registry
 
 
 class Caller(functools.partial[Any]):
+    """`net.add` or `og.call` for one operator, with that operator's name, documentation and arguments."""
+
     def __get__(self, *_: object) -> "Caller":
         """This makes `help` show it as a function."""
         return self
@@ -48,7 +50,10 @@ class Namespace:
 
 
 def attribute(function: Callable[..., Any], name: str, others: Callable[[], Iterable[str]] = list) -> Any:
-    """`function` with an operator's name as its first argument, or a namespace of such. A hint may offer `others`."""
+    """`function` bound to the operator `name`, or the namespace of that name.
+
+    If there is neither, the error suggests an operator or one of `others()`, the object's ordinary attributes.
+    """
     if name in registry:
         return Caller(function, name)
     if name.startswith("_"):  # Python and Jupyter ask for many of these

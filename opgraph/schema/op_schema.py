@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
@@ -22,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 TUNED, REFERENCE = "tuned", "reference"
 ENGINES: dict[str, tuple[str, ...]] = {}
-"""By device, the engines that run any operator with a lowering. The table of back ends enters them."""
+"""By device, the engines that run any operator with a lowering. `kernels/backends.py` fills it in."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class OpSchema:
     output_count: Callable[..., int] | None = None
     """From the arguments and the number of inputs, how many outputs there are if the user does not say."""
     is_collective: bool = False
-    """If so, every MPI rank must run it, so `init` does even where the workspace has its outputs."""
+    """Whether every MPI rank must run it. An init net then runs it even if the workspace has its outputs."""
     holds_nets: bool = False
     """If so, some arguments are sub-nets, and its lowering takes a `lower_net`."""
     chosen_net: Callable[..., SubNet] | None = None
@@ -70,7 +69,7 @@ class OpSchema:
     is_random: bool = False
     """If so its lowering takes a `key`."""
     random_if: str | None = None
-    """The argument without which it is not random after all."""
+    """For a random operator: the argument, such as `dropout`, that must be nonzero for it to draw numbers."""
     differs_by_rank: Callable[[Any], bool] = lambda args: True
     """Whether, with these arguments, each MPI rank draws other random numbers."""
 
@@ -147,6 +146,7 @@ class OpSchema:
         return allowed is None or any(is_float(as_dtype(dtype)) for dtype in allowed)
 
     def draws(self, args: Mapping[str, Any]) -> bool:
+        """Whether it draws random numbers with these arguments."""
         return self.is_random and (self.random_if is None or bool(args.get(self.random_if)))
 
     def parse_args(self, given: Mapping[str, Any]) -> Any:
@@ -165,14 +165,19 @@ class OpSchema:
 
     def updated_blob(self, position: int, inputs: Sequence[str]) -> str | None:
         """The input that the output at `position` overwrites by default."""
-        return dict(zip(self.inputs, inputs, strict=False)).get(self.outputs.at(position).updates or "")
+        port = self.outputs.at(position).updates
+        return dict(zip(self.inputs, inputs, strict=False)).get(port) if port else None
 
     def implied_updates(self, args: Any, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[str, ...]:
         """The state that follows `outputs`, which is written though the user did not list it."""
         if getattr(args, "is_test", False):
             return ()
-        following = (self.updated_blob(position, inputs) for position in range(len(outputs), len(self.outputs)))
-        return tuple(map(str, itertools.takewhile(bool, following)))
+        updated = []
+        for position in range(len(outputs), len(self.outputs)):
+            if not (blob := self.updated_blob(position, inputs)):
+                break
+            updated.append(blob)
+        return tuple(updated)
 
     def lower(self, args: Any, inputs: Sequence[Any], outputs: int, **key: Any) -> list[Any]:
         assert self.lowering_rule
@@ -181,7 +186,7 @@ class OpSchema:
     def apply(
         self, function: Callable[..., Any], args: Any, inputs: Sequence[Any], outputs: int, **extra: Any
     ) -> list[Any]:
-        """A rule with variadic outputs is told how many are wanted."""
+        """Calls a shape rule or a lowering. If the outputs are variadic, it is told how many are wanted."""
         if self.outputs.variadic:
             extra["outputs"] = outputs
         results = function(args, *inputs, **extra)

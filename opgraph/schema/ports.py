@@ -1,9 +1,12 @@
 """The documented inputs and outputs of an operator."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import TypeVar
 
 from opgraph.errors import DefinitionError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Port:
     stands_for: str | None = None
     """The argument in whose place this input may be given. An argument that holds a free size moves here."""
     sizes_if: str | None = None
-    """The flag that must then be set."""
+    """The flag that is set when that argument moves here, so that the input is read as a list of sizes."""
     updates: str | None = None
     """The input that this output overwrites unless it is given a name of its own."""
 
@@ -52,6 +55,10 @@ class Ports(dict[str, Port]):
     def at(self, position: int) -> Port:
         return self[self.name_at(position)]
 
+    def carrying_gradient(self, tensors: Iterable[T]) -> list[T]:
+        """Of the tensors at these ports, those through which a gradient can pass."""
+        return [tensor for position, tensor in enumerate(tensors) if self.at(position).carries_gradient]
+
     def labels(self, count: int) -> list[str]:
         """Distinct names for `count` tensors at these ports."""
         last = len(self) - 1
@@ -60,7 +67,8 @@ class Ports(dict[str, Port]):
     def check_count(self, what: str, blobs: tuple[str, ...]) -> None:
         if self.fewest <= len(blobs) and (self.variadic or len(blobs) <= len(self)):
             return
-        more = " or more" if self.variadic else f" to {len(self)}" if len(self) > self.fewest else ""
+        most = f" to {len(self)}" if len(self) > self.fewest else ""
+        more = " or more" if self.variadic else most
         raise DefinitionError(f"wants {self.fewest}{more} {what} ({self}), but got {len(blobs)}: {list(blobs)}")
 
     def __str__(self) -> str:

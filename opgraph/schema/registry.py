@@ -89,9 +89,11 @@ class Registry(Mapping[str, OpSchema]):
 
 
 def _import_package_of(name: str) -> None:
-    """The installed package, if any, whose entry point has the name of this operator's namespace."""
+    """Imports the installed package, if any, whose entry point has the name of this operator's namespace."""
     namespace, dot, _ = name.partition(".")
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=namespace) if dot else ():
+    if not dot:
+        return
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS, name=namespace):
         try:
             entry.load()
         except Exception as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from opgraph.errors import DefinitionError, ShapeError, listing
-from opgraph.schema.definitions import OperatorDef, SubNet, incoming_blobs
+from opgraph.schema.definitions import OperatorDef, SubNet, incoming_blobs, written_blobs
 from opgraph.schema.inference import infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.registry import registry
@@ -13,12 +13,13 @@ DEEPEST_NESTING = 48
 
 
 def validated(net: SubNet) -> SubNet:
-    """Checks that it is closed, and each of its operators."""
+    """Checks its operators, and that it reads nothing but its inputs."""
     if _depth(net) > DEEPEST_NESTING:
         raise DefinitionError(f"loops and branches may nest at most {DEEPEST_NESTING} deep")
-    written = {blob for op in net.ops for blob in op.outputs}
-    read = [*incoming_blobs(net.ops), *(blob for blob in net.outputs if blob not in written), *filter(None, [net.key])]
-    if unbound := [blob for blob in read if blob not in net.inputs]:
+    unbound = captured_by(net.ops, net.outputs, net.inputs)
+    if net.key and net.key not in net.inputs:
+        unbound.append(net.key)
+    if unbound:
         raise DefinitionError(f"its sub-net reads {listing(unbound)}, which it does not take as inputs")
     if len(set(net.inputs)) < len(net.inputs):
         raise DefinitionError(f"its sub-net has two inputs of one name: {list(net.inputs)}")
@@ -30,6 +31,13 @@ def validated(net: SubNet) -> SubNet:
                 raise DefinitionError("a loop or a branch can hold no collective, and draws only from a key")
             ops.append(schema.validate(op))
     return net.model_copy(update={"ops": tuple(ops)})
+
+
+def captured_by(ops: Sequence[OperatorDef], outputs: Sequence[str], parameters: Iterable[str]) -> list[str]:
+    """The blobs that a body with these operators, outputs and parameters takes from outside, in order of first use."""
+    written, own = written_blobs(ops), set(parameters)
+    read = [*incoming_blobs(ops), *(blob for blob in outputs if blob not in written)]
+    return [blob for blob in dict.fromkeys(read) if blob not in own]
 
 
 def _depth(net: SubNet) -> int:
@@ -48,7 +56,7 @@ def infer(net: SubNet, inputs: Sequence[TensorSpec]) -> list[TensorSpec]:
     specs = infer_where_known(net.ops, dict(zip(net.inputs, inputs, strict=True)))
     if unknown := [blob for blob in net.outputs if blob not in specs]:
         raise DefinitionError(f"an operator on the way to {listing(unknown)} has no shape rule")
-    return [specs[blob].with_shape(specs[blob].shape) for blob in net.outputs]
+    return [specs[blob].bare() for blob in net.outputs]
 
 
 def all_ops(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
@@ -60,7 +68,7 @@ def all_ops(ops: Iterable[OperatorDef]) -> Iterator[OperatorDef]:
 
 
 def blobs_of(net: SubNet) -> set[str]:
-    return {*net.inputs, *(blob for op in net.ops for blob in op.outputs)}
+    return {*net.inputs, *written_blobs(net.ops)}
 
 
 def in_single_assignment(net: SubNet) -> SubNet:
@@ -73,17 +81,20 @@ def in_single_assignment(net: SubNet) -> SubNet:
         written.update(op.outputs)
         ops.append(op.model_copy(update={"inputs": inputs, "outputs": tuple(current[blob] for blob in op.outputs)}))
     outputs: list[str] = []
-    for blob in map(current.__getitem__, net.outputs):
-        is_shared = blob in outputs or blob in net.inputs
-        outputs.append(names.fresh(blob) if is_shared else blob)
-        ops += [OperatorDef(type="Copy", inputs=(blob,), outputs=(outputs[-1],))] if is_shared else []
+    for blob in (current[output] for output in net.outputs):
+        if blob in outputs or blob in net.inputs:
+            outputs.append(names.fresh(blob))
+            ops.append(OperatorDef(type="Copy", inputs=(blob,), outputs=(outputs[-1],)))
+        else:
+            outputs.append(blob)
     return net.model_copy(update={"ops": tuple(ops), "outputs": tuple(outputs)})
 
 
 def numbered(ops: Sequence[OperatorDef]) -> list[tuple[int | None, OperatorDef, int]]:
-    """Each with its place, and with how many random operators come before it."""
+    """Each operator as (index, operator, random stream). The stream counts the random operators before it."""
     streams, listed = 0, list[tuple[int | None, OperatorDef, int]]()
     for index, op in enumerate(ops):
         listed.append((index, op, streams))
-        streams += registry[op.type].draws(op.args)
+        if registry[op.type].draws(op.args):
+            streams += 1
     return listed

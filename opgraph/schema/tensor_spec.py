@@ -90,8 +90,12 @@ class TensorSpec:
         """A plain tensor of this dtype."""
         return TensorSpec(shape, self.dtype)
 
+    def bare(self) -> TensorSpec:
+        """Only its shape and dtype: no name, contents or layout."""
+        return self.with_shape(self.shape)
+
     def widened(self) -> TensorSpec:
-        """As a lowering or a kernel gets it: a half becomes float32."""
+        """As a lowering or a kernel gets it: float16 and bfloat16 become float32."""
         if self.dtype not in HALVES:
             return self
 
