@@ -15,7 +15,7 @@ from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.operators.declare import require
 from opgraph.schema import TensorSpec, registry
-from opgraph.tensor_code import Blob, as_names
+from opgraph.tensor_code import Blob, as_name
 
 
 def fc(net: Net, x: str, name: str, units: int, *, bias: bool = True, axis: int = 1) -> Blob:
@@ -40,11 +40,10 @@ def conv_transpose(
     """A transposed convolution. Other arguments, such as `stride`, `pad` and `adj`, go to ConvTranspose."""
     spec, options, depth, window = _convolving(net, "ConvTranspose", x, name, kernel, args)
     require(channels % options.group == 0, f"layer {name!r}: {channels} channels do not form {options.group} groups")
-    inputs = [
-        x,
-        _param(net, f"{name}_w", spec, _filters(options, depth, channels // options.group, window), "XavierFill"),
-    ]
-    inputs += [_param(net, f"{name}_b", spec, [channels], "ConstantFill")] if bias else []
+    shape = _filters(options, depth, channels // options.group, window)
+    inputs = [x, _param(net, f"{name}_w", spec, shape, "XavierFill")]
+    if bias:
+        inputs.append(_param(net, f"{name}_b", spec, [channels], "ConstantFill"))
     return _result(net, "ConvTranspose", inputs, name, kernel=kernel, **args)
 
 
@@ -54,9 +53,9 @@ def batch_norm(net: Net, x: str, name: str, **args: Any) -> Blob:
     shapes.require_rank(spec, 2)
     shape = [spec.shape[registry["SpatialBN"].parse_args(args).channel_axis]]
     affine = _affine(net, name, spec, shape)
-    firsts = {"mean": 0, "var": 1}
-    running = [net.state(f"{name}_{kind}", shape, dtype=spec.dtype, value=first) for kind, first in firsts.items()]
-    return _result(net, "SpatialBN", [x, *affine, *running], name, **args)
+    mean = net.state(f"{name}_mean", shape, dtype=spec.dtype, value=0)
+    var = net.state(f"{name}_var", shape, dtype=spec.dtype, value=1)
+    return _result(net, "SpatialBN", [x, *affine, mean, var], name, **args)
 
 
 def layer_norm(net: Net, x: str, name: str, *, axis: int = -1, epsilon: float = 1e-5) -> Blob:
@@ -129,8 +128,9 @@ def gru(
 
     def cell(layer: str, recurrent: Blob, gates: Blob, state: Sequence[Blob], timing: list[str]) -> Any:
         bias = net.param(f"{layer}_h_b", (3 * units,), "ConstantFill", recurrent.dtype)
-        (reset, update, candidate), from_h = net.Split(gates, 3), net.Split(net.FC([*state, recurrent, bias]), 3)
-        joined = net.Concat([reset, update + from_h[1], candidate + net.Sigmoid(reset + from_h[0]) * from_h[2]])
+        reset, update, candidate = net.Split(gates, 3)
+        h_reset, h_update, h_candidate = net.Split(net.FC([*state, recurrent, bias]), 3)
+        joined = net.Concat([reset, update + h_update, candidate + net.Sigmoid(reset + h_reset) * h_candidate])
         return (net.GRUUnit([*state, joined, *timing]),)
 
     y, (h,) = _recurrent(net, x, name, units, 3, cell, [state], lengths, bidirectional)
@@ -180,24 +180,21 @@ def ctc_loss(net: Net, scores: str, labels: Any, lengths: Any, label_lengths: An
     shapes.require_rank(_spec(net, scores, "ctc_loss"), 3, 3)
     with net.adding_as("forward"):
         x, labels, lengths, label_lengths = map(math.asarray, (scores, labels, lengths, label_lengths))
-        (batch, time, classes), places = x.shape, math.arange(2 * labels.shape[1] + 1)
-        # Looking a number up among the valid ones refuses any other.
-        lengths, label_lengths = (
-            net.Gather([math.arange(most + 1), each], wrap_negative=False)
-            for each, most in ((lengths, time), (label_lengths, labels.shape[1]))
-        )
+        (batch, time, classes), longest = x.shape, labels.shape[1]
+        places = math.arange(2 * longest + 1)
+        lengths, label_lengths = _checked_below(net, lengths, time + 1), _checked_below(net, label_lengths, longest + 1)
         # A path goes through the labels, with a blank before, between and after them.
         is_label = (places % 2 == 1) & (places < 2 * label_lengths[:, None])
         path = math.where(is_label, math.pad(labels, ((0, 0), (0, 1)))[:, places // 2], blank)
         may_skip = is_label & (path != math.pad(path, ((0, 0), (2, 0)))[:, :-2])
-        emitted = math.take_along_axis(
-            math.log_softmax(x), net.Gather([math.arange(classes), path], wrap_negative=False)[:, None], -1
-        )
+        emitted = math.take_along_axis(math.log_softmax(x), _checked_below(net, path, classes)[:, None], -1)
 
         def step(earlier: Blob, row: tuple[Blob, Blob]) -> tuple[Blob, None]:
+            """The log-probability of each place. A path reaches it by staying, moving on, or skipping a blank."""
+            emission, t = row
             shifted = math.pad(earlier, ((0, 0), (2, 0)), constant_values=-math.inf)
             ways = math.stack([earlier, shifted[:, 1:-1], math.where(may_skip, shifted[:, :-2], -math.inf)])
-            return math.where(row[1] < lengths[:, None], math.logsumexp(ways, 0) + row[0], earlier), None
+            return math.where(t < lengths[:, None], math.logsumexp(ways, 0) + emission, earlier), None
 
         first = math.broadcast_to(math.where(places == 0, 0, -math.inf).astype(x.dtype), (batch, places.size))
         last, _ = net.scan(step, first, (emitted.swapaxes(0, 1), math.arange(time)))
@@ -205,13 +202,18 @@ def ctc_loss(net: Net, scores: str, labels: Any, lengths: Any, label_lengths: An
         return Blob(-math.logsumexp(math.where(is_end, last, -math.inf), 1), net)
 
 
+def _checked_below(net: Net, numbers: Any, limit: Any) -> Any:
+    """The numbers as int64. Looking them up among the valid ones refuses the step if one is out of range."""
+    return net.Gather([math.arange(limit), numbers], wrap_negative=False)
+
+
 def _spec(net: Net, x: str, layer: str) -> TensorSpec:
-    (blob,) = as_names([x])
+    blob = as_name(x)
     spec = net.spec(blob)
     if spec is None:
         raise ShapeError(f"layer {layer!r} needs the shape of {blob!r}: declare what it comes from with `net.input`")
-    is_open = getattr(x, "is_weak", False) and is_float(spec.dtype)  # as that of `pixels / 255` is
-    return TensorSpec(spec.shape, net.usual_float if is_open else spec.dtype, blob=blob)
+    is_weak_float = getattr(x, "is_weak", False) and is_float(spec.dtype)  # such as `pixels / 255`
+    return TensorSpec(spec.shape, net.usual_float if is_weak_float else spec.dtype, blob=blob)
 
 
 def _result(net: Net, type: str, inputs: Sequence[str], layer: str, **args: Any) -> Blob:
@@ -249,8 +251,8 @@ def _weights(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim], bias: bo
 
 
 def _affine(net: Net, layer: str, x: TensorSpec, shape: Sequence[Dim]) -> list[Blob]:
-    firsts = {"w": 1, "b": 0}
-    return [_param(net, f"{layer}_{kind}", x, shape, "ConstantFill", value=first) for kind, first in firsts.items()]
+    scale = _param(net, f"{layer}_w", x, shape, "ConstantFill", value=1)
+    return [scale, _param(net, f"{layer}_b", x, shape, "ConstantFill", value=0)]
 
 
 def _recurrent(
@@ -264,12 +266,11 @@ def _recurrent(
     lengths: str | None,
     bidirectional: bool,
 ) -> tuple[Blob, list[Blob]]:
+    """Scans `cell` over time, in one direction or both. `first` has each part of the first state, or None for zeros."""
     spec = _spec(net, x, name)
     shapes.require_rank(spec, 3, 3)
-    sequence, directions = (
-        Blob(x, net).astype(spec.dtype).swapaxes(0, 1),
-        [name, f"{name}_reverse"] if bidirectional else [name],
-    )
+    sequence = Blob(x, net).astype(spec.dtype).swapaxes(0, 1)
+    directions = [name, f"{name}_reverse"] if bidirectional else [name]
     time, batch, _ = sequence.shape
     with net.adding_as("forward"):
         zeros = math.zeros((batch, len(directions) * units), spec.dtype)
@@ -281,7 +282,8 @@ def _recurrent(
         recurrent = _param(net, f"{layer}_h_w", spec, (gates * units, units), "XavierFill")
 
         def step(state: Sequence[Blob], row: tuple[Blob, Blob]) -> tuple[Any, Blob]:
-            following = cell(layer, recurrent, row[0], state, [] if lengths is None else [lengths, row[1]])
+            x_gates, t = row
+            following = cell(layer, recurrent, x_gates, state, [] if lengths is None else [lengths, t])
             return following, following[0]
 
         last, ys = net.scan(step, state, (from_x, steps), reverse=layer != name)

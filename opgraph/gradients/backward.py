@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opgraph.dtypes import is_float
-from opgraph.errors import DefinitionError, GradientError, UnknownNameError, suggest
+from opgraph.errors import DefinitionError, GradientError
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
 from opgraph.gradients.results import gradients_from_maker
 from opgraph.gradients.specs import Specs
-from opgraph.schema import NetDef, OperatorDef, Source, registry
-from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
+from opgraph.schema import NetDef, OperatorDef, Source, registry, used_blobs, written_blobs
+from opgraph.schema.assignment import SingleAssignment, Value, check_has_blobs, needed_ops
 from opgraph.schema.names import Names
-from opgraph.schema.ports import Ports
-from opgraph.tensor_code import Blob, BlobNames, Builder, as_names
+from opgraph.tensor_code import Blob, BlobNames, Builder, as_name, as_names
 
 Losses: TypeAlias = BlobNames | Mapping[str, str | None]
 
@@ -41,17 +40,18 @@ def derive_backward(
     taken: Iterable[str] = (),
     is_nested: bool = False,
 ) -> BackwardPass:
-    """As `Net.add_gradient_ops` describes it. With `apart` the two halves are to run as separate nets.
+    """The backward pass that `Net.add_gradient_ops` describes.
 
-    `sparse` may list the blobs that it holds for. No new blob gets a name that is `taken`. A loop's body `is_nested`.
+    Args:
+        sparse: Whether a looked-up table gets a sparse gradient, or the tables that do.
+        apart: The forward and backward operators will run as separate nets.
+        taken: Names that no new blob may have.
+        is_nested: The net is the body of a loop or a branch.
     """
     of, wrt = seeds_of(losses), None if wrt is None else as_names(wrt)
     generator = _Generator(net, apart, [*taken, *filter(None, of.values())], is_nested)
-    values, declared = generator.values, net.declared
-    blobs = {*declared, *values.incoming, *(value.blob for value in values.writer)}
-    for blob in [*of, *(wrt or [])]:
-        if blob not in blobs:
-            raise UnknownNameError(f"net {net.name!r} has no blob {blob!r}.{suggest(blob, blobs)}")
+    values = generator.values
+    check_has_blobs(net, [*of, *(wrt or [])])
     sources = {
         blob: Value(blob, 0) if blob in values.incoming else values.last(blob)
         for blob in (_float_inputs(net, values) if wrt is None else wrt)
@@ -61,7 +61,9 @@ def derive_backward(
         if spec and not is_float(spec.dtype):
             raise GradientError(f"{value.blob!r} is {spec.dtype}, and only floats have gradients")
     generator.propagate(of, sources.values())
-    return generator.finish(sources, sources if sparse is True else sparse or ())
+    if isinstance(sparse, Collection):
+        return generator.finish(sources, sparse)
+    return generator.finish(sources, sources if sparse else ())
 
 
 def seeds_of(losses: Losses) -> Mapping[str, str | None]:
@@ -70,10 +72,8 @@ def seeds_of(losses: Losses) -> Mapping[str, str | None]:
     if not blobs:
         raise DefinitionError("there is nothing to differentiate: `of` is empty")
     if isinstance(losses, Mapping):
-        return {
-            blob: seed if seed is None else as_names([seed])[0]
-            for blob, seed in zip(blobs, losses.values(), strict=True)
-        }
+        seeds = [None if seed is None else as_name(seed) for seed in losses.values()]
+        return dict(zip(blobs, seeds, strict=True))
     return dict.fromkeys(blobs)
 
 
@@ -90,10 +90,6 @@ def _float_inputs(net: NetDef, values: SingleAssignment) -> list[str]:
     return [blob for blob in values.incoming if floats.get(blob, blob not in indices)]
 
 
-def _carrying_gradient(values: Sequence[Value], ports: Ports) -> list[Value]:
-    return [value for position, value in enumerate(values) if ports.at(position).carries_gradient]
-
-
 class _Generator:
     """The state of one walk. Makers see it through a `GradientContext`."""
 
@@ -105,7 +101,7 @@ class _Generator:
         """The values that depend differentiably on a source."""
         self.contributions: dict[Value, list[Gradient]] = {}
         self._apart = apart
-        self._names = Names([*net.declared, *taken, *(blob for op in net.ops for blob in op.inputs + op.outputs)])
+        self._names = Names([*net.declared, *taken, *used_blobs(net.ops)])
         self._emitted: list[OperatorDef] = []
         self._saved: dict[Value, str] = {}
         self._source = Source.of_caller()
@@ -127,8 +123,8 @@ class _Generator:
         self.active.update(sources)
         for op, reads, writes in zip(self.forward, self.values.reads, self.values.writes, strict=True):
             schema = registry[op.type]
-            if schema.differentiable and not self.active.isdisjoint(_carrying_gradient(reads, schema.inputs)):
-                self.active.update(_carrying_gradient(writes, schema.outputs))
+            if schema.differentiable and not self.active.isdisjoint(schema.inputs.carrying_gradient(reads)):
+                self.active.update(schema.outputs.carrying_gradient(writes))
 
     def _differentiate(self, index: int) -> None:
         g = GradientContext(self, index)
@@ -150,6 +146,7 @@ class _Generator:
         return self._saved[value]
 
     def output_blob(self, index: int, position: int) -> str:
+        """An optional output that the operator lacks is added to it."""
         if position < len(self.values.writes[index]):
             return self.blob_of(self.values.writes[index][position])
         self.extend(index, position + 1, {})
@@ -204,10 +201,11 @@ class _Generator:
     def finish(self, sources: Mapping[str, Value], sparse: Collection[str]) -> BackwardPass:
         """Gives each source's gradient a blob of its own, and drops what those blobs do not need."""
         totals = {blob: self._total(value, blob in sparse) for blob, value in sources.items()}
-        emitted = {blob for op in self._emitted for blob in op.outputs}
+        emitted = written_blobs(self._emitted)
         renamed: dict[str, str] = {}
 
         def publish(blob: str, source: str, tag: str) -> str:
+            """Renames the blob for its source, or a copy of it if it is a seed or another source's gradient."""
             if blob in renamed or blob not in emitted:
                 blob = self._emit_one("Copy", [blob])
             renamed[blob] = self._names.fresh(source, tag)
@@ -224,7 +222,7 @@ class _Generator:
         return BackwardPass(self._forward_with_copies({blob for op in backward for blob in op.inputs}), backward, grads)
 
     def _forward_with_copies(self, read: set[str]) -> list[OperatorDef]:
-        copies_after: dict[int, list[OperatorDef]] = defaultdict(list)
+        copies_after: dict[int, list[OperatorDef]] = defaultdict(list)  # by the writer's index, or -1 for an input
         for value, blob in self._saved.items():
             if blob in read:
                 copy = OperatorDef(

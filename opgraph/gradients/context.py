@@ -66,13 +66,13 @@ class GradientContext(Builder):
         if port.differentiable or not port.may_hold_floats:
             return blob
         # It changes with the inputs, but a second backward pass would take it for a constant.
-        sources = [self.input(i) for i in range(self.input_count) if self.schema.inputs.at(i).carries_gradient]
+        sources = list(map(self.input, self.schema.inputs.carrying_gradient(range(self.input_count))))
         title = f"{self.schema.name}'s output {self.schema.outputs.name_at(position)!r}"
         guarded: Blob = self.op("SavedOutput", [blob, *sources], output=title)
         return guarded
 
     def extend(self, outputs: int, **args: Any) -> None:
-        """Has the forward operator give more outputs, by these arguments, so that the gradient can read them."""
+        """Adds this many outputs to the forward operator, for the gradient to read, and sets these arguments on it."""
         self.output_count += outputs
         self._generator.extend(self._index, self.output_count, args)
 

@@ -1,10 +1,13 @@
 """Gradient makers that serve many operators."""
 
 import itertools
+from collections.abc import Sequence
+from typing import Any
 
 from opgraph.gradients.context import GradientContext
 from opgraph.schema import OpSchema
 from opgraph.schema.registry import GRADIENT
+from opgraph.tensor_code.builder import as_list
 
 
 def pass_through(g: GradientContext) -> list[str]:
@@ -29,13 +32,18 @@ def from_inputs(g: GradientContext, first: int = 0) -> list[str | None]:
         args[of_name] = of
     if wrt != differentiable_inputs(g.schema, g.input_count):
         args[wrt_name] = wrt
-    blobs = g.op(g.schema.name + GRADIENT, [*g.inputs(), *map(g.output_grad, of)], len(wrt), **args)
-    gradients = dict(zip(wrt, [blobs] if len(wrt) == 1 else blobs, strict=True))
-    return [gradients.get(position) for position in range(g.input_count)]
+    gradients = g.op(g.schema.name + GRADIENT, [*g.inputs(), *map(g.output_grad, of)], len(wrt), **args)
+    return for_each_input(g, wrt, gradients)
+
+
+def for_each_input(g: GradientContext, wrt: Sequence[int], gradients: Any) -> list[Any]:
+    """What a maker returns: the gradient or gradients at the positions `wrt`, and None at the others."""
+    by_position = dict(zip(wrt, as_list(gradients), strict=True))
+    return [by_position.get(position) for position in range(g.input_count)]
 
 
 def differentiable_inputs(schema: OpSchema, count: int) -> list[int]:
-    return [position for position in range(count) if schema.inputs.at(position).carries_gradient]
+    return schema.inputs.carrying_gradient(range(count))
 
 
 def selector_names(forward: OpSchema) -> tuple[str, str]:

@@ -5,12 +5,12 @@ from typing import Any
 from opgraph.dims import known
 from opgraph.errors import GradientError
 from opgraph.gradients.context import Gradient, GradientContext, SparseGradient
-from opgraph.tensor_code import Tensorial, as_names
+from opgraph.tensor_code import TensorLike, as_names
 from opgraph.tensor_code.builder import building
 
 
 def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gradient]:
-    """Of the wanted inputs that get one, by position."""
+    """The gradients of the wanted inputs, by position. One for which the maker returns None is left out."""
     maker = g.schema.gradient_maker
     if maker is None:
         raise GradientError(
@@ -19,12 +19,12 @@ def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gra
         )
     with building(g):
         returned = maker(g)
-    results = [returned] if isinstance(returned, str | Tensorial | SparseGradient) else returned
+    results = [returned] if isinstance(returned, str | TensorLike | SparseGradient) else returned
     if not isinstance(results, list | tuple) or len(results) != g.input_count:
         raise GradientError(f"its gradient maker must return {g.input_count} gradients, but gave {returned!r}")
     gradients = {position: _as_gradient(results[position]) for position in wanted if results[position] is not None}
     is_ours = getattr(maker, "__module__", "").startswith("opgraph.")
-    if is_ours and (g.schema.family or g.schema.gradient_operator):
+    if is_ours and (g.schema.family or g.schema.gradient_operator):  # only a user's maker needs the checks below
         return gradients
     if gradients:
         _check_outputs_were_considered(g)
@@ -32,7 +32,7 @@ def gradients_from_maker(g: GradientContext, wanted: list[int]) -> dict[int, Gra
 
 
 def _as_gradient(result: Any) -> Gradient:
-    if isinstance(result, Tensorial):
+    if isinstance(result, TensorLike):
         return str(result.as_blob())
     if isinstance(result, str):
         return result
@@ -51,7 +51,10 @@ def _check_outputs_were_considered(g: GradientContext) -> None:
 
 
 def _shape_checked(g: GradientContext, position: int, gradient: Gradient) -> Gradient:
-    """A gradient of the wrong shape may broadcast with another. The check is an operator, as sizes may come late."""
+    """A gradient of the wrong shape could broadcast with another unnoticed.
+
+    The check is an operator, since sizes may be unknown until the step is planned.
+    """
     x, title = g.input(position), f"{g.schema.name}'s input {g.schema.inputs.name_at(position)!r}"
     if isinstance(gradient, SparseGradient):
         rows = g.op("EnforceGradientShape", [gradient.rows, x, gradient.indices], input=title)

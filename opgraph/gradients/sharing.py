@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from opgraph.gradients.backward import BackwardPass, derive_backward, with_blobs_renamed
-from opgraph.schema import NetDef, OperatorDef, incoming_blobs
+from opgraph.gradients.context import Gradient
+from opgraph.schema import NetDef, OperatorDef, incoming_blobs, used_blobs, written_blobs
 from opgraph.tensor_code import as_names
 
 
@@ -24,25 +25,29 @@ def derive_shared(
     sparse: Collection[str],
     earlier: SharedPass | None,
 ) -> tuple[list[OperatorDef], SharedPass]:
-    """The net's new operators. Where it can, the pass replaces the earlier one, and keeps its gradients' names."""
-    forward, later, kept, sparse = list(net.ops), list[OperatorDef](), {}, frozenset(sparse)
+    """All the operators of the net with a backward pass for `wrt`, and that pass.
+
+    If the `earlier` pass can be shared, the new one takes its place, and gives its gradients too, under their names.
+    """
+    forward, later, sparse = list(net.ops), list[OperatorDef](), frozenset(sparse)
+    kept: dict[str, Gradient] = {}
     if earlier and (around := _around(net, earlier, seeds, wrt, sparse)):
-        (forward, later), kept, sparse = around, earlier.derived.grads, sparse | earlier.sparse
-    taken = {blob for op in net.ops for blob in op.inputs + op.outputs}
+        forward, later = around
+        kept, sparse = earlier.derived.grads, sparse | earlier.sparse
+    taken = used_blobs(net.ops)
     derived = derive_backward(net.model_copy(update={"ops": forward}), seeds, [*kept, *wrt], sparse=sparse, taken=taken)
     names = {new: old for x in kept for new, old in zip(as_names(derived.grads[x]), as_names(kept[x]), strict=True)}
     backward = [with_blobs_renamed(op, names) for op in derived.backward]
-    own = {op.outputs[0] for op in derived.forward if op.outputs[0] not in taken}.union(
-        *(op.outputs for op in backward)
-    )
-    shared = SharedPass(BackwardPass(derived.forward, backward, derived.grads | kept), sparse, frozenset(own))
+    copies = {op.outputs[0] for op in derived.forward} - taken
+    own_blobs = frozenset(copies | written_blobs(backward))
+    shared = SharedPass(BackwardPass(derived.forward, backward, derived.grads | kept), sparse, own_blobs)
     return derived.forward + backward + later, shared
 
 
 def _around(
     net: NetDef, earlier: SharedPass, seeds: Mapping[str, str | None], wrt: Sequence[str], sparse: frozenset[str]
 ) -> tuple[list[OperatorDef], list[OperatorDef]] | None:
-    """The other operators, before the earlier pass and after it. None if the net has come to depend on its details."""
+    """The operators before the earlier pass and after it, or None if replacing that pass could change a result."""
     grads, backward = earlier.derived.grads, earlier.derived.backward
     if backward[0] not in net.ops:
         return None
@@ -51,11 +56,10 @@ def _around(
         return None
     forward = [op for op in net.ops[:start] if earlier.own_blobs.isdisjoint(op.outputs)]
     later = list(net.ops[start + len(backward) :])
-    details = earlier.own_blobs.difference(*map(as_names, grads.values()))
-    can_share = (
-        all(details.isdisjoint(op.inputs) for op in forward + later)
-        and all({*seeds, *seeds.values()}.isdisjoint(op.outputs) for op in later)
-        and {*net.params, *net.states, *incoming_blobs(forward)}.issuperset(wrt)
-        and all((param in sparse) == (param in earlier.sparse) for param in wrt if param in grads)
-    )
+    temporaries = earlier.own_blobs.difference(*map(as_names, grads.values()))
+    reads_a_temporary = any(not temporaries.isdisjoint(op.inputs) for op in forward + later)
+    overwrites_the_loss = not written_blobs(later).isdisjoint([*seeds, *seeds.values()])
+    has_the_params = {*net.params, *net.states, *incoming_blobs(forward)}.issuperset(wrt)
+    agrees_on_sparse = all((param in sparse) == (param in earlier.sparse) for param in wrt if param in grads)
+    can_share = has_the_params and agrees_on_sparse and not (reads_a_temporary or overwrites_the_loss)
     return (forward, later) if can_share else None

@@ -32,7 +32,7 @@ class Specs:
         self._blobs.update((blob, specs[blob]) for blob in added if blob in specs)
 
     def emitted(self, op: OperatorDef) -> None:
-        self._pending.append(op)  # most makers never ask for a shape
+        self._pending.append(op)  # it is inferred only on demand, as most makers never ask for a shape
 
     def of_blob(self, blob: str) -> TensorSpec | None:
         while self._pending:

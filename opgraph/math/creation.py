@@ -67,7 +67,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None 
     """Evenly spaced numbers from `start` up to `stop`, or from 0 up to its one argument."""
     bounds = [0, start, step] if stop is None else [start, stop, step]
     numbers = ex.promoting("Range", *bounds)
-    numbers.is_weak = numbers.known_dtype() == FLOAT64 and numbers.is_weak
+    numbers.is_weak = numbers.is_weak and numbers.known_dtype() == FLOAT64  # integers are int64 for good, as in NumPy
     return numbers if dtype is None else numbers.astype(dtype)
 
 

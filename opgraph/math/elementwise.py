@@ -56,13 +56,13 @@ fmod = _function("fmod", "Remainder", "The remainder of a / b, with the sign of 
 @also_on_arrays
 def maximum(a: Any, b: Any) -> Any:
     """The greater one, or NaN if either is. On a tie the gradient goes to `a`."""
-    return ex.on_masks("Or", "Max", a, b)
+    return ex.logical_or_numerical("Or", "Max", a, b)
 
 
 @also_on_arrays
 def minimum(a: Any, b: Any) -> Any:
     """The lesser one, or NaN if either is. On a tie the gradient goes to `a`."""
-    return ex.on_masks("And", "Min", a, b)
+    return ex.logical_or_numerical("And", "Min", a, b)
 
 
 @also_on_arrays
@@ -102,7 +102,7 @@ def log10(x: Any) -> Any:
 @also_on_arrays
 def logaddexp(a: Any, b: Any) -> Any:
     """log(exp(a) + exp(b)), without overflow."""
-    larger, smaller = ex.real(maximum(a, b)), ex.real(minimum(b, a))
+    larger, smaller = ex.as_float(maximum(a, b)), ex.as_float(minimum(b, a))
     return larger + softplus(where(isinf(larger), -math.inf, smaller - larger))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from opgraph.dims import shapes_differ
 from opgraph.errors import ShapeError
 from opgraph.math.creation import arange, asarray
-from opgraph.tensor_code import Tensorial, expressions as ex
+from opgraph.tensor_code import TensorLike, expressions as ex
 from opgraph.tensor_code.blob import Axes
 from opgraph.tensor_code.builder import as_list
 from opgraph.tensor_code.free_sizes import is_size, measured
@@ -20,7 +20,7 @@ from opgraph.tensor_code.tracing import also_on_arrays
 
 def of_method(name: str, doc: str) -> Callable[..., Any]:
     """A blob's method as a function."""
-    method = getattr(Tensorial, name)
+    method = getattr(TensorLike, name)
 
     @functools.wraps(method)
     def function(x: Any, *args: Any, **keywords: Any) -> Any:
@@ -28,6 +28,11 @@ def of_method(name: str, doc: str) -> Callable[..., Any]:
 
     function.__doc__ = doc
     return also_on_arrays(function)
+
+
+def with_axis(x: Any, axis: int | None) -> tuple[Any, int]:
+    """x as a blob, and the axis to work along. None means the one axis of the flattened x."""
+    return (asarray(x).ravel(), 0) if axis is None else (asarray(x), axis)
 
 
 reshape = of_method("reshape", "The elements in another shape. One -1 is inferred.")
@@ -71,7 +76,9 @@ def broadcast_to(x: Any, shape: Any) -> Any:
 @also_on_arrays
 def concatenate(pieces: Sequence[Any], axis: int | None = 0) -> Any:
     """The pieces, joined along an axis."""
-    return ex.promoting("Concat", *(map(ravel, pieces) if axis is None else pieces), axis=axis or 0)
+    if axis is None:
+        pieces, axis = list(map(ravel, pieces)), 0
+    return ex.promoting("Concat", *pieces, axis=axis)
 
 
 concat = concatenate
@@ -125,8 +132,8 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
     """Each element this many times in a row."""
     if not is_size(repeats):
         raise ShapeError(f"`repeats` must be one integer, but {repeats!r} came")
-    x = asarray(x).ravel() if axis is None else asarray(x)
-    axis = ex.axis_of(x, axis or 0)
+    x, axis = with_axis(x, axis)
+    axis = ex.axis_of(x, axis)
     copies = ex.apply("Tile", expand_dims(x, axis + 1), repeats, axis + 1)
     return copies.reshape(*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :])
 
@@ -145,17 +152,19 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float =
 @also_on_arrays
 def take(x: Any, indices: Any, axis: int | None = None) -> Any:
     """The slices at these indices along an axis, or the elements of the flattened x."""
-    return ex.apply("Gather", asarray(x).ravel() if axis is None else asarray(x), indices, axis=axis or 0)
+    x, axis = with_axis(x, axis)
+    return ex.apply("Gather", x, indices, axis=axis)
 
 
 @also_on_arrays
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
     """From each line along an axis, the elements at that line's own indices."""
-    x, indices = asarray(x).ravel() if axis is None else asarray(x), asarray(indices)
+    x, axis = with_axis(x, axis)
+    indices = asarray(indices)
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices {str(indices)!r} must have {x.ndim} axes, as {str(x)!r} has")
     lines = [arange(size)[(..., *[None] * (x.ndim - each - 1))] for each, size in enumerate(x.shape)]
-    lines[ex.axis_of(x, axis or 0)] = indices
+    lines[ex.axis_of(x, axis)] = indices
     return x[tuple(lines)]
 
 
@@ -181,4 +190,7 @@ def diff(x: Any, n: int = 1, axis: int = -1) -> Any:
 
 
 def _along(x: Any, axis: int, cut: slice) -> Any:
-    return x[(*[slice(None)] * axis, cut) if axis >= 0 else (..., cut, *[slice(None)] * (-axis - 1))]
+    """x sliced along one axis. Its rank need not be known."""
+    if axis >= 0:
+        return x[(*[slice(None)] * axis, cut)]
+    return x[(..., cut, *[slice(None)] * (-axis - 1))]

@@ -5,7 +5,7 @@ from typing import Any
 
 from opgraph.math.creation import asarray
 from opgraph.math.elementwise import exp
-from opgraph.math.rearranging import of_method
+from opgraph.math.rearranging import of_method, with_axis
 from opgraph.tensor_code import expressions as ex
 from opgraph.tensor_code.blob import Axes
 from opgraph.tensor_code.tracing import also_on_arrays
@@ -28,13 +28,13 @@ cumprod = of_method("cumprod", "The running product.")
 @also_on_arrays
 def norm(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The root of the sum of squares. Where it is 0, so is the gradient."""
-    return ex.reduce("ReduceL2", ex.real(asarray(x)), axis, keepdims)
+    return ex.reduce("ReduceL2", ex.as_float(asarray(x)), axis, keepdims)
 
 
 @also_on_arrays
 def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Any:
     """log(sum(exp(x))), without overflow."""
-    return ex.reduce("LogSumExp", ex.real(asarray(x)), axis, keepdims)
+    return ex.reduce("LogSumExp", ex.as_float(asarray(x)), axis, keepdims)
 
 
 @also_on_arrays
@@ -50,7 +50,8 @@ def log_softmax(x: Any, axis: Axes = -1) -> Any:
 
 
 def _normalized(type: str, from_logarithm: Callable[[Any], Any], scores: Any, axis: Axes) -> Any:
-    x = ex.real(asarray(scores))
+    """The operator takes the last axis. For several, the result comes from the log-probabilities."""
+    x = ex.as_float(asarray(scores))
     if axis == -1:
         return ex.apply(type, x, axis=-1)
     if isinstance(axis, int):
@@ -73,7 +74,8 @@ def argsort(x: Any, axis: int | None = -1) -> Any:
 
 
 def _sorted(x: Any, axis: int | None) -> Any:
-    return ex.apply("Sort", asarray(x).ravel() if axis is None else asarray(x), outputs=2, axis=axis or 0)
+    x, axis = with_axis(x, axis)
+    return ex.apply("Sort", x, outputs=2, axis=axis)
 
 
 @also_on_arrays

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from opgraph.gradients import Losses, derive_backward
 from opgraph.net.net import Net
-from opgraph.schema import NetDef, incoming_blobs
+from opgraph.schema import NetDef, TensorSpec, incoming_blobs, written_blobs
 from opgraph.schema.inference import infer_where_known
 from opgraph.tensor_code import BlobNames
 
@@ -19,21 +19,23 @@ def differentiate(net: Net, of: Losses, wrt: BlobNames | None = None) -> Differe
     """As `net.add_gradient_ops`, but leaves `net` alone. Run the two nets in turn, with the same feeds."""
     whole, derived = net.definition, derive_backward(net.definition, of, wrt, apart=True)
     infer_where_known(derived.forward + derived.backward, whole.declared)
-    read = set(incoming_blobs(derived.backward))
-    written = {blob for op in derived.forward for blob in op.outputs}
-    declared: dict[str, Any] = {
-        kind: {blob: spec for blob, spec in getattr(whole, kind).items() if blob in read - written}
-        for kind in ("inputs", "params", "states")
-    }
-    feeds = tuple(dict.fromkeys([*whole.pruned_inputs, *whole.inputs, *incoming_blobs(whole.ops), *(read - written)]))
+    from_outside = set(incoming_blobs(derived.backward)) - written_blobs(derived.forward)
+
+    def declared(specs: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
+        return {blob: spec for blob, spec in specs.items() if blob in from_outside}
+
+    # Each net accepts all the feeds, even those that only the other one reads.
+    feeds = tuple(dict.fromkeys([*whole.pruned_inputs, *whole.inputs, *incoming_blobs(whole.ops), *from_outside]))
     forward = Net.from_definition(whole.model_copy(update={"ops": tuple(derived.forward), "pruned_inputs": feeds}))
     backward = Net.from_definition(
         NetDef(
             name=f"{net.name} backward",
             ops=tuple(derived.backward),
+            inputs=declared(whole.inputs),
+            params=declared(whole.params),
+            states=declared(whole.states),
             multipliers=whole.multipliers,
             pruned_inputs=feeds,
-            **declared,
         )
     )
     return Differentiated(forward, backward, derived.grads_in(backward))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from opgraph.errors import printable
-from opgraph.schema import NetDef, OperatorDef, TensorSpec
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, written_blobs
 from opgraph.schema.inference import annotate, infer_where_known
 
 if TYPE_CHECKING:
@@ -42,20 +42,20 @@ def draw(net: NetDef, incoming: Mapping[str, TensorSpec]) -> graphviz.Digraph:
     )
     init = net.init.ops if net.init else ()
     incoming = infer_where_known(init, incoming) | dict(incoming)
-    stored = {*net.params, *net.states, *(blob for op in init for blob in op.outputs)}
+    stored = {*net.params, *net.states, *written_blobs(init)}
     kinds: set[str] = set()
-    makers: dict[str, str] = {}  # nodes are numbered, as DOT would read a colon in a name as a port
+    writers: dict[str, str] = {}  # nodes are numbered, as DOT would read a colon in a name as a port
 
     def add(node: str, kind: str, *lines: str, **attributes: str) -> str:
         kinds.add(kind)
         picture.node(node, _label(*lines), **STYLES[kind], **attributes)
         return node
 
-    def maker_of(blob: str) -> str:
-        if blob not in makers:
+    def writer_of(blob: str) -> str:
+        if blob not in writers:
             kind = "parameter or state" if blob in stored else "input"
-            makers[blob] = add(f"blob{len(makers)}", kind, _described(blob, incoming.get(blob)))
-        return makers[blob]
+            writers[blob] = add(f"blob{len(writers)}", kind, _described(blob, incoming.get(blob)))
+        return writers[blob]
 
     last_writer = {blob: index for index, op in enumerate(net.ops) for blob in op.outputs}
     giving_outputs = {last_writer.get(blob) for blob in net.outputs}
@@ -63,9 +63,9 @@ def draw(net: NetDef, incoming: Mapping[str, TensorSpec]) -> graphviz.Digraph:
         title = f"{op.type} {op.name}" if op.name else op.type
         outlines = "2" if index in giving_outputs else "1"
         node = add(f"op{index}", op.role, title, *map(_described, op.outputs, specs), peripheries=outlines)
-        for source in dict.fromkeys(map(maker_of, op.inputs)):
+        for source in dict.fromkeys(map(writer_of, op.inputs)):
             picture.edge(source, node, color=STYLES[op.role]["color"])
-        makers.update(dict.fromkeys(op.outputs, node))
+        writers.update(dict.fromkeys(op.outputs, node))
         _add_subnets(picture, node, op)
 
     if kinds & {"gradient", "update"}:
@@ -94,11 +94,12 @@ def _add_subnets(picture: graphviz.Digraph, node: str, holder: OperatorDef) -> N
         picture.edge(node, start, style="dashed", arrowhead="none")
         with picture.subgraph(name=f"cluster_{start}", graph_attr={"label": name, "color": "#999999"}) as frame:
             frame.node(start, _label(*net.inputs), **STYLES["input"])
-            makers = dict.fromkeys(net.inputs, start)
+            writers = dict.fromkeys(net.inputs, start)
             for index, op in enumerate(net.ops):
-                frame.node(inner := f"{start}{index}", _label(op.type, *op.outputs), **STYLES[holder.role])
-                frame.edges((source, inner) for source in dict.fromkeys(makers[blob] for blob in op.inputs))
-                makers.update(dict.fromkeys(op.outputs, inner))
+                inner = f"{start}{index}"
+                frame.node(inner, _label(op.type, *op.outputs), **STYLES[holder.role])
+                frame.edges((source, inner) for source in dict.fromkeys(writers[blob] for blob in op.inputs))
+                writers.update(dict.fromkeys(op.outputs, inner))
                 _add_subnets(frame, inner, op)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opgraph.errors import UnknownNameError, suggest
-from opgraph.schema import NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry
+from opgraph.schema import NetDef, OperatorDef, TensorSpec, arrays, incoming_blobs, registry, used_blobs
 from opgraph.schema.inference import check_declared, infer_where_known
 
 
@@ -22,7 +22,7 @@ def infer(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:
 
 
 def _usual_sizes(reader: OperatorDef, blob: str) -> list[int | None] | None:
-    """What its reader tells of a weight, as in a Caffe2 net that came without them. None stands for a free size."""
+    """A weight's shape, as far as the operator tells it, for a Caffe2 net without weights. None is a free size."""
     match reader.type, registry[reader.type].inputs.name_at(reader.inputs.index(blob)):
         case "Conv" | "ConvTranspose", "w" if kernel := reader.args.get("kernels") or reader.args.get("kernel"):
             window = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * 2
@@ -36,7 +36,7 @@ def _usual_sizes(reader: OperatorDef, blob: str) -> list[int | None] | None:
 
 def incoming_specs(net: NetDef, shapes: Mapping[str, Any]) -> dict[str, TensorSpec]:
     declared = net.declared
-    blobs = {*declared, *net.pruned_inputs, *(blob for op in net.ops for blob in op.inputs + op.outputs)}
+    blobs = {*declared, *net.pruned_inputs, *used_blobs(net.ops)}
     unshaped = {*declared, *incoming_blobs(net.ops)}.difference(shapes)
     for blob in shapes:
         if blob not in blobs and (hint := suggest(blob, unshaped)):

@@ -1,4 +1,4 @@
-"""Building a net."""
+"""`Net`, which keeps a net's operators and declarations. The modules beside this one do the work of its tools."""
 
 from __future__ import annotations
 
@@ -6,27 +6,25 @@ import contextlib
 import copy
 import numbers
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from opgraph import math
 from opgraph.dims import known
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.gradients.backward import seeds_of
 from opgraph.gradients.sharing import SharedPass, derive_shared
-from opgraph.net import control_flow, drawing, editing, given_shapes, pruning
+from opgraph.net import control_flow, drawing, editing, given_shapes, jacobians, pruning
 from opgraph.net.operator_methods import OperatorMethods
-from opgraph.schema import OpSchema, SubNet, TensorSpec, arguments, registry
+from opgraph.schema import OpSchema, TensorSpec, arguments, registry, used_blobs
 from opgraph.schema.definitions import Multipliers, NetDef, OperatorDef, Role, Source
 from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.noise import with_noise_marked
-from opgraph.tensor_code import Blob, BlobNames, Inputs, as_inputs, as_names
-from opgraph.tensor_code.builder import as_list, building
-from opgraph.tensor_code.drafts import captured_by, inline
+from opgraph.tensor_code import Blob, BlobNames, Inputs, as_inputs, as_name, as_names
+from opgraph.tensor_code.builder import building
 
 if TYPE_CHECKING:
     import graphviz
@@ -48,8 +46,8 @@ class Net(OperatorMethods):
         self._is_init = False
         self._names = Names()
         self._specs: dict[str, TensorSpec] = {}  # of each blob's last value, where declarations tell it
-        self._versions: Counter[str] = Counter()
-        self._updated_in: dict[str, str] = {}  # the other net that updates a parameter
+        self._versions: Counter[str] = Counter()  # how often each blob has been written
+        self._updated_in: dict[str, str] = {}  # by parameter, the name of another net that updates it
         self._definition: NetDef | None = None
         self._prefix, self._reuse = "", False
         self._role: Role = "forward"
@@ -131,7 +129,7 @@ class Net(OperatorMethods):
 
         Declaring it again can give sizes to its free dimensions.
         """
-        spec, (name,) = TensorSpec(shape, dtype), as_names([name])
+        spec, name = TensorSpec(shape, dtype), as_name(name)
         if not (name in self._inputs and _narrows(spec, self._inputs[name])):
             self._check_undeclared(name)
         return self._declare(self._inputs, name, spec)
@@ -140,30 +138,26 @@ class Net(OperatorMethods):
         self, name: str, shape: Iterable[int], fill: str = "XavierFill", dtype: DTypeLike = "float32", **args: Any
     ) -> Blob:
         """Declares a trainable blob, which `init` fills by the operator `fill` with these arguments."""
-        return self._filled(self._params, name, TensorSpec(shape, dtype), fill, args)
+        return self._declare_filled(self._params, name, TensorSpec(shape, dtype), fill, args)
 
     def state(
         self, name: str, shape: Iterable[int], fill: str = "ConstantFill", dtype: DTypeLike = "float32", **args: Any
     ) -> Blob:
         """Declares a blob that persists from step to step but is not trained. By default it starts as zeros."""
-        return self._filled(self._states, name, TensorSpec(shape, dtype), fill, args)
+        return self._declare_filled(self._states, name, TensorSpec(shape, dtype), fill, args)
 
     def freeze(self, params: BlobNames) -> None:
         """Turns parameters into state, so that `minimize`, which must come after, leaves them alone."""
         names = dict.fromkeys(as_names(params))
-        for name in names.keys() - self._params.keys():
-            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
-        self._check_not_updated(names, "freeze")
+        self._check_trainable(names, self._params, "freeze")
         self._states.update((name, self._params.pop(name)) for name in names)
         self._definition = None
 
     def set_multipliers(self, param: str, *, lr: float = 1.0, decay: float = 1.0) -> None:
         """Scales every optimizer's learning rate and weight decay for one parameter, as Caffe's `lr_mult` does."""
-        (name,) = as_names([param])
+        name = as_name(param)
         trainable = self._names.taken - self._inputs.keys()  # `minimize` may be given blobs that are not declared
-        if name not in trainable:
-            raise UnknownNameError(f"net {self.name!r} has no parameter {name!r}.{suggest(name, self._params)}")
-        self._check_not_updated([name], "set_multipliers")
+        self._check_trainable([name], trainable, "set_multipliers")
         self._multipliers[name] = arguments.parse(Multipliers, {"lr": lr, "decay": decay})
         if self._multipliers[name] == Multipliers():
             del self._multipliers[name]
@@ -176,8 +170,11 @@ class Net(OperatorMethods):
         With `reuse`, a parameter that is declared already is shared, where it would be an error.
         """
         outer = self._prefix, self._reuse
-        self._prefix = "" if name is None else self.scoped(name) + ("/" if name else "")
-        self._reuse = name is not None and (self._reuse or reuse)
+        if name is None:
+            self._prefix, self._reuse = "", False
+        else:
+            self._prefix += f"{name}/" if name else ""
+            self._reuse = self._reuse or reuse
         try:
             yield
         finally:
@@ -192,7 +189,8 @@ class Net(OperatorMethods):
 
     def spec(self, blob: str) -> TensorSpec | None:
         """What the declarations imply about a blob's present value, if anything."""
-        return self._specs.get(blob) or self._params.get(blob) or self._states.get(blob)  # which updates keep
+        # An update whose gradient has no known spec still leaves a parameter as it was declared.
+        return self._specs.get(blob) or self._params.get(blob) or self._states.get(blob)
 
     def version(self, blob: str) -> int:
         """A number that changes whenever an operator that writes the blob is added."""
@@ -213,8 +211,8 @@ class Net(OperatorMethods):
         Numbers and arrays may stand among the inputs. `outputs` is a name, a list of them, or a count. Left out, the
         main results get fresh names.
         """
-        is_pair = isinstance(inputs, str) and isinstance(outputs, Blob) and str(outputs) != str(inputs)
-        if is_pair and _takes_several(type):
+        looks_like_two_inputs = isinstance(inputs, str) and isinstance(outputs, Blob) and str(outputs) != str(inputs)
+        if looks_like_two_inputs and _takes_several_inputs(type):
             raise DefinitionError(
                 f"this would write the {type} of {str(inputs)!r} alone over {str(outputs)!r}. Inputs go in one list, "
                 f"as in `net.{type}([a, b])`. To overwrite, write `net.{type}([a], b)`"
@@ -235,7 +233,7 @@ class Net(OperatorMethods):
     ) -> Any:
         """`add` for code that builds nets: the arguments are a dict, and the operator's role can be set.
 
-        An `early` operator goes right after the last one that it must follow.
+        An `early` operator goes as early in the net as the blobs that it reads and writes allow.
         """
         if not all(isinstance(each, str) for each in (type, name or "", engine or "")):
             raise DefinitionError(f"an operator's type, name and engine are strings, but {type, name, engine} came")
@@ -250,7 +248,7 @@ class Net(OperatorMethods):
             written = results + schema.implied_updates(parsed, sources, results)
             op = schema.validate(op.model_copy(update={"inputs": sources, "outputs": written, "args": dict(args)}))
             advance(op, self._specs)
-        self._ops.insert(self._earliest_place(op) if early else len(self._ops), op)
+        self._ops.insert(editing.earliest_place(self._ops, op) if early else len(self._ops), op)
         self._names.taken.update(op.inputs + op.outputs)
         self._versions.update(op.outputs)
         self._definition = None
@@ -290,41 +288,20 @@ class Net(OperatorMethods):
 
         `op` is one of `net.ops`, or its name, or a blob that it alone writes.
         """
-        place = editing.place_of(self.definition, op)
-        whole, old, later = self.definition, self._ops[place], self._ops[place + 1 :]
         with self.adding_as("forward"):
-            self.replace_ops(self._ops[: place + 1])
-            specs = list(map(self.spec, old.outputs))
-            self.replace_ops(self._ops[:place])
-            results = as_list(build(*(Blob(blob, self) for blob in old.inputs)))
-            results = [
-                self.Copy(editing.fitted(*pair)) for pair in zip(results, specs + [None] * len(results), strict=False)
-            ]
-            editing.check_replaced(whole, place, len(results), self._ops[place:])
-            for blob, result in zip(old.outputs, results, strict=False):
-                self.Copy(result, blob)  # in two steps, as one result may have another's name
-            self.replace_ops(self._ops + later)
+            editing.replace(self, op, build)
 
     def wrap(self, op: OperatorDef | str, build: Callable[..., Any]) -> None:
         """As `replace`, but the operator stays, and `build(y, *inputs)` gets its output, or a tuple of several."""
-        old = self._ops[editing.place_of(self.definition, op)]
-
-        def around(*inputs: Blob) -> Any:
-            fresh = [self._names.fresh(blob) for blob in editing.main_outputs(old)]
-            self.append(
-                old.type, inputs, [*fresh, *old.outputs[len(fresh) :]], old.args, name=old.name, engine=old.engine
-            )
-            ys = tuple(Blob(blob, self) for blob in fresh)
-            return build(ys if len(ys) > 1 else ys[0], *inputs)
-
-        self.replace(op, around)
+        with self.adding_as("forward"):
+            editing.wrap(self, op, build)
 
     def replace_ops(self, ops: Sequence[OperatorDef]) -> None:
         """For code that rewrites nets. If the shapes do not fit, nothing changes."""
         declared = self._inputs | self._params | self._states
         self._specs = infer_where_known(ops, declared)
         self._ops, self._definition = list(ops), None
-        self._names.taken.update(declared, *(op.inputs + op.outputs for op in ops))
+        self._names.taken.update(declared, used_blobs(ops))
 
     def scan(
         self,
@@ -370,7 +347,7 @@ class Net(OperatorMethods):
             return control_flow.cond(self, condition, if_true, if_false, operands)
 
     def fresh_blob(self, stem: str, spec: TensorSpec | None = None) -> Blob:
-        """For code that builds nets: a name that nothing has. With a spec, it is an input of what is being recorded."""
+        """For code that builds nets: an unused name. With a spec, it is a parameter of the body being recorded."""
         name = self._names.fresh(stem)
         if spec:
             self._inputs[name] = self._specs[name] = spec
@@ -378,25 +355,30 @@ class Net(OperatorMethods):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[control_flow.Recorded]:
-        """Inside, the net is a new one whose inputs are all the blobs so far. Only its declarations outlast that."""
-        outer, outside = dict(vars(self)), set(self._names.taken)
-        stored = self._params | self._states
+        """For the body of a loop or a branch: operators that are added inside go to the record, not to the net.
+
+        Inside, the net looks like an empty one whose inputs are all the blobs so far, so a body can take gradients.
+        What the body declares stays declared.
+        """
+        outer = self._ops, self._inputs, self._specs, self._is_recording, self._shared_passes
+        outside, stored = set(self._names.taken), self._params | self._states
         given = {blob: spec for blob, spec in self._specs.items() if blob not in stored}
-        self._ops, self._inputs, self._specs, self._definition = [], dict(given), dict(self._specs), None
-        self._is_recording, self._shared_passes, recorded = True, {}, control_flow.Recorded([], [])
+        self._ops, self._inputs, self._specs = [], dict(given), dict(self._specs)
+        self._is_recording, self._shared_passes, self._definition = True, {}, None
+        recorded = control_flow.Recorded([], [])
         try:
             yield recorded
         finally:
             recorded.ops.extend(self._ops)
-            declared = self._params | self._states
+            stored = self._params | self._states
             written = dict.fromkeys(blob for op in self._ops for blob in op.outputs)
-            recorded.overwritten.extend(blob for blob in written if blob in outside or blob in declared)
+            recorded.overwritten.extend(blob for blob in written if blob in outside or blob in stored)
             self._names.taken -= written.keys() - recorded.overwritten
+            # The inputs that the body declared, without its own parameters, whose names are generated.
             fed = {blob: spec for blob, spec in self._inputs.items() if blob not in given and "@" not in blob}
-            for name in ("_ops", "_inputs", "_specs", "_is_recording", "_shared_passes"):
-                vars(self)[name] = outer[name]
+            self._ops, self._inputs, self._specs, self._is_recording, self._shared_passes = outer
             self._inputs |= fed
-            self._specs |= {blob: spec for blob, spec in (declared | fed).items() if blob not in outside}
+            self._specs |= {blob: spec for blob, spec in (stored | fed).items() if blob not in outside}
             self._definition = None
 
     def note_updates(self, params: BlobNames, by: Net) -> None:
@@ -420,7 +402,7 @@ class Net(OperatorMethods):
         return derived.grads_in(self)
 
     def add_shared_gradient_ops(self, of: Losses, params: Sequence[str], sparse: Collection[str]) -> dict[str, Any]:
-        """For optimizers: `add_gradient_ops`, by widening the pass that an earlier one added for this loss."""
+        """`add_gradient_ops` for optimizers. Those that have the same loss share one backward pass."""
         seeds = seeds_of(of)
         key = tuple(seeds.items())
         ops, shared = derive_shared(self.definition, seeds, params, sparse, self._shared_passes.get(key))
@@ -433,35 +415,15 @@ class Net(OperatorMethods):
 
         A tangent is a blob, an array or a number. The result is a blob, or for a list of them a tuple.
         """
-        if not (isinstance(tangents, Mapping) and tangents):
-            raise DefinitionError(f"`tangents` is a dict from a blob to its direction, but {tangents!r} came")
         with self.adding_as("gradient"):
-            # A backward pass is linear in its seeds, so its own backward pass by those is forward mode.
-            seeds = {y: self.FillLike(y) for y in as_names(of)}
-            grads, directions = self.add_gradient_ops(seeds, list(tangents)), {}
-            for x, tangent in tangents.items():
-                dx = grads[str(x)]
-                direction = self.FillLike(dx, value=float(tangent)) if isinstance(tangent, numbers.Real) else tangent
-                direction = self.CastLike([str(math.asarray(direction)), dx])
-                directions[dx] = self.EnforceGradientShape([direction, dx], input=f"the tangent's blob {str(x)!r}")
-            by_seed = self.add_gradient_ops(directions, seeds.values())
-        results = tuple(by_seed[seeds[y]] for y in as_names(of))
+            results = jacobians.jvp(self, as_names(of), tangents)
         return results[0] if isinstance(of, str) else results
 
     def jacobian(self, of: str, wrt: str) -> Blob:
         """Appends the derivative of each element of `of` by each of `wrt`, of shape `of.shape + wrt.shape`."""
-        y, x = (Blob(name, self) for name in as_names([of, wrt]))
+        y, x = Blob(as_name(of), self), Blob(as_name(wrt), self)
         with self.adding_as("gradient"):
-            positions, seed = math.arange(y.size), str(self.FillLike(y))
-            derived = derive_backward(self.definition, {y: seed}, x, is_nested=True)
-            self.replace_ops(derived.forward)
-
-            def row(_: None, position: Blob) -> tuple[None, Any]:
-                body = SubNet(inputs=(seed, *read), ops=tuple(derived.backward), outputs=as_names(derived.grads[x]))
-                return None, inline(self, body, [(positions == position).astype(y.dtype).reshape(y.shape), *read])[0]
-
-            read = captured_by(derived.backward, as_names(derived.grads[x]), [seed])
-            return Blob(self.scan(row, None, positions)[1].reshape(*y.shape, *x.shape), self)
+            return jacobians.jacobian(self, y, x)
 
     def prune(self, outputs: BlobNames) -> Net:
         """A new net with only what `outputs` need, and the writes to state that it reads. It trains nothing."""
@@ -480,11 +442,15 @@ class Net(OperatorMethods):
         """The specs of blobs before the first operator runs: the declared ones, replaced by any in `shapes`."""
         return given_shapes.incoming_specs(self.definition, shapes or {})
 
-    def _check_not_updated(self, params: Iterable[str], method: str) -> None:
+    def _check_trainable(self, params: Collection[str], trainable: Container[str], method: str) -> None:
+        """Checks that each of them is a parameter that nothing updates yet."""
+        for param in params:
+            if param not in trainable:
+                raise UnknownNameError(f"net {self.name!r} has no parameter {param!r}.{suggest(param, self._params)}")
         updaters = {param: f"net {name!r}" for param, name in self._updated_in.items()}
         past_gradients = False  # a write from there on is an update, even one built by hand
         for index, op in enumerate(self._ops):
-            past_gradients |= op.role == "gradient" and op.type != "Copy"
+            past_gradients |= op.computes_gradient
             if past_gradients or op.role == "update":
                 updaters.update(dict.fromkeys(op.outputs, op.describe(index)))
         for param in params:
@@ -493,11 +459,6 @@ class Net(OperatorMethods):
                     f"{updaters[param]} updates {param!r} already: call `{method}` before `minimize`. "
                     "`net.prune(loss)` gives this net without its updates"
                 )
-
-    def _earliest_place(self, op: OperatorDef) -> int:
-        used, written = {*op.inputs, *op.outputs}, set(op.outputs)
-        is_clear = [used.isdisjoint(other.outputs) and written.isdisjoint(other.inputs) for other in self._ops]
-        return max((index + 1 for index, clear in enumerate(is_clear) if not clear), default=0)
 
     def _name_outputs(
         self, schema: OpSchema, args: Any, inputs: tuple[str, ...], outputs: BlobNames | int | None
@@ -532,10 +493,10 @@ class Net(OperatorMethods):
                 hint = " To share it, use `net.scope(..., reuse=True)`." if may_share else ""
                 raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}.{hint}")
 
-    def _filled(
+    def _declare_filled(
         self, kind: dict[str, TensorSpec], name: str, spec: TensorSpec, fill: str, args: dict[str, Any]
     ) -> Blob:
-        name = self.scoped(*as_names([name]))
+        name = self.scoped(as_name(name))
         if self._reuse and (self._params.get(name) or self._states.get(name)) == spec:
             return Blob(name, self)
         self._check_undeclared(name)
@@ -558,7 +519,7 @@ class Net(OperatorMethods):
         return drawing.for_notebook(self.definition, str(self))
 
 
-def _takes_several(type: str) -> bool:
+def _takes_several_inputs(type: str) -> bool:
     ports = registry[type].inputs
     return ports.variadic or len(ports) > 1
 

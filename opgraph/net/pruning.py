@@ -2,36 +2,15 @@
 
 from collections.abc import Sequence
 
-from opgraph.errors import UnknownNameError, suggest
-from opgraph.schema import NetDef, OperatorDef, incoming_blobs, registry
-from opgraph.schema.assignment import SingleAssignment, needed_ops
+from opgraph.schema import NetDef, OperatorDef, incoming_blobs, registry, used_blobs
+from opgraph.schema.assignment import SingleAssignment, check_has_blobs, needed_ops
 
 
 def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
     ops = [op for op in net.ops if op.role != "update"]
-    values = SingleAssignment(ops)
-    blobs = {*net.declared, *values.incoming, *(value.blob for value in values.writer)}
-    for blob in outputs:
-        if blob not in blobs:
-            raise UnknownNameError(f"net {net.name!r} has no blob {blob!r}.{suggest(blob, blobs)}")
-
-    from_gradients: set[int] = set()  # a write among these is an update, even one built by hand
-    for index, op in enumerate(ops):
-        sources = (values.writer.get(value) for value in values.reads[index])
-        if (op.role == "gradient" and op.type != "Copy") or not from_gradients.isdisjoint(sources):
-            from_gradients.add(index)
-
-    wanted = set(outputs)
-    while True:
-        kept = list(needed_ops(ops, wanted).values())
-        state = {blob for blob in incoming_blobs(kept) if blob not in net.inputs and blob not in net.params}
-        carried = {blob for blob in state - wanted if values.writer.get(values.last(blob)) not in from_gradients}
-        if not carried:
-            break
-        wanted |= carried
-
-    ops = kept
-    used = {*outputs, *(blob for op in ops for blob in op.inputs + op.outputs)}
+    check_has_blobs(net.model_copy(update={"ops": tuple(ops)}), outputs)
+    ops = _needed_with_state(net, ops, outputs)
+    used = {*outputs, *used_blobs(ops)}
     read = {*incoming_blobs(ops), *outputs}
     return NetDef(
         name=net.name,
@@ -51,9 +30,28 @@ def prune(net: NetDef, outputs: Sequence[str]) -> NetDef:
     )
 
 
+def _needed_with_state(net: NetDef, ops: list[OperatorDef], outputs: Sequence[str]) -> list[OperatorDef]:
+    """The operators that the outputs need, in this run and, through the state that they read, in the next."""
+    values = SingleAssignment(ops)
+    from_gradients: set[int] = set()  # a write among these is an update, even one built by hand
+    for index, op in enumerate(ops):
+        sources = (values.writer.get(value) for value in values.reads[index])
+        if op.computes_gradient or not from_gradients.isdisjoint(sources):
+            from_gradients.add(index)
+
+    wanted = set(outputs)
+    while True:
+        kept = list(needed_ops(ops, wanted).values())
+        state = {blob for blob in incoming_blobs(kept) if blob not in net.inputs and blob not in net.params}
+        carried = {blob for blob in state - wanted if values.writer.get(values.last(blob)) not in from_gradients}
+        if not carried:
+            return kept
+        wanted |= carried
+
+
 def _init_for(init: NetDef, blobs: set[str]) -> NetDef:
     ops = tuple(needed_ops(init.ops, blobs).values())
-    used = {blob for op in ops for blob in op.inputs + op.outputs}
+    used = used_blobs(ops)
     states = {blob: spec for blob, spec in init.states.items() if blob in used}
     return init.model_copy(update={"ops": ops, "states": states})
 

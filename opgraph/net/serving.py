@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 
 from opgraph.errors import DefinitionError, listing
 from opgraph.net.net import Net
-from opgraph.schema import OperatorDef, incoming_blobs, registry
+from opgraph.schema import OperatorDef, incoming_blobs, registry, written_blobs
 from opgraph.schema.assignment import SingleAssignment, Value, needed_ops
 
 
 def fed_blobs(net: Net, held: Collection[str]) -> list[str]:
     """The blobs that are read first and that neither `held`, a declaration nor `net.init` accounts for."""
-    stored = {*held, *net.params, *net.states, *(blob for op in net.init.ops for blob in op.outputs)}
+    stored = {*held, *net.params, *net.states, *written_blobs(net.init.ops)}
     declared = net.inputs
     return [blob for blob in incoming_blobs(net.ops) if blob in declared or blob not in stored]
 
@@ -56,6 +56,7 @@ def _check_current(net: Net) -> None:
 
 
 def _is_bookkeeping(op: OperatorDef, position: int) -> bool:
+    """Whether this output is no prediction, as a dropout's mask or a loop's count of steps is not."""
     schema = registry[op.type]
     if schema.holds_nets:
         is_key = op.outputs[position].startswith("key@")
@@ -65,7 +66,10 @@ def _is_bookkeeping(op: OperatorDef, position: int) -> bool:
 
 
 def _without_losses(ops: Sequence[OperatorDef], fed: Collection[str], params: Collection[str]) -> list[OperatorDef]:
-    """The operators that work on features. A feed that reaches no operator with a parameter is a target instead."""
+    """The operators that work on features, without losses and what reads a target.
+
+    A feed is a feature if it reaches an operator that has a parameter, and else a target.
+    """
     values, trained = SingleAssignment(ops), set(params)
     feeds_behind: dict[Value, set[str]] = {value: {blob} for blob, value in values.incoming.items() if blob in fed}
     features: set[str] = set()
@@ -79,10 +83,14 @@ def _without_losses(ops: Sequence[OperatorDef], fed: Collection[str], params: Co
     for op, reads, writes in zip(ops, values.reads, values.writes, strict=True):
         schema = registry[op.type]
         if schema.family != "loss" and cut.isdisjoint(reads):
-            kept += [op] if feeds_behind[writes[0]] else []
+            if feeds_behind[writes[0]]:
+                kept.append(op)
             continue
+        # A loss may also give a prediction, as SoftmaxWithLoss gives probabilities.
         simpler = schema.first_output_alone(op) if schema.first_output_alone else None
-        predicts = simpler is not None and cut.isdisjoint(value for value in reads if value.blob in simpler.inputs)
-        kept += [simpler] if simpler and predicts else []
-        cut.update(writes[1:] if predicts else writes)
+        if simpler and cut.isdisjoint(value for value in reads if value.blob in simpler.inputs):
+            kept.append(simpler)
+            cut.update(writes[1:])
+        else:
+            cut.update(writes)
     return kept

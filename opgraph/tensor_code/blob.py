@@ -1,11 +1,14 @@
-"""A blob: a name that is also a tensor, with NumPy's operators and methods."""
+"""A blob: a name that is also a tensor, with NumPy's operators and methods.
+
+Two other things act as tensors, and become blobs only when they are used as such: `a == b`, and a free size.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,12 +26,15 @@ Axes: TypeAlias = int | Sequence[int] | None
 Method: TypeAlias = Callable[[Any, Any], Any]
 
 
-def _both_ways(function: Callable[[Any, Any], Any], of_names: Method | None = None) -> tuple[Method, Method]:
-    """An operator and its reflection. `of_names` is what it means beside a plain string, if not a blob's name."""
+def _arithmetic(function: Method, on_strings: Method | None = None) -> tuple[Method, Method]:
+    """An operator and its reflection, such as `__add__` and `__radd__`.
+
+    If the other operand is a plain string, `on_strings` applies to the blob's name instead.
+    """
 
     def apply(a: Any, b: Any) -> Any:
-        if of_names and (is_name(a) or is_name(b)):
-            return of_names(str(a), str(b))
+        if on_strings and (is_name(a) or is_name(b)):
+            return on_strings(str(a), str(b))
         if isinstance(a, bool) or isinstance(b, bool):
             raise DefinitionError(
                 "arithmetic on a blob got a Python flag, which is what `==` gives between a blob and a plain string. "
@@ -39,22 +45,28 @@ def _both_ways(function: Callable[[Any, Any], Any], of_names: Method | None = No
     return apply, lambda self, other: apply(other, self)
 
 
-def _counting(type: str, **args: Any) -> Method:
-    """Masks count as 0 and 1."""
+def _on_numbers(type: str, **args: Any) -> Method:
+    """Adds this operator, for which a mask counts as 0s and 1s."""
     return functools.partial(ex.promoting, type, least=int, **args)
 
 
-def _method(function: Callable[..., Any], *first: Any) -> Method:
-    return lambda self, other: function(*first, self, other)
+def _comparison(type: str) -> Method:
+    return lambda self, other: ex.compare(type, self, other)
 
 
-def _equality(type: str, of_names: Method) -> Method:
-    def method(self: Tensorial, other: Any) -> Any:
+def _bitwise(type: str) -> Method:
+    return lambda self, other: ex.bitwise(type, self, other)
+
+
+def _equality(type: str, on_strings: Method) -> Method:
+    """`==` or `!=`, which dicts and `in` also call, and then need the answer for the names."""
+
+    def method(self: TensorLike, other: Any) -> Any:
         if isinstance(self, Blob) and is_name(other):
-            return of_names(self, other)
+            return on_strings(self, other)
         if isinstance(self, Blob) and isinstance(other, Blob) and not self.net.is_trace:
-            return Equality(type, self, other, of_names(self, other))
-        if is_size(other) or isinstance(other, Tensorial | float | np.generic | np.ndarray) or _is_array(other):
+            return Equality(type, self, other, on_strings(self, other))
+        if is_size(other) or isinstance(other, TensorLike | float | np.generic | np.ndarray) or _is_array(other):
             return ex.compare(type, self, other)
         return NotImplemented
 
@@ -66,38 +78,38 @@ def _is_array(value: object) -> bool:
 
 
 def _refusal(what: str, advice: str) -> Callable[..., Any]:
-    def method(self: Tensorial, *_: Any) -> NoReturn:
+    def method(self: TensorLike, *_: Any) -> NoReturn:
         raise DefinitionError(f"{str(self)!r} is a blob, so it {what}: {advice}. Its name is `str(blob)`")
 
     return method
 
 
-class Tensorial(Symbol):
-    """What NumPy's arrays can do, for all that stands for a blob."""
+class TensorLike(Symbol):
+    """The operators and methods of NumPy's arrays, for anything that stands for a blob."""
 
     __array_ufunc__ = None  # so that `np.float32(2) * blob` reaches `__rmul__`
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        """NumPy would work on the name. That is meant only where it lists an operator's one output, or several."""
+        """NumPy would work on the name. Only `np.atleast_1d` may, to list an operator's output or outputs."""
         if function is np.atleast_1d:
             return function(*map(str, args))
         raise DefinitionError(f"NumPy's {function.__name__} takes no blob: use the functions of og.math")
 
-    __add__, __radd__ = _both_ways(_counting("Add"), str.__add__)
-    __sub__, __rsub__ = _both_ways(_counting("Sub"))
-    __mul__, __rmul__ = _both_ways(functools.partial(ex.on_masks, "And", "Mul"))
-    __truediv__, __rtruediv__ = _both_ways(ex.divide)
-    __floordiv__, __rfloordiv__ = _both_ways(_counting("FloorDiv"))
-    __mod__, __rmod__ = _both_ways(_counting("Remainder", sign_follow_divisor=True), str.__mod__)
-    __matmul__, __rmatmul__ = _both_ways(ex.matmul)
-    __pow__, __rpow__ = _both_ways(ex.power)
+    __add__, __radd__ = _arithmetic(_on_numbers("Add"), str.__add__)
+    __sub__, __rsub__ = _arithmetic(_on_numbers("Sub"))
+    __mul__, __rmul__ = _arithmetic(functools.partial(ex.logical_or_numerical, "And", "Mul"))
+    __truediv__, __rtruediv__ = _arithmetic(ex.divide)
+    __floordiv__, __rfloordiv__ = _arithmetic(_on_numbers("FloorDiv"))
+    __mod__, __rmod__ = _arithmetic(_on_numbers("Remainder", sign_follow_divisor=True), str.__mod__)
+    __matmul__, __rmatmul__ = _arithmetic(ex.matmul)
+    __pow__, __rpow__ = _arithmetic(ex.power)
 
     __eq__, __ne__ = _equality("EQ", str.__eq__), _equality("NE", str.__ne__)
-    __lt__, __le__ = _method(ex.compare, "LT"), _method(ex.compare, "LE")
-    __gt__, __ge__ = _method(ex.compare, "GT"), _method(ex.compare, "GE")
-    __and__ = __rand__ = _method(ex.bitwise, "And")
-    __or__ = __ror__ = _method(ex.bitwise, "Or")
-    __xor__ = __rxor__ = _method(ex.bitwise, "Xor")
+    __lt__, __le__ = _comparison("LT"), _comparison("LE")
+    __gt__, __ge__ = _comparison("GT"), _comparison("GE")
+    __and__ = __rand__ = _bitwise("And")
+    __or__ = __ror__ = _bitwise("Or")
+    __xor__ = __rxor__ = _bitwise("Xor")
 
     # A string has these too, and would answer from the letters of the name.
     __iter__ = __reversed__ = _refusal("cannot be iterated or unpacked", "index it, or use `og.math.split`")
@@ -106,7 +118,7 @@ class Tensorial(Symbol):
     __int__ = __float__ = _refusal("has no value until the net runs", "use the functions of og.math, or run a step")
 
     def __getitem__(self, key: Any) -> Blob:
-        return _blob(subscripted(self.as_blob(), key))
+        return cast(Blob, subscripted(self.as_blob(), key))
 
     def __neg__(self) -> Any:
         return ex.promoting("Negative", self, least=int)
@@ -118,11 +130,11 @@ class Tensorial(Symbol):
         return self._apply("Copy" if self.known_dtype() == BOOL else "Abs")
 
     def __invert__(self) -> Blob:
-        return _blob(ex.predicate("Not", self)) if self.known_dtype() == BOOL else self._apply("Invert")
+        return cast(Blob, ex.predicate("Not", self)) if self.known_dtype() == BOOL else self._apply("Invert")
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """That of its present value. A string in it is a free size, which tensor code takes as it does a number."""
+        """The shape of its present value. A string in it is a free size, which tensor code can use as a number."""
         name = str(self.as_blob())
         return tuple(
             Length.of(size, self.net, "{}", [Axis(name, position, size)]) if isinstance(size, FreeDim) else size
@@ -168,7 +180,8 @@ class Tensorial(Symbol):
         return self._apply("Squeeze", dims=axis)
 
     def transpose(self, *axes: Any) -> Blob:
-        return self._apply("Transpose", axes=() if (order := ex.as_sizes(axes)) is None else tuple(order))
+        order = ex.as_sizes(axes)
+        return self._apply("Transpose", axes=() if order is None else tuple(order))
 
     def swapaxes(self, axis1: int, axis2: int) -> Blob:
         axes, (a, b) = list(range(self.ndim)), ex.axes_of(self, (axis1, axis2))
@@ -176,41 +189,41 @@ class Tensorial(Symbol):
         return self.transpose(axes)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Blob:
-        return _blob(ex.reduce("ReduceSum", ex.widened(self.as_blob()), axis, keepdims))
+        return cast(Blob, ex.reduce("ReduceSum", ex.widened(self.as_blob()), axis, keepdims))
 
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Blob:
         axes = np.array(ex.axes_of(self, axis), np.int64)
-        return _blob(ex.apply("ReduceAlong", ex.widened(self.as_blob()), axes, kind="prod", keepdims=keepdims))
+        return cast(Blob, ex.apply("ReduceAlong", ex.widened(self.as_blob()), axes, kind="prod", keepdims=keepdims))
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Blob:
-        return _blob(ex.reduce("ReduceMean", ex.real(self.as_blob()), axis, keepdims))
+        return cast(Blob, ex.reduce("ReduceMean", ex.as_float(self.as_blob()), axis, keepdims))
 
     def var(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
         squares = (self - self.mean(axis, keepdims=True)) ** 2
         if not ddof:
-            return _blob(squares.mean(axis, keepdims))
-        return _blob(
-            squares.sum(axis, keepdims) / (product(self.shape[each] for each in ex.axes_of(self, axis)) - ddof)
-        )
+            return cast(Blob, squares.mean(axis, keepdims))
+        count = product(self.shape[each] for each in ex.axes_of(self, axis))
+        return cast(Blob, squares.sum(axis, keepdims) / (count - ddof))
 
     def std(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
         """Where it is 0, so is the gradient."""
         variance = self.var(axis, keepdims, ddof=ddof)
         is_zero = variance == 0
-        return _blob(ex.promoting("Where", 0, ex.promoting("Sqrt", variance + is_zero), first=[is_zero]))
+        root = ex.promoting("Sqrt", variance + is_zero)  # never of 0, where its slope is infinite
+        return cast(Blob, ex.promoting("Where", 0, root, first=[is_zero]))
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Blob:
         if self.known_dtype() == BOOL:
             return self.any(axis, keepdims)
-        return _blob(ex.reduce("ReduceMax", self.as_blob(), axis, keepdims))
+        return cast(Blob, ex.reduce("ReduceMax", self.as_blob(), axis, keepdims))
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Blob:
         if self.known_dtype() == BOOL:
             return self.all(axis, keepdims)
-        return _blob(ex.reduce("ReduceMin", self.as_blob(), axis, keepdims))
+        return cast(Blob, ex.reduce("ReduceMin", self.as_blob(), axis, keepdims))
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Blob:
-        return _blob(self.astype(bool).astype(np.int64).sum(axis, keepdims) > 0)
+        return cast(Blob, self.astype(bool).astype(np.int64).sum(axis, keepdims) > 0)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Blob:
         return ~(~self.astype(bool)).any(axis, keepdims)
@@ -230,7 +243,7 @@ class Tensorial(Symbol):
     def clip(self, min: Any = None, max: Any = None) -> Blob:
         """On a bound, the gradient goes to the bound."""
         raised = +self if min is None else ex.promoting("Max", min, self)
-        return _blob(raised if max is None else ex.promoting("Min", max, raised))
+        return cast(Blob, raised if max is None else ex.promoting("Min", max, raised))
 
     def _position(self, type: str, axis: int | None, keepdims: bool) -> Blob:
         if axis is None:
@@ -241,10 +254,10 @@ class Tensorial(Symbol):
 
     def _running(self, kind: str, axis: int | None) -> Blob:
         x = ex.widened(self.ravel() if axis is None else self.as_blob())
-        return _blob(ex.apply("Cumulative", x, axis or 0, kind=kind))
+        return cast(Blob, ex.apply("Cumulative", x, axis or 0, kind=kind))
 
     def _apply(self, type: str, *others: Any, **args: Any) -> Blob:
-        return _blob(ex.apply(type, self.as_blob(), *others, **args))
+        return cast(Blob, ex.apply(type, self.as_blob(), *others, **args))
 
     def _spec(self) -> TensorSpec:
         spec = self.net.spec(str(self.as_blob()))
@@ -253,19 +266,14 @@ class Tensorial(Symbol):
         return spec
 
 
-def _blob(result: Any) -> Blob:
-    """For the type checker."""
-    return result  # type: ignore[no-any-return]
-
-
-class Blob(Tensorial, str):
+class Blob(TensorLike, str):
     """A blob's name, which is also a tensor.
 
     Beside a plain string it is a string: `+` concatenates, `==` compares names, and `"_w" in blob` searches the name.
     """
 
     is_mask = False
-    """Whether it is a condition that tensor code computed."""
+    """Whether tensor code made it as a bool tensor, which is known even if the net's inputs are not declared."""
     __hash__ = str.__hash__
 
     def __new__(cls, name: str, net: Builder) -> Blob:
@@ -277,7 +285,9 @@ class Blob(Tensorial, str):
         return self
 
     def known_dtype(self) -> DType | None:
-        return spec.dtype if (spec := self.net.spec(str(self))) else BOOL if self.is_mask else None
+        if spec := self.net.spec(str(self)):
+            return spec.dtype
+        return BOOL if self.is_mask else None
 
     def __bool__(self) -> bool:
         if self.net.is_trace or self.known_dtype() == BOOL:
@@ -297,10 +307,10 @@ class Blob(Tensorial, str):
         return type(self), (str(self), None), vars(self)
 
 
-class Equality(Tensorial):
+class Equality(TensorLike):
     """`a == b` or `a != b` of two blobs. It adds its operator only when it is used as a tensor.
 
-    Its truth is that of the names, which is what a dict or `in` asks for.
+    In an `if`, it tells whether the names are equal, which is what a dict or `in` asks for.
     """
 
     def __init__(self, type: str, a: Blob, b: Blob, truth: bool) -> None:
@@ -331,39 +341,42 @@ class Equality(Tensorial):
         return f"{self._type}({self._a}, {self._b})"
 
 
-def _on_sizes(symbol: str, on_tensors: Method, *, swap: bool = False) -> Method:
+def _on_sizes(symbol: str, on_tensors: Method, *, reflected: bool = False) -> Method:
+    """Arithmetic that gives a size if the other operand is one, and else a blob."""
+
     def method(self: Length, other: Any) -> Any:
-        if is_size(other):
-            return self.combined(symbol, *((other, self) if swap else (self, other)))
-        return on_tensors(self, other)
+        if not is_size(other):
+            return on_tensors(self, other)
+        return self.combined(symbol, other, self) if reflected else self.combined(symbol, self, other)
 
     return method
 
 
-def _ordering(name: str) -> Method:
-    """Beside a number it asks for an answer now, which a free size cannot give."""
-    return lambda self, other: getattr(FreeDim if is_size(other) or is_name(other) else Tensorial, name)(self, other)
+def _ordering(on_sizes: Method, on_tensors: Method) -> Method:
+    """A comparison with a tensor gives a mask. One with an integer is an error, as it asks for the answer now."""
+    return lambda self, other: on_sizes(self, other) if is_size(other) or is_name(other) else on_tensors(self, other)
 
 
-class Length(FreeSize, Tensorial):  # type: ignore[misc]
+class Length(FreeSize, TensorLike):  # type: ignore[misc]
     """A free size in a blob's shape. With integers it gives sizes, and with floats or blobs it gives blobs."""
 
-    __add__, __radd__ = _on_sizes("+", Tensorial.__add__), _on_sizes("+", Tensorial.__radd__, swap=True)
-    __sub__, __rsub__ = _on_sizes("-", Tensorial.__sub__), _on_sizes("-", Tensorial.__rsub__, swap=True)
-    __mul__, __rmul__ = _on_sizes("*", Tensorial.__mul__), _on_sizes("*", Tensorial.__rmul__, swap=True)
-    __floordiv__ = _on_sizes("//", Tensorial.__floordiv__)
-    __rfloordiv__ = _on_sizes("//", Tensorial.__rfloordiv__, swap=True)
-    __lt__, __le__, __gt__, __ge__ = map(_ordering, ("__lt__", "__le__", "__gt__", "__ge__"))
+    __add__, __radd__ = _on_sizes("+", TensorLike.__add__), _on_sizes("+", TensorLike.__radd__, reflected=True)
+    __sub__, __rsub__ = _on_sizes("-", TensorLike.__sub__), _on_sizes("-", TensorLike.__rsub__, reflected=True)
+    __mul__, __rmul__ = _on_sizes("*", TensorLike.__mul__), _on_sizes("*", TensorLike.__rmul__, reflected=True)
+    __floordiv__ = _on_sizes("//", TensorLike.__floordiv__)
+    __rfloordiv__ = _on_sizes("//", TensorLike.__rfloordiv__, reflected=True)
+    __lt__, __le__ = _ordering(FreeDim.__lt__, TensorLike.__lt__), _ordering(FreeDim.__le__, TensorLike.__le__)
+    __gt__, __ge__ = _ordering(FreeDim.__gt__, TensorLike.__gt__), _ordering(FreeDim.__ge__, TensorLike.__ge__)
     __int__ = __float__ = FreeDim.__index__
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> Any:
-        """Sizes compare as their text, so that shapes do. A function's body must not branch on that."""
-        if isinstance(other, Tensorial | np.ndarray) and not is_size(other):
+        """Sizes compare as their text, so that shapes can be compared."""
+        if isinstance(other, TensorLike | np.ndarray) and not is_size(other):
             return ex.compare("EQ", self, other)
         is_same = str.__eq__(self, other) is True
         if is_size(other) and not is_same and self.net.is_trace:
-            self.__index__()
+            self.__index__()  # raises: the two may yet be equal, so a function's body must not branch on this
         return is_same
 
     def __ne__(self, other: object) -> Any:

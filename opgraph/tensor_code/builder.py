@@ -24,9 +24,9 @@ class Builder:
     """Takes operators: a net, a backward pass that is being made, or the trace of a function."""
 
     default_float = FLOAT64
-    """What numbers, masks and integers give as floats, until they meet a float."""
+    """The dtype of a weak float, such as `i / 7`. See `promotion`."""
     usual_float = FLOAT32
-    """What those become in an operator that has no other float."""
+    """What a weak float is cast to in an operator that has no other float."""
     is_trace = False
     """Whether it runs a function's body, where names mean nothing."""
 
@@ -55,7 +55,7 @@ class Symbol:
 
     net: Builder
     is_weak = False
-    """Whether its dtype is only NumPy's default for numbers, masks and integers, and so yields to a float's."""
+    """Whether its dtype is only a default, which gives way to that of a float that it meets. See `promotion`."""
 
     def as_blob(self) -> Any:
         raise NotImplementedError
@@ -68,12 +68,12 @@ def symbols_among(operands: Iterable[Any]) -> Iterator[Symbol]:
     for each in operands:
         if isinstance(each, Symbol):
             yield each
-        elif isinstance(each, list | tuple) and not set(map(type, each)) <= {bool, int, float}:
+        elif isinstance(each, list | tuple) and not set(map(type, each)) <= {bool, int, float}:  # may be long
             yield from symbols_among(each)
 
 
 def builder_among(operands: Iterable[Any]) -> Builder | None:
-    """That of the blobs, or else the one that tensor code is running in."""
+    """The builder of the blobs among these, or if there are none, the one that `building` has set."""
     symbols = list(symbols_among(operands))
     for other in symbols:
         if other.net is not symbols[0].net:
@@ -95,20 +95,21 @@ def building(net: Builder) -> Iterator[None]:
 
 
 def is_name(operand: object) -> bool:
-    """Whether it is a blob's name and nothing more."""
+    """Whether it is a plain string, and not a blob or a free size."""
     return isinstance(operand, str) and not isinstance(operand, Symbol | FreeDim)
 
 
 def as_list(blobs: Any) -> list[Any]:
+    """From one blob, number or array, or from several."""
     is_one = isinstance(blobs, str | Symbol | np.ndarray) or not isinstance(blobs, Iterable)
     return [blobs] if is_one else list(blobs)
 
 
 def as_names(blobs: BlobNames) -> tuple[str, ...]:
-    return tuple(map(_as_name, as_list(blobs)))
+    return tuple(map(as_name, as_list(blobs)))
 
 
-def _as_name(blob: object) -> str:
+def as_name(blob: object) -> str:
     name = str(blob.as_blob()) if isinstance(blob, Symbol) else blob
     if not isinstance(name, str) or not name:
         came = "an empty name" if isinstance(name, str) else f"a {type(name).__name__}"

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from opgraph.schema import OperatorDef, SubNet, TensorSpec, incoming_blobs, registry
+from opgraph.schema import OperatorDef, SubNet, TensorSpec, registry
 from opgraph.schema.names import Names
 from opgraph.tensor_code.blob import Blob
-from opgraph.tensor_code.builder import Builder, as_names
+from opgraph.tensor_code.builder import Builder, as_list, as_names
 from opgraph.tensor_code.inputs import Inputs, as_inputs
 
 
 class Draft(Builder):
+    """A sub-net under construction. None of its new blobs gets a name that is `taken`."""
+
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.ops: list[OperatorDef] = []
         self._names = Names(taken)
@@ -38,12 +40,5 @@ def inline(builder: Builder, net: SubNet, inputs: Sequence[str]) -> list[Any]:
     blobs: dict[str, Any] = dict(zip(net.inputs, inputs, strict=True))
     for op in net.ops:
         results = builder.add(op.type, [blobs[blob] for blob in op.inputs], len(op.outputs), **op.args)
-        blobs.update(zip(op.outputs, results if len(op.outputs) > 1 else [results], strict=True))
+        blobs.update(zip(op.outputs, as_list(results), strict=True))
     return [blobs[blob] for blob in net.outputs]
-
-
-def captured_by(ops: Sequence[OperatorDef], outputs: Sequence[str], parameters: Iterable[str]) -> list[str]:
-    """The blobs that come from outside."""
-    written = {blob for op in ops for blob in op.outputs}
-    read, own = [*incoming_blobs(ops), *(blob for blob in outputs if blob not in written)], set(parameters)
-    return [blob for blob in dict.fromkeys(read) if blob not in own]

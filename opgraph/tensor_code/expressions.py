@@ -19,21 +19,25 @@ def operands_of(values: Sequence[Any]) -> tuple[Builder, list[Any]]:
 
 
 def apply(type: str, x: Any, *others: Any, **args: Any) -> Any:
-    """An operator that moves or picks the elements of x, which is a blob, and keeps its dtype open if it is."""
-    builder_among([x, *others])
-    return _like(x.net, [x], x.net.add(type, [str(x), *others], **args))
+    """Adds an operator on the blob x, and casts nothing. If x is weak, so is the result."""
+    builder_among([x, *others])  # which refuses blobs of different nets
+    return _marked(x.net, [x], x.net.add(type, [str(x), *others], **args))
 
 
 def promoting(type: str, *values: Any, least: type = bool, first: Sequence[Any] = (), **args: Any) -> Any:
-    """An operator on values that are brought to one dtype, of at least this kind, after the `first` inputs."""
+    """Adds an operator on values that are first cast to their common dtype, whose kind is `least` or higher.
+
+    The inputs `first`, such as Where's condition, come before them and keep their dtypes.
+    """
     net, operands = operands_of([*first, *values])
     operands = operands[len(first) :]
     with net.undoing_on_error():
-        return _like(net, operands, net.add(type, [*first, *promotion.promoted(net, operands, least)], **args))
+        return _marked(net, operands, net.add(type, [*first, *promotion.promoted(net, operands, least)], **args))
 
 
-def _like(net: Builder, operands: Sequence[Any], result: Any) -> Any:
-    for blob in result if isinstance(result, tuple) else [result]:
+def _marked(net: Builder, operands: Sequence[Any], result: Any) -> Any:
+    """An operator's result, or results, marked as weak or as a mask where that holds."""
+    for blob in as_list(result):
         dtype = blob.known_dtype()
         blob.is_weak, blob.is_mask = promotion.gives_weak(net, operands, dtype), dtype == BOOL
     return result
@@ -58,8 +62,8 @@ def common_dtype(*values: Any) -> Any:
     return promotion.common_dtype(*operands_of(values))
 
 
-def on_masks(logical: str, numerical: str, a: Any, b: Any) -> Any:
-    """One operator for two masks, and another for numbers."""
+def logical_or_numerical(logical: str, numerical: str, a: Any, b: Any) -> Any:
+    """Adds the first operator if both operands are masks, and else the second."""
     return predicate(logical, a, b) if common_dtype(a, b) == BOOL else promoting(numerical, a, b)
 
 
@@ -89,14 +93,15 @@ def matmul(a: Any, b: Any) -> Any:
 
 
 def widened(x: Any) -> Any:
-    """In the dtype of its sum."""
+    """x in the dtype that NumPy sums it in: 64 bits for a mask or an integer."""
     dtype = x.known_dtype()
     if dtype is None or is_float(dtype) or dtype.itemsize == 8:
         return x
     return apply("Cast", x, to=UINT64 if dtype.kind == "u" else INT64)
 
 
-def real(x: Any) -> Any:
+def as_float(x: Any) -> Any:
+    """A mask or an integer becomes a weak float64."""
     dtype = x.known_dtype()
     return x if dtype is None or is_float(dtype) else apply("Cast", x, to=FLOAT64)
 

@@ -22,6 +22,8 @@ ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class Axis(NamedTuple):
+    """Where a free size can be measured."""
+
     blob: str
     position: int
     size: FreeDim
@@ -44,7 +46,7 @@ class FreeSize(FreeDim, Symbol):
         return self
 
     def combined(self, symbol: str, left: Any, right: Any) -> Any:
-        """Of two sizes, one of which is this one."""
+        """The size `left <symbol> right`. One of the two is `self`."""
         sides = [x.bare() if isinstance(x, FreeSize) else int(x) for x in (left, right)]
         if symbol == "//" and sides[1] == 0:
             raise DefinitionError(f"the size {left} cannot be divided by 0")
@@ -76,7 +78,8 @@ def measured(net: Builder, sizes: Sequence[Any], scalar: bool = False) -> Any:
             raise DefinitionError(f"the size {str(size)!r} is that of {blob!r}, which has been overwritten since")
     blobs = list(dict.fromkeys(axis.blob for axis in axes))
     terms = [f"x{blobs.index(blob)}[{position}]" for blob, position, _ in axes]
-    return net.add("Sizes", blobs, sizes=", ".join(map(_formula, sizes)).format(*terms) + ("" if scalar else ","))
+    formulas = ", ".join(map(_formula, sizes)).format(*terms)
+    return net.add("Sizes", blobs, sizes=formulas if scalar else f"{formulas},")
 
 
 def _formula(size: Any) -> str:

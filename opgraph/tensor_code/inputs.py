@@ -22,52 +22,63 @@ def as_inputs(
     """A blob for each input, and the arguments that remain."""
     given, args = _with_free_sizes_as_inputs(schema, as_list(inputs), args)
     schema.inputs.check_count("inputs", tuple(x if isinstance(x, str) else type(x).__name__ for x in given))
-    if not any(map(_yields, given)):
+    if not any(map(_is_adaptable, given)):
         return as_names(given), args
     operands = [promotion.as_operand(net, x) for x in given]
+    # These inputs must have one dtype. The first of them whose dtype is fixed gives it to the others.
     sharing = [i for i in range(len(given)) if schema.dtypes and not schema.inputs.at(i).dtypes]
-    like = next((operands[i] for i in sharing if not _yields(operands[i])), None)
+    like = next((operands[i] for i in sharing if not _is_adaptable(operands[i])), None)
     blobs = []
     for position, x in enumerate(operands):
-        if not _yields(x):
+        if not _is_adaptable(x):
             blobs.append(x)
         elif position in sharing and like is not None:
-            blobs.append(_beside(net, x, like))
+            blobs.append(_adapted(net, x, like))
         else:
-            peers = [operands[i] for i in (sharing if position in sharing else [position])]
+            peers = [operands[i] for i in sharing] if position in sharing else [x]
             allowed = schema.inputs.at(position).dtypes or schema.dtypes
-            blobs.append(promotion.converted(net, x, _own_dtype(net, peers, operands, allowed)))
+            blobs.append(promotion.converted(net, x, _chosen_dtype(net, peers, operands, allowed)))
     return as_names(blobs), args
 
 
-def _yields(operand: Any) -> bool:
-    """Whether its dtype is still open."""
+def _is_adaptable(operand: Any) -> bool:
+    """Whether the operator may choose its dtype, as it may for a number, an array or a weak blob."""
     if isinstance(operand, Symbol):
         return operand.is_weak
     return not is_name(operand)
 
 
-def _beside(net: Builder, x: Any, like: Any) -> Any:
+def _adapted(net: Builder, x: Any, like: Any) -> Any:
+    """x in the dtype of `like`."""
     dtype = promotion.dtype_of(net, like)
     if dtype is None:
-        return promotion.following(net, x, like)
+        return promotion.converted_like(net, x, like)
     if isinstance(x, Symbol) and not is_float(dtype) and not isinstance(x, FreeSize):
         return x  # a cast could lose its values
     return promotion.converted(net, x, dtype)
 
 
-def _own_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Collection[str] | None) -> DType:
-    """Of operands that must agree only with each other. Floats follow the operator's other floats."""
+def _chosen_dtype(net: Builder, peers: list[Any], operands: list[Any], allowed: Collection[str] | None) -> DType:
+    """The dtype for `peers`: inputs that must agree, and that are all adaptable.
+
+    If they are floats, they take the dtype of the first fixed float among all the `operands`.
+    """
     dtype = promotion.common_dtype(net, peers)
     assert dtype is not None
-    others = (promotion.dtype_of(net, x) for x in operands if not _yields(x))
-    floats = next((each for each in others if each is not None and is_float(each)), None)
-    if is_float(dtype) and (floats is not None or not any(isinstance(x, np.ndarray) for x in peers)):
-        dtype = net.usual_float if floats is None else floats
-    is_fractional = is_float(dtype) and any(isinstance(x, Symbol) for x in peers)
-    if allowed is None or is_among(dtype, allowed) or is_fractional:
+    fixed = (promotion.dtype_of(net, x) for x in operands if not _is_adaptable(x))
+    fixed_float = next((each for each in fixed if each is not None and is_float(each)), None)
+    if is_float(dtype):
+        if fixed_float is not None:
+            dtype = fixed_float
+        elif not any(isinstance(x, np.ndarray) for x in peers):
+            dtype = net.usual_float
+        if any(isinstance(x, Symbol) for x in peers):
+            return dtype  # if that is not allowed the operator says so, where a cast would cut off fractions
+    if allowed is None or is_among(dtype, allowed):
         return dtype
-    return floats if floats is not None and is_among(floats, allowed) else np.dtype(next(iter(allowed)))
+    if fixed_float is not None and is_among(fixed_float, allowed):
+        return fixed_float
+    return np.dtype(next(iter(allowed)))
 
 
 def _with_free_sizes_as_inputs(

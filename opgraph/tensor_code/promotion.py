@@ -1,7 +1,8 @@
 """Which dtype an expression has. Operators never promote, so tensor code adds the casts.
 
-The rules are NumPy's, but for one that keeps a float32 net in float32: a float64 that nobody asked for is weak, and
-takes the dtype of a float that it meets. Such are Python's floats, float64 arrays, and what integers give as floats.
+The rules are NumPy's, with one exception that keeps a float32 net in float32. A float64 that the user did not ask for
+is *weak*: it takes the dtype of a float that it meets. Python's floats and float64 arrays are weak, and so is a float
+that is computed from integers or masks alone, such as `i / 7`.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from opgraph.dtypes import FLOAT64, INT64, DType, is_float, promoted_float
 from opgraph.errors import DefinitionError
 from opgraph.schema import arrays
 from opgraph.sizes import Size
-from opgraph.tensor_code.builder import Builder, Symbol, is_name, symbols_among
+from opgraph.tensor_code.builder import Builder, Symbol, as_name, is_name, symbols_among
 from opgraph.tensor_code.free_sizes import FreeSize, is_size, measured
 
 
@@ -57,15 +58,16 @@ def is_weak(operand: Any) -> bool:
 
 
 def gives_weak(net: Builder, operands: Sequence[Any], result: DType | None) -> bool:
-    """Whether none of the operands has a say in the result's dtype."""
+    """Whether the result is weak: a float64 or an int64 that only weak operands or lower kinds have led to."""
     if result is None or result not in (FLOAT64, INT64):
         return False
-    dtypes = [dtype_of(net, x) for x in operands if not is_weak(x)]
-    return all(dtype is not None and dtype.kind in ("biu" if result == FLOAT64 else "b") for dtype in dtypes)
+    lower_kinds = "biu" if result == FLOAT64 else "b"
+    strong = [dtype_of(net, x) for x in operands if not is_weak(x)]
+    return all(dtype is not None and dtype.kind in lower_kinds for dtype in strong)
 
 
 def common_dtype(net: Builder, operands: Sequence[Any], least: type = bool) -> DType | None:
-    """`least` is the lowest kind that the result may have: bool, int or float."""
+    """None if an operand's dtype is unknown. `least` is the lowest kind that it may have: bool, int or float."""
     dtypes = [dtype_of(net, x) for x in operands]
     typed = [(x, dtype) for x, dtype in zip(operands, dtypes, strict=True) if dtype is not None]
     if len(typed) < len(operands):
@@ -77,29 +79,31 @@ def common_dtype(net: Builder, operands: Sequence[Any], least: type = bool) -> D
 
 
 def promoted(net: Builder, operands: Sequence[Any], least: type = bool) -> list[Any]:
-    """The operands in their common dtype. Beside an undeclared blob, numbers and masks will take that one's."""
+    """The operands in their common dtype. If a blob's dtype is unknown, weak operands and masks are cast like it."""
     dtype = common_dtype(net, operands, least)
     if dtype is not None:
         return [converted(net, x, dtype) for x in operands]
     like = next(x for x in operands if dtype_of(net, x) is None)
-    return [following(net, x, like) if is_weak(x) or dtype_of(net, x) == np.bool_ else x for x in operands]
+    return [converted_like(net, x, like) if is_weak(x) or dtype_of(net, x) == np.bool_ else x for x in operands]
 
 
 def converted(net: Builder, operand: Any, dtype: DType) -> Any:
     """As a blob of this dtype. A constant must fit it."""
     if not isinstance(operand, str | Symbol):
         return net.constant(operand, dtype)
-    name = str(operand.as_blob() if isinstance(operand, Symbol) else operand)  # a name is never weak
+    name = as_name(operand)  # unlike the blob, its name is never weak
     return name if dtype_of(net, operand) == dtype else net.add("Cast", [name], to=dtype)
 
 
-def following(net: Builder, operand: Any, like: Any) -> Any:
+def converted_like(net: Builder, operand: Any, like: Any) -> Any:
     """As a blob of the dtype of `like`, which need not be known yet."""
     if isinstance(operand, int | float):
         return net.add("FillLike", [like], value=operand, scalar=True)
     blob = operand if isinstance(operand, str | Symbol) else net.constant(operand)
-    return net.add("CastLike", [str(blob.as_blob() if isinstance(blob, Symbol) else blob), like])
+    return net.add("CastLike", [as_name(blob), like])
 
 
 def _python_type(number: Any) -> type:
-    return bool if isinstance(number, bool) else float if isinstance(number, float) else int
+    if isinstance(number, bool):
+        return bool
+    return float if isinstance(number, float) else int

@@ -13,12 +13,14 @@ from opgraph.tensor_code.builder import Builder, builder_among, is_name
 
 def subscripted(x: Any, key: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
-    builder_among([x, *entries])
+    builder_among([x, *entries])  # which refuses blobs of different nets
     tensors: list[Any] = []
 
     def bound(value: Any) -> str:
-        if value is None or isinstance(value, numbers.Integral):
-            return "" if value is None else str(int(value))
+        if value is None:
+            return ""
+        if isinstance(value, numbers.Integral):
+            return str(int(value))
         tensors.append(_indices(x.net, value))
         return "?"
 
@@ -27,7 +29,9 @@ def subscripted(x: Any, key: Any) -> Any:
             return ":".join(map(bound, [entry.start, entry.stop, entry.step])).removesuffix(":")
         if isinstance(entry, bool | np.bool_):
             raise DefinitionError(f"the flag {entry} is no index")
-        return "None" if entry is None else "..." if entry is ... else bound(entry)
+        if entry is None:
+            return "None"
+        return "..." if entry is ... else bound(entry)
 
     with x.net.undoing_on_error():
         index = ", ".join(map(text, entries))

@@ -19,7 +19,10 @@ from opgraph.tensor_code.inputs import Inputs, as_inputs
 
 
 class Trace(Builder):
-    """Infers each operator as it comes, and lowers it too if it `lowers`."""
+    """The builder of a function's body. It infers each operator at once, and with `lowers` it lowers it too.
+
+    With `elementwise` it refuses whatever does not work element by element.
+    """
 
     is_trace = True
 
@@ -64,7 +67,7 @@ class Trace(Builder):
         return blobs[0] if count == 1 else tuple(blobs)
 
     def _lowered(self, schema: OpSchema, args: Any, inputs: tuple[str, ...], count: int) -> list[ir.Tensor]:
-        """The whole trace is differentiated at once, so what the schema says of gradients must be in it."""
+        """The trace is differentiated as one graph, so a port that passes no gradient must stop it in that graph."""
 
         def passing(x: ir.Tensor, has_gradient: bool) -> ir.Tensor:
             return x if has_gradient or not is_float(x.dtype) or x.is_constant else ir.stop_gradient(x)
@@ -97,19 +100,19 @@ def _check_can_be_part(schema: OpSchema, args: Any) -> None:
 
 
 def also_on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function of blobs. Where no blob is in sight, it is evaluated, and gives arrays."""
+    """Lets a function of blobs also run at once and give arrays, when it gets no blob and no builder is active."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **keywords: Any) -> Any:
-        found = builder_among([*args, *keywords.values()])
-        with building(net := found or Trace(lowers=True)):
+        if net := builder_among([*args, *keywords.values()]):
+            with building(net):
+                return function(*args, **keywords)
+        trace = Trace(lowers=True)
+        with building(trace):
             results = function(*args, **keywords)
-        if found:
-            return results
 
         def value(blob: Blob) -> Array:
-            assert isinstance(net, Trace)
-            return np.array(ir.value_of(net.tensors[str(blob)]))
+            return np.array(ir.value_of(trace.tensors[str(blob)]))
 
         return type(results)(map(value, results)) if isinstance(results, list | tuple) else value(results)
 

@@ -1,6 +1,7 @@
 """The backward passes of sub-nets."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import TypeAlias
 
 from opgraph.dtypes import is_float
 from opgraph.gradients import GradientContext, derive_backward
@@ -9,15 +10,18 @@ from opgraph.schema import NetDef, OperatorDef, SubNet, TensorSpec, registry, su
 from opgraph.schema.names import Names
 from opgraph.tensor_code import as_names
 
-Specs = Sequence[TensorSpec | None]
+Specs: TypeAlias = Sequence[TensorSpec | None]
+Edge: TypeAlias = tuple[list[str], list[str]]
+"""Some blobs, and those that are computed from them."""
 
 
 def input_specs(g: GradientContext, carries: int = 0, scanned: int = 0) -> list[TensorSpec | None]:
-    """As a body sees them: carries without their contents, and one row of each scanned input."""
+    """The operator's inputs as its body sees them: carries without their contents, and a row of each scanned input."""
     specs = [g.spec(blob) for blob in g.inputs()]
     return [
-        spec and spec.with_shape(spec.shape[int(i >= carries) :]) if i < carries + scanned else spec
-        for i, spec in enumerate(specs)
+        *(spec and spec.bare() for spec in specs[:carries]),
+        *(spec and spec.with_shape(spec.shape[1:]) for spec in specs[carries : carries + scanned]),
+        *specs[carries + scanned :],
     ]
 
 
@@ -29,37 +33,40 @@ def seeded_outputs(g: GradientContext) -> list[int]:
     return [i for i in range(g.output_count) if g.has_output_grad(i) and g.may_be_float(g.output(i))]
 
 
-def _differentiable(op: OperatorDef) -> tuple[list[str], list[str]]:
-    schema = registry[op.type]
-    inputs, outputs = (
-        [blob for i, blob in enumerate(blobs) if schema.differentiable and ports.at(i).carries_gradient]
-        for blobs, ports in ((op.inputs, schema.inputs), (op.outputs, schema.outputs))
-    )
-    return inputs, outputs
+def active_carries(net: SubNet, carries: int, wrt: Iterable[int], of: Iterable[int], specs: Specs) -> list[int]:
+    """The carries that a gradient passes on its way from the outputs `of` to the inputs `wrt`, over any iterations.
 
-
-def flowing_carries(net: SubNet, carries: int, wrt: Iterable[int], of: Iterable[int], specs: Specs) -> list[int]:
-    """Those that lie between these inputs and outputs, in any iteration. The net is in single assignment."""
+    The net must be in single assignment.
+    """
     floats = [i for i in range(carries) if (spec := specs[i]) is None or is_float(spec.dtype)]
-    links = [*map(_differentiable, net.ops), *(([net.outputs[i]], [net.inputs[i]]) for i in floats)]
+    edges: list[Edge] = [
+        (schema.inputs.carrying_gradient(op.inputs), schema.outputs.carrying_gradient(op.outputs))
+        for op in net.ops
+        if (schema := registry[op.type]).differentiable
+    ]
+    edges += [([net.outputs[i]], [net.inputs[i]]) for i in floats]  # to the next iteration
+    after_wrt = _reachable({net.inputs[i] for i in wrt}, edges)
+    before_of = _reachable({net.outputs[i] for i in of}, [(targets, sources) for sources, targets in reversed(edges)])
+    return [i for i in floats if net.inputs[i] in after_wrt and net.outputs[i] in before_of]
 
-    def reached(blobs: set[str], links: list[tuple[list[str], list[str]]]) -> set[str]:
-        while True:
-            count = len(blobs)
-            for sources, targets in links:
-                blobs.update(() if blobs.isdisjoint(sources) else targets)
-            if len(blobs) == count:
-                return blobs
 
-    active = reached({net.inputs[i] for i in wrt}, links)
-    useful = reached({net.outputs[i] for i in of}, [(targets, sources) for sources, targets in reversed(links)])
-    return [i for i in floats if net.inputs[i] in active and net.outputs[i] in useful]
+def _reachable(blobs: set[str], edges: Sequence[Edge]) -> set[str]:
+    while True:
+        count = len(blobs)
+        for sources, targets in edges:
+            if not blobs.isdisjoint(sources):
+                blobs.update(targets)
+        if len(blobs) == count:
+            return blobs
 
 
 def derived(
     net: SubNet, specs: Specs, of: Sequence[int], wrt: Sequence[int], sparse: Collection[int] = (), nested: bool = True
 ) -> tuple[BackwardPass, list[str]]:
-    """The pass of a net in single assignment, by position, and the blobs that it takes its seeds from."""
+    """The backward pass of a net in single assignment, and the blobs that it reads the outputs' gradients from.
+
+    `of` has positions of outputs, and `wrt` and `sparse` have positions of inputs.
+    """
     names = Names(subnets.blobs_of(net))
     seeds = {net.outputs[i]: names.fresh(net.outputs[i], "seed") for i in of}
     # So that an input counts as a blob of the net even if nothing reads it.
@@ -74,15 +81,13 @@ def derived(
 
 
 def vjp(net: SubNet, specs: Specs, of: Sequence[int], wrt: Sequence[int], nested: bool = True) -> SubNet:
-    """From the inputs, and then the gradients of the outputs `of`, the gradients by `wrt`. It runs `net` again."""
+    """A sub-net that runs `net` again and gives the gradients of the inputs `wrt`.
+
+    It takes the inputs of `net`, and then the gradients of the outputs `of`.
+    """
     if net.refusal:
         return net
     net = subnets.in_single_assignment(net)
     (forward, backward, grads), seeds = derived(net, specs, of, wrt, nested=nested)
     outputs = tuple(blob for grad in grads.values() for blob in as_names(grad))
     return SubNet(inputs=(*net.inputs, *seeds), ops=(*forward, *backward), outputs=outputs, key=net.key)
-
-
-def by_position(g: GradientContext, wrt: Sequence[int], grads: Sequence[object]) -> list[object]:
-    found = dict(zip(wrt, grads, strict=True))
-    return [found.get(position) for position in range(g.input_count)]

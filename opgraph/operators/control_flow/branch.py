@@ -1,4 +1,4 @@
-"""If."""
+"""If. Its gradient is an If on the same condition, between the branches' backward passes."""
 
 import functools
 from collections.abc import Sequence
@@ -7,14 +7,15 @@ from typing import Any
 from opgraph.dims import Dim, FreeDim, fixed, known
 from opgraph.errors import Error
 from opgraph.gradients import GradientContext
-from opgraph.ir import NotYetKnown, Tensor, sizes_in
+from opgraph.gradients.makers import for_each_input
+from opgraph.ir import NotYetKnown, Tensor
 from opgraph.ir.primitives.loops import choose
 from opgraph.operators import shapes
 from opgraph.operators.control_flow import backward
 from opgraph.operators.control_flow.declare import LowerNet, declare
 from opgraph.operators.declare import require
 from opgraph.schema import Args, Port, SubNet, TensorSpec, subnets
-from opgraph.tensor_code.builder import as_list
+from opgraph.tensor_code.tracing import spec_of
 
 
 class IfArgs(Args):
@@ -65,8 +66,9 @@ def _either(a: TensorSpec, b: TensorSpec) -> TensorSpec:
     return a.with_shape(map(size, a.shape, b.shape)) if a.ndim == b.ndim else a
 
 
+@branch.lowering
 def if_lowering(args: IfArgs, condition: Tensor, *operands: Tensor, outputs: int, lower_net: LowerNet) -> list[Tensor]:
-    specs = [TensorSpec(x.shape, x.dtype, peek=functools.partial(sizes_in, x)) for x in operands]
+    specs = list(map(spec_of, operands))
     first, second = (subnets.infer(net, specs) for net in (args.if_true, args.if_false))
     for a, b in zip(first, second, strict=True):
         if not known(*a.shape, *b.shape):
@@ -85,8 +87,6 @@ def if_gradient(g: GradientContext) -> list[Any]:
     of, wrt, specs = backward.seeded_outputs(g), backward.wanted_inputs(g), backward.input_specs(g)[1:]
     if not (of and wrt):
         return [None] * g.input_count
-    nets = {name: backward.vjp(net, specs, of, [i - 1 for i in wrt]) for name, net in g.definition.subnets.items()}
-    return backward.by_position(g, wrt, as_list(g.op("If", [*g.inputs(), *map(g.output_grad, of)], len(wrt), **nets)))
-
-
-branch.lowering(if_lowering)
+    operands = [i - 1 for i in wrt]  # a sub-net does not take the condition
+    nets = {name: backward.vjp(net, specs, of, operands) for name, net in g.definition.subnets.items()}
+    return for_each_input(g, wrt, g.op("If", [*g.inputs(), *map(g.output_grad, of)], len(wrt), **nets))

@@ -10,12 +10,12 @@ from opgraph.schema import OperatorDef, Port, SubNet, TensorSpec, registry, subn
 from opgraph.schema.ports import Ports
 
 LowerNet: TypeAlias = Callable[[SubNet, Sequence[Tensor]], tuple[list[Tensor], list[Tensor]]]
-"""The compiler's: a sub-net's outputs from its inputs, and its checks."""
+"""What the compiler gives a lowering. It lowers a sub-net on these inputs, and gives its outputs and its checks."""
 
 
 class ControlFlow(Operator):
     def validate(self, op: OperatorDef) -> OperatorDef:
-        """Its sub-nets stay objects, which keep the lines that added their operators."""
+        """Its sub-nets stay objects, since plain data would lose the source lines that messages name."""
         parsed = self.parse_args(op.args)
         nets = {name: subnets.validated(value) for name, value in parsed if isinstance(value, SubNet)}
         self.inputs.check_count("inputs", op.inputs)
@@ -29,14 +29,10 @@ def declare(name: str, doc: str, inputs: dict[str, Any], outputs: str, **options
     return schema
 
 
-def varying(spec: TensorSpec) -> TensorSpec:
-    """Without its first contents, which no shape in a body may depend on."""
-    return spec.with_shape(spec.shape)
-
-
-def check_carries(first: Sequence[Any], following: Sequence[Any], names: Sequence[str | None]) -> None:
+def check_carries(first: Sequence[TensorSpec], following: Sequence[TensorSpec], names: Sequence[str | None]) -> None:
+    """Checks that the body keeps each carry's shape and dtype."""
     for position, (old, new, name) in enumerate(zip(first, following, names, strict=False)):
-        before, after = (TensorSpec(x.shape, x.dtype) for x in (old, new))
+        before, after = old.bare(), new.bare()
         require(
             before.dtype == after.dtype and not shapes_differ(before.shape, after.shape),
             f"carry {position}, {name!r}, begins as {before}, but the body makes it {after}",

@@ -8,29 +8,30 @@ import pydantic
 
 from opgraph.dims import Dim, FreeDim, differ, known, number
 from opgraph.gradients import GradientContext, SparseGradient
+from opgraph.gradients.makers import for_each_input
 from opgraph.ir import Tensor
 from opgraph.ir.primitives.loops import Course, loop
 from opgraph.operators import functions, shapes
 from opgraph.operators.control_flow import backward
-from opgraph.operators.control_flow.declare import LowerNet, check_carries, declare, varying
+from opgraph.operators.control_flow.declare import LowerNet, check_carries, declare
 from opgraph.operators.declare import builtin, require
-from opgraph.schema import Args, OperatorDef, Port, SubNet, TensorSpec, registry, subnets
+from opgraph.schema import Args, OperatorDef, Port, SubNet, TensorSpec, registry, subnets, written_blobs
 from opgraph.schema.assignment import needed_ops
 from opgraph.sizes import lifted
 from opgraph.tensor_code import Blob, as_names
 from opgraph.tensor_code.builder import as_list
-from opgraph.tensor_code.drafts import Draft, captured_by, inline
+from opgraph.tensor_code.drafts import Draft, inline
 
 
 class ScanArgs(Args):
     body: SubNet
-    """From the carries, a row of each scanned input and the other inputs, the next carries and the rows to stack."""
+    """It takes the carries, a row of each scanned input and the other inputs. It gives carries and rows to stack."""
     carries: pydantic.NonNegativeInt
     scanned: pydantic.PositiveInt
     reverse: bool = False
     """Start from the last row. A result's rows stay beside the inputs'."""
     recompute: bool = False
-    """The gradient runs the body again, and keeps about the square root of as many steps."""
+    """The gradient runs the body again, so that for n steps it stores only about `sqrt(n)`."""
     keeps_carries_only: bool = False
     """The gradient runs each step again from its carries."""
     saved: pydantic.NonNegativeInt = 0
@@ -48,6 +49,7 @@ scan = declare(
 
 
 def _parts(args: ScanArgs, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """The carries, the scanned inputs and the captured ones."""
     end = args.carries + args.scanned
     require(end <= len(inputs) and args.carries <= len(args.body.outputs), "it has too few inputs or outputs")
     return list(inputs[: args.carries]), list(inputs[args.carries : end]), list(inputs[end:])
@@ -60,11 +62,13 @@ def scan_shape(args: ScanArgs, *inputs: TensorSpec, outputs: int) -> list[Tensor
         shapes.require_rank(x, 1)
         require(not differ(x.shape[0], xs[0].shape[0]), f"inputs {xs[0]} and {x} must have one length")
     rows = [x.with_shape(x.shape[1:]) for x in xs]
-    results = subnets.infer(args.body, [*map(varying, carries), *rows, *captured])
+    varying = [x.bare() for x in carries]  # no shape in the body may depend on a carry's first contents
+    results = subnets.infer(args.body, [*varying, *rows, *captured])
     check_carries(carries, results, [x.blob for x in carries])
-    return [*map(varying, carries), *(y.with_shape((xs[0].shape[0], *y.shape)) for y in results[args.carries :])]
+    return [*varying, *(y.with_shape((xs[0].shape[0], *y.shape)) for y in results[args.carries :])]
 
 
+@scan.lowering
 def scan_lowering(args: ScanArgs, *inputs: Tensor, outputs: int, lower_net: LowerNet) -> list[Tensor]:
     carries, xs, captured = _parts(args, inputs)
     course = Course(xs[0].shape[0], reverse=args.reverse)
@@ -73,61 +77,70 @@ def scan_lowering(args: ScanArgs, *inputs: Tensor, outputs: int, lower_net: Lowe
 
 @scan.gradient
 def scan_gradient(g: GradientContext) -> list[Any]:
-    args, of, wrt = g.args, backward.seeded_outputs(g), backward.wanted_inputs(g)
+    of, wrt = backward.seeded_outputs(g), backward.wanted_inputs(g)
     if not (of and wrt):
         return [None] * g.input_count
-    if args.recompute:
-        return _gradient_by_chunks(g, of, wrt)
-    body, specs = subnets.in_single_assignment(args.body), backward.input_specs(g, args.carries, args.scanned)
-    flowing, first_captured = backward.flowing_carries(body, args.carries, wrt, of, specs), args.carries + args.scanned
-    stacked, others = [i for i in of if i >= args.carries], [i for i in wrt if i >= args.carries]
-    if not ((flowing or stacked) and (flowing or others)):
+    return _gradient_by_chunks(g, of, wrt) if g.args.recompute else _gradient_by_reverse_scan(g, of, wrt)
+
+
+def _gradient_by_reverse_scan(g: GradientContext, of: list[int], wrt: list[int]) -> list[Any]:
+    """Its body is the body's backward pass. It carries the carries' gradients, and the totals of captured inputs'."""
+    args, body = g.args, subnets.in_single_assignment(g.args.body)
+    specs, first_captured = backward.input_specs(g, args.carries, args.scanned), args.carries + args.scanned
+    carried = backward.active_carries(body, args.carries, wrt, of, specs)
+    of_stacked, wrt_others = [i for i in of if i >= args.carries], [i for i in wrt if i >= args.carries]
+    if not ((carried or of_stacked) and (carried or wrt_others)):
         return [None] * g.input_count
-    tables = [i for i in others if i >= first_captured]
-    (forward, ops, by_name), seeds = backward.derived(body, specs, flowing + stacked, flowing + others, tables)
-    grads = {i: by_name[body.inputs[i]] for i in flowing + others}
+    wrt_captured = [i for i in wrt_others if i >= first_captured]
+    derived, seeds = backward.derived(body, specs, carried + of_stacked, carried + wrt_others, sparse=wrt_captured)
+    grads = {i: derived.grads[body.inputs[i]] for i in carried + wrt_others}
 
-    # What the body captures gets the sum over all steps, unless that is sparse. The rest gets a row from each.
-    draft = Draft([*subnets.blobs_of(body), *(blob for op in forward + ops for blob in op.outputs), *seeds])
-    summed = [i for i in tables if isinstance(grads[i], str)]
-    by_row, totals = [i for i in others if i not in summed], draft.fresh(len(summed), "total")
-    draft.ops = [*_run_again(args, body, forward, ops), *ops]
+    # A captured input's dense gradient is summed over the steps. Scanned inputs' and sparse ones are stacked.
+    summed = [i for i in wrt_captured if isinstance(grads[i], str)]
+    by_row = [i for i in wrt_others if i not in summed]
+    draft = Draft([*subnets.blobs_of(body), *written_blobs(derived.forward + derived.backward), *seeds])
+    totals = draft.fresh(len(summed), "total")
+    draft.ops = [*_run_again(args, body, derived.forward, derived.backward), *derived.backward]
     sums = [total + Blob(str(grads[i]), draft) for total, i in zip(totals, summed, strict=True)]
-    outputs = as_names([*(str(grads[i]) for i in flowing), *sums])
+    outputs = as_names([*(str(grads[i]) for i in carried), *sums])
     outputs += tuple(blob for i in by_row for blob in as_names(grads[i]))
-    firsts = [*map(g.output_grad, flowing), *(g.op("FillLike", [g.input(i)]) for i in summed)]
+    firsts = [*map(g.output_grad, carried), *(g.op("FillLike", [g.input(i)]) for i in summed)]
 
-    outer = dict(zip(body.inputs[args.carries :], g.inputs()[args.carries :], strict=True))
-    read = captured_by(draft.ops, outputs, [*seeds, *totals])
-    read += [body.key] if args.keeps_carries_only and body.key and body.key not in read else []
+    # What that body reads of the forward one is captured again, or else stacked by the forward scan.
+    read = subnets.captured_by(draft.ops, outputs, [*seeds, *totals])
+    key = body.key if args.keeps_carries_only else None
+    if key and key not in read:
+        read.append(key)
     captured = [blob for blob in read if blob in body.inputs[first_captured:]]
-    rows = list(dict.fromkeys([body.inputs[args.carries], *(blob for blob in read if blob not in captured)]))
-    outer |= _stacked_by_forward(g, body, forward, [blob for blob in rows if blob not in outer])
-    inputs = [*seeds[: len(flowing)], *totals, *seeds[len(flowing) :], *rows, *captured]
+    first_scanned = body.inputs[args.carries]  # it sets the number of steps, even if nothing reads it
+    rows = list(dict.fromkeys([first_scanned, *(blob for blob in read if blob not in captured)]))
+    outer = dict(zip(body.inputs[args.carries :], g.inputs()[args.carries :], strict=True))
+    outer |= _stacked_by_forward(g, body, derived.forward, [blob for blob in rows if blob not in outer])
+
+    inputs = [*seeds[: len(carried)], *totals, *seeds[len(carried) :], *rows, *captured]
     results = g.op(
         "Scan",
-        [*firsts, *map(g.output_grad, stacked), *(outer[blob] for blob in rows + captured)],
-        body=draft.finish(inputs, outputs, body.key if args.keeps_carries_only else None),
+        [*firsts, *map(g.output_grad, of_stacked), *(outer[blob] for blob in rows + captured)],
+        body=draft.finish(inputs, outputs, key),
         carries=len(firsts),
-        scanned=len(stacked) + len(rows),
+        scanned=len(of_stacked) + len(rows),
         reverse=not args.reverse,
     )
-
     remaining = iter(as_list(results))
-    found: dict[int, Any] = {i: next(remaining) for i in flowing + summed}
+    gradients = [next(remaining) for _ in firsts]
     for i in by_row:
-        parts = [next(remaining) for _ in as_names(grads[i])]
-        found[i] = parts[0] if len(parts) == 1 else SparseGradient(*(g.op("Unchunk", [part]) for part in parts))
-    return [found.get(position) for position in range(g.input_count)]
-
-
-scan.lowering(scan_lowering)
+        if isinstance(grads[i], SparseGradient):  # its indices and its rows have gained an axis of steps
+            gradients.append(SparseGradient(g.op("Unchunk", [next(remaining)]), g.op("Unchunk", [next(remaining)])))
+        else:
+            gradients.append(next(remaining))
+    return for_each_input(g, carried + summed + by_row, gradients)
 
 
 def _run_again(args: ScanArgs, body: SubNet, forward: list[OperatorDef], ops: list[OperatorDef]) -> list[OperatorDef]:
     """The forward operators that the backward body runs itself, in place of reading what they stacked.
 
-    Those are what is the same in each step, and what has no gradient, such as sizes, which plans must be able to see.
+    They are those that give the same in each step, and those without a gradient. Sizes are among the latter, and a
+    plan must see how they are computed.
     """
     if args.keeps_carries_only:
         return forward
@@ -143,9 +156,8 @@ def _run_again(args: ScanArgs, body: SubNet, forward: list[OperatorDef], ops: li
 def _stacked_by_forward(
     g: GradientContext, body: SubNet, forward: list[OperatorDef], blobs: list[str]
 ) -> dict[str, str]:
-    """Has the forward scan stack these blobs of its body too."""
-    stacked = dict(zip(body.outputs, range(len(body.outputs)), strict=True))
-    stacked = {blob: position for blob, position in stacked.items() if position >= g.args.carries}
+    """Makes the forward scan stack these blobs of its body, and gives the output that holds each."""
+    stacked = {blob: position for position, blob in enumerate(body.outputs) if position >= g.args.carries}
     # An input that was stacked earlier has had a Copy put after it.
     stacked |= {
         op.inputs[0]: stacked[op.outputs[0]] for op in forward if op.type == "Copy" and op.outputs[0] in stacked
@@ -158,27 +170,38 @@ def _stacked_by_forward(
 
 
 def _gradient_by_chunks(g: GradientContext, of: list[int], wrt: list[int]) -> list[Any]:
-    """That of a scan over chunks, which keeps only their first carries, and of one over the steps that are left."""
-    args, draft = g.args, Draft()
-    plain = {"body": args.body, "carries": args.carries, "scanned": args.scanned, "reverse": args.reverse}
+    """The gradient of the same loop written as two scans: one over chunks, and one over the steps that are left over.
+
+    The first stores only the carries that each chunk starts from, and runs the chunk again for its gradient.
+    """
+    args = g.args
+    by_step = {"body": args.body, "carries": args.carries, "scanned": args.scanned, "reverse": args.reverse}
     one_chunk = Draft()
     inputs = one_chunk.fresh(g.input_count)
-    by_chunk = plain | {
-        "body": one_chunk.finish(inputs, one_chunk.add("Scan", inputs, **plain)),
-        "keeps_carries_only": True,
-    }
+    chunk_body = one_chunk.finish(inputs, one_chunk.add("Scan", inputs, **by_step))
+    by_chunk = by_step | {"body": chunk_body, "keeps_carries_only": True}
 
+    draft = Draft()
     inputs = draft.fresh(g.input_count)
     carries, xs, captured = _parts(args, inputs)
-    pieces, rows = list(zip(*(draft.add("Chunk", [x]) for x in xs), strict=True)), {}
-    for piece in (1, 0) if args.reverse else (0, 1):
-        results = as_list(draft.add("Scan", [*carries, *pieces[piece], *captured], **(plain if piece else by_chunk)))
-        carries, rows[piece] = results[: args.carries], results[args.carries :]
-    outputs = [[carries[i]] if i < args.carries else [rows[k][i - args.carries] for k in (0, 1)] for i in of]
-    seeds = [[g.output_grad(i)] if i < args.carries else g.op("Chunk", [g.output_grad(i)]) for i in of]
-    whole = draft.finish(inputs, [blob for each in outputs for blob in each])
-    net = backward.vjp(whole, backward.input_specs(g), range(len(whole.outputs)), wrt, g.is_nested)
-    return backward.by_position(g, wrt, inline(g, net, [*g.inputs(), *(blob for each in seeds for blob in each)]))
+    chunks, rests = zip(*(draft.add("Chunk", [x]) for x in xs), strict=True)
+    scans = {"chunks": (chunks, by_chunk), "rest": (rests, by_step)}
+    results = {}
+    for part in reversed(scans) if args.reverse else scans:
+        scanned, arguments = scans[part]
+        results[part] = as_list(draft.add("Scan", [*carries, *scanned, *captured], **arguments))
+        carries = results[part][: args.carries]
+
+    outputs, seeds = [], []
+    for i in of:
+        if i < args.carries:
+            outputs.append(carries[i])
+            seeds.append(g.output_grad(i))
+        else:
+            outputs += [results["chunks"][i], results["rest"][i]]
+            seeds += g.op("Chunk", [g.output_grad(i)])
+    net = backward.vjp(draft.finish(inputs, outputs), backward.input_specs(g), range(len(outputs)), wrt, g.is_nested)
+    return for_each_input(g, wrt, inline(g, net, [*g.inputs(), *seeds]))
 
 
 @lifted
