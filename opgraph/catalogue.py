@@ -98,12 +98,14 @@ def _getattr(self: str) -> str:
 
 
 def _parameter(name: str, field: FieldInfo) -> str:
-    default = "" if field.is_required() else " = ..." if field.default == -float("inf") else f" = {field.default!r}"
-    return f"{name}: {_type(field.annotation, field.metadata)}{default}"
+    parameter = f"{name}: {_type(field.annotation, field.metadata)}"
+    if field.is_required():
+        return parameter
+    return f"{parameter} = ..." if field.default == -float("inf") else f"{parameter} = {field.default!r}"
 
 
 def _type(annotation: Any, metadata: Any = ()) -> str:
-    """What may be given, which a validator may make more than what is kept."""
+    """The type that may be given for an argument. A validator may accept more than the annotation says."""
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if given := [each.name for each in metadata if isinstance(each, GivenAs)]:
         return given[0]

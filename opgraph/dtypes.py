@@ -18,7 +18,7 @@ INT8, INT32, FLOAT16, BFLOAT16 = map(np.dtype, ("int8", "int32", "float16", ml_d
 
 HALVES = FLOAT16, BFLOAT16
 FLOATS = ("float32", "float64")
-"""Those that arithmetic is done in. What takes float32 also takes the halves, widened."""
+"""The floats that arithmetic is done in. An operator that takes float32 also takes the `HALVES`, and widens them."""
 INDICES = ("int32", "int64")
 INTEGERS = ("int8", "int16", *INDICES, "uint8", "uint16", "uint32", "uint64")
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -48,12 +48,12 @@ def is_float(dtype: DType) -> bool:
 
 
 def widened(dtype: DType) -> DType:
-    """In which arithmetic on this dtype is done."""
+    """The dtype in which arithmetic on this one is done."""
     return FLOAT32 if dtype in HALVES else dtype
 
 
 def is_among(dtype: DType, names: Container[str]) -> bool:
-    """A half is wherever float32 is."""
+    """float16 and bfloat16 count as listed if float32 is."""
     return name_of(dtype) in names or (dtype in HALVES and "float32" in names)
 
 
@@ -63,5 +63,5 @@ def promoted_float(*dtypes: DType) -> DType:
 
 
 def accumulator_of(dtype: DType) -> DType:
-    """In which products of such operands are summed."""
-    return FLOAT32 if dtype in HALVES else INT32 if dtype.itemsize == 1 else dtype
+    """The dtype in which products of such operands are summed."""
+    return INT32 if dtype.itemsize == 1 else widened(dtype)

@@ -11,11 +11,11 @@ from numpy.random import Generator
 from opgraph.dims import shapes_differ
 from opgraph.dtypes import Array, is_float, widened
 from opgraph.errors import CheckError, GradientError
-from opgraph.gradients.makers import differentiable_inputs
 from opgraph.net import Net
 from opgraph.runtime import Workspace
 from opgraph.runtime.eager import as_arrays
 from opgraph.schema import REFERENCE, TUNED, NetDef, TensorSpec, registry
+from opgraph.tensor_code.builder import as_list
 
 Arrays = Mapping[str, Array]
 
@@ -37,11 +37,10 @@ def check_gradient(
     precision = "float64" if schema.dtypes is None or "float64" in schema.dtypes else "float32"
     precise = [x.astype(precision) if is_float(x.dtype) else x for x in arrays]
     net, feeds, results = _net(type, precise, outputs, engine, args)
-    names = list(feeds)
-    wrt = [names[i] for i in differentiable_inputs(schema, len(names)) if is_float(feeds[names[i]].dtype)]
+    wrt = [blob for blob in schema.inputs.carrying_gradient(feeds) if is_float(feeds[blob].dtype)]
     if not (wrt and schema.differentiable):
         raise GradientError(f"{type} has no gradient by any of these inputs")
-    results = [blob for position, blob in enumerate(results) if schema.outputs.at(position).carries_gradient]
+    results = schema.outputs.carrying_gradient(results)
     rng = np.random.default_rng(0)
     for order in range(1, orders + 1):
         values = dict(zip(results, _evaluate(net, results, feeds), strict=True))
@@ -73,7 +72,9 @@ def check_operator(
     if callable(expected):
         named = list(inspect.signature(expected).parameters)[len(arrays) :] if inspect.isfunction(expected) else []
         expected = expected(*arrays, **{name: value for name, value in schema.parse_args(args) if name in named})
-    wanted = None if expected is None else list(expected) if isinstance(expected, tuple) else [expected]
+    wanted: list[Any] = []  # if it stays empty, the first engine fills it, and the reference engine comes first
+    if expected is not None:
+        wanted = list(expected) if isinstance(expected, tuple) else [expected]
     offered = {engine for _, engine in schema.kernels}.union([TUNED, REFERENCE] if schema.lowering_rule else [])
     engines = sorted(offered, key=lambda engine: (engine != REFERENCE, engine))
     for engine in engines or [None]:  # type: ignore[list-item]
@@ -94,9 +95,9 @@ def check_operator(
                 if shapes_differ(specs[blob].shape, got.shape) or specs[blob].dtype != got.dtype:
                     raise CheckError(f"{title} is {got.dtype}{list(got.shape)}, but was inferred as {specs[blob]}")
                 _compare_values(title, got, np.asarray(want))
-    floats = [position for position in differentiable_inputs(schema, len(arrays)) if is_float(arrays[position].dtype)]
-    carried = [y for i, y in enumerate(ways["run"]) if is_float(y.dtype) and schema.outputs.at(i).carries_gradient]
-    if orders and schema.differentiable and floats and carried:
+    takes_float = any(is_float(x.dtype) for x in schema.inputs.carrying_gradient(arrays))
+    gives_float = any(is_float(y.dtype) for y in schema.outputs.carrying_gradient(ways["run"]))
+    if orders and schema.differentiable and takes_float and gives_float:
         check_gradient(type, *arrays, outputs=outputs, orders=orders, **args)
 
 
@@ -112,7 +113,7 @@ def _net(
     # Declared, for a gradient maker that reads shapes.
     net = Net.from_definition(NetDef(name=type, inputs={blob: TensorSpec.of(x) for blob, x in feeds.items()}))
     results = net.append(type, list(feeds), outputs, args, engine=engine)
-    return net, feeds, list(results) if isinstance(results, tuple) else [results]
+    return net, feeds, as_list(results)
 
 
 def _evaluate(net: Net, outputs: Sequence[str], feeds: Arrays) -> tuple[Array, ...]:

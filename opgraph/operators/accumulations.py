@@ -87,6 +87,6 @@ def cumulative_lowering(args: CumulativeArgs, x: Tensor, given: Tensor) -> Tenso
     axis = shapes.contents(given)[0] % x.ndim
     lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
     lines = backwards(lines) if args.reverse else lines
-    lines = delayed(lines, 1, int(args.kind == "prod")) if args.exclusive else lines
-    totals = (RunningProduct if args.kind == "prod" else RunningSum)()(lines)
+    running, identity = (RunningProduct(), 1) if args.kind == "prod" else (RunningSum(), 0)
+    totals = running(delayed(lines, 1, identity) if args.exclusive else lines)
     return (backwards(totals) if args.reverse else totals).reshape(*x.shape)

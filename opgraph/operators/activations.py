@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opgraph.dtypes import NUMBERS, is_float
+from opgraph.dtypes import NUMBERS, DType, is_float
 from opgraph.ir import Tensor, math as m, with_gradient
 from opgraph.operators.formulas import builtin as declare
 
@@ -57,11 +57,15 @@ def softsign(x: Tensor) -> Tensor:
 declare("Softsign", "`x / (1 + abs(x))`.", softsign)
 
 
+def _within_range(bound: float, dtype: DType) -> float:
+    limits = np.iinfo(dtype)
+    return min(max(bound, limits.min), limits.max)
+
+
 def clip(x: Tensor, *, min: int | float | None = None, max: int | float | None = None) -> Tensor:
     if not is_float(x.dtype):  # the bounds become the nearest integers inside them that the dtype has
-        limits = np.iinfo(x.dtype)
-        min = None if min is None else math.ceil(sorted([limits.min, min, limits.max])[1])
-        max = None if max is None else math.floor(sorted([limits.min, max, limits.max])[1])
+        min = None if min is None else math.ceil(_within_range(min, x.dtype))
+        max = None if max is None else math.floor(_within_range(max, x.dtype))
     x = x if min is None else m.maximum(min, x)
     return x if max is None else m.minimum(max, x)
 

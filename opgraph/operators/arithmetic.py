@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opgraph import ir
-from opgraph.dims import Shape, differ
+from opgraph.dims import D, Shape, differ
 from opgraph.dtypes import DTYPES, FLOAT64, FLOATS, INTEGERS, NUMBERS, DType, is_float
 from opgraph.ir import Tensor, add_up, math as m, value_of
 from opgraph.operators import formulas, shapes
@@ -25,7 +25,7 @@ class BroadcastArgs(Args):
     axis: int = -1
     """Where that run begins. -1 puts it at the end."""
 
-    def aligned(self, a_ndim: int, b_shape: Shape) -> Shape:
+    def aligned(self, a_ndim: int, b_shape: tuple[D, ...]) -> tuple[D | int, ...]:
         """The shape of b with which NumPy's rule does what these arguments ask."""
         if not self.broadcast:
             return b_shape
@@ -36,6 +36,9 @@ class BroadcastArgs(Args):
         after = a_ndim - first - len(b_shape)
         require(first >= 0 and after >= 0, f"shape {b_shape} does not fit among {a_ndim} axes at axis {self.axis}")
         return b_shape + (1,) * after
+
+    def aligned_with(self, a: Tensor, b: Tensor) -> Tensor:
+        return b.reshape(*self.aligned(a.ndim, b.shape))
 
     def result_shape(self, a: TensorSpec, b: TensorSpec) -> Shape:
         shape = shapes.broadcast([a.shape, self.aligned(a.ndim, b.shape)], [a, b])
@@ -64,7 +67,7 @@ def binary(
         keeps_layout=lambda args: not args.broadcast,
     )
     schema.shape(lambda args, a, b: TensorSpec(args.result_shape(a, b), bool if logical else a.dtype))
-    schema.lowering(lambda args, a, b: formula(a, b.reshape(*args.aligned(a.ndim, b.shape))))
+    schema.lowering(lambda args, a, b: formula(a, args.aligned_with(a, b)))
     return schema
 
 
@@ -94,7 +97,7 @@ div = binary(
     "Div", "`a / b`. Integers are truncated toward 0, and give 0 where b is 0.", operator.truediv, args=DivArgs
 )
 div.shape(lambda args, a, b: TensorSpec(args.result_shape(a, b), args.dtype(a)))
-div.lowering(lambda args, a, b: a.astype(args.dtype(a)) / b.reshape(*args.aligned(a.ndim, b.shape)))
+div.lowering(lambda args, a, b: a.astype(args.dtype(a)) / args.aligned_with(a, b))
 
 formulas.builtin("Sum", "The sum of the inputs, from the first to the last.", lambda *x: add_up(x), dtypes=NUMBERS)
 formulas.builtin("Mean", "The mean of the inputs.", lambda *x: add_up(x) / len(x))
@@ -142,11 +145,16 @@ formulas.builtin(
 )
 
 
+def _was_rounded_up(rest: Tensor, b: Tensor) -> Tensor:
+    """Whether the truncating division by b that left this remainder gave 1 more than the floor."""
+    return (rest != 0) & ((rest < 0) ^ (b < 0))
+
+
 def remainder(a: Tensor, b: Tensor, *, sign_follow_divisor: bool = False) -> Tensor:
     rest = m.fmod(a, b)
     if not sign_follow_divisor or a.dtype.kind == "u":
         return rest
-    return m.where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return m.where(_was_rounded_up(rest, b), rest + b, rest)
 
 
 formulas.builtin(
@@ -161,7 +169,7 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     """By way of the remainder, since `floor(a / b)` would round 1 / 0.1 up to 10."""
     rest = m.fmod(a, b)
     truncated = m.where(b == 0, a / b, m.round((a - rest) / b)) if is_float(a.dtype) else a / b
-    return truncated if a.dtype.kind == "u" else m.where((rest != 0) & ((rest < 0) ^ (b < 0)), truncated - 1, truncated)
+    return truncated if a.dtype.kind == "u" else m.where(_was_rounded_up(rest, b), truncated - 1, truncated)
 
 
 formulas.builtin(
@@ -206,10 +214,10 @@ def power_shape(args: PowArgs, a: TensorSpec, b: TensorSpec | None = None) -> Te
 
 @power.lowering
 def power_lowering(args: Any, a: Tensor, b: Tensor | None = None) -> Tensor:
-    exponent = args.exponent if b is None else b.reshape(*args.aligned(a.ndim, b.shape))
+    exponent: Tensor | float = args.exponent if b is None else args.aligned_with(a, b)
     if is_float(a.dtype):
         return a**exponent
-    return _integer_power(a, ir.constant(exponent, "int64") if b is None else exponent)
+    return _integer_power(a, exponent if isinstance(exponent, Tensor) else ir.constant(exponent, "int64"))
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:

@@ -51,6 +51,12 @@ class AttentionArgs(Args):
     def dropped(self) -> float:
         return 0.0 if self.is_test else self.dropout
 
+    def diagonal(self, queries: int, keys: int) -> int | None:
+        """If it is causal, the last key that the first query sees."""
+        if not self.causal:
+            return None
+        return 0 if self.align == "start" else keys - queries
+
     def scale_for(self, features: int) -> float:
         return 1 / math.sqrt(max(features, 1)) if self.scale is None else self.scale
 
@@ -70,7 +76,7 @@ attention = declare(
 
 
 def heads_in_a_group(q_shape: Shape, x_shape: Shape) -> int:
-    """How many of the queries' heads share one of these, unless broadcasting says it."""
+    """How many of the queries' heads share each head of the keys or values. It is 1 where broadcasting suffices."""
     if min(len(q_shape), len(x_shape)) < 4 or not known(q_shape[-3], x_shape[-3]):
         return 1
     heads, own = number(q_shape[-3]), number(x_shape[-3])
@@ -101,14 +107,15 @@ def attention_shape(
 def attention_lowering(args: AttentionArgs, *inputs: Tensor, key: Tensor | None = None) -> list[Tensor]:
     require(key is not None or not args.dropped, "with dropout, the gradient is KeyedAttention's")
     key = ir.constant(0, UINT64) if key is None else key
-    (q, k, *_), ndim = inputs, max(x.ndim for x in inputs)
+    q, k = inputs[:2]
+    ndim = max(x.ndim for x in inputs)
     operands = [x.reshape(*[1] * (ndim - x.ndim), *x.shape) for x in inputs]
     if operands[-1].dtype == bool:
         operands[-1] = m.where(operands[-1], ir.constant(0, q.dtype), -math.inf)
-    if (group := heads_in_a_group(q.shape, k.shape)) > 1:
+    if (group := heads_in_a_group(q.shape, k.shape)) > 1:  # the heads become two axes, so that they broadcast
         splits = [(k.shape[-3], group) if x.shape[-3] == q.shape[-3] else (x.shape[-3], 1) for x in operands]
         operands = [x.reshape(*x.shape[:-3], *split, *x.shape[-2:]) for x, split in zip(operands, splits, strict=True)]
-    diagonal = None if not args.causal else 0 if args.align == "start" else k.shape[-2] - q.shape[-2]
+    diagonal = args.diagonal(q.shape[-2], k.shape[-2])
     how = Attending(args.scale_for(q.shape[-1]), diagonal, args.hidden_score, args.zero_rows, args.dropped)
     y = Attention(how)(*operands[:3], key if args.dropped else ir.constant(0, UINT64), *operands[3:])
     return [y.reshape(*y.shape[:-4], q.shape[-3], *y.shape[-2:]) if group > 1 else y, key]
@@ -136,8 +143,7 @@ def attention_gradient(g: GradientContext) -> list[str | None]:
     wrt = [position for position in range(g.input_count) if g.needs(position)]
     inputs, args = [g.output(1), *g.inputs(), g.output_grad(0)], g.definition.args
     blobs = g.op("KeyedAttentionGradient", inputs, len(wrt), wrt=[1 + position for position in wrt], **args)
-    gradients = dict(zip(wrt, [blobs] if len(wrt) == 1 else blobs, strict=True))
-    return [gradients.get(position) for position in range(g.input_count)]
+    return makers.for_each_input(g, wrt, blobs)
 
 
 attention.gradient(attention_gradient, attention.gradient_operator)

@@ -52,7 +52,10 @@ class Body(NamedTuple):
         return False
 
     def _run(self, specs: Sequence[Any], tensors: Sequence[Tensor] | None, args: Any) -> tuple[Trace, list[Any]]:
-        """While a step is planned a free size is no `int`. Code that needs one gets it, and a plan for each size."""
+        """While a step is planned, a free size is a `Size`.
+
+        Code that fails on that is run again with an `int`, and then each size needs a plan of its own.
+        """
         if not is_concrete(*(spec.shape for spec in specs if spec)):
             with contextlib.suppress(Error):
                 return self._trace(specs, tensors, args)
@@ -63,16 +66,16 @@ class Body(NamedTuple):
         trace = Trace(tensors is not None, self.is_elementwise)
         names = self.ports.labels(len(specs)) if self.ports else [f"x{i}" for i in range(len(specs))]
         inputs = [trace.given(name, specs[i], tensors[i] if tensors else None) for i, name in enumerate(names)]
-        floats = next((spec.dtype for spec in specs if spec and is_float(spec.dtype)), None)
+        first_float = next((spec.dtype for spec in specs if spec and is_float(spec.dtype)), None)
 
-        trace.usual_float = FLOAT32 if floats is None else floats
-        if self.is_elementwise and floats is not None:  # its one dtype is known, so nothing need wait in float64
-            trace.default_float = floats
+        trace.usual_float = FLOAT32 if first_float is None else first_float
+        if self.is_elementwise and first_float is not None:  # its one dtype is known, so no float need be weak
+            trace.default_float = first_float
 
-        def settled(result: Any) -> Blob:
+        def as_result(result: Any) -> Blob:
             y: Blob = asarray(result)
             trace.spec(str(y))  # which refuses a blob of a net
-            if y.is_weak and (is_float(y.dtype) or (self.is_elementwise and floats is not None)):
+            if y.is_weak and (is_float(y.dtype) or (self.is_elementwise and first_float is not None)):
                 return y.astype(trace.usual_float)
             return y
 
@@ -85,16 +88,19 @@ class Body(NamedTuple):
                 hint = " Use the functions of og.math, not NumPy's." if "ufunc" in str(error) else ""
                 raise DefinitionError(f"its function raised {type(error).__name__}: {error}.{hint}") from error
             results = returned if isinstance(returned, tuple | list) else [returned]
-            return trace, [None if y is None else settled(y) for y in results]
+            return trace, [None if y is None else as_result(y) for y in results]
 
     def _sampled(self, inputs: Sequence[Any], args: Mapping[str, Any]) -> list[TensorSpec]:
-        """For code that needs numbers where the net has free sizes, it is run at several.
+        """Infers code that needs numbers where the net has free sizes, by running it at several. Empty if that fails.
 
-        A size that stays the same is taken as fixed only if an input or an argument has it, as it may yet grow.
+        A size that is the same in all runs counts as fixed only if an input or an argument has it too, since it might
+        differ at a size that was not tried.
         """
         free = free_among(size for spec in inputs if spec for size in spec.shape)
+        if not (free and all(inputs)):
+            return []
         samples = {}
-        for sample in _SAMPLE_SIZES if free and all(inputs) else ():
+        for sample in _SAMPLE_SIZES:
             with contextlib.suppress(Error):
                 sized = [spec.with_shape(_at(sample, size) for size in spec.shape) for spec in inputs]
                 samples[sample] = self.infer(sized, args)
@@ -105,14 +111,11 @@ class Body(NamedTuple):
         stated = [*(size for spec in inputs for size in spec.shape if size != 1), *args.values()]
 
         def merged(sizes: tuple[Dim, ...], name: str) -> Dim:
-            twins = {dim for dim in free if tuple(_at(sample, dim) for sample in samples) == sizes}
-            return (
-                sizes[0]
-                if len(set(sizes)) == 1 and sizes[0] in stated
-                else twins.pop()
-                if len(twins) == 1
-                else FreeDim(name)
-            )
+            """One dimension for the sizes that an axis had at the samples."""
+            if len(set(sizes)) == 1 and sizes[0] in stated:
+                return sizes[0]
+            alike = {dim for dim in free if tuple(_at(sample, dim) for sample in samples) == sizes}
+            return alike.pop() if len(alike) == 1 else FreeDim(name)
 
         results = []
         for position, ys in enumerate(zip(*samples.values(), strict=True)):

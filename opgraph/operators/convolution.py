@@ -84,8 +84,8 @@ class ConvTransposeArgs(ConvArgs):
         require(fits, f"`adj` is {list(extra)}, but must be below the stride")
         pads = tuple((start, end - cells) for (start, end), cells in zip(self.explicit_pads(rank), extra, strict=True))
         sizes = [
-            (size - 1) * stride + dilation * (k - 1) + 1 - sum(pad)
-            for size, pad, k, stride, dilation in zip(space, pads, *window, strict=True)
+            (size - 1) * stride + reach - sum(pad)
+            for size, pad, reach, stride in zip(space, pads, window.reaches, window.strides, strict=True)
         ]
         return ir.Convolution(window, pads, self.group), sizes
 

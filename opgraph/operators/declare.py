@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 
 from opgraph import ir
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import HALVES, INDICES
+from opgraph.dtypes import HALVES, INDICES, Array
 from opgraph.errors import DefinitionError, ShapeError
 from opgraph.gradients import makers
 from opgraph.ir import Tensor, halves
@@ -39,7 +39,7 @@ class Operator(OpSchema):
         return function
 
     def lower(self, args: Any, inputs: Sequence[Any], outputs: int, **key: Any) -> list[Any]:
-        """No lowering sees a half: it computes in float32, and its results are rounded once.
+        """No lowering sees float16 or bfloat16: it computes in float32, and its results are rounded once.
 
         Loops and branches only hand tensors on, to operators that do this themselves.
         """
@@ -60,8 +60,12 @@ class Operator(OpSchema):
         is_pure = self.lowering_rule and not (self.is_random or self.is_collective or self.holds_nets)
         if not (is_pure and inputs and all(x.peek for x in inputs) and all(map(_may_hold_sizes, [*inputs, *specs]))):
             return specs
-        values = functools.cache(lambda: dict(enumerate(tracing.evaluate(self, args, inputs, outputs))))
-        return [replace(spec, peek=functools.partial(lambda i: values().get(i), i)) for i, spec in enumerate(specs)]
+        evaluated = functools.cache(lambda: tracing.evaluate(self, args, inputs, outputs))
+
+        def contents(position: int) -> Array | None:
+            return evaluated()[position] if position < len(evaluated()) else None
+
+        return [replace(spec, peek=functools.partial(contents, i)) for i, spec in enumerate(specs)]
 
 
 def _may_hold_sizes(spec: TensorSpec) -> bool:
@@ -136,18 +140,31 @@ def gradient_schema(
 
 def check_gradient_fits(dy: TensorSpec, y: TensorSpec) -> None:
     fits = not shapes_differ(dy.shape, y.shape) and dy.dtype == y.dtype
-    require(fits, f"the gradient {dy} must have the shape and dtype of the output, {y.with_shape(y.shape)}")
+    require(fits, f"the gradient {dy} must have the shape and dtype of the output, {y.bare()}")
 
 
 def _gradient_inputs(forward: Operator) -> dict[str, Port]:
     """The required inputs of `forward`, then a port for its outputs' gradients: `dy`, at the next order `ddy`."""
     ports = {name: replace(port, variadic=False) for name, port in forward.inputs.items() if not port.optional}
-    earlier = sum(set(name) == {"d", "y"} for name in ports)
-    seeds = "d" * earlier + "dy"
+    seeds = "dy"
+    while seeds in ports:
+        seeds = f"d{seeds}"
     has_fixed_inputs = len(ports) == len(forward.inputs) and not forward.inputs.variadic
     if has_fixed_inputs and len(forward.outputs) == 1 and not forward.outputs.variadic:
         return {**ports, seeds: Port("The output's gradient.")}
     return {**ports, seeds: Port("Any other inputs, then the outputs' gradients.", variadic=True)}
+
+
+class _GradientCall(NamedTuple):
+    """A derived gradient operator's inputs and arguments, sorted out."""
+
+    inputs: Sequence[Any]
+    """The forward operator's."""
+    seeds: dict[int, Any]
+    """The gradients of its outputs, by position."""
+    wrt: list[int]
+    output_count: int
+    """How many of its outputs must be traced."""
 
 
 def _derive(forward: Operator) -> Operator:
@@ -163,11 +180,10 @@ def _derive(forward: Operator) -> Operator:
         inputs=_gradient_inputs(forward),
         outputs={"dx": Port("The gradient of each input that is wanted.", variadic=True)},
         args=pydantic.create_model(f"{forward.name}GradientArgs", __base__=forward.args, **selectors),
-        output_count=lambda args, count: len(split(args, [None] * count)[2]),
+        output_count=lambda args, count: len(split(args, [None] * count).wrt),
     )
 
-    def split(args: Any, inputs: Any) -> tuple[Any, dict[int, Any], list[int], int]:
-        """The forward inputs, the output gradients by position, the wanted inputs, and the outputs to trace."""
+    def split(args: Any, inputs: Any) -> _GradientCall:
         of, wrt = getattr(args, of_name), getattr(args, wrt_name)
         require(min(of) >= 0 and len(set(of)) == len(of), f"{of_name}={of} must list distinct outputs, counted from 0")
         count = len(inputs) - len(of)
@@ -175,7 +191,7 @@ def _derive(forward: Operator) -> Operator:
         wrt = makers.differentiable_inputs(forward, count) if wrt is None else wrt
         require(all(0 <= position < count for position in wrt), f"{wrt_name}={wrt} does not pick among {count} inputs")
         traced = forward.output_count(args, count) if forward.output_count else max(of) + 1
-        return inputs[:count], dict(zip(of, inputs[count:], strict=True)), wrt, traced
+        return _GradientCall(inputs[:count], dict(zip(of, inputs[count:], strict=True)), wrt, traced)
 
     @schema.shape
     def shape(args: Any, *specs: TensorSpec, outputs: int) -> list[TensorSpec]:

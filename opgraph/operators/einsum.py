@@ -21,7 +21,7 @@ class EinsumArgs(Args):
     """Such as `"btd,bsd->bts"`."""
 
     def labels(self, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
-        """Of each input's axes, and of the result's."""
+        """The labels of each input's axes, and those of the result's."""
         sources, arrow, target = self.equation.replace(" ", "").partition("->")
         terms = sources.split(",")
         require(len(terms) == len(ranks), f"the equation {self.equation!r} needs a term for each input")
@@ -29,8 +29,8 @@ class EinsumArgs(Args):
         used = list(itertools.chain(*inputs))
         if not arrow:
             target = "..." + "".join(sorted(label for label in used if label.isalpha() and used.count(label) == 1))
-        hidden = len(set(filter(str.isdigit, used))) if "..." in target else 0
-        result = _labels(target, len(target.replace("...", "")) + hidden)
+        in_ellipsis = len(set(filter(str.isdigit, used))) if "..." in target else 0
+        result = _labels(target, len(target.replace("...", "")) + in_ellipsis)
         require(set(result) <= set(used), "the result has a label that no input has")
         require(len(set(result)) == len(result), "the result repeats a label")
         return inputs, result
@@ -40,7 +40,8 @@ def _labels(term: str, ndim: int) -> list[str]:
     """The axes of an ellipsis are numbered from the right, as they broadcast."""
     require(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term), f"the term {term!r} may have letters and one `...`")
     before, dots, after = term.partition("...")
-    labels = [*before, *map(str, range(ndim - len(before + after) if dots else 0, 0, -1)), *after]
+    in_ellipsis = ndim - len(before + after) if dots else 0
+    labels = [*before, *map(str, range(in_ellipsis, 0, -1)), *after]
     require(len(labels) == ndim, f"the term {term!r} does not describe {ndim} axes")
     return labels
 

@@ -29,6 +29,12 @@ class FillArgs(Args):
     """Take the input's contents as the shape, not its shape."""
     dtype: DTypeName = "float32"
 
+    def result_shape(self, like: Any, sizes_in: Callable[[Any], list[Any]]) -> tuple[Any, ...]:
+        """`like` is the input, as a spec or a tensor, or None. `sizes_in` reads its contents."""
+        if like is None:
+            return (*self.shape, *self.extra_shape)
+        return (*(sizes_in(like) if self.input_as_shape else like.shape), *self.extra_shape)
+
     def check(self, y: TensorSpec) -> None:
         """Raises if these arguments cannot fill `y`."""
 
@@ -54,17 +60,15 @@ def fill(
     @schema.shape
     def shape(args: FillArgs, like: TensorSpec | None = None) -> TensorSpec:
         require(like is None or not args.shape, "the shape must come from the input or from `shape`, not both")
-        leading = args.shape if like is None else shapes.listed(like) if args.input_as_shape else like.shape
-        y = TensorSpec([*leading, *args.extra_shape], args.result_dtype())
+        y = TensorSpec(args.result_shape(like, shapes.listed), args.result_dtype())
         require(not is_random or is_float(y.dtype), f"it gives floats, not {y.dtype}")
         args.check(y)
         return args.with_contents(y)
 
     @schema.lowering
     def lowering(args: FillArgs, like: Tensor | None = None, **key: Tensor) -> Tensor:
-        leading = args.shape if like is None else shapes.contents(like) if args.input_as_shape else like.shape
-        dtype = np.dtype(args.result_dtype())
-        return values(args, (*leading, *args.extra_shape), widened(dtype) if is_random else dtype, **key).astype(dtype)
+        shape, dtype = args.result_shape(like, shapes.contents), np.dtype(args.result_dtype())
+        return values(args, shape, widened(dtype) if is_random else dtype, **key).astype(dtype)
 
     return schema
 
@@ -207,9 +211,13 @@ class RangeArgs(Args):
         start, stop, step = [*given, self.step][:3]
         if not known(start, stop, step):
             return start, step, FreeDim(f"range({start},{stop},{step})")
-        whole = all(not isinstance(bound, float) for bound in (start, stop, step))  # a float would round a long one
-        count = math.inf if not step else -((start - stop) // step) if whole else (stop - start) / step
-        require(step and (whole or math.isfinite(count)), f"there is no range from {start} to {stop} by {step}")
+        no_range = f"there is no range from {start} to {stop} by {step}"
+        require(step, no_range)
+        if not any(isinstance(bound, float) for bound in (start, stop, step)):
+            count = -((start - stop) // step)  # rounded up in integers, as a float would lose a long one's digits
+        else:
+            count = (stop - start) / step
+            require(math.isfinite(count), no_range)
         return start, step, max(math.ceil(count), 0)
 
 

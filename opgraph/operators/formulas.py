@@ -58,7 +58,7 @@ def elementwise(
 
 
 def _on_tensors(formula: Formula) -> Formula:
-    """Tensor code is made of the built-in formulas, so those alone are written in primitives."""
+    """A user's formula, which is tensor code, as a function of the IR's tensors, like a built-in formula."""
     body = Body(formula, is_elementwise=True)
     return functools.wraps(formula)(lambda *inputs, **args: body.lower(inputs, args))
 
@@ -104,7 +104,7 @@ def declare(
 def _count_results(
     name: str, formula: Formula, gradient: Formula | None, samples: list[Tensor], args: type[pydantic.BaseModel]
 ) -> int:
-    """By a trial run, which also reports a mistake in either formula where it is declared."""
+    """Counts them in a trial run, so a mistake in the formula or its gradient shows where it is declared."""
     values = {key: 1 if field.is_required() else field.get_default() for key, field in args.model_fields.items()}
     try:
         results = _trace(formula, samples, values)
@@ -152,8 +152,9 @@ def _use_stated_gradient(
         return schema
 
     def forward_lowering(args: Any, x: Tensor) -> Tensor:
-        """It holds the gradient too, as a user's may not be the formula's own, and a function may contain it."""
-        (result,) = _trace(formula, [x], values := values_of(args, forward))
+        """With the stated gradient, which may differ from the formula's, for an `@og.function` that uses this one."""
+        values = values_of(args, forward)
+        (result,) = _trace(formula, [x], values)
         y: Tensor = ir.with_gradient(result, [x], lambda dy: lowering(args, y if output_tells(**values) else x, dy))
         return y
 

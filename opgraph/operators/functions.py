@@ -66,7 +66,10 @@ def declare(
 def _with_gradient(
     gradient: Callable[..., Any], inputs: Sequence[Tensor], ports: int, results: list[Tensor], args: Mapping[str, Any]
 ) -> list[Tensor]:
-    """The rule is linear in the outputs' gradients, so each output applies it to its own, beside zeros."""
+    """The results, with the user's `gradient` as their derivative.
+
+    It is linear in the outputs' gradients, so each output calls it with its own gradient, and zeros for the others.
+    """
     count, absent = len(inputs), [None] * (ports - len(inputs))
 
     def code(*blobs: Any) -> Any:

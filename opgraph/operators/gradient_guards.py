@@ -35,12 +35,12 @@ enforce.gradient(lambda g: [g.output_grad(0), None, None][: g.input_count])
 def enforce_shape(
     args: EnforceArgs, gradient: TensorSpec, x: TensorSpec, indices: TensorSpec | None = None
 ) -> TensorSpec:
-    what, wanted = f"the gradient of {args.input}, {x},", x.with_shape(x.shape)
+    what, wanted = f"the gradient of {args.input}, {x},", x.bare()
     if indices is not None:
         require(x.ndim > 0 and indices.ndim == 1, f"{what} cannot be sparse with the indices {indices}")
         what, wanted = f"the rows of {what}", x.with_shape((*indices.shape, *x.shape[1:]))
     fits = not shapes_differ(gradient.shape, wanted.shape) and gradient.dtype == x.dtype
-    require(fits, f"{what} must be {wanted}, but its gradient maker gives {gradient.with_shape(gradient.shape)}")
+    require(fits, f"{what} must be {wanted}, but its gradient maker gives {gradient.bare()}")
     return gradient
 
 

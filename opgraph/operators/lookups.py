@@ -74,7 +74,8 @@ def _gathered(x: TensorSpec, indices: TensorSpec, axis: int) -> TensorSpec:
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
-    axis, size, index = axis % x.ndim, x.shape[axis], number_in(indices) if indices.shape in ((), (1,)) else None
+    axis, size = axis % x.ndim, x.shape[axis]
+    index = number_in(indices) if indices.shape in ((), (1,)) else None
     if index is not None and (-size if wrap else 0) <= index < size:  # the compiler sees through a slice
         return x.cut(axis, int(index), int(index) + 1 or None).reshape(*shapes.with_size(x.shape, axis, *indices.shape))
     return ir.take(x, valid_indices(indices, size, wrap=wrap), axis)
@@ -118,11 +119,12 @@ one_hot = builtin(
 
 
 @one_hot.shape
-def one_hot_shape(args: OneHotArgs, indices: TensorSpec, size: TensorSpec | None = None) -> TensorSpec:
+def one_hot_shape(args: Any, indices: TensorSpec, size: TensorSpec | None = None) -> TensorSpec:
     shapes.require_one_source("size", size, args.size)
-    if size is not None:
-        shapes.require_size(size, 1, "the number of classes")
-    return TensorSpec((*indices.shape, args.size or 0 if size is None else shapes.listed(size)[0]))
+    if size is None:
+        return TensorSpec((*indices.shape, args.size))
+    shapes.require_size(size, 1, "the number of classes")
+    return TensorSpec((*indices.shape, *shapes.listed(size)))
 
 
 @one_hot.lowering

@@ -12,7 +12,7 @@ from opgraph.dtypes import FLOATS, INTEGERS
 from opgraph.ir import Tensor, math as m
 from opgraph.operators import functions, shapes
 from opgraph.operators.declare import builtin, require
-from opgraph.operators.softmax import is_label
+from opgraph.operators.tensors import at_label
 from opgraph.schema import Args, Port, TensorSpec
 from opgraph.tensor_code import Blob
 
@@ -33,7 +33,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _log_probability(p: Tensor) -> Tensor:
-    """Finite at 0. Its slope there is as steep as at the floor, so that training can leave."""
+    """p is raised to a floor, so the result is finite. A lesser p keeps the floor's slope, so training can raise it."""
     floored = ir.with_gradient(m.maximum(p, _LEAST_PROBABILITY), [p], lambda dy: [dy])
     return m.log(floored)
 
@@ -54,8 +54,7 @@ def label_cross_entropy_shape(args: Any, p: TensorSpec, label: TensorSpec) -> Te
 
 @label_cross_entropy.lowering
 def label_cross_entropy_lowering(args: Any, p: Tensor, label: Tensor) -> Tensor:
-    rows = _rows(p)
-    return -_log_probability(m.where(is_label(label, *rows.shape), rows, 0).sum(1))
+    return -_log_probability(at_label(_rows(p), label, keepdims=False))
 
 
 @functions.builtin("loss", "AveragedLoss", "A scalar.", inputs={"x": "Losses."}, dtypes=FLOATS)
@@ -69,7 +68,9 @@ def mse_loss(x: Blob, target: Blob, *, reduction: Literal["mean", "sum", "none"]
     """The mean of `(x - target) ** 2`. The two have one shape, so that a column never broadcasts with a row."""
     require(not shapes_differ(x.shape, target.shape), f"x has shape {x.shape}, but the target has {target.shape}")
     squares = (x - target) ** 2
-    return squares if reduction == "none" else squares.mean() if reduction == "mean" else squares.sum()
+    if reduction == "none":
+        return squares
+    return squares.mean() if reduction == "mean" else squares.sum()
 
 
 class AccuracyArgs(Args):
@@ -94,7 +95,7 @@ def accuracy_shape(args: AccuracyArgs, scores: TensorSpec, label: TensorSpec) ->
 @accuracy.lowering
 def accuracy_lowering(args: AccuracyArgs, scores: Tensor, label: Tensor) -> Tensor:
     rows = _rows(scores)
-    own = m.where(is_label(label, *rows.shape), rows, 0).sum(1, keepdims=True)
+    own = at_label(rows, label)
     earlier = ir.iota(rows.shape, 1) < label.reshape(*own.shape).astype("int64")
     ahead = ~(rows <= own) | ((rows == own) & earlier)
     hits = (ahead.astype("int32").sum(1, keepdims=True) < args.top_k) & ~m.isnan(own)

@@ -15,6 +15,7 @@ from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.window_args import WindowArgs
 from opgraph.schema import Port, TensorSpec
+from opgraph.sizes import ceil_divide
 
 declare = functools.partial(builtin, "nn", inputs={"x": "Images."}, outputs={"y": "The pooled images."}, dtypes=FLOATS)
 
@@ -46,7 +47,7 @@ class PoolArgs(WindowArgs):
         if not self.keep_empty_window:
             return geometry.positions
         axes = zip(space, self.explicit_pads(len(space)), geometry.window.reaches, geometry.window.strides, strict=True)
-        return tuple((size + sum(pads) - reach + stride - 1) // stride + 1 for size, pads, reach, stride in axes)
+        return tuple(shapes.ceil_divide(size + sum(pads) - reach, stride) + 1 for size, pads, reach, stride in axes)
 
     def as_images(self, pooled: Tensor, space: Shape, empty: float) -> Tensor:
         """Channels-last results in the operator's order, with `empty` for a window that holds no cell."""
@@ -62,8 +63,8 @@ def pool_shape(args: PoolArgs, x: TensorSpec) -> TensorSpec:
     require(not (args.ceil_mode and args.legacy_pad), "give `ceil_mode` or `legacy_pad`, not both")
     require(args.ceil_mode or not args.keep_empty_window, "`keep_empty_window` needs `ceil_mode`")
     window = args.window(len(space))
-    for pads, size, dilation in zip(args.explicit_pads(len(space)), window.kernel, window.dilations, strict=True):
-        require(max(pads) <= dilation * (size - 1), f"pads {list(pads)} would fill a whole window of {size}")
+    for pads, size, reach in zip(args.explicit_pads(len(space)), window.kernel, window.reaches, strict=True):
+        require(max(pads) < reach, f"pads {list(pads)} would fill a whole window of {size}")
     return args.image(x, args.positions(space), channels)
 
 
@@ -162,7 +163,8 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
     _, space, _ = args.split(x.shape)
     geometry = args.geometry(space)
     totals = ir.pool_sum(geometry.padded(x.moveaxis(args.channel_axis, -1)), geometry.window)
-    if not any(map(any, geometry.pads)) or (args.count_include_pad and not args.ceil_mode):
+    is_padded = any(start or end for start, end in geometry.pads)
+    if not is_padded or (args.count_include_pad and not args.ceil_mode):
         return args.as_images(totals / geometry.window.taps, space, 0)
     counted_pads = args.explicit_pads(len(space)) if args.count_include_pad else [(0, 0)] * len(space)
     counted = tuple((-start, size + end) for size, (start, end) in zip(space, counted_pads, strict=True))
@@ -171,11 +173,11 @@ def average_pool_lowering(args: AveragePoolArgs, x: Tensor) -> Tensor:
 
 
 def _cells_within(*axes: Any) -> Array:
-    """For each window, how many of its cells lie between the two edges of each axis."""
+    """For each window, how many of its cells count: those between the two edges that are given for each axis."""
     counts = []
     for edges, (start, _), count, kernel, stride, dilation in axes:
         first_cells = np.arange(count) * stride - start
-        taps_before = [np.clip(-((first_cells - edge) // dilation), 0, kernel) for edge in edges]
+        taps_before = [np.clip(ceil_divide(edge - first_cells, dilation), 0, kernel) for edge in edges]
         counts.append(taps_before[1] - taps_before[0])
     cells: Array = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     return cells[..., None]

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import pydantic
 
 from opgraph import ir
+from opgraph.dims import known
 from opgraph.dtypes import FLOATS, INDICES, NUMBERS
-from opgraph.ir import Tensor, math as m
+from opgraph.ir import Tensor
 from opgraph.operators import shapes
-from opgraph.operators.declare import builtin
+from opgraph.operators.declare import builtin, require
 from opgraph.operators.reductions import reduced_spec
-from opgraph.operators.softmax import is_label
-from opgraph.operators.tensors import pad_axis
+from opgraph.operators.tensors import at_label, pad_axis
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "reduce", inputs={"x": "A tensor."}, outputs={"y": "The result."})
@@ -43,6 +43,11 @@ position("ArgMax", "The index of the first maximum or NaN, as int64.", Tensor.ma
 position("ArgMin", "The index of the first minimum or NaN, as int64.", Tensor.min)
 
 
+def _indices_of_greatest(x: Tensor, k: int, axis: int) -> Tensor:
+    last = x.moveaxis(axis, -1)
+    return ir.top_k(last.as_matrix(-1), k).reshape(*last.shape[:-1], k).moveaxis(-1, axis)
+
+
 class TopKArgs(Args):
     k: pydantic.NonNegativeInt
     axis: int = -1
@@ -70,14 +75,46 @@ def top_k_shape(args: TopKArgs, x: TensorSpec) -> list[TensorSpec]:
 @top_k.lowering
 def top_k_lowering(args: TopKArgs, x: Tensor) -> list[Tensor]:
     axis = args.axis % x.ndim
-    last, found = x.moveaxis(axis, -1), min(args.k, x.shape[axis])
-    indices = ir.top_k(last.as_matrix(-1), found).reshape(*last.shape[:-1], found).moveaxis(-1, axis)
+    found = min(args.k, x.shape[axis])
+    indices = _indices_of_greatest(x, found, axis)
     row_starts = ir.iota(x.shape[:axis] + (1,) * (x.ndim - axis)) * math.prod(x.shape[axis:])
     flat = row_starts + indices * math.prod(x.shape[axis + 1 :]) + ir.iota(x.shape[axis + 1 :])
     missing = args.k - found
     values = pad_axis(ir.take(x.reshape(x.size), flat), axis, 0, missing)
     indices, flat = (pad_axis(each, axis, 0, missing, -1) for each in (indices, flat))
     return [values, indices, flat.reshape(values.size)]
+
+
+class TopKIndicesArgs(Args):
+    axis: int = -1
+
+
+top_k_indices = builtin(
+    "shape",
+    "TopKIndices",
+    "The indices that TopK gives, for a k that is an input and that may not exceed the axis's size.",
+    inputs={"x": "A tensor.", "k": Port("One element.", dtypes=INDICES)},
+    outputs={"indices": Port("Along the axis.", dtypes=("int64",))},
+    args=TopKIndicesArgs,
+    dtypes=NUMBERS,
+    differentiable=False,
+)
+
+
+@top_k_indices.shape
+def top_k_indices_shape(args: TopKIndicesArgs, x: TensorSpec, given: TensorSpec) -> TensorSpec:
+    shapes.require_size(given, 1, "as it is a count")
+    axis, (k,) = shapes.axis_of(x, args.axis), shapes.listed(given)
+    require(not known(k) or k >= 0, f"k must be 0 or more, but {k} came")
+    size = x.shape[axis]
+    require(not known(k, size) or k <= size, f"k is {k}, but axis {axis} of {x} has only {size} elements")
+    return TensorSpec(shapes.with_size(x.shape, axis, k), "int64")
+
+
+@top_k_indices.lowering
+def top_k_indices_lowering(args: TopKIndicesArgs, x: Tensor, given: Tensor) -> Tensor:
+    (k,) = shapes.contents(given)
+    return _indices_of_greatest(x, k, args.axis)
 
 
 class SortArgs(Args):
@@ -131,6 +168,6 @@ def in_top_k_shape(args: InTopKArgs, scores: TensorSpec, label: TensorSpec) -> T
 
 @in_top_k.lowering
 def in_top_k_lowering(args: InTopKArgs, scores: Tensor, label: Tensor) -> Tensor:
-    own = m.where(is_label(label, *scores.shape), scores, 0).sum(1, keepdims=True)
+    own = at_label(scores, label)
     place = (scores >= own).astype("int32").sum(1)  # 1 for the best, and 0 for a NaN
     return (place > 0) & (place <= args.k)

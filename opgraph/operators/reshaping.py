@@ -14,12 +14,9 @@ from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers
 from opgraph.operators.declare import builtin, in_place_of, require
 from opgraph.schema import Args, Port, TensorSpec
+from opgraph.tensor_code.tracing import spec_of
 
 declare = functools.partial(builtin, "shape", inputs={"x": "A tensor."}, outputs={"y": "Its elements."}, dtypes=DTYPES)
-
-
-def _spec(x: Tensor) -> TensorSpec:
-    return TensorSpec(x.shape, x.dtype)
 
 
 def _sizes_spec(sizes: Sequence[Dim]) -> TensorSpec:
@@ -71,7 +68,7 @@ def reshape_shape(args: Any, x: TensorSpec, shape: TensorSpec | None = None) -> 
 @reshape.lowering
 def reshape_lowering(args: Any, x: Tensor, shape: Tensor | None = None) -> list[Tensor]:
     wanted = args.shape if shape is None else shapes.contents(shape)
-    return [x.reshape(*fixed(_reshaped(args, _spec(x), wanted))), ir.constant(x.shape, np.int64)]
+    return [x.reshape(*fixed(_reshaped(args, spec_of(x), wanted))), ir.constant(x.shape, np.int64)]
 
 
 def reshaping(
@@ -79,7 +76,7 @@ def reshaping(
 ) -> None:
     schema = declare(name, doc, args=args, inplace=[(0, 0)])
     schema.shape(lambda args, x: x.with_shape(new_shape(args, x)))
-    schema.lowering(lambda args, x: x.reshape(*new_shape(args, _spec(x))))
+    schema.lowering(lambda args, x: x.reshape(*new_shape(args, spec_of(x))))
 
 
 class FlattenArgs(Args):
@@ -126,7 +123,7 @@ def transposing(
 ) -> None:
     schema = declare(name, doc, args=args)
     schema.shape(lambda args, x: x.with_shape(x.shape[axis] for axis in order(args, x)))
-    schema.lowering(lambda args, x: x.transpose(*order(args, _spec(x))))
+    schema.lowering(lambda args, x: x.transpose(*order(args, spec_of(x))))
 
 
 class AxesArgs(Args):
@@ -174,7 +171,7 @@ expand = declare(
     inputs={"x": "A tensor.", "shape": Port("A vector of sizes.", dtypes=INDICES)},
 )
 expand.shape(lambda args, x, shape: x.with_shape(_stretched(x, shapes.listed(shape))))
-expand.lowering(lambda args, x, shape: x.broadcast_to(_stretched(_spec(x), shapes.contents(shape))))
+expand.lowering(lambda args, x, shape: x.broadcast_to(_stretched(spec_of(x), shapes.contents(shape))))
 
 
 class TileArgs(Args):

@@ -1,7 +1,7 @@
 """Pooling regions of images between their cells, as Mask R-CNN does.
 
-How many samples a region has may depend on its size, so these are kernels and not a lowering. Once the images have
-decided which samples win, the pool is linear, so it and its transpose are the gradients of every order.
+How many samples a region has may depend on its size, so these are kernels and not a lowering. Once it is known which
+samples win, the pool is linear in the images, so its gradients of every order are the pool and its transpose in turn.
 """
 
 import functools

@@ -36,7 +36,11 @@ def write_rows(table: Tensor, indices: Tensor, rows: Tensor, *, add: bool) -> Te
 
 
 def merge_repeats(table: Tensor, indices: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The checked indices as a vector, the last position of each, and rows that hold each one's total there."""
+    """Adds up the rows of each repeated index.
+
+    Gives the checked indices as a vector, the position at which each last occurs, and rows that hold the totals at
+    those positions and zeros elsewhere.
+    """
     flat = valid_indices(indices, table.shape[0]).reshape(indices.size)
     last = ir.last_occurrence(flat, table.shape[0])
     return flat, last, ir.sum_by_segment(rows.reshape(flat.size, *table.shape[1:]), last, flat.size)

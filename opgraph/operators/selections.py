@@ -1,4 +1,4 @@
-"""Operators that read or write single elements, the greatest ones, strided boxes and triangles, by ONNX's rules."""
+"""Operators that read or write single elements, strided boxes and triangles, by ONNX's rules."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ from typing import Any
 
 from opgraph import ir
 from opgraph.dims import Dim, FreeDim, Shape, fixed, known, number, shapes_differ
-from opgraph.dtypes import DTYPES, INDICES, NUMBERS
+from opgraph.dtypes import DTYPES, INDICES
 from opgraph.ir import Tensor, add_up, math as m
 from opgraph.ir.regions import Span
 from opgraph.operators import combining, shapes
@@ -194,37 +194,6 @@ def scatter_nd_shape(args: ScatterArgs, x: TensorSpec, indices: TensorSpec, upda
 @scatter_nd.lowering
 def scatter_nd_lowering(args: ScatterArgs, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return combining.scatter(*_addressed_rows(x, indices, 0), updates, args.kind).reshape(*x.shape)
-
-
-class RankingArgs(Args):
-    axis: int = -1
-
-
-top_k_indices = declare(
-    "TopKIndices",
-    "The indices that TopK gives, for a k that is an input and that may not exceed the axis's size.",
-    inputs={"x": "A tensor.", "k": Port("One element.", dtypes=INDICES)},
-    outputs={"indices": Port("Along the axis.", dtypes=("int64",))},
-    args=RankingArgs,
-    dtypes=NUMBERS,
-    differentiable=False,
-)
-
-
-@top_k_indices.shape
-def top_k_indices_shape(args: RankingArgs, x: TensorSpec, given: TensorSpec) -> TensorSpec:
-    shapes.require_size(given, 1, "as it is a count")
-    axis, (k,) = shapes.axis_of(x, args.axis), shapes.listed(given)
-    require(not known(k) or k >= 0, f"k must be 0 or more, but {k} came")
-    size = x.shape[axis]
-    require(not known(k, size) or k <= size, f"k is {k}, but axis {axis} of {x} has only {size} elements")
-    return TensorSpec(shapes.with_size(x.shape, axis, k), "int64")
-
-
-@top_k_indices.lowering
-def top_k_indices_lowering(args: RankingArgs, x: Tensor, given: Tensor) -> Tensor:
-    last, (k,) = x.moveaxis(args.axis, -1), shapes.contents(given)
-    return ir.top_k(last.as_matrix(-1), k).reshape(*last.shape[:-1], k).moveaxis(-1, args.axis)
 
 
 class TriangleArgs(Args):

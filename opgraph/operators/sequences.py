@@ -45,7 +45,7 @@ pack_segments = declare(
         "presence_mask": Port("Which rows are not padding.", dtypes=("bool",), optional=True),
     },
     args=PackArgs,
-    output_count=lambda args, inputs: 1 + args.return_presence_mask,
+    output_count=lambda args, inputs: 2 if args.return_presence_mask else 1,
 )
 
 
@@ -179,7 +179,7 @@ def sequence_mask(
     require(is_float(x.dtype), "input 'x' must hold floats")
     require(first <= middle <= last, "`batch` must come before `axis`, and `repeat_from_axis` must not")
     takes_lengths = mode in ("sequence", "window")
-    require(takes_lengths == (lengths is not None), f"mode {mode!r} takes {1 + takes_lengths} inputs")
+    require(takes_lengths == (lengths is not None), f"mode {mode!r} takes {2 if takes_lengths else 1} inputs")
     i, j = _positions(x, first, middle), _positions(x, middle, last)
     if lengths is None:
         masked = {"upper": j > i, "lower": j < i, "upperdiag": j >= i, "lowerdiag": j <= i}[mode]

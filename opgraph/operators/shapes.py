@@ -1,10 +1,11 @@
 """Pieces of shape rules that many operators share."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
+import opgraph.sizes
 from opgraph.dims import D, Dim, FreeDim, Shape, differ, known, number, product, shapes_differ
 from opgraph.errors import ShapeError
 from opgraph.ir import Tensor, sizes_in
@@ -15,6 +16,10 @@ from opgraph.sizes import lifted
 
 LONGEST_LIST = 2**16
 _EXACT_IN_FLOAT32 = 2**24
+
+
+ceil_divide = cast(Callable[[Dim, int], Dim], opgraph.sizes.ceil_divide)
+"""Its arithmetic suits free dimensions too."""
 
 
 def like_first(args: Any, x: TensorSpec, *_: TensorSpec) -> TensorSpec:
@@ -44,8 +49,11 @@ def as_matrix(x: TensorSpec, axis: int) -> tuple[Dim, Dim]:
 
 
 def require_rank(x: TensorSpec, fewest: int, most: int | None = None) -> None:
-    wanted = f"{fewest} or more" if most is None else f"{fewest}" if most == fewest else f"{fewest} to {most}"
-    require(fewest <= x.ndim <= (x.ndim if most is None else most), f"input {x} must have {wanted} axes")
+    if most is None:
+        require(x.ndim >= fewest, f"input {x} must have {fewest} or more axes")
+    else:
+        wanted = fewest if most == fewest else f"{fewest} to {most}"
+        require(fewest <= x.ndim <= most, f"input {x} must have {wanted} axes")
 
 
 def require_size(x: TensorSpec, size: Dim, reason: str) -> None:
@@ -96,7 +104,7 @@ def listed(x: TensorSpec) -> list[Dim]:
 
 
 def contents(x: Tensor) -> list[Any]:
-    """In a lowering, what `listed` gave the shape rule."""
+    """The sizes that a small tensor holds: `listed`, for a lowering."""
     return list(sizes_in(x).reshape(-1).tolist())
 
 

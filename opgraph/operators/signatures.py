@@ -38,5 +38,5 @@ def args_of(name: str, function: Callable[..., Any]) -> type[pydantic.BaseModel]
 
 
 def values_of(args: Any, schema: OpSchema) -> dict[str, Any]:
-    """As the function's keywords. A gradient operator's arguments hold more."""
+    """The function's keywords, from `args`. Those may be a gradient operator's, which has more."""
     return {name: getattr(args, name) for name in schema.args.model_fields}

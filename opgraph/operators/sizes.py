@@ -29,9 +29,9 @@ class SizesArgs(Args):
             raise DefinitionError(f"the sizes {self.sizes!r} cannot be computed from its inputs: {error}") from None
 
 
-def _evaluated(node: ast.expr, shapes: Sequence[Any], is_whole: bool = True) -> Any:
+def _evaluated(node: ast.expr, shapes: Sequence[Any], may_be_tuple: bool = True) -> Any:
     match node:
-        case ast.Tuple(items) if is_whole:
+        case ast.Tuple(items) if may_be_tuple:
             return [_evaluated(item, shapes, False) for item in items]
         case ast.Subscript(ast.Name(name), ast.Constant(int(axis))) if re.fullmatch(r"x\d+", name):
             return shapes[int(name[1:])][axis]

@@ -11,6 +11,7 @@ from opgraph.dtypes import FLOATS, INTEGERS, NUMBERS, is_float
 from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, require
+from opgraph.operators.tensors import at_label
 from opgraph.schema import Args, OperatorDef, Port, TensorSpec
 
 declare = functools.partial(builtin, dtypes=FLOATS)
@@ -31,13 +32,14 @@ def _exponentials(x: Tensor, axes: range) -> tuple[Tensor, Tensor, Tensor]:
     return shifted, exponentials, exponentials.sum(axes, keepdims=True)
 
 
-def _silenced(x: Tensor, rows: Tensor) -> Tensor:
+def _stop_gradient_of_rows(x: Tensor, rows: Tensor) -> Tensor:
     """x, but these rows of it get no gradient, not even a NaN."""
     return ir.with_gradient(x, [x], lambda dx: [m.where(rows, 0, dx)])
 
 
-def _hidden_rows(x: Tensor, axes: range) -> Tensor:
-    return x.max(axes, keepdims=True) == -math.inf
+def _with_masked_rows_stopped(x: Tensor, axes: range) -> Tensor:
+    """x, but a row that is all minus infinity gets no gradient."""
+    return _stop_gradient_of_rows(x, x.max(axes, keepdims=True) == -math.inf)
 
 
 softmax = declare(
@@ -53,7 +55,7 @@ softmax.shape(shapes.like_first_with_axis)
 
 @softmax.lowering
 def softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
-    x = _silenced(x, _hidden_rows(x, args.axes(x)))
+    x = _with_masked_rows_stopped(x, args.axes(x))
     _, exponentials, total = _exponentials(x, args.axes(x))
 
     def gradient(dy: Tensor) -> list[Tensor]:  # from the result alone, so the backward pass keeps nothing else
@@ -76,14 +78,8 @@ log_softmax.shape(shapes.like_first_with_axis)
 
 @log_softmax.lowering
 def log_softmax_lowering(args: SoftmaxArgs, x: Tensor) -> Tensor:
-    shifted, _, total = _exponentials(_silenced(x, _hidden_rows(x, args.axes(x))), args.axes(x))
+    shifted, _, total = _exponentials(_with_masked_rows_stopped(x, args.axes(x)), args.axes(x))
     return shifted - m.log(total)
-
-
-def is_label(label: Tensor, rows: int, classes: int) -> Tensor:
-    """A (rows, classes) mask of each row's class. A label out of range refuses the step."""
-    valid = ir.checked(label, 0, classes - 1, "a label in {label}")
-    return ir.iota((rows, classes), 1) == valid.reshape(rows, 1).astype("int64")
 
 
 class SoftmaxWithLossArgs(SoftmaxArgs):
@@ -156,7 +152,7 @@ def _cross_entropies(scores: Tensor, label: Tensor, smoothing: float) -> Tensor:
     """A column of each row's loss. Labels that are floats are distributions."""
     shifted, _, total = _exponentials(scores, range(1, 2))
     if not is_float(label.dtype):
-        losses = m.log(total) - m.where(is_label(label, *scores.shape), shifted, 0).sum(1, keepdims=True)
+        losses = m.log(total) - at_label(shifted, label)
     else:
         impossible = (label == 0) & m.isinf(shifted)
         losses = m.where(impossible, 0, label * (m.log(total) - shifted)).sum(1, keepdims=True)
@@ -172,7 +168,7 @@ def _weighted_loss(row_losses: Callable[..., Tensor], scores: Tensor, label: Ten
         label = m.where((weight.reshape(*label.shape) == 0) & ((classes < 0) | (classes >= scores.shape[1])), 0, label)
     # Where its loss is finite, a row of weight 0 stays in, since that loss is its weight's gradient.
     ignored = (weights == 0) & ~(abs(row_losses(scores, label)) < math.inf)
-    label = _silenced(label, ignored) if is_float(label.dtype) else label
-    losses = row_losses(_silenced(scores, ignored), label)
+    label = _stop_gradient_of_rows(label, ignored) if is_float(label.dtype) else label
+    losses = row_losses(_stop_gradient_of_rows(scores, ignored), label)
     weighted = m.where(ignored, 0, weights * losses)
     return m.where(weights.sum() == 0, 0, weighted.sum() / weights.sum())

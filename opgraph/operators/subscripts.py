@@ -54,19 +54,27 @@ class IndexArgs(Args):
         """`as_bound` gives a slice's bound from its tensor."""
         require(self.index.count("?") == len(tensors), f"[{self.index}] needs an input for each `?`")
         entries, given = [entry.strip() for entry in self.index.split(",") if entry], iter(tensors)
-        hidden = x.ndim - sum(entry not in ("...", "None") for entry in entries)
-        require(hidden >= 0, f"[{self.index}] has more indices than {x} has axes")
+        unindexed = x.ndim - sum(entry not in ("...", "None") for entry in entries)
+        require(unindexed >= 0, f"[{self.index}] has more indices than {x} has axes")
         require(entries.count("...") <= 1, f"[{self.index}] may have only one `...`")
-        slices, new_axes, picks, places = list[slice](), list[int](), dict[int, Any](), []
+
+        def bound(text: str) -> Any:
+            if text == "?":
+                return as_bound(next(given))
+            return int(text) if text else None
+
+        slices: list[slice] = []
+        new_axes: list[int] = []
+        picks: dict[int, Any] = {}
+        places = []  # of the picks, among the entries
         for place, entry in enumerate(entries if "..." in entries else [*entries, "..."]):
             axis = len(slices) + len(new_axes)
             if entry == "...":
-                slices += [slice(None)] * hidden
+                slices += [slice(None)] * unindexed
             elif entry == "None":
                 new_axes.append(axis)
             elif ":" in entry:
-                bounds = (as_bound(next(given)) if b == "?" else int(b) if b else None for b in entry.split(":"))
-                slices.append(slice(*bounds))
+                slices.append(slice(*map(bound, entry.split(":"))))
             else:
                 picks[axis] = next(given) if entry == "?" else int(entry)
                 slices.append(slice(None))
@@ -102,13 +110,14 @@ def _sliced_size(size: Dim, cut: slice) -> Dim:
         return Span.of(number(size), cut).size
     step = 1 if cut.step is None else cut.step
 
-    def position(bound: Any, default: Dim) -> Dim:
+    def position(bound: "Dim | None", default: Dim) -> Dim:
         if bound is None:
             return default
-        return size + bound if (bound.scale if isinstance(bound, FreeDim) else bound) < 0 else bound  # type: ignore[no-any-return]
+        counts_from_the_end = bound.scale < 0 if isinstance(bound, FreeDim) else bound < 0
+        return size + bound if counts_from_the_end else bound
 
     if known(step) and (step > 0 or cut.start is cut.stop is None):
-        length = (position(cut.stop, size) - position(cut.start, 0) + abs(step) - 1) // abs(step)
+        length = shapes.ceil_divide(position(cut.stop, size) - position(cut.start, 0), abs(step))
         if isinstance(length, FreeDim) and length.scale > 0:
             return length
     return FreeDim(f"{size}[{':'.join('' if b is None else str(b) for b in (cut.start, cut.stop, cut.step))}]")
@@ -135,13 +144,15 @@ def index_lowering(args: IndexArgs, x: Tensor, *tensors: Tensor) -> Tensor:
     subscript = args.subscript(x, tensors, lambda bound: shapes.contents(bound)[0])
     y, picks, place = x[tuple(subscript.slices)], subscript.picks, subscript.place
     y = y.reshape(*subscript.expanded(y.shape))
-    rest, row, rows = subscript.unpicked(y.shape), None, 1
+    rest = subscript.unpicked(y.shape)
+    row, rows = None, 1  # the axes that tensors pick along become one, of this many rows
     for axis, pick in picks.items():
         if isinstance(pick, int):
             y = y.cut(axis, pick, pick + 1 or None)
         else:
             valid = valid_indices(pick, y.shape[axis], wrap=True)
-            row, rows = valid if row is None else row * y.shape[axis] + valid, rows * y.shape[axis]
+            row = valid if row is None else row * y.shape[axis] + valid
+            rows *= y.shape[axis]
     if row is None:
         return y.reshape(*rest)
     others = subscript.unpicked(range(y.ndim))

@@ -18,6 +18,14 @@ def pad_axis(x: Tensor, axis: int, before: int, after: int, value: int = 0) -> T
     return ir.pad(x, [(before, after) if each == axis else (0, 0) for each in range(x.ndim)], value)
 
 
+def at_label(rows: Tensor, label: Tensor, keepdims: bool = True) -> Tensor:
+    """From each row of a matrix, the element of its class. A label out of range refuses the step."""
+    count, classes = rows.shape
+    valid = ir.checked(label, 0, classes - 1, "a label in {label}")
+    is_label = ir.iota(rows.shape, 1) == valid.reshape(count, 1).astype("int64")
+    return m.where(is_label, rows, 0).sum(1, keepdims)
+
+
 def valid_indices(indices: Tensor, count: int, *, wrap: bool = False) -> Tensor:
     """As int64. One out of range refuses the step. With `wrap`, a negative one counts from the end."""
     valid = ir.checked(indices, -count if wrap else 0, count - 1, "an index in {indices}").astype("int64")

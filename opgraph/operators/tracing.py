@@ -18,7 +18,7 @@ def trace(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int
 
 
 def evaluate(schema: OpSchema, args: Any, specs: Sequence[TensorSpec], outputs: int) -> list[Array]:
-    """The results, or none unless the specs' contents tell them. Nothing is compiled, so it suits small tensors."""
+    """The results, or an empty list if an input's contents are unknown. It compiles nothing, for small tensors."""
     contents = [spec.peek() if spec.peek else None for spec in specs]
     if any(each is None for each in contents):
         return []

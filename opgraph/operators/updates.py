@@ -47,7 +47,8 @@ class Rule(Args):
         """The new parameter and state. `lr` and `done`, the steps so far, are float64 scalars."""
         raise NotImplementedError
 
-    def descending(self, param: Tensor, grad: Tensor, decay: bool = True) -> Tensor:
+    def effective_gradient(self, param: Tensor, grad: Tensor, decay: bool = True) -> Tensor:
+        """Negated for `maximize`, and with the weight decay added if `decay` is set."""
         grad = -grad if self.maximize else grad
         return grad + self.weight_decay * param if decay and self.weight_decay else grad
 
@@ -72,7 +73,7 @@ class SGDRule(Rule):
         return not (self.momentum or self.weight_decay)
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
-        grad, rate = self.descending(param, grad), lr.astype(param.dtype)
+        grad, rate = self.effective_gradient(param, grad), lr.astype(param.dtype)
         if not state:
             return [param - rate * grad]
         damped = grad * m.where(done > 0, 1 - self.dampening, 1).astype(param.dtype) if self.dampening else grad
@@ -92,7 +93,7 @@ class AdamRule(Rule):
         return ["mean", "square", "max_square"] if self.amsgrad else ["mean", "square"]
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
-        grad = self.descending(param, grad, decay=not self.decoupled_weight_decay)
+        grad = self.effective_gradient(param, grad, decay=not self.decoupled_weight_decay)
         if self.decoupled_weight_decay and self.weight_decay:
             param = param * (1 - lr * self.weight_decay).astype(param.dtype)
         first, second = self.betas
@@ -116,7 +117,7 @@ class AdagradRule(Rule):
         return not self.weight_decay
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
-        grad, rate = self.descending(param, grad), (lr / (1 + done * self.lr_decay)).astype(param.dtype)
+        grad, rate = self.effective_gradient(param, grad), (lr / (1 + done * self.lr_decay)).astype(param.dtype)
         total = state[0] + grad * grad
         return [param - rate * grad / (m.sqrt(total) + self.eps), total]
 
@@ -129,10 +130,11 @@ class RMSPropRule(Rule):
 
     @property
     def state(self) -> list[str]:
-        return ["square"] + (["mean"] if self.centered else []) + (["velocity"] if self.momentum else [])
+        names = ["square", "mean"] if self.centered else ["square"]
+        return [*names, "velocity"] if self.momentum else names
 
     def step(self, param: Tensor, grad: Tensor, lr: Tensor, done: Tensor, *state: Tensor) -> list[Tensor]:
-        grad = self.descending(param, grad)
+        grad = self.effective_gradient(param, grad)
         variance = square = self.alpha * state[0] + (1 - self.alpha) * grad * grad
         new_state = [square]
         if self.centered:

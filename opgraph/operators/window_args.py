@@ -8,6 +8,7 @@ from opgraph.dims import D, Dim, Shape, known, number
 from opgraph.ir import Tensor, Window
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import require
+from opgraph.operators.shapes import ceil_divide
 from opgraph.schema import TensorSpec
 
 PAD_VALID, PAD_SAME, PAD_CEIL = 1, 2, 3  # the codes of `legacy_pad`
@@ -19,6 +20,7 @@ class Geometry(NamedTuple):
     positions: Shape
 
     def padded(self, x: Tensor, value: float = 0) -> Tensor:
+        """x has its channels last."""
         return ir.pad(x, [(0, 0), *self.pads, (0, 0)], value)
 
 
@@ -33,11 +35,13 @@ class PadArgs(OrderArgs):
     pad_r: int | None = None
 
     def spelt(self, name: str, count: int, default: Sequence[int], sides: str = "hw") -> tuple[int, ...]:
-        """`count` values from `name`, or `names`, or `name_h` and `name_w`."""
+        """The `count` values of an argument in any of its spellings, such as `stride`, `strides` or `stride_h`."""
         shared, each = getattr(self, name), getattr(self, name + "s")
         single = [getattr(self, f"{name}_{side}") for side in sides]
-        if each is not None or isinstance(shared, list):
-            values = each if each is not None else shared * (len(sides) // 2)
+        if each is not None:
+            values = each
+        elif isinstance(shared, list):  # one for each axis, which for pads serves both of its sides
+            values = shared * (len(sides) // 2)
         else:
             values = default if shared is None else [shared] * count
         require(len(values) == count, f"`{name}s` must have {count} values, but {list(values)} came")
@@ -93,8 +97,9 @@ class WindowArgs(PadArgs):
     def geometry(self, space: Shape, kernel: Sequence[int] | None = None) -> Geometry:
         window = self.window(len(space), kernel)
         pads, positions = [], []
-        for size, explicit, k, stride, dilation in zip(space, self.explicit_pads(len(space)), *window, strict=True):
-            count, pad = self.slide(size, dilation * (k - 1) + 1, stride, explicit)
+        axes = zip(space, window.reaches, window.strides, self.explicit_pads(len(space)), strict=True)
+        for size, reach, stride, explicit in axes:
+            count, pad = self.slide(size, reach, stride, explicit)
             positions.append(count)
             pads.append(pad)
         return Geometry(window, pads, tuple(positions))
@@ -103,9 +108,9 @@ class WindowArgs(PadArgs):
         """How many positions a window takes along one axis, and the pads that they need."""
         start, end = (0, 0) if self.legacy_pad == PAD_VALID else explicit
         if self.legacy_pad == PAD_SAME:
-            count = (size + stride - 1) // stride
+            count = ceil_divide(size, stride)
         elif self.legacy_pad == PAD_CEIL:
-            count = (size + 2 * start - reach + stride - 1) // stride + 1
+            count = ceil_divide(size + 2 * start - reach, stride) + 1
             if known(size) and (count - 1) * stride >= size + start:  # that window would hold only padding
                 count -= 1
         else:

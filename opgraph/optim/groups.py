@@ -30,7 +30,7 @@ class Rate:
 class Group:
     params: tuple[str, ...]
     rate: Rate
-    """The constructor's own, unless the group states one."""
+    """The same object as the optimizer's, unless the group has an `lr` of its own."""
     rule: Rule
     initial_state: float
 
@@ -66,10 +66,12 @@ def groups_from(given: Sequence[Any], rate: Rate, update: str, hyperparameters: 
         if not (isinstance(each, Mapping) and "params" in each):
             raise DefinitionError(f"`groups` is a list such as [dict(params=[...], lr=0.1)], but it holds {each!r}")
         own = {name: value for name, value in each.items() if name not in ("params", "lr")}
-        for name in own.keys() - hyperparameters.keys():
-            raise UnknownNameError(f"a group has no hyperparameter {name!r}.{suggest(name, [*hyperparameters, 'lr'])}")
+        for name in own:
+            if name not in hyperparameters:
+                hint = suggest(name, [*hyperparameters, "lr"])
+                raise UnknownNameError(f"a group has no hyperparameter {name!r}.{hint}")
         params = as_names(each["params"])
-        for param in set(params).intersection(param for group in groups for param in group.params):
-            raise DefinitionError(f"{param!r} is in two groups")
+        if repeated := set(params).intersection(param for group in groups for param in group.params):
+            raise DefinitionError(f"{min(repeated)!r} is in two groups")
         groups.append(Group.of(params, Rate(each["lr"]) if "lr" in each else rate, update, {**hyperparameters, **own}))
     return groups

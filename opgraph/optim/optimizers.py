@@ -10,7 +10,7 @@ from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses
 from opgraph.net import Net
 from opgraph.optim.groups import Group, Rate, groups_from
-from opgraph.optim.rates import Rates
+from opgraph.optim.rates import RateNames
 from opgraph.optim.schedules import Schedule, as_schedules, factor_of
 from opgraph.schema import Multipliers, OperatorDef, registry
 from opgraph.tensor_code import Blob, BlobNames, as_names
@@ -43,12 +43,15 @@ class Optimizer:
 
     def __init__(self, lr: float, options: Options, **hyperparameters: Any) -> None:
         with OperatorDef(type=type(self).__name__).blamed():
-            for option in set(options).difference(Options.__annotations__):
-                hint = suggest(option, [*Options.__annotations__, *hyperparameters, "lr"])
-                raise UnknownNameError(f"there is no option {option!r}.{hint}")
+            for option in options:
+                if option not in Options.__annotations__:
+                    hint = suggest(option, [*Options.__annotations__, *hyperparameters, "lr"])
+                    raise UnknownNameError(f"there is no option {option!r}.{hint}")
             hyperparameters["maximize"] = options.get("maximize", False)
-            self._others = Group.of((), Rate(lr), self.update, hyperparameters)
-            self.groups = groups_from(options.get("groups") or [], self._others.rate, self.update, hyperparameters)
+            self._default_group = Group.of((), Rate(lr), self.update, hyperparameters)
+            self.groups = groups_from(
+                options.get("groups") or [], self._default_group.rate, self.update, hyperparameters
+            )
             self._clipping = None if options.get("clip_norm") is None else {"max_norm": options["clip_norm"]}
             if self._clipping:
                 registry["ClipByGlobalNorm"].parse_args(self._clipping)
@@ -61,12 +64,12 @@ class Optimizer:
     @property
     def lr(self) -> str:
         """The blob that holds the learning rate, before any schedule. `ws[optimizer.lr] = 0.001` sets it."""
-        return self._others.lr
+        return self._default_group.lr
 
     @property
     def scheduled_lr(self) -> str:
         """The blob that holds the rate of each step. To log it, make it an output."""
-        return self._others.scheduled_lr
+        return self._default_group.scheduled_lr
 
     @property
     def grad_norm(self) -> str:
@@ -77,7 +80,7 @@ class Optimizer:
         if self._grad_norm is None:
             ops = net.ops
             self._grad_norm = _append(net, "GlobalNorm", [_merged(net, *each) for each in grads.items()])
-            place = ops.index(update)  # as the net may go on to clear the gradients
+            place = ops.index(update)  # the new operators go there, since later ones may clear the gradients
             net.replace_ops([*ops[:place], *net.ops[len(ops) :], *ops[place:]])
         return self._grad_norm
 
@@ -114,14 +117,14 @@ class Optimizer:
                 role="update",
             )
             _append(net, "Iter", [counts[param]])
-        for blobs in dict.fromkeys(self._names_of(self._group(param).rate) for param in params):
-            blobs.inherit(net, [*models, net])
+        for rate_names in dict.fromkeys(self._names_of(self._group(param).rate) for param in params):
+            rate_names.inherit(net, [*models, net])
         for model in models:
             model.note_updates(params, by=net)
         self._applied, self._grad_norm = (net, dict(grads), net.ops[-1]), None
 
     def trained(self, net: Net, params: BlobNames | None) -> tuple[str, ...]:
-        """The parameters to train, once it is known that this optimizer can."""
+        """The parameters to train, by default all. Raises if this optimizer cannot train one of them."""
         if params is None and any(op.role == "update" for op in net.ops):
             raise DefinitionError(f"net {net.name!r} has updates already, so say which `params` this optimizer trains")
         params = as_names(net.params if params is None else params)
@@ -133,17 +136,17 @@ class Optimizer:
             if (spec := net.spec(param)) and spec.dtype in HALVES:
                 raise DefinitionError(f"{param!r} is {spec.dtype}: {registry[self.update].refuses_halves}")
         updated = {op.inputs[0] for op in net.ops if op.role == "update" and op.name == self.name}
-        for param in updated.intersection(params):
+        if twice := updated.intersection(params):
             raise DefinitionError(
-                f"an optimizer called {self.name!r} updates {param!r} already; give this one another `name`"
+                f"an optimizer called {self.name!r} updates {min(twice)!r} already; give this one another `name`"
             )
         return params
 
     def _group(self, param: str) -> Group:
-        return self._group_of.get(param, self._others)
+        return self._group_of.get(param, self._default_group)
 
-    def _names_of(self, rate: Rate) -> Rates:
-        return Rates(self.name if rate is self._others.rate else f"{self.name} group", rate.first_value)
+    def _names_of(self, rate: Rate) -> RateNames:
+        return RateNames(self.name if rate is self._default_group.rate else f"{self.name} group", rate.first_value)
 
     def _takes_sparse(self, param: str) -> bool:
         return self._is_lazy or self._group(param).rule.leaves_other_rows
@@ -151,17 +154,21 @@ class Optimizer:
     def _check_groups(self, trained: Sequence[str], nets: Sequence[Net]) -> None:
         """A group may hold frozen parameters, but a misspelt one would silently take the constructor's values."""
         known = {*trained, *(str(blob) for net in nets for blob in [*net.params, *net.states])}
-        for param in self._group_of.keys() - known:
-            raise UnknownNameError(f"a group has {param!r}, which is no parameter.{suggest(param, known)}")
+        for param in self._group_of:
+            if param not in known:
+                raise UnknownNameError(f"a group has {param!r}, which is no parameter.{suggest(param, known)}")
 
     def _add_rates(self, net: Net, params: Sequence[str], counts: list[str]) -> dict[str, str]:
         """Each parameter's scheduled rate."""
         with net.adding_as("update"), net.scope(None):
-            step = net.Max(counts) if self._schedules else None
-            factors = [factor_of(schedule, step) for schedule in self._schedules if step]
+            factors = []
+            if self._schedules:
+                step = net.Max(counts)
+                factors = [factor_of(schedule, step) for schedule in self._schedules]
             for rate in dict.fromkeys(self._group(param).rate for param in params):
-                # The constructor's rate keeps its name as groups come and go, so one that was set by hand stays.
-                first = min(param for param in params if rate in (self._others.rate, self._group(param).rate))
+                # The constructor's rate is named from all the parameters, so changing the groups does not rename it.
+                is_default = rate is self._default_group.rate
+                first = min(param for param in params if is_default or self._group(param).rate is rate)
                 rate.blob = rate.blob or self._names_of(rate).blob(first)
                 if rate.blob not in net.states:
                     net.state(rate.blob, (), dtype="float64", value=rate.first_value)

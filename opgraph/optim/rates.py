@@ -1,8 +1,9 @@
-"""The blobs that hold learning rates, and how one that was set by hand outlives the freezing of a parameter.
+"""The names of the blobs that hold learning rates.
 
-A rate is named from the first parameter that it trains, so optimizers of different parameters never share one.
-Freezing that parameter changes the name. So `init`, which fills only what the workspace lacks, copies the rate
-along the names that it may have had: those from each untrained parameter that sorts before the first trained one.
+A rate is named after the first of its parameters in sorted order, so optimizers of different parameters never share
+one. Freezing that parameter changes the name, and a rate that was set by hand must survive that. So `init` has a chain
+of copies: through the name that each untrained parameter before the first trained one would give, to the present name.
+As `init` fills only what the workspace lacks, a value under any of those names reaches the end of the chain.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,11 +11,11 @@ from typing import NamedTuple
 
 from opgraph.dtypes import is_float
 from opgraph.net import Net
-from opgraph.schema import OperatorDef, incoming_blobs
+from opgraph.schema import OperatorDef, incoming_blobs, written_blobs
 
 
-class Rates(NamedTuple):
-    """The rates of the optimizers that have this name and this first value."""
+class RateNames(NamedTuple):
+    """Those of the optimizers that have this name and this first value."""
 
     optimizer: str
     first_value: float
@@ -57,4 +58,4 @@ def _untrained(nets: Iterable[Net]) -> set[str]:
     ops = [op for net in definitions for op in net.ops]
     floats = {blob for net in definitions for blob, spec in (net.params | net.states).items() if is_float(spec.dtype)}
     read = incoming_blobs(op for op in ops if op.role == "forward")
-    return floats.intersection(read).difference(*(op.outputs for op in ops))
+    return floats.intersection(read) - written_blobs(ops)

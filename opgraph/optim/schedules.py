@@ -14,6 +14,8 @@ Schedule: TypeAlias = Callable[[Blob], Any]
 
 
 class Step(Blob):
+    """The number of steps so far. Any other blob is true in an `if`, which would hide a schedule's mistake."""
+
     def __bool__(self) -> bool:
         raise DefinitionError("a schedule cannot branch on the step in Python: use og.math.where")
 

@@ -6,19 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 import pydantic
 
 from opgraph import ir
-from opgraph.dims import FreeDim, known
+from opgraph.dims import known
 from opgraph.dtypes import DTYPES, FLOATS, INDICES
-from opgraph.ir import Tensor, math as m, value_of
+from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.arg_types import Integers, OrderArgs
 from opgraph.operators.declare import builtin, require
 from opgraph.operators.normalization import standardize
 from opgraph.operators.pooling import PoolArgs, pool_shape
-from opgraph.operators.tensors import valid_indices
+from opgraph.operators.sequences import boolean_mask_lowering, boolean_mask_shape
+from opgraph.operators.tensors import along, valid_indices
 from opgraph.schema import Args, Port, TensorSpec
 
 declare = functools.partial(builtin, "shape", dtypes=DTYPES)
@@ -69,16 +69,8 @@ filter_rows = declare(
     inputs={"x": "Rows, along axis 0.", "selector": Port("A flag for each row.", dtypes=("bool",))},
     outputs={"y": "The selected rows."},
 )
-filter_rows.lowering(lambda args, x, selector: ir.take(x, ir.constant(np.flatnonzero(value_of(selector)))))
-
-
-@filter_rows.shape
-def filter_shape(args: Args, x: TensorSpec, selector: TensorSpec) -> TensorSpec:
-    shapes.require_rank(x, 1)
-    shapes.require_size(selector, x.shape[0], f"one for each row of {x}")
-    flags = selector.value
-    count = FreeDim(f"count({selector.blob})") if flags is None else int(np.count_nonzero(flags))
-    return x.with_shape((count, *x.shape[1:]))
+filter_rows.shape(lambda args, x, selector: boolean_mask_shape(args, x, selector)[0])
+filter_rows.lowering(lambda args, x, selector: boolean_mask_lowering(args, x, selector)[0])
 
 
 class CaffeBatchNormArgs(Args):
@@ -121,7 +113,7 @@ def batch_norm_shape(
 @batch_norm.lowering
 def batch_norm_lowering(args: CaffeBatchNormArgs, x: Tensor, mean: Tensor, var: Tensor, factor: Tensor) -> list[Tensor]:
     if args.is_test:
-        centre, rstd = (OrderArgs().per_channel(each, x.ndim) for each in (mean, 1 / m.sqrt(var + args.epsilon)))
+        centre, rstd = (along(each, 1, x.ndim) for each in (mean, 1 / m.sqrt(var + args.epsilon)))
         return [(x - centre) * rstd]
     batch = standardize(x, [0, *range(2, x.ndim)], args.epsilon)
     count = math.prod((x.shape[0], *x.shape[2:]))

@@ -5,6 +5,7 @@ A box is (left, top, right, bottom), as fractions of the image.
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -59,6 +60,10 @@ class PriorBoxArgs(Args):
             sizes += [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
         return sizes
 
+    def result_shape(self, features: Sequence[Any]) -> tuple[Any, ...]:
+        _, _, height, width = features
+        return 1, 2, height * width * 4 * len(self.box_sizes())
+
 
 prior_box = declare(
     "PriorBox",
@@ -76,12 +81,12 @@ def prior_box_shape(args: PriorBoxArgs, features: TensorSpec, image: TensorSpec)
         require(0 not in x.shape[2:], f"input {x} has no pixels")
     require(len(args.max_sizes) in (0, len(args.min_sizes)), "`max_sizes` must be empty or as long as `min_sizes`")
     require(len(args.variances) in (1, 4), f"`variances` must have 1 or 4 values, but {args.variances} came")
-    return features.with_shape((1, 2, features.shape[2] * features.shape[3] * 4 * len(args.box_sizes())))
+    return features.with_shape(args.result_shape(features.shape))
 
 
 @prior_box.lowering
 def prior_box_lowering(args: PriorBoxArgs, features: Tensor, image: Tensor) -> Tensor:
-    shape = 1, 2, features.shape[2] * features.shape[3] * 4 * len(args.box_sizes())
+    shape = args.result_shape(features.shape)
     return ir.table(shape, features.dtype, functools.partial(_priors, args), features.shape[2:], image.shape[2:])
 
 
@@ -203,7 +208,8 @@ def _suppress(args: DetectionOutputArgs, boxes: Array, scores: Array) -> list[in
     while len(candidates):
         best, candidates = candidates[0], candidates[1:]
         kept.append(int(best))
-        threshold *= args.eta if threshold > 0.5 else 1
+        if threshold > 0.5:
+            threshold *= args.eta
         worst_overlap = np.fmax(worst_overlap[1:], overlaps(boxes[best], boxes[candidates]))
         apart = worst_overlap <= threshold
         candidates, worst_overlap = candidates[apart], worst_overlap[apart]

@@ -59,7 +59,8 @@ class MovingArgs(BoxArgs):
 
     def moved(self, boxes: Tensor, deltas: Tensor, image_sizes: Tensor) -> Tensor:
         """Shifted and stretched by (dx, dy, dw, dh), and then held within images of these widths and heights."""
-        (low, high), (shift, growth), last = equal_parts(boxes, 2), equal_parts(deltas, 2), int(self.legacy_plus_one)
+        (low, high), (shift, growth) = equal_parts(boxes, 2), equal_parts(deltas, 2)
+        last = 1 if self.legacy_plus_one else 0
         size = high - low + last
         centre, half = shift * size + (low + size / 2), m.exp(m.minimum(growth, _MOST_GROWTH)) * size / 2
         corners = [m.maximum(m.minimum(each, image_sizes - last), 0) for each in (centre - half, centre + half - last)]
@@ -172,7 +173,8 @@ def propose(
     args, found = GenerateProposalsArgs.model_construct(**arguments), 0
     for image, info in enumerate(im_info):
         boxes, their_scores = _proposals(args, scores[image], deltas[image], info, anchors)
-        rows = slice(found, found := found + len(boxes))
+        rows = slice(found, found + len(boxes))
+        found = rows.stop
         rois[rows, 0], rois[rows, 1:], probs[rows] = image, boxes, their_scores
     return found
 
@@ -215,7 +217,9 @@ class BoxWithNMSLimitArgs(BoxArgs):
     """Count the classes from 1, and not from 0."""
 
     def boxes_per_region(self, classes: Dim) -> Dim:
-        return 1 if self.cls_agnostic_bbox_reg else classes if self.input_boxes_include_bg_cls else classes - 1
+        if self.cls_agnostic_bbox_reg:
+            return 1
+        return classes if self.input_boxes_include_bg_cls else classes - 1
 
     def survivors(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
         """The regions that one class keeps, best first, and their final scores."""
@@ -226,7 +230,8 @@ class BoxWithNMSLimitArgs(BoxArgs):
             return kept, scores[kept]
         scores, taken = scores.copy(), []
         while len(pending):
-            taken.append(best := pending[scores[pending].argmax()])
+            best = pending[scores[pending].argmax()]
+            taken.append(best)
             pending = pending[pending != best]
             scores[pending] *= self._decay(overlaps(outlines[best], outlines[pending]))
             pending = pending[scores[pending] >= self.soft_nms_min_score_thres]
@@ -288,9 +293,10 @@ def keep_best(scores: Array, boxes: Array, splits: Array | None, /, *outputs: Ar
     boxes = np.broadcast_to(boxes, (*scores.shape, 4)) if args.cls_agnostic_bbox_reg else boxes[:, foreground]
     for image, (start, stop) in enumerate(itertools.pairwise(_bounds(splits, regions))):
         labels, indices, final_scores = _detections(args, boxes[start:stop], scores[start:stop])
-        rows = slice(found, found := found + len(labels))
+        rows = slice(found, found + len(labels))
+        found = rows.stop
         kept_scores[rows], kept_boxes[rows], keeps[rows] = final_scores, boxes[start + indices, labels], indices
-        kept_classes[rows] = labels + int(args.output_classes_include_bg_cls)
+        kept_classes[rows] = labels + 1 if args.output_classes_include_bg_cls else labels
         kept_splits[image], keeps_size[image] = len(labels), np.bincount(labels + 1, minlength=classes)
     return found
 

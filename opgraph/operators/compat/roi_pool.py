@@ -14,7 +14,7 @@ from opgraph.ir import Tensor, math as m
 from opgraph.operators import shapes
 from opgraph.operators.declare import builtin, check_gradient_fits, require
 from opgraph.operators.tensors import along
-from opgraph.schema import REFERENCE, TUNED, Args, Kernel, Port, TensorSpec
+from opgraph.schema import Args, Port, TensorSpec
 
 
 class RoIPoolArgs(Args):
@@ -49,6 +49,7 @@ def roi_pool_shape(args: RoIPoolArgs, x: TensorSpec, rois: TensorSpec) -> list[T
     return [y, TensorSpec(y.shape, "int32")]
 
 
+@roi_pool.numpy_kernel
 def pool(x: Array, rois: Array, y: Array, argmaxes: Array, pooled_h: int, pooled_w: int, spatial_scale: float) -> None:
     images, channels = np.ascontiguousarray(np.moveaxis(x, 1, -1)), np.arange(x.shape[1])
     cells = np.arange(x.shape[2] * x.shape[3]).reshape(x.shape[2:])
@@ -64,9 +65,6 @@ def pool(x: Array, rois: Array, y: Array, argmaxes: Array, pooled_h: int, pooled
             window = images[int(roi[0]), rows, columns].reshape(len(places), len(channels))
             best = window.argmax(0)
             y[region, :, i, j], argmaxes[region, :, i, j] = window[best, channels], places[best]
-
-
-roi_pool.kernels = {("cpu", each): Kernel(pool, None, roi_pool.owner) for each in (TUNED, REFERENCE)}
 
 
 def _bins(first: float, last: float, count: int, size: int) -> list[tuple[int, slice]]:
