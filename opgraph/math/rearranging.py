@@ -95,6 +95,8 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     """A list of this many equal pieces, or of those between these indices."""
     x = asarray(x)
     if isinstance(indices_or_sections, numbers.Integral):
+        if int(indices_or_sections) < 1:
+            raise ShapeError(f"the number of pieces must be 1 or more, but {indices_or_sections} came")
         return as_list(ex.apply("Split", x, outputs=int(indices_or_sections), axis=axis))
     return [_along(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *indices_or_sections, None])]
 
@@ -110,6 +112,8 @@ def flip(x: Any, axis: Axes = None) -> Any:
 @also_on_arrays
 def roll(x: Any, shift: Any, axis: int | None = None) -> Any:
     """Shifted along an axis. What leaves at the end comes in at the start."""
+    if isinstance(shift, tuple | list):
+        raise ShapeError(f"`shift` must be one integer, but {shift!r} came: roll along one axis at a time")
     x = asarray(x)
     if axis is None:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
@@ -183,6 +187,8 @@ def triu(x: Any, k: int = 0) -> Any:
 @also_on_arrays
 def diff(x: Any, n: int = 1, axis: int = -1) -> Any:
     """The differences between neighbours, taken n times."""
+    if n < 0:
+        raise ShapeError(f"`n` must be 0 or more, but {n} came")
     y = asarray(x)
     for _ in range(n):
         y = _along(y, axis, slice(1, None)) - _along(y, axis, slice(-1))

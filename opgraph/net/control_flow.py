@@ -8,6 +8,7 @@ Those become a sub-net, whose inputs are the parameters and three kinds of hidde
 - *captured* blobs from outside, which it only reads.
 """
 
+import numbers
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -150,7 +151,7 @@ def scan(net: Recorder, body: Callable[..., Any], init: Any, xs: Any, length: An
     scanned = [str(_strongly_typed(x)) for x in leaves(xs)]
     if length is None and not scanned:
         raise DefinitionError("a scan needs `xs` or a `length`")
-    if isinstance(length, float) or (isinstance(length, int) and length < 0):
+    if isinstance(length, numbers.Real) and not (isinstance(length, numbers.Integral) and int(length) >= 0):
         raise DefinitionError(f"a scan's length is an integer, 0 or more, but {length} came")
     carries, step = _trace_loop_body(net, body, init, [xs], [_row_spec(net, x) for x in scanned])
     if not (isinstance(step.result, tuple | list) and len(step.result) == 2):

@@ -6,6 +6,7 @@ import numpy as np
 
 from opgraph.dtypes import NUMBERS, DType, is_float
 from opgraph.ir import Tensor, math as m, with_gradient
+from opgraph.operators.declare import require
 from opgraph.operators.formulas import builtin as declare
 
 
@@ -58,6 +59,7 @@ declare("Softsign", "`x / (1 + abs(x))`.", softsign)
 
 
 def _within_range(bound: float, dtype: DType) -> float:
+    require(not math.isnan(bound), f"{dtype} cannot be held within a bound that is NaN")
     limits = np.iinfo(dtype)
     return min(max(bound, limits.min), limits.max)
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeAlias, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opgraph import sizes
 from opgraph.dims import FreeDim, product
 from opgraph.dtypes import BOOL, DType, as_dtype
 from opgraph.errors import DefinitionError, ShapeError, UnknownAttributeError
@@ -203,7 +204,9 @@ class TensorLike(Symbol):
         if not ddof:
             return cast(Blob, squares.mean(axis, keepdims))
         count = product(self.shape[each] for each in ex.axes_of(self, axis))
-        return cast(Blob, squares.sum(axis, keepdims) / (count - ddof))
+        degrees: Any = count - ddof  # of freedom, which as in NumPy are never below 0
+        degrees = ex.promoting("Max", degrees, 0) if isinstance(degrees, Length) else sizes.maximum(degrees, 0)
+        return cast(Blob, squares.sum(axis, keepdims) / degrees)
 
     def std(self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Blob:
         """Where it is 0, so is the gradient."""

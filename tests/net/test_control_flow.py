@@ -230,6 +230,7 @@ def test_they_print_draw_and_save(tmp_path, rng):
         (lambda net, x: net.scan(lambda c, row: ((c, c), None), x, x), "begins as 1 blobs"),
         (lambda net, x: net.scan(lambda c, row: (c, None), x), "`xs` or a `length`"),
         (lambda net, x: net.scan(lambda c, row: (c, None), x, x, length=4), "one length"),
+        (lambda net, x: net.scan(lambda c, row: (c, None), x, length=np.int64(-1)), "0 or more"),
         (lambda net, x: net.cond(x[0] > 0, lambda: x, lambda: x[1:]), "but the other"),
         (lambda net, x: net.cond(x > 0, lambda: x, lambda: x), "1 element"),
     ],

@@ -145,3 +145,31 @@ def test_on_arrays_it_gives_arrays():
     x = np.arange(6.0).reshape(2, 3)
     assert_matches(og.math.softmax(og.math.sin(x), 0), scipy.special.softmax(np.sin(x), 0))
     assert [piece.tolist() for piece in og.math.split(og.math.arange(4), 2)] == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("size", [3, "n"])
+def test_a_variance_is_never_negative(size):
+    net = og.Net()
+    x = net.input("x", (size,))
+    variances = evaluate(net, [x.var(ddof=ddof) for ddof in (1, 3, 5)], {"x": [1, 3, 5]})
+    assert [(y.item(), y.dtype) for y in variances] == [(4, "float32"), (np.inf, "float32"), (np.inf, "float32")]
+
+
+def test_a_function_takes_a_sample_variance_at_any_size():
+    net = og.Net()
+    y = og.function("test.Variance")(lambda x: x.var(ddof=2))(net.input("x", ("n",)))
+    step = og.Workspace().compile(net, [y])
+    assert [step({"x": x})[0] for x in ([1, 3, 5], [1, 1, 3, 3], [1, 3])] == [8, 2, np.inf]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: og.math.split(x, 0), "1 or more"),
+        (lambda x: og.math.roll(x, (1, 2), (0, 1)), "one axis at a time"),
+        (lambda x: og.math.diff(x, -1), "0 or more"),
+    ],
+)
+def test_a_bad_argument_is_refused(mistake, message):
+    with pytest.raises(og.ShapeError, match=message):
+        mistake(np.ones((2, 3)))

@@ -82,6 +82,7 @@ unary(
     lambda x, min=None, max=None: np.clip(x, min, max),
     sample(normal(9), max=0),
     *small_integers(min=3, max=90),
+    bad("NaN", [1, 2], min=np.nan),
     min=-1,
     max=2,
 )
