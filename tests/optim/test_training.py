@@ -134,11 +134,9 @@ def table_after_training(optimizer, dense, also_dense=False):
     net, ws = og.Net(), og.Workspace(seed=0)
     table, ids = net.param("table", (6, 3)), net.input("ids", ("n",), "int32")
     source = net.Scale(table) if dense else table
-    rows = [
-        net.Gather([source, ids]),
-        net.SparseLengthsMean([source, ids, net.Shape(ids)]),
-        *[net.Sin(table)] * also_dense,
-    ]
+    rows = [net.Gather([source, ids]), net.SparseLengthsMean([source, ids, net.Shape(ids)])]
+    if also_dense:
+        rows.append(net.Sin(table))
     optimizer.minimize(net, [net.SumSqrElements(each) for each in rows])
     ws.run(net.init)
     step = ws.compile(net, [])

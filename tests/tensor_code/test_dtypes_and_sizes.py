@@ -1,4 +1,4 @@
-"""Where tensor code goes beyond NumPy: dtypes that yield, constants among inputs, and free sizes."""
+"""Where tensor code goes beyond NumPy: weak dtypes, constants among inputs, and free sizes."""
 
 import numpy as np
 import pytest

@@ -1,11 +1,11 @@
 """One record for each operator: a NumPy answer, samples, and bad inputs. `test_records.py` runs them."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+from opgraph.discovery import import_modules_of
 
 _rng = np.random.default_rng(0)
 
@@ -60,6 +60,5 @@ def flags(*shape):
 
 
 def load_all():
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    import_modules_of(__name__)
     return RECORDS
