@@ -15,6 +15,7 @@ from opgraph.kernels.cpu import host
 
 _loaded: dict[str, int] = {}
 _loading = threading.RLock()
+"""Its holder may wait for numba's compiler lock. So code that runs under that lock must not load a kernel."""
 _held_for_fork: list[Any] = []
 
 # numba's code names these where it would report an exception, which our kernels never raise.

@@ -1,4 +1,4 @@
-"""numba's compiler, changed so that parallel loops call the functions in `prange`."""
+"""numba's compiler, changed so that parallel loops call the functions in `prange`, which must be loaded first."""
 
 from typing import Any
 
@@ -9,8 +9,6 @@ from numba.core.callconv import CPUCallConv
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.cpu import CPUContext
-
-from opgraph.kernels.cpu import prange
 
 _WORD, _POINTER = ir.IntType(64), ir.PointerType()
 _SHARED = llvm.Linkage.linkonce_odr, llvm.Linkage.weak_odr
@@ -38,7 +36,6 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
     def _optimize_final_module(self) -> None:
         module = self._final_module
         for name in _THREADING_LAYER.keys() & {function.name for function in module.functions}:
-            prange.load()
             module.link_in(_forwarding(name))
         # Or the linker would choose copies that were loaded earlier, and that call numba's threads.
         for function in module.functions:
@@ -54,7 +51,6 @@ class _CountingErrors(CPUCallConv):  # type: ignore[misc]
         if not builder.function.name.startswith("__gufunc__"):
             super().raise_error(builder, api, status)
             return
-        prange.load()
         builder.call(
             cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WORD, []), "opgraph_count_error"), []
         )

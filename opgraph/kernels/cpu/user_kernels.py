@@ -30,6 +30,7 @@ from opgraph.kernels.reference.launches import in_python
 
 
 def launches(instruction: Instruction[Call], threads: int) -> list[Launch]:
+    prange.load()  # before numba compiles anything that needs it, to keep the order of locks in `machine_code`
     call = instruction.primitive
     threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # which a kernel may take for the most thread ids
     if not numba.extending.is_jitted(call.function):
@@ -85,7 +86,6 @@ def _entry(kernel: CheckedKernel, kinds: Any) -> Any:
     stored = cache.fetch(key, original.__name__, pickled)
     if compiled.cache_info().currsize or not stored:
         return compiled()
-    prange.load()
     cpu_target.target_context.refresh()
     return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(stored))
 

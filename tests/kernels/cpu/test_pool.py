@@ -1,10 +1,12 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import opgraph as og
-from opgraph.kernels.cpu import host
+from opgraph.kernels.cpu import host, machine_code, prange
 from tests.support.nets import assert_same_blobs, train
 
 
@@ -80,3 +82,26 @@ def test_a_containers_quota_limits_the_threads(monkeypatch, tmp_path, files, thr
     monkeypatch.setattr(host, "CGROUP", tmp_path)
     monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
     assert og.Workspace().threads == threads
+
+
+@pytest.mark.parametrize("is_jitted", [True, False])
+def test_no_kernel_is_loaded_under_numbas_lock(is_jitted, monkeypatch):
+    """It would deadlock with a thread that is loading another kernel, and waits for numba to compile it."""
+    address_of, were_locked = machine_code.address_of, []
+
+    def watched(*arguments):
+        were_locked.append(global_compiler_lock.is_locked())
+        return address_of(*arguments)
+
+    @numba.njit(parallel=True)
+    def double(x, y):
+        for i in numba.prange(len(x)):
+            y[i] = 2 * x[i]
+
+    monkeypatch.setattr(machine_code, "address_of", watched)
+    prange.load.cache_clear()
+    schema = og.operator("Doubled", inputs={"x": ""}, outputs={"y": ""})
+    schema.shape(lambda args, x: x)
+    schema.kernel()(double if is_jitted else lambda x, y: double(x, y))
+    assert og.ops.Doubled([1.0, 2.0]).tolist() == [2, 4]
+    assert set(were_locked) == {False}
