@@ -83,9 +83,10 @@ def _on_bytes(x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """Images that are bytes times one number are read as bytes, and the filters take the number."""
     scaled = source_of(x)
     if scaled.primitive is m.multiply:
-        steps, scale = scaled.inputs
-        if isinstance(steps.primitive, Cast) and steps.inputs[0].dtype in (BYTE, INT8) and scale.size == 1:
-            return beneath_views(x, lambda _: steps.inputs[0]), w * scale.reshape()
+        widened, scale = scaled.inputs
+        holds_bytes = isinstance(widened.primitive, Cast) and widened.inputs[0].dtype in (BYTE, INT8)
+        if holds_bytes and scale.size == 1 and scale.ndim <= widened.ndim:
+            return beneath_views(x, lambda _: widened.inputs[0]), w * scale.reshape()
     return x, w
 
 

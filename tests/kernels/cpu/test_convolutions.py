@@ -62,3 +62,17 @@ def test_a_bias_and_bounds_in_the_registers(bounds, group, rng):
     feeds["x"][0, 0, :3, 0] = np.nan, np.inf, -np.inf
     (got,) = og.Workspace().compile(net, [y])(feeds)
     np.testing.assert_allclose(got, oracle.evaluate(net, [y], feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 6, 6), (4, 6, 6)])
+def test_a_depthwise_convolution_of_bytes_whose_scale_may_add_an_axis(shape, rng):
+    net = og.Net()
+    images = net.input("x", shape, "uint8").astype("float32") * net.input("scale", (1, 1, 1, 1))
+    y = net.Conv([images, "w"], group=4)
+    feeds = {
+        "x": rng.integers(256, size=shape, dtype="u1"),
+        "scale": np.full((1, 1, 1, 1), 1 / 255, "f4"),
+        "w": rng.standard_normal((4, 1, 3, 3), "f4"),
+    }
+    (got,) = og.Workspace().compile(net, [y])(feeds)
+    np.testing.assert_allclose(got, oracle.evaluate(net, [y], feeds)[0], atol=1e-5)
