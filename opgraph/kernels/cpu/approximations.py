@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opgraph.kernels.cpu import coefficients
-from opgraph.kernels.cpu.coefficients import FARTHEST, PRECISIONS, SINGLE, Coefficients
+from opgraph.kernels.cpu.coefficients import NORMAL_RANGE, PRECISIONS, SINGLE, Coefficients
 from opgraph.kernels.cpu.vector import Vector, pin
 
 
@@ -14,7 +14,7 @@ def polynomial(x: Vector, factors: Coefficients) -> Vector:
     total = x.like(factors[-1])
     for factor in reversed(factors[:-1]):
         total = total.fma(x, factor)
-        pin([total])  # so that the registers of a wide vector take turns, and hide one another's latency
+        pin([total])  # interleaves the registers of a wide vector, so that each hides the others' latency
     return total
 
 
@@ -23,12 +23,13 @@ def _bits(x: Vector) -> Vector:
 
 
 def _minus_multiple(x: Vector, n: Vector, parts: Coefficients) -> Vector:
+    """x - n * sum(parts), a part at a time so that no digits are lost (Cody and Waite's reduction)."""
     for part in parts:
         x = n.fma(-part, x)
     return x
 
 
-def _in_powers_of_two(x: Vector) -> tuple[Vector, Vector]:
+def _reduced_by_ln2(x: Vector) -> tuple[Vector, Vector]:
     """(n, r) with x = n ln(2) + r. n is in the low bits of an integer, ready to be shifted to the exponent."""
     precision = PRECISIONS[x.dtype]
     rounded = x.fma(1 / math.log(2), precision.rounder)
@@ -44,11 +45,13 @@ def _negated_where_odd(x: Vector, n: Vector) -> Vector:
 
 
 def _times_sign_of(x: Vector, y: Vector) -> Vector:
+    """y, negated where x is negative."""
     return (_bits(y) ^ (_bits(x) & _bits(x.like(-0.0)))).view(x.dtype)
 
 
 def exp_of_moderate(x: Vector) -> Vector:
-    n, r = _in_powers_of_two(x)
+    """Only for an x whose result is a normal number."""
+    n, r = _reduced_by_ln2(x)
     return times_power_of_two(polynomial(r, PRECISIONS[x.dtype].exp), n)
 
 
@@ -56,7 +59,7 @@ def exp(x: Vector) -> Vector:
     precision = PRECISIONS[x.dtype]
 
     def near_the_limits() -> Vector:  # 2^n alone may not fit, so it is applied in two halves
-        n, r = _in_powers_of_two(x.at_least(-1.2 * precision.moderate).at_most(1.2 * precision.moderate))
+        n, r = _reduced_by_ln2(x.at_least(-1.2 * precision.moderate).at_most(1.2 * precision.moderate))
         half, one = n >> 1, x.like(1)
         return polynomial(r, precision.exp) * times_power_of_two(one, half) * times_power_of_two(one, n - half)
 
@@ -64,13 +67,14 @@ def exp(x: Vector) -> Vector:
 
 
 def exp_of_nonpositive(x: Vector) -> Vector:
-    """Without a branch, for scores that are often minus infinity. What is not a normal number becomes 0."""
-    precision, (n, r) = PRECISIONS[x.dtype], _in_powers_of_two(x)
+    """Without a branch, for attention's scores, which are often minus infinity. A subnormal result becomes 0."""
+    precision = PRECISIONS[x.dtype]
+    n, r = _reduced_by_ln2(x)
     return (x < -precision.moderate).select(0, polynomial(r, precision.exp) * times_power_of_two(x.like(1), n))
 
 
 def _expm1_of_moderate(x: Vector) -> Vector:
-    n, r = _in_powers_of_two(x)
+    n, r = _reduced_by_ln2(x)
     scale = times_power_of_two(x.like(1), n)
     return (r * r).fma(polynomial(r, PRECISIONS[x.dtype].expm1), r).fma(scale, scale - 1)
 
@@ -84,16 +88,17 @@ def tanh(x: Vector) -> Vector:
     return _times_sign_of(x, grown / (grown + 2))
 
 
-def in_octaves(x: Vector) -> tuple[Vector, Vector]:
+def split_exponent(x: Vector) -> tuple[Vector, Vector]:
     """(n, f) with x = 2^n (1 + f), and f within 1/3 of 0."""
     n = (_bits(x) - _bits(x.like(2 / 3))) >> PRECISIONS[x.dtype].mantissa_bits
     return n.cast(np.int32).cast(x.dtype), times_power_of_two(x, -n) - 1
 
 
-def log_of_normal(x: Vector, octaves_up: int = 0) -> Vector:
-    n, f = in_octaves(x)
-    octaves = n - octaves_up if octaves_up else n
-    return octaves.fma(math.log(2), (f * f).fma(polynomial(f, PRECISIONS[x.dtype].log), f))
+def log_of_normal(x: Vector, scaled_by: int = 0) -> Vector:
+    """The logarithm of x / 2^scaled_by, where x is a positive normal number."""
+    n, f = split_exponent(x)
+    exponent = n - scaled_by if scaled_by else n
+    return exponent.fma(math.log(2), (f * f).fma(polynomial(f, PRECISIONS[x.dtype].log), f))
 
 
 def log(x: Vector) -> Vector:
@@ -111,7 +116,7 @@ def log1p(x: Vector) -> Vector:
 
 
 def _sine(x: Vector, name: str, half_turns: Vector, rounded: Vector) -> Vector:
-    """sin(x - half_turns * pi), negated where `rounded` is odd. Huge arguments need the C library's long pi."""
+    """sin(x - half_turns * pi), negated where `rounded` is odd. Huge arguments go to the C library."""
     precision = PRECISIONS[x.dtype]
     r = _minus_multiple(x, half_turns, precision.pi)
     square = r * r
@@ -135,27 +140,27 @@ def erf(x: Vector) -> Vector:
     magnitude = abs(x)
     near_zero = magnitude.fma(polynomial(x * x, PRECISIONS[x.dtype].erf), magnitude)
     if x.dtype == np.float32:
-        octaves = polynomial(magnitude.at_most(4) - 1, coefficients.LOG2_ERFC)
-        rounded = octaves + SINGLE.rounder
-        tail = times_power_of_two(polynomial(octaves - (rounded - SINGLE.rounder), coefficients.EXP2), _bits(rounded))
+        log2_tail = polynomial(magnitude.at_most(4) - 1, coefficients.LOG2_ERFC)
+        rounded = log2_tail + SINGLE.rounder
+        tail = times_power_of_two(polynomial(log2_tail - (rounded - SINGLE.rounder), coefficients.EXP2), _bits(rounded))
     else:
         tail = exp_of_moderate(polynomial(magnitude.at_most(6) - 1, coefficients.LOG_ERFC))
     return _times_sign_of(x, (magnitude > 1).select(1 - tail, near_zero))
 
 
 def normal_pdf(x: Vector) -> Vector:
-    square, octaves_each, biased = x * x, -0.5 / math.log(2), SINGLE.rounder + SINGLE.exponent_bias
-    rounded = square.fma(octaves_each, biased)
-    fraction = square.fma(octaves_each, biased - rounded)
+    square, log2_factor, biased = x * x, -0.5 / math.log(2), SINGLE.rounder + SINGLE.exponent_bias
+    rounded = square.fma(log2_factor, biased)
+    fraction = square.fma(log2_factor, biased - rounded)
     density = polynomial(fraction, coefficients.DENSITY) * (_bits(rounded) << SINGLE.mantissa_bits).view(x.dtype)
-    return (square > FARTHEST**2).select(0, density)
+    return (square > NORMAL_RANGE**2).select(0, density)
 
 
 def normal_cdf(x: Vector) -> Vector:
-    """By way of the density, which a gradient needs too, and which is then computed once."""
-    magnitude = abs(x).at_most(FARTHEST)
-    above, below = (polynomial(magnitude, factors) for factors in coefficients.MILLS_RATIO)
-    tail = normal_pdf(x) * (above / below)
+    """From the density and Mills's ratio. Gelu's gradient needs the density too, and then shares it."""
+    magnitude = abs(x).at_most(NORMAL_RANGE)
+    numerator, denominator = (polynomial(magnitude, factors) for factors in coefficients.MILLS_RATIO)
+    tail = normal_pdf(x) * (numerator / denominator)
     return (x < 0).select(tail, 1 - tail)
 
 

@@ -28,8 +28,8 @@ def offset_of(axes: Axes, index: int) -> int:
         index, position = divmod(index, axes.sizes[axis])
         offset += position * axes.strides[axis]
         axis -= 1
-    last: int = offset + index * axes.strides[0]
-    return last
+    total: int = offset + index * axes.strides[0]
+    return total
 
 
 @native

@@ -5,6 +5,7 @@ to refuse the step. Its arguments are packed into the words, so sizes and addres
 """
 
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class AsArray(NamedTuple):
 
 
 class Frozen(NamedTuple):
-    """An argument that fits no word, such as a string, and is compiled in."""
+    """An argument that does not fit in a word, such as a string. It is compiled in as a constant."""
 
     value: Any
 
@@ -63,7 +64,7 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
     lists: list[tuple[int, list[Word]]] = []
 
     def add(argument: Any) -> Any:
-        if type(argument) is int or type(argument) is Size:  # most are
+        if type(argument) is int or type(argument) is Size:  # the usual case, tested first for speed
             words.append(argument)
             return int
         match argument:
@@ -89,7 +90,7 @@ def pack(arguments: Sequence[Any]) -> tuple[list[Word], Any]:
                 return bool if isinstance(argument, bool | np.bool_) else int
 
     kinds = add(tuple(arguments))
-    for position, items in lists:
+    for position, items in lists:  # a list's items come last, and its own word says where
         words[position] = len(words)
         words.extend(items)
     return words, kinds
@@ -110,7 +111,7 @@ def unpacker(kinds: Any) -> Callable[..., Any]:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         (words,) = values
-        stream = (builder.load(cgutils.gep(builder, words, index)) for index in range(2**31))
+        stream = (builder.load(cgutils.gep(builder, words, index)) for index in itertools.count())
         return _read(context, builder, kinds, words, stream)
 
     return intrinsic(lambda typing, words: (_numba_type(kinds)(words_type()), generate))

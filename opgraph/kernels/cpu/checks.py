@@ -1,4 +1,4 @@
-"""The check that data is in range. The primitive's NumPy meaning then finds the words for a failure."""
+"""The check that data is in range. If it fails, the primitive runs again in NumPy to raise the error."""
 
 from typing import Any
 

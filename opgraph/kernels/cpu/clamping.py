@@ -1,4 +1,4 @@
-"""Bounds that are numbers, and the commonest epilogue: a bias and such bounds, which kernels apply in registers."""
+"""Constant bounds, as in a Relu or a Clip. Products apply a bias and such bounds while their sums are in registers."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,7 +20,8 @@ _CLAMPS = [m.add], [m.add, at_least], [m.add, at_most], [m.add, at_least, at_mos
 
 
 def specialize(node: Tensor, primitive: Binary) -> Tensor | None:
-    for x, bound in node.inputs, node.inputs[::-1]:
+    """For a maximum or a minimum, if either operand is a constant."""
+    for x, bound in [node.inputs, node.inputs[::-1]]:
         if (number := number_in(bound)) is not None and not math.isnan(number):
             return BOUNDED[primitive](x, bound)
     return None
@@ -34,18 +35,18 @@ class Clamp(NamedTuple):
     high: Any
 
     def applied(self, sums: Vector, column: Any, mask: Vector | None = None) -> Vector:
-        """As LLVM code."""
+        """Emits it for a vector of sums that begins at that column."""
         builder, lanes = sums.builder, host.lanes(sums.dtype)
-        low, high = (Vector.splat(builder, bound, lanes, np.float64).cast(sums.dtype) for bound in self[1:])
+        low, high = (Vector.splat(builder, x, lanes, np.float64).cast(sums.dtype) for x in (self.low, self.high))
         bias = Vector.load(builder, builder.gep(self.bias, [column]), lanes, sums.dtype, mask)
         return (sums + bias).at_least(low).at_most(high)
 
 
 def as_clamp(epilogue: Map | None, sums: Buffer) -> Clamp | None:
-    """If the epilogue does no more than that, into one output with contiguous rows."""
+    """The epilogue as a `Clamp`, if it does no more than that and has one output, with contiguous rows."""
     if epilogue is None:
         return None
-    inputs, (_, operations, results) = epilogue.inputs, epilogue.body
+    inputs, operations, results = epilogue.inputs, epilogue.body.operations, epilogue.body.results
     last = len(inputs) + len(operations) - 1
     if [each.primitive for each in operations] not in _CLAMPS or results != ((last, None),):
         return None
@@ -53,10 +54,8 @@ def as_clamp(epilogue: Map | None, sums: Buffer) -> Clamp | None:
         return None
     bias, *others = [x for x in inputs if not (isinstance(x, View) and x.buffer is sums)]
     numbers = [float(x) for x in others if isinstance(x, np.floating)]
-    chain = [
-        {0, 1},
-        *({len(inputs) + i, 2 + i} for i in range(len(numbers))),
-    ]  # each takes the last result and a number
+    # The addition takes the first two inputs. Each bound then takes the last result and the next input.
+    chain = [{0, 1}, *({len(inputs) + i, 2 + i} for i in range(len(numbers)))]
     is_a_chain = [set(each.operands) for each in operations] == chain
     if not (is_a_chain and _is_one_row(bias) and epilogue.outputs[0].strides[-1] == 1):
         return None

@@ -88,12 +88,12 @@ LOG_UNIT = (-0.49999648, 0.3332133, -0.24857217, 0.19153848, -0.13754188, 0.0792
 # log2(erfc(1 + t)), up to 3
 LOG2_ERFC = (-2.6684167, -3.8072157, -1.2164953, -0.05924955, 0.013083475, -0.0016801977)
 DENSITY = tuple(coefficient / math.sqrt(2 * math.pi) for coefficient in EXP2)
-# The normal distribution's tail over its density, as a quotient. Beyond its range, the tail is below 1e-36.
+# The normal distribution's tail over its density, as a numerator and a denominator
 MILLS_RATIO = (1.2533141, 0.8472847, 0.26573938, 0.03486981), (1.0, 1.4739175, 0.8880713, 0.2652943, 0.03488389)
-FARTHEST = 12.6
+NORMAL_RANGE = 12.6  # where that fit ends. The tail is about 1e-36 there.
 
 # For float64 alone
-TWO_THIRDS = (0.6666666666666666, 3.700743415417188e-17)
+TWO_THIRDS = (0.6666666666666666, 3.700743415417188e-17)  # as a sum
 # log(erfc(1 + t)), up to 5
 LOG_ERFC = (
     -1.8496055099332485, -2.638967514234718, -0.8431072563625471, -0.04156109795984181, 0.010033824484467354,

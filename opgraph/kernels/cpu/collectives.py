@@ -32,7 +32,7 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
             reduction, request = getattr(job.mpi, operation.upper()).handle, instruction.outputs[1]
             name = "Iallreduce"
             arguments = [int(job.mpi.IN_PLACE), address(y), y.size, kind, reduction, comm, address(request)]
-        case Await(), [request, _]:  # it lists y too, whose memory MPI is using until then
+        case Await(), [request, _]:  # y is listed only to keep its memory, which MPI is still using
             status = View.allocate([_STATUS_WORDS], request.dtype)
             name, arguments = "Wait", [address(request), address(status), address(y)]
         case FromRoot(root), _:
@@ -45,7 +45,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
 
     function = ctypes.cast(getattr(ctypes.CDLL(job.mpi.__file__), f"MPI_{name}"), ctypes.c_void_p).value
     words = [ctypes.c_int64(x).value if isinstance(x, int) else x for x in arguments]  # handles are unsigned
-    launch = calling.launch(call_mpi, function, words + [0] * (_ARGUMENTS - len(arguments)))
+    unused = [0] * (_ARGUMENTS - len(arguments))
+    launch = calling.launch(call_mpi, function, words + unused)
     return [launch._replace(diagnosis=PythonLaunch(fail, []))]
 
 

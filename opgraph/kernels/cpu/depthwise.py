@@ -17,21 +17,25 @@ from opgraph.kernels.cpu.clamping import Clamp, as_clamp
 from opgraph.kernels.cpu.depthwise_code import Line, Results, Slide
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.jit import native
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
 from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, concrete, lifted, minimum
 
-_MOST_CHANNELS = 256
+_MOST_CHANNELS = 256  # of a tile
 _MOST_PIXELS = 256  # of a tile, whose epilogue may sum them in one float32 accumulator
 _TILE_ELEMENTS = 8192  # so that a tile is still in the first-level cache for its epilogue
-_SUMMED_PIXELS = 1024  # by a task of the filters' gradient, which adds a run of them at a time
-_LARGEST_REACH = 128  # which bounds the table of addresses
+_SUMMED_PIXELS = 1024  # in a task of the filters' gradient
+_LARGEST_REACH = 128  # of a window. It bounds the table of addresses, which is on the stack.
 _TASKS_PER_THREAD = 4
 
 
 class Axis(NamedTuple):
-    """A window on one axis of an image whose cells lie `spread` apart, after `before` cells of padding."""
+    """A window along one axis of an image.
+
+    The image begins with `before` cells of padding. For a gradient, its cells lie `spread` apart, with zeros between.
+    """
 
     taps: int
     stride: int
@@ -61,7 +65,8 @@ class DepthwiseSums(Shaped):
 
 
 def specialize(node: Tensor, primitive: Bilinear) -> Tensor | None:
-    (a, b), (window, pads, groups) = node.inputs, primitive.how
+    a, b = node.inputs
+    window, pads, groups = primitive.how
     filters = node if isinstance(primitive, Correlate) else b
     if filters.shape[0] != groups or filters.shape[-1] != 1:
         return None
@@ -75,12 +80,12 @@ def specialize(node: Tensor, primitive: Bilinear) -> Tensor | None:
     if isinstance(primitive, Convolve):
         return _convolved(*_on_bytes(a, b), axes, node)
     parts = a.shape[0] * ceil_divide(math.prod(b.shape[1:-1]), _SUMMED_PIXELS)
-    sums = DepthwiseSums((parts, window.taps, groups), *_two(axes))(_as_images(a), _as_images(b))
+    sums = DepthwiseSums((parts, window.taps, groups), *_down_and_across(axes))(_as_images(a), _as_images(b))
     return sums.sum(0).moveaxis(-1, 0).reshape(*node.shape)
 
 
 def _on_bytes(x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
-    """Images that are bytes times one number are read as bytes, and the filters take the number."""
+    """If the images are bytes times a scale, gives the bytes and the scaled filters instead."""
     scaled = source_of(x)
     if scaled.primitive is m.multiply:
         widened, scale = scaled.inputs
@@ -97,16 +102,18 @@ def _transposed(node: Tensor, window: Window, pads: tuple[tuple[int, int], ...])
         Axis(taps, 1, dilation, dilation * (taps - 1) - before, stride)
         for taps, stride, dilation, (before, _) in zip(*window, pads, strict=True)
     ]
-    return _convolved(y, w[(slice(None), *[slice(None, None, -1)] * len(axes))], axes, node)
+    flipped = w[:, *[slice(None, None, -1)] * len(axes)]
+    return _convolved(y, flipped, axes, node)
 
 
 def _convolved(x: Tensor, w: Tensor, axes: list[Axis], node: Tensor) -> Tensor:
     shape, taps = _as_images(node).shape, math.prod(w.shape[1:])
-    return Depthwise(shape, 1, 2, 1, taps, *_two(axes))(_as_images(x), taps_first(w)).reshape(*node.shape)
+    return Depthwise(shape, 1, 2, 1, taps, *_down_and_across(axes))(_as_images(x), taps_first(w)).reshape(*node.shape)
 
 
-def _two(axes: list[Axis]) -> list[Axis]:
-    return [Axis(1, 1, 1, 0), *axes][-2:]
+def _down_and_across(axes: list[Axis]) -> list[Axis]:
+    """A convolution over one axis is taken as one over images of height 1."""
+    return axes if len(axes) == 2 else [Axis(1, 1, 1, 0), *axes]
 
 
 def _as_images(x: Tensor) -> Tensor:
@@ -134,15 +141,16 @@ class Epilogue(NamedTuple):
 
 def _job(instruction: Instruction[Depthwise | DepthwiseSums], y: View) -> Job:
     x, primitive = instruction.reads[0], instruction.primitive
-    slide, correlates = Slide(*concrete(primitive.across[:3])), isinstance(primitive, DepthwiseSums)
-    code = depthwise_code.address_of(x.dtype, y.dtype, slide, correlates=correlates)
+    across = primitive.across
+    slide = Slide(*concrete((across.taps, across.stride, across.dilation)))
+    code = depthwise_code.address_of(x.dtype, y.dtype, slide, correlates=isinstance(primitive, DepthwiseSums))
     zeros = View.of_constant(np.zeros(_MOST_CHANNELS, x.dtype))
     _, height, width, channels = x.shape
-    return Job(x, zeros, height, width, channels, primitive.down, primitive.across, y.shape[2], code)
+    return Job(x, zeros, height, width, channels, primitive.down, across, y.shape[2], code)
 
 
 def _channel_block(y: View) -> int:
-    """The fewest blocks of about one size, in whole cache lines."""
+    """The size that cuts the channels evenly into the fewest blocks of whole cache lines."""
     channels, line = y.shape[-1], host.CACHE_LINE // y.dtype.itemsize
     return ceil_divide(channels, ceil_divide(channels, _MOST_CHANNELS) * line) * line
 
@@ -159,32 +167,25 @@ def launches(instruction: Instruction[Depthwise], threads: int, epilogue: Map | 
     scratch = View.allocate((threads, pixels * channels), y.dtype)
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, scratch, channels, pixels, channels)
     clamp, job = as_clamp(epilogue, y.buffer), _job(instruction, y)
-    arguments = (
-        job,
-        w,
-        scratch,
-        Epilogue(
-            tiles,
-            operand,
-            int(bool(clamp)),
-            clamp or Clamp(View.of_constant(np.zeros(_MOST_CHANNELS, y.dtype)), -math.inf, math.inf),
-        ),
-    )
+    identity = Clamp(View.of_constant(np.zeros(_MOST_CHANNELS, y.dtype)), -math.inf, math.inf)
+    arguments = job, w, scratch, Epilogue(tiles, operand, int(clamp is not None), clamp or identity)
     parallel = _is_parallel(y, instruction.primitive.depth)
     return [calling.launch(depthwise, *arguments, tasks=math.prod(tiles.grid), parallel=parallel), *finishers]
 
 
 @lifted
 def _pixel_block(height: int, width: int, channels: int, least_blocks: int) -> int:
-    """Whole lines, unless one is too long."""
+    """The pixels of a tile: whole lines of the result, unless one line is too long."""
     if width > _MOST_PIXELS:
         return _MOST_PIXELS
-    return width * max(min(min(_TILE_ELEMENTS // channels, _MOST_PIXELS) // width, height // least_blocks), 1)
+    fitting = min(_TILE_ELEMENTS // channels, _MOST_PIXELS) // width
+    return width * max(min(fitting, height // least_blocks), 1)
 
 
 def sums_launches(instruction: Instruction[DepthwiseSums], threads: int) -> list[NativeLaunch]:
     (_, y), (sums,) = instruction.reads, instruction.outputs
-    (parts, taps, channels), block, pixels = sums.shape, _channel_block(y), y.shape[1] * y.shape[2]
+    parts, taps, channels = sums.shape
+    block, pixels = _channel_block(y), y.shape[1] * y.shape[2]
     arguments = _job(instruction, y), y, pixels, sums, minimum(block, channels)
     tasks = parts * ceil_divide(channels, block)
     return [calling.launch(depthwise_sums, *arguments, tasks=tasks, parallel=_is_parallel(y, taps))]
@@ -193,19 +194,19 @@ def sums_launches(instruction: Instruction[DepthwiseSums], threads: int) -> list
 @native
 def depthwise(task: int, worker: int, job: Job, w: Pointer, scratch: Pointer, epilogue: Epilogue) -> None:
     tiles, operand, only_clamps, (bias, low, high) = epilogue
-    words = stack_words(3 * tiles.operand_count)
+    words = stack_words(OPERAND_WORDS * tiles.operand_count)
     pixels, channels = locate_tile(tiles, task, words)
     rest, channel_block = divmod(task, tiles.grid[2])
     image, pixel_block = divmod(rest, tiles.grid[1])
     first, channel = pixel_block * tiles.row_block, channel_block * tiles.column_block
     if only_clamps:
-        output = at(words, 3 * (tiles.operand_count - 1))
+        output = at(words, OPERAND_WORDS * (tiles.operand_count - 1))
         y = Results(pointer_like(w, output[0]), pixels, output[1] // simd.itemsize(w), channels)
         _line_by_line(job, image, first, channel, w, y, Clamp(at(bias, channel), low, high))
     else:
         y = Results(at(scratch, worker * tiles.row_block * tiles.column_block), pixels, tiles.column_block, channels)
         _line_by_line(job, image, first, channel, w, y, epilogue.clamp)
-        words[3 * operand] = as_word(y.data)
+        words[OPERAND_WORDS * operand] = as_word(y.data)
         call_kernel(tiles.body, words, pixels, channels)
 
 
@@ -225,15 +226,17 @@ def depthwise_sums(task: int, worker: int, job: Job, y: Pointer, pixels: int, su
 
 @native
 def _line_by_line(job: Job, image: int, first: int, channel: int, filters: Pointer, y: Results, clamp: Clamp) -> None:
-    """Runs the job's code on the results from the pixel `first` on. It leaves out rows of a window that are all 0."""
+    """Runs the job's code on the results from pixel `first` on. A window's rows that lie in padding are skipped."""
     down, across = job.down, job.across
     reach = across.dilation * (across.taps - 1) + 1
     longest = min(job.result_width, max(_MOST_PIXELS // across.stride, 1))
     span = (longest - 1) * across.stride + reach
-    table, filter_rows, done = stack_words(down.taps * span), stack_words(down.taps), 0
+    table, filter_rows = stack_words(down.taps * span), stack_words(down.taps)
+    done = 0
     while done < y.pixels:
         line, column = divmod(first + done, job.result_width)
-        count, rows = min(y.pixels - done, job.result_width - column, longest), 0
+        count = min(y.pixels - done, job.result_width - column, longest)
+        rows = 0
         for tap in range(down.taps):
             row, between = line * down.stride + tap * down.dilation - down.before, 0
             if down.spread > 1:

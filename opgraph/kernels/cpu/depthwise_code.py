@@ -45,7 +45,10 @@ class Results(NamedTuple):
 
 
 def address_of(image: DType, dtype: DType, slide: Slide, *, correlates: bool) -> int:
-    """Of `function(line, results, clamp)`, which computes the results, or if it `correlates` adds to the filters."""
+    """The address of `function(line, results, clamp)`, which writes a line of results.
+
+    If it `correlates`, it reads their gradient from `results` instead, and adds the filters' gradient to the taps.
+    """
     title = f"a {dtype} depthwise {'correlation' if correlates else 'convolution'} of {image} by {slide}"
     return machine_code.address_of(title, title, lambda: (_assembly(image, dtype, slide, correlates), "line"))
 
@@ -121,22 +124,24 @@ class _Run(NamedTuple):
     def _pixel(self, line: Line, row: Any, column: int) -> Vector:
         builder = self.builder
         corner = builder.add(builder.mul(row, line.span), builder.mul(self.first, INT64(self.slide.stride)))
-        pixel = self._listed(builder.gep(line.table, [corner]), INT64(column), self.image)
+        pixel = self._listed_address(builder.gep(line.table, [corner]), INT64(column), self.image)
         return Vector.load(builder, pixel, host.lanes(self.dtype), self.image, self.mask).cast(self.dtype)
 
     def _taps(self, line: Line, row: Any) -> list[Any]:
-        return self._evenly(self._listed(line.filter_rows, row, self.dtype), line.tap_stride, self.slide.taps)
+        return self._spaced_pointers(
+            self._listed_address(line.filter_rows, row, self.dtype), line.tap_stride, self.slide.taps
+        )
 
     def _results(self, y: Results) -> list[Any]:
         offset = self.builder.add(self.builder.mul(self.first, y.pixel_stride), self.channel)
-        return self._evenly(self.builder.gep(y.data, [offset]), y.pixel_stride, self.pixels)
+        return self._spaced_pointers(self.builder.gep(y.data, [offset]), y.pixel_stride, self.pixels)
 
-    def _listed(self, addresses: Any, index: Any, dtype: DType) -> Any:
+    def _listed_address(self, addresses: Any, index: Any, dtype: DType) -> Any:
         builder = self.builder
         first = builder.inttoptr(builder.load(builder.gep(addresses, [index])), element_type(dtype).as_pointer())
         return builder.gep(first, [self.channel])
 
-    def _evenly(self, first: Any, stride: Any, count: int) -> list[Any]:
+    def _spaced_pointers(self, first: Any, stride: Any, count: int) -> list[Any]:
         return [self.builder.gep(first, [self.builder.mul(stride, INT64(i))]) for i in range(count)]
 
     def _load(self, pointer: Any) -> Vector:

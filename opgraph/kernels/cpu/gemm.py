@@ -15,8 +15,9 @@ from opgraph.kernels.cpu.gemm_blocks import DEPTH_BLOCK, MOST_ROWS
 from opgraph.kernels.cpu.gemm_lookahead import Block, Streams
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_kernel, pointer_like, stack_words
 from opgraph.kernels.cpu.jit import native
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS
 from opgraph.kernels.cpu.packing import Matrices, Panels, matrices_of, pack_panels
-from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, one_run, with_share
+from opgraph.kernels.cpu.prefetching import MOST_PAIRS, Fetches, append_share, one_run
 from opgraph.kernels.cpu.register_tile import (
     TALLEST,
     WIDEST,
@@ -24,7 +25,7 @@ from opgraph.kernels.cpu.register_tile import (
     Left,
     Matrix,
     multipliers,
-    multiply_with,
+    multiply_with_extras,
     panel_start,
 )
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
@@ -35,7 +36,7 @@ from opgraph.sizes import ceil_divide, minimum, select
 
 # A product with few results is cut along its depth too. One launch computes the parts, and a second adds them.
 _WHOLE, _PARTS, _ADD_PARTS = range(3)
-_TRANSPOSED_DEPTH_BLOCK = 128  # each column of such an A takes a cache line of its own, so fewer fit beside the panel
+_TRANSPOSED_DEPTH_BLOCK = 128  # each column of a transposed A takes a cache line, so fewer fit beside the panel
 
 
 class Operands(NamedTuple):
@@ -44,11 +45,13 @@ class Operands(NamedTuple):
     is_packed: bool
     panel_width: int
     multipliers: Pointer
-    fetches: int
+    prefetches: int
     """Whether the product is large enough to gain from prefetching."""
 
 
 class Depth(NamedTuple):
+    """The depth is cut into parts, one for each task, and a task multiplies its part a block at a time."""
+
     total: int
     part: int
     parts: int
@@ -56,6 +59,8 @@ class Depth(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """Panels of B for each worker, and a block of sums for each worker or, if the depth is cut, for each task."""
+
     panels: Pointer
     panels_size: int
     blocks: Pointer
@@ -70,15 +75,17 @@ class Epilogue(NamedTuple):
     operand: int
     """Which of its operands is the block of sums."""
     target: int
-    """Which is an output that the sums can be made in, or -1. The multiplications then hide its cache misses."""
+    """Which output can hold the sums in place of scratch memory, or -1. Multiplying then hides its cache misses."""
     only_copies: bool
     only_clamps: int
     clamp: Clamp
 
 
 def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
-    (a, b), (c,), gemm = map(as_words, product.reads), product.outputs, product.primitive
-    (batch, rows, columns), is_packed = gemm.sizes(c.shape), isinstance(gemm, packing.PackedGemm)
+    gemm = product.primitive
+    (a, b), (c,) = map(as_words, product.reads), product.outputs
+    batch, rows, columns = gemm.sizes(c.shape)
+    is_packed = isinstance(gemm, packing.PackedGemm)
     lanes = host.lanes(c.dtype)
     vectors = ceil_divide(columns, lanes)
     workers, blocks = gemm_blocks.choose(batch, rows, vectors, gemm.depth, threads, is_packed)
@@ -86,37 +93,46 @@ def launches(product: Instruction[Gemm], threads: int, epilogue: Map | None = No
     if not is_packed:
         packing.load_kernel(c.dtype)  # a larger batch may need it, and must compile nothing
     left_axes, right_axes = gemm.operand_axes(b.ndim)
-    right = matrices_of(b, [slice(1), slice(3, 4), slice(2, 3)] if is_packed else right_axes)
+    right = matrices_of(b, packing.PACKED_AXES if is_packed else right_axes)
     panel_width = minimum(vectors, WIDEST) * lanes
-    fetches = lookahead.pays(rows, batch * (rows * gemm.depth + (rows + gemm.depth) * columns) * c.dtype.itemsize)
+    elements = batch * (rows * gemm.depth + (rows + gemm.depth) * columns)  # of A, B and C together
+    prefetches = lookahead.is_worthwhile(rows, elements * c.dtype.itemsize)
     code = multipliers(*gemm.operands) if isinstance(gemm, NarrowGemm) else multipliers(c.dtype)
-    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, code, fetches)
+    operands = Operands(matrices_of(a, left_axes), right, is_packed, panel_width, code, prefetches)
 
     depth_block = DEPTH_BLOCK if a.strides[-1:] == (1,) else _TRANSPOSED_DEPTH_BLOCK
     depth = Depth(gemm.depth, blocks.depth, ceil_divide(gemm.depth, blocks.depth), depth_block)
 
     results = batch * ceil_divide(rows, blocks.rows) * ceil_divide(vectors, blocks.vectors)
     stride = (blocks.vectors // 2 * 2 + 1) * lanes  # odd, so that rows do not compete for a few cache sets
-    is_cut = depth.parts - 1
-    held = select(is_cut, results * depth.parts, workers)
+    extra_parts = depth.parts - 1  # a flag that may depend on sizes. A comparison would leave a guard.
+    held = select(extra_parts, results * depth.parts, workers)
     sums = View.allocate((held, (blocks.rows + TALLEST) * stride), c.dtype)
     panels = View.allocate((workers, 0 if is_packed else DEPTH_BLOCK * (stride + panel_width)), c.dtype)
     scratch = Scratch(panels, panels.shape[1], sums, sums.shape[1], stride)
 
     tiles, operand, finishers = cut_epilogue(product, epilogue, sums, stride, blocks.rows, blocks.vectors * lanes)
-    target = select(is_cut + columns % lanes, -1, _target(gemm.matrices(c), epilogue))
+    needs_scratch = extra_parts + columns % lanes  # the register tile writes whole vectors
+    target = select(needs_scratch, -1, _output_for_sums(gemm.matrices(c), epilogue))
     only_copies = epilogue is None or epilogue.body == Body.copy_of(c.dtype)
     clamp = as_clamp(epilogue, c.buffer) if is_float(c.dtype) else None
-    finish = Epilogue(tiles, results, operand, target, only_copies, int(bool(clamp)), clamp or Clamp(sums, 0.0, 0.0))
-    phases = [(select(is_cut, _PARTS, _WHOLE), results * depth.parts), (_ADD_PARTS, select(is_cut, results, 0))]
-    return [
+    unused = Clamp(sums, 0.0, 0.0)  # of the same types, so that one kernel serves
+    finish = Epilogue(tiles, results, operand, target, only_copies, int(clamp is not None), clamp or unused)
+
+    phases = [
+        (select(extra_parts, _PARTS, _WHOLE), results * depth.parts),
+        (_ADD_PARTS, select(extra_parts, results, 0)),
+    ]
+    products = [
         calling.launch(matrix_product, phase, operands, depth, scratch, finish, tasks=tasks, parallel=workers - 1)
         for phase, tasks in phases
         if tasks != 0
-    ] + finishers
+    ]
+    return products + finishers
 
 
-def _target(c: View, epilogue: Map | None) -> int:
+def _output_for_sums(c: View, epilogue: Map | None) -> int:
+    """The position among the epilogue's operands of the first output that could hold the sums, or -1."""
     inputs, outputs = (len(epilogue.inputs), epilogue.outputs) if epilogue else (1, [c])
     for position, y in enumerate(outputs, inputs):
         if y.dtype == c.dtype and y.strides[-1] == 1 and not y.is_broadcast:
@@ -142,14 +158,14 @@ def matrix_product(
     task: int, worker: int, phase: int, x: Operands, depth: Depth, scratch: Scratch, epilogue: Epilogue
 ) -> None:
     tiles = epilogue.tiles
-    lanes, words = simd.lanes(scratch.blocks), stack_words(3 * tiles.operand_count)
+    lanes, words = simd.lanes(scratch.blocks), stack_words(OPERAND_WORDS * tiles.operand_count)
     part, tile = divmod(task, epilogue.results)  # a thread keeps to one part, which it has often just computed
     rest, column_block = divmod(tile, tiles.grid[tiles.grid_ndim - 1])
     matrix, row_block = divmod(rest, tiles.grid[tiles.grid_ndim - 2])
     rows, columns = locate_tile(tiles, tile, words)
     c = at(scratch.blocks, (worker if phase == _WHOLE else tile * depth.parts + part) * scratch.block_size)
     in_output = rows >= register_tile.FEWEST_EXACT_ROWS and _is_target_free(epilogue, words)
-    output, itemsize = at(words, 3 * epilogue.target), simd.itemsize(c)
+    output, itemsize = at(words, OPERAND_WORDS * epilogue.target), simd.itemsize(c)
     sums = Matrix(pointer_like(c, output[0]), output[1] // itemsize) if in_output else Matrix(c, scratch.block_stride)
     clamps = in_output and epilogue.only_clamps > 0
 
@@ -164,80 +180,85 @@ def matrix_product(
         panels = at(scratch.panels, worker * scratch.panels_size)
         _multiply(x, depth, Task(a, b, block, tiles.columns, sums, panels, streams, clamps, epilogue.clamp))
     if phase != _PARTS and not (clamps or (in_output and epilogue.only_copies)):
-        operand = at(words, 3 * epilogue.operand)
+        operand = at(words, OPERAND_WORDS * epilogue.operand)
         operand[0], operand[1] = as_word(sums.data), sums.row_stride * itemsize
         call_kernel(tiles.body, words, rows, columns)
 
 
 @native
 def _multiply(x: Operands, depth: Depth, task: Task) -> None:
-    (row, rows, column, columns, start, own_depth), (bias, low, high) = task.block, task.clamp
+    row, rows, column, columns, start, own_depth = task.block
+    bias, low, high = task.clamp
     a_rows, a_depth, b_depth = stack_words(MOST_ROWS + TALLEST), stack_words(DEPTH_BLOCK), stack_words(DEPTH_BLOCK)
     lanes, addresses = simd.lanes(task.a), stack_words(MOST_PAIRS)
-    vectors, k, stop, addresses[0] = (columns + lanes - 1) // lanes, start, start + own_depth, 0
+    vectors = (columns + lanes - 1) // lanes
+    k, stop = start, start + own_depth
+    addresses[0] = 0  # which is read even if the list is empty
     list_offsets(x.a.outer, row, rows, a_rows)
     for spare in range(rows, rows + TALLEST):  # tiles that overhang repeat the last row
         a_rows[spare] = a_rows[rows - 1]
     while k < stop:
-        block = Block(row, rows, column, columns, k, _next_block(stop - k, depth.block, lanes))
+        block = Block(row, rows, column, columns, k, _next_depth(stop - k, depth.block, lanes))
         list_offsets(x.a.depth, k, block.depth, a_depth)
         if x.is_packed:
-            panels = _packed(x, depth, task.b, block)
+            panels = _packed_panels(x, depth, task.b, block)
         else:
             panels = Panels(task.panels, x.panel_width, block.depth * x.panel_width)
             list_offsets(x.b.depth, k, block.depth, b_depth)
             pack_panels(x.b, task.b, column, columns, b_depth, block.depth, panels)
-        left, count = Left(task.a, a_rows, rows, a_depth, block.depth), (vectors + WIDEST - 1) // WIDEST
+        left = Left(task.a, a_rows, rows, a_depth, block.depth)
+        count = (vectors + WIDEST - 1) // WIDEST
         for panel in range(count):
             first, last = panel_start(panel, vectors), panel_start(panel + 1, vectors)
             right = Matrix(at(panels.data, panel * panels.panel_stride), panels.row_stride)
             target = Matrix(at(task.sums.data, first * lanes), task.sums.row_stride)
-            fetches = _fetches(x, depth, task, block, panel, count, addresses) if x.fetches else Fetches(addresses, 0)
+            fetches = (
+                _list_fetches(x, depth, task, block, panel, count, addresses) if x.prefetches else Fetches(addresses, 0)
+            )
             clamp = Clamp(at(bias, column + first * lanes), low, high)
             extras = Extras(fetches, int(task.clamps and k + block.depth == stop), clamp)
-            multiply_with(x.multipliers, left, right, last - first, target, k > start, extras)
+            multiply_with_extras(x.multipliers, left, right, last - first, target, k > start, extras)
         k += block.depth
 
 
 @native
-def _packed(x: Operands, depth: Depth, b: Pointer, block: Block) -> Panels:
+def _packed_panels(x: Operands, depth: Depth, b: Pointer, block: Block) -> Panels:
     corner = block.column * depth.total + block.k * x.panel_width
     return Panels(at(b, corner), x.panel_width, depth.total * x.panel_width)
 
 
 @native
-def _fetches(
+def _list_fetches(
     x: Operands, depth: Depth, task: Task, block: Block, panel: int, panels: int, addresses: Pointer
 ) -> Fetches:
-    """For one panel of a block: the next panel, and a share of the rest."""
+    """What to prefetch during one panel of a block: B's next panel, and a share of the next A and of the epilogue."""
     start, stop = task.block.k, task.block.k + task.block.depth
-    ahead = lookahead.following(block, start, stop, task.all_columns)
+    ahead = lookahead.next_block(block, start, stop, task.all_columns)
     if x.is_packed:
         source, number = (block, panel + 1) if panel + 1 < panels else (ahead, 0)
-        data, _, stride = _packed(x, depth, task.b, source)
-        fetches = one_run(
-            addresses, as_word(at(data, number * stride)), block.depth * x.panel_width * simd.itemsize(data)
-        )
+        data, _, stride = _packed_panels(x, depth, task.b, source)
+        next_panel = as_word(at(data, number * stride))
+        fetches = one_run(addresses, next_panel, block.depth * x.panel_width * simd.itemsize(data))
     else:
         next_b = lookahead.runs_of(x.b, task.b, ahead.column, ahead.columns, ahead)
-        fetches = with_share(Fetches(addresses, 0), next_b, panel, panels)
+        fetches = append_share(Fetches(addresses, 0), next_b, panel, panels)
     if block.k + block.depth == stop:
-        fetches = lookahead.with_epilogue(fetches, task.streams, block, panel, panels)
-    return with_share(fetches, lookahead.runs_of(x.a, task.a, ahead.row, ahead.rows, ahead), panel, panels)
+        fetches = lookahead.append_epilogue(fetches, task.streams, block, panel, panels)
+    return append_share(fetches, lookahead.runs_of(x.a, task.a, ahead.row, ahead.rows, ahead), panel, panels)
 
 
 @native
 def _is_target_free(epilogue: Epilogue, words: Pointer) -> bool:
-    """The memory pass may have put that output where an input lies."""
+    """Whether there is a target, and the memory pass has not put it where one of the epilogue's inputs lies."""
     is_free = epilogue.target >= 0
     for other in range(epilogue.target):
-        is_free &= words[3 * other] != words[3 * epilogue.target]
+        is_free &= words[OPERAND_WORDS * other] != words[OPERAND_WORDS * epilogue.target]
     return is_free
 
 
 @native
-def _next_block(remaining: int, largest: int, lanes: int) -> int:
-    """The next of the fewest blocks of about one size that hold the remaining depth, in whole vectors."""
+def _next_depth(remaining: int, largest: int, lanes: int) -> int:
+    """The size of the next block, if the remaining depth is cut evenly into the fewest blocks of whole vectors."""
     blocks = (remaining + largest - 1) // largest
     return min(remaining, ((remaining - 1) // (blocks * lanes) + 1) * lanes)
 

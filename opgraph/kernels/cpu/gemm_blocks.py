@@ -9,7 +9,7 @@ from opgraph.kernels.cpu.register_tile import TILE_ROWS, WIDEST
 from opgraph.sizes import ceil_divide, is_concrete, lifted
 
 MOST_ROWS = 256  # with a block of depth, this much of A stays in the second-level cache
-MOST_VECTORS = min(8 * WIDEST, 1024 // host.VECTOR_BYTES)  # and so do the results, beside what is prefetched
+MOST_VECTORS = min(8 * WIDEST, 1024 // host.VECTOR_BYTES)  # so the results stay there too, beside what is prefetched
 DEPTH_BLOCK = 256 if WIDEST == 3 else 128  # so a panel of B stays in the first-level cache
 
 # Rough costs in cycles, beside half a cycle for each vector multiply-add.
@@ -21,9 +21,10 @@ _FINISHING_A_VECTOR = 2.0
 _STARTING_A_ROW = 40.0
 _STARTING_A_TASK = 400.0
 
+_WHOLE_TILES = 24  # so many rows make whole tiles of every height in TILE_ROWS
 _CACHED_VECTORS = 2**18 // host.VECTOR_BYTES  # a packed B of this size stays in the second-level cache
-_STREAMING_ROWS = 32  # so few wait for a larger B, which comes quickest one whole panel after another
-_IMBALANCE = 0.1  # threads never finish together, so this share of the last task is waited for
+_STREAMING_ROWS = 32  # with so few, the product waits for a large B, which streams best one whole panel at a time
+_IMBALANCE = 0.1  # threads never finish together, which costs this share of a task
 
 
 class Blocks(NamedTuple):
@@ -48,17 +49,17 @@ def choose(batch: int, rows: int, vectors: int, depth: int, threads: int, is_pac
 
 @lifted
 def _scaled_down(batch: int, rows: int, vectors: int, depth: int, threads: int, is_packed: bool) -> tuple[int, ...]:
-    """A search takes too long for each new size, so it is made for the next powers of two, and fitted to these."""
+    """For free sizes, where a search for each would be slow: scales down the best blocks for the next powers of two."""
     workers = _workers(batch, rows, vectors, depth, threads)
     all_batches, all_rows, all_depth = (1 << (size - 1).bit_length() for size in (batch, rows, depth))
     all_vectors = vectors if is_packed else 1 << (vectors - 1).bit_length()  # panels are cut for the exact width
     best = _quickest(min(all_batches, 4 * workers), all_rows, all_vectors, all_depth, workers, is_packed)
-    height = _share(rows, all_rows, best.rows, TILE_ROWS[-1])
-    width = best.vectors if is_packed else _share(vectors, all_vectors, best.vectors, 1)
-    return workers, height, width, _share(depth, all_depth, best.depth, DEPTH_BLOCK)
+    height = _scaled_block(rows, all_rows, best.rows, TILE_ROWS[-1])
+    width = best.vectors if is_packed else _scaled_block(vectors, all_vectors, best.vectors, 1)
+    return workers, height, width, _scaled_block(depth, all_depth, best.depth, DEPTH_BLOCK)
 
 
-def _share(size: int, larger: int, block: int, unit: int) -> int:
+def _scaled_block(size: int, larger: int, block: int, unit: int) -> int:
     """The block that cuts `size` into about as many pieces as `block` cuts `larger`."""
     pieces = ceil_divide(larger, block)
     return min(size, block, ceil_divide(size, pieces * unit) * unit)
@@ -80,6 +81,7 @@ def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_
     """The blocks that the cost model expects to finish first."""
 
     def sizes(total: int, largest: int, unit: int) -> set[int]:
+        """Candidates: the multiples of `unit` that cut `total` evenly into a few numbers of blocks."""
         fewest = ceil_divide(total, largest)
         counts = {fewest + 1, *(fewest * 2**doublings for doublings in range(threads.bit_length() + 2))}
         return {min(total, ceil_divide(total, count * unit) * unit) for count in counts}
@@ -91,13 +93,14 @@ def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_
         adding_up = batch * rows * vectors * parts * _FINISHING_A_VECTOR + 5 * _STARTING_A_TASK if parts > 1 else 0
         return rounds * _task_cycles(*blocks, packed=is_packed) + adding_up
 
-    heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % 24, 24)
+    heights = sizes(rows, MOST_ROWS, TILE_ROWS[-1]) | sizes(rows, MOST_ROWS - MOST_ROWS % _WHOLE_TILES, _WHOLE_TILES)
     widths = sizes(vectors, MOST_VECTORS, WIDEST)
     if is_packed and rows <= _STREAMING_ROWS and vectors * depth > _CACHED_VECTORS:
-        widths = {_between_panels(min(vectors, WIDEST), vectors)}
+        widths = {_without_lone_vector(min(vectors, WIDEST), vectors)}
     elif is_packed:
-        widths = {_between_panels(width, vectors) for width in widths}
-        widths |= {vectors} if vectors * depth <= _CACHED_VECTORS else set()
+        widths = {_without_lone_vector(width, vectors) for width in widths}
+        if vectors * depth <= _CACHED_VECTORS:
+            widths.add(vectors)
     else:
         widths |= sizes(vectors, MOST_VECTORS, 1)
     depths = sizes(depth, 256 * DEPTH_BLOCK, DEPTH_BLOCK)
@@ -105,8 +108,8 @@ def _quickest(batch: int, rows: int, vectors: int, depth: int, threads: int, is_
     return min((each for each in candidates if each.rows <= MOST_ROWS), key=time)
 
 
-def _between_panels(width: int, vectors: int) -> int:
-    """The next width that leaves no block of one vector, as the last panel begins before that."""
+def _without_lone_vector(width: int, vectors: int) -> int:
+    """Widens blocks until the last is not a single vector, which would begin in the middle of the last panel."""
     while width < vectors and vectors % width == 1:
         width += WIDEST
     return width

@@ -6,8 +6,9 @@ from opgraph.kernels.cpu import simd
 from opgraph.kernels.cpu.axes import offset_of
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at
 from opgraph.kernels.cpu.jit import native
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS
 from opgraph.kernels.cpu.packing import Matrices
-from opgraph.kernels.cpu.prefetching import Fetches, Runs, with_share
+from opgraph.kernels.cpu.prefetching import Fetches, Runs, append_share
 from opgraph.kernels.cpu.register_tile import TILE_ROWS
 from opgraph.sizes import lifted
 
@@ -33,17 +34,17 @@ class Streams(NamedTuple):
     words: Pointer
     operands: int
     in_use: tuple[int, int]
-    """Two of them that the product itself is writing."""
+    """The positions of the sums and of the output that holds them, if any. Neither needs a prefetch."""
 
 
 @lifted
-def pays(rows: int, nbytes: int) -> int:
-    """One tile reads B just once and in order, which the processor foresees better by itself."""
+def is_worthwhile(rows: int, nbytes: int) -> int:
+    """Not for a small product. Nor for one tile's rows: B is then read once and in order, which needs no help."""
     return int(rows > TILE_ROWS[-1] and nbytes > _CACHED_BYTES)
 
 
 @native
-def following(block: Block, start: int, stop: int, all_columns: int) -> Block:
+def next_block(block: Block, start: int, stop: int, all_columns: int) -> Block:
     """The next block of depth, or else the first of the next task."""
     row, rows, column, columns, k, depth = block
     if k + depth < stop:
@@ -65,22 +66,25 @@ def runs_of(x: Matrices, matrix: Pointer, first: int, count: int, block: Block) 
 
 
 @native
-def with_epilogue(fetches: Fetches, streams: Streams, block: Block, share: int, shares: int) -> Fetches:
-    row_bytes = 1
+def append_epilogue(fetches: Fetches, streams: Streams, block: Block, share: int, shares: int) -> Fetches:
+    """Appends a share of the rows that the epilogue will read and write for this block."""
+    row_bytes = 1  # never 0, as it is a divisor
     for operand in range(streams.operands):
         row_bytes += _row_bytes(streams, operand, block)
     rows = min(block.rows, _MOST_EPILOGUE_BYTES // row_bytes)
     for operand in range(streams.operands):
         length = _row_bytes(streams, operand, block)
         if length:
-            runs = Runs(streams.words[3 * operand], rows, streams.words[3 * operand + 1], length)
-            fetches = with_share(fetches, runs, share, shares)
+            runs = Runs(
+                streams.words[OPERAND_WORDS * operand], rows, streams.words[OPERAND_WORDS * operand + 1], length
+            )
+            fetches = append_share(fetches, runs, share, shares)
     return fetches
 
 
 @native
 def _row_bytes(streams: Streams, operand: int, block: Block) -> int:
-    """0 unless it has a contiguous row for each of the block's."""
-    row_stride, size = streams.words[3 * operand + 1], streams.words[3 * operand + 2]
+    """The length of an operand's rows in this block, or 0 if it is broadcast, strided or in use."""
+    row_stride, size = streams.words[OPERAND_WORDS * operand + 1], streams.words[OPERAND_WORDS * operand + 2]
     is_streamed = row_stride != 0 and 0 < size <= _LARGEST_ITEM and operand not in streams.in_use
     return block.columns * int(size) if is_streamed else 0

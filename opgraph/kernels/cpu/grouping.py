@@ -1,6 +1,7 @@
 """Brings equal indices together, so that a scatter adds each row's total once.
 
-Each share of the table's rows groups the positions that point into it, in a part of the scratch memory of its own.
+The table's rows are cut into shares, one for each task. A task groups the positions of the indices that fall in its
+share, in its own part of the scratch memory.
 """
 
 from typing import Any, NamedTuple
@@ -12,13 +13,13 @@ from opgraph.kernels.cpu.jit import native
 from opgraph.kernels.launches import NativeLaunch
 
 _NONE = -1
-_SLOTS_EACH = 4  # at most, so that the hash table is at most half full
+_SLOTS_EACH = 4  # the hash table has two to four slots for each position, so it is at most half full
 _FIBONACCI = 0x9E3779B97F4A7C15 - 2**64  # 2**64 over the golden ratio, which spreads any run of indices
 
 
 class Groups(NamedTuple):
     positions: Pointer
-    """Of the indices, with equal ones side by side in their first order."""
+    """The positions of the indices. Those of equal indices lie side by side, in their original order."""
     spans: Pointer
     """Where each share's positions start and stop."""
     shares: int
@@ -40,7 +41,7 @@ def group(share: int, worker: int, indices: Pointer, total: int, rows: int, grou
     start, descents = share, 0  # each share has a spare cell, as the listing below writes one ahead
     for position in range(total):
         start += indices[position] < low
-    for position in range(total - 1):
+    for position in range(total - 1):  # sorted indices are grouped already
         descents += indices[position + 1] < indices[position]
     mine, count = at(listed if descents else groups.positions, start), 0
     for position in range(total):  # without a branch, which could not be predicted
@@ -72,6 +73,7 @@ def _chain(indices: Pointer, mine: Pointer, count: int, following: Pointer, slot
 
 @native
 def _list_chains(mine: Pointer, count: int, following: Pointer, positions: Pointer) -> None:
+    """Lists the positions one chain after another, and strikes each out of `mine`."""
     done = 0
     for first in range(count):
         i = first

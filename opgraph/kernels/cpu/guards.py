@@ -26,10 +26,11 @@ class GuardedPlan(CpuPlan):
         super().__init__(schedule, device)
         self.is_one_call = False
         used = {each: (schedule.places[each], each.nbytes) for group in schedule.groups for each in group.buffers}
+        # Each span of the original memory gets a slot of its own, so buffers that overwrite one another still do.
         self._spans = {span: slot for slot, span in enumerate(dict.fromkeys(used.values()))}
         self._places = {buffer: Place(self._spans[span], _GUARD_BYTES) for buffer, span in used.items()}
-        apart = CpuPlan(schedule._replace(places=self._places, preparation=None), device)
-        self._apart, self._each = apart, [apart.segments([group]) for group in schedule.groups]
+        self._apart = CpuPlan(schedule._replace(places=self._places, preparation=None), device)
+        self._group_segments = [self._apart.segments([group]) for group in schedule.groups]
 
     def run(self, arena: Array, inputs: Sequence[Any], locks: object = None) -> list[Storage]:
         results: list[Any] = [self._poisoned(*each) for each in self.fresh]
@@ -42,7 +43,7 @@ class GuardedPlan(CpuPlan):
                 copy = blocks[-1][_GUARD_BYTES:-_GUARD_BYTES]
                 copy[...] = original
                 copies.append((original, copy))
-        for group, segments in zip(self.schedule.groups, self._each, strict=True):
+        for group, segments in zip(self.schedule.groups, self._group_segments, strict=True):
             for segment in segments:
                 segment(apart, tuple(blocks))
             for buffer in group.buffers:

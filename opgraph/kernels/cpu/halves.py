@@ -13,7 +13,8 @@ def cast(x: Vector, to: DType) -> Vector:
     if x.dtype in HALVES:
         return cast(_widened(x), to)
     bits = (_rounded_to_odd(x) if x.dtype == FLOAT64 else x.cast(FLOAT32)).view(np.uint32)
-    return (_to_bfloat16 if to == BFLOAT16 else _to_float16)(bits).cast(np.uint16).view(to)
+    half = _to_bfloat16(bits) if to == BFLOAT16 else _to_float16(bits)
+    return half.cast(np.uint16).view(to)
 
 
 def _widened(x: Vector) -> Vector:
@@ -21,19 +22,19 @@ def _widened(x: Vector) -> Vector:
     if x.dtype == BFLOAT16:
         return (bits << 16).view(FLOAT32)
     shifted = (bits & 0x7FFF) << 13
-    finite = (shifted.view(FLOAT32) * 2.0**112).view(np.uint32)  # which moves the exponent, and mends subnormals
+    finite = (shifted.view(FLOAT32) * 2.0**112).view(np.uint32)  # rebiases the exponent, and normalises subnormals
     return (((bits & 0x7C00) == 0x7C00).select(shifted | 0x7F800000, finite) | (bits & 0x8000) << 16).view(FLOAT32)
 
 
 def _rounded_to_odd(x: Vector) -> Vector:
-    """As float32. Rounding that again gives what rounding x once does."""
+    """x as a float32 whose last bit is set if it is inexact. Rounding that to 16 bits is the same as rounding x."""
     near = x.cast(FLOAT32)
     toward_zero: Vector = near.view(np.uint32) - (abs(near.cast(FLOAT64)) > abs(x)).cast(np.uint32)
     return (toward_zero | (near.cast(FLOAT64) != x).cast(np.uint32)).view(FLOAT32)
 
 
 def _rounded(bits: Vector, dropped: int) -> Vector:
-    """Without that many bits, to the nearest, and halves to even."""
+    """Drops that many low bits, rounding to the nearest, with ties to even."""
     kept: Vector = (bits + (2 ** (dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
     return kept
 
@@ -44,7 +45,10 @@ def _to_bfloat16(bits: Vector) -> Vector:
 
 
 def _to_float16(bits: Vector) -> Vector:
-    size = abs(bits.view(FLOAT32))
-    subnormal = (size + 0.5).view(np.uint32) - 0x3F000000  # beside a half, float32's last place is float16's least
-    normal = _rounded(size.view(np.uint32) - (112 << 23), 13).at_most(0x7C00)
-    return (size != size).select(0x7E00, (size < 2.0**-14).select(subnormal, normal)) | (bits >> 16) & 0x8000
+    magnitude = abs(bits.view(FLOAT32))
+    # Adding 0.5 rounds to a multiple of 2^-24, which is float16's smallest subnormal.
+    subnormal = (magnitude + 0.5).view(np.uint32) - 0x3F000000
+    normal = _rounded(magnitude.view(np.uint32) - (112 << 23), 13).at_most(0x7C00)
+    return (magnitude != magnitude).select(0x7E00, (magnitude < 2.0**-14).select(subnormal, normal)) | (
+        bits >> 16
+    ) & 0x8000

@@ -20,11 +20,11 @@ TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 
-_has = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
-VECTOR_BYTES = 64 if "avx512f" in _has else 32 if "avx" in _has else 16
-VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _has else 32
+_features = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
+VECTOR_BYTES = 64 if "avx512f" in _features else 32 if "avx" in _features else 16
+VECTOR_REGISTERS = 16 if IS_X86 and "avx512f" not in _features else 32
 VECTOR_CONSTRAINT = "v" if IS_X86 else "w" if IS_ARM else "X"  # how inline assembly asks for a vector register
-HAS_MASK_REGISTERS = "avx512f" in _has
+HAS_MASK_REGISTERS = "avx512f" in _features
 
 _ARM_CAPABILITIES = {"dotprod": (16, 20), "bf16": (26, 14)}  # an entry of the auxiliary vector, and a bit of it
 
@@ -36,9 +36,10 @@ _LEAST_PARALLEL_CYCLES = 30_000
 
 
 def has(feature: str) -> bool:
-    """By LLVM's name for it. LLVM does not report Arm's dot products, so Linux is asked. All of Apple's have one."""
+    """Whether the processor has a feature, by LLVM's name for it."""
+    # LLVM does not report Arm's dot products, so Linux is asked. Every Apple processor has "dotprod".
     if not IS_ARM or feature not in _ARM_CAPABILITIES or "NUMBA_CPU_FEATURES" in os.environ:
-        return feature in _has
+        return feature in _features
     entry, bit = _ARM_CAPABILITIES[feature]
     return bool(ctypes.CDLL(None).getauxval(entry) >> bit & 1) if sys.platform == "linux" else feature == "dotprod"
 

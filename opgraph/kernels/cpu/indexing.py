@@ -16,19 +16,19 @@ from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, minimum, select
 
 _AHEAD = 12  # rows, which is about as many as a core can have on their way from memory
-_LONGEST_PREFETCH = 512
+_LONGEST_PREFETCH = 512  # bytes
 _LONGEST_SUM = 32  # terms in one float32 accumulator
 _CYCLES_A_ROW = 12
 
 
 class Indexed(NamedTuple):
-    """A table, and the rows of each of its blocks that are meant."""
+    """A table, and the indices of the rows to take from each of its blocks."""
 
     data: Pointer
     rows: int
     width: int
     prefetched: int
-    """Bytes of a row. The hardware follows a longer one by itself."""
+    """How many bytes of a row to prefetch. The processor fetches the rest of a longer one by itself."""
     indices: Pointer
     index_count: int
 
@@ -42,13 +42,13 @@ def _is_large(slices: View) -> bool:
     return host.worth_sharing(math.prod(slices.shape[:2]) * _CYCLES_A_ROW + slices.size // 4)
 
 
-def _for_numba(x: View) -> View:
-    """It has no halves, but can move their bits."""
+def _halves_as_bits(x: View) -> View:
+    """numba has no 16-bit floats, so they are moved as integers."""
     return x._replace(buffer=Buffer(x.buffer.size, np.dtype(np.uint16), alias_of=x.buffer)) if x.dtype in HALVES else x
 
 
 def take_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    (table, indices), (y,) = map(_for_numba, instruction.reads), map(_for_numba, instruction.outputs)
+    (table, indices), (y,) = map(_halves_as_bits, instruction.reads), map(_halves_as_bits, instruction.outputs)
     total, parallel = math.prod(y.shape[:2]), _is_large(y)
     per_task = ceil_divide(total, select(parallel, 4 * threads, 1))
     tasks = ceil_divide(total, per_task)
@@ -62,9 +62,9 @@ def scatter_launches(instruction: Instruction, threads: int) -> list[NativeLaunc
     target, tasks = _indexed(table, indices), table.shape[0] * shares
     if not instruction.primitive.add:
         return [calling.launch(scatter_set, target, slices, shares, tasks=tasks, parallel=parallel)]
-    first, groups = grouping.launch(indices, table.shape[1], shares, parallel)
-    terms = _indexed(slices, *sources or [indices])
-    return [first, calling.launch(scatter_add, target, terms, bool(sources), groups, tasks=tasks, parallel=parallel)]
+    grouper, groups = grouping.launch(indices, table.shape[1], shares, parallel)
+    terms = _indexed(slices, sources[0] if sources else indices)
+    return [grouper, calling.launch(scatter_add, target, terms, bool(sources), groups, tasks=tasks, parallel=parallel)]
 
 
 def segments_launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
@@ -105,7 +105,7 @@ def scatter_set(task: int, worker: int, table: Indexed, slices: Pointer, shares:
 
 @native
 def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_up: bool, groups: Groups) -> None:
-    """A row's terms are summed before they meet the table, whose values would round each small one away.
+    """A row's terms are summed first. Added to the table one by one, small ones would be rounded away.
 
     The slices are in the order of the indices, unless they are `looked_up` by indices of their own.
     """

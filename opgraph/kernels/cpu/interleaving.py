@@ -1,4 +1,4 @@
-"""Copies that weave a few rows into one, as a shuffle of channels does, or putting three colours last."""
+"""Copies that interleave a few rows into one, such as a shuffle of channels, or RGB planes into pixels."""
 
 import math
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, is_concrete
 
 _MOST_ROWS = 8
-_AT_ONCE = 32
+_AT_ONCE = 32  # groups of rows in a task
 
 
 class Batch(NamedTuple):
@@ -39,7 +39,8 @@ def copy_launch(source: View, target: View) -> NativeLaunch | None:
 
 @native
 def interleave(task: int, worker: int, code: int, x: Batch, y: Batch, count: int, stride: int, length: int) -> None:
-    sources, targets, own = stack_words(_AT_ONCE), stack_words(_AT_ONCE), min(_AT_ONCE, count - task * _AT_ONCE)
+    sources, targets = stack_words(_AT_ONCE), stack_words(_AT_ONCE)
+    own = min(_AT_ONCE, count - task * _AT_ONCE)
     list_offsets(x.axes, task * _AT_ONCE, own, sources)
     list_offsets(y.axes, task * _AT_ONCE, own, targets)
     for i in range(own):
@@ -49,13 +50,14 @@ def interleave(task: int, worker: int, code: int, x: Batch, y: Batch, count: int
 def _assembly(dtype: DType, rows: int) -> str:
     data, lanes = element_type(dtype).as_pointer(), host.lanes(dtype)
     builder, (source, stride, length, target) = begin_function("interleave", [data, INT64, INT64, data])
-    last = builder.sub(length, INT64(lanes))  # which overlaps the vector before it
+    last = builder.sub(length, INT64(lanes))  # the last vector may overlap the one before it
     with cgutils.for_range_slice(builder, INT64(0), length, INT64(lanes)) as (start, _):
         column = builder.select(builder.icmp_signed("<", start, last), start, last)
         cells = (builder.gep(source, [builder.add(column, builder.mul(stride, INT64(row)))]) for row in range(rows))
         vectors = [Vector.load(builder, cell, lanes, dtype) for cell in cells]
-        joined = Vector.joined((vectors * 2)[: 1 << (rows - 1).bit_length()])
-        woven = joined.shuffle([row * lanes + lane for lane in range(lanes) for row in range(rows)])
-        woven.store(builder.gep(target, [builder.mul(column, INT64(rows))]))
+        lacking = (1 << (rows - 1).bit_length()) - rows  # `joined` takes a power of two of them
+        joined = Vector.joined(vectors + vectors[:lacking])
+        interleaved = joined.shuffle([row * lanes + lane for lane in range(lanes) for row in range(rows)])
+        interleaved.store(builder.gep(target, [builder.mul(column, INT64(rows))]))
     builder.ret_void()
     return str(builder.module)

@@ -16,6 +16,7 @@ _KERNEL = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD, _WORD])
 
 
 def _emitting(kind: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    """What an intrinsic returns: its signature, and a generator that calls `emit(builder, *arguments)`."""
     return kind, lambda context, builder, signature, values: emit(builder, *values)
 
 
@@ -27,7 +28,7 @@ def at(typing: Any, pointer: Any, offset: Any) -> Any:
 
 @intrinsic
 def all_at(typing: Any, pointers: Any, offset: Any) -> Any:
-    """The same for each of a tuple of pointers."""
+    """`at` for each of a tuple of pointers."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         moved = [builder.gep(each, [values[1]]) for each in cgutils.unpack_tuple(builder, values[0])]
@@ -48,6 +49,7 @@ def as_words(typing: Any, address: Any) -> Any:
 
 @intrinsic
 def pointer_like(typing: Any, model: Any, address: Any) -> Any:
+    """An address as a pointer of the model's type."""
     return _emitting(model(model, types.int64), lambda builder, p, a: builder.inttoptr(a, p.type))
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _OnFirstUse:
+class _LazyModule:
     def __init__(self, module: str) -> None:
         self._module = module
 
@@ -17,13 +17,13 @@ class _OnFirstUse:
         return getattr(importlib.import_module(self._module), name)
 
 
-numba: Any = _OnFirstUse("numba")
-types: Any = _OnFirstUse("numba.core.types")
-cgutils: Any = _OnFirstUse("numba.core.cgutils")
+numba: Any = _LazyModule("numba")
+types: Any = _LazyModule("numba.core.types")
+cgutils: Any = _LazyModule("numba.core.cgutils")
 
 
 class _Deferred:
-    """Stands for what `make` gives, which numba asks for by this attribute once it compiles a caller."""
+    """Stands for the numba object that `make` returns. numba reads `_numba_type_` when it first compiles a caller."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = functools.cache(make)
@@ -39,7 +39,8 @@ class _Deferred:
 def native(function: Function) -> Function:
     """`numba.njit` for code that only kernels call: no Python wrapper, no allocation, no division checks."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
-    return cast(Function, functools.update_wrapper(_Deferred(lambda: numba.njit(**options)(function)), function))  # type: ignore[arg-type]
+    deferred: Any = _Deferred(lambda: numba.njit(**options)(function))
+    return cast(Function, functools.update_wrapper(deferred, function))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,15 +60,15 @@ def kernel_signature() -> Any:
 
 
 def assembly(entry: Callable[..., int], words: int | None = None) -> tuple[str, str]:
-    """A kernel, or else a function of this many words, as LLVM assembly, and its name there."""
+    """A kernel's LLVM assembly, and its name there. With `words`, it takes that many int64s instead."""
     signature = kernel_signature() if words is None else types.int64(*[types.int64] * words)
-    with _enabled():
+    with _jit_enabled():
         compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(entry)
     return compiled.inspect_llvm(), compiled.native_name
 
 
 @contextmanager
-def _enabled() -> Iterator[None]:
+def _jit_enabled() -> Iterator[None]:
     """NUMBA_DISABLE_JIT is for a user's own functions. Ours are written on intrinsics, which Python cannot run."""
     with numba.core.compiler_lock.global_compiler_lock:
         chosen, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False

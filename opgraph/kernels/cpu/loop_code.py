@@ -23,7 +23,8 @@ from opgraph.kernels.instructions import Body
 from opgraph.kernels.launches import Access
 
 _BYTES = ir.IntType(8).as_pointer()
-ROWS_AHEAD = 2
+OPERAND_WORDS = 3
+ROWS_AHEAD = 2  # how far an output is prefetched
 
 
 @functools.cache
@@ -55,7 +56,8 @@ def _total_dtype(reduction: Binary, dtype: DType) -> DType:
 class _Operand:
     def __init__(self, builder: Any, position: int, access: Access, dtype: str) -> None:
         self.builder, self.access, self.dtype = builder, access, np.dtype(dtype)
-        words = (cgutils.gep(builder, builder.function.args[0], 3 * position + i) for i in range(3))
+        start = OPERAND_WORDS * position
+        words = (cgutils.gep(builder, builder.function.args[0], start + i) for i in range(OPERAND_WORDS))
         self.first, self.row_stride, self.column_stride = map(builder.load, words)
 
     def start_row(self, row: Any) -> None:
@@ -72,7 +74,7 @@ class _Operand:
 
     def load(self, column: Any, width: int, mask: Vector | None) -> Vector:
         if self.access == "counter":
-            return self._addresses(column, width) >> 3
+            return self._addresses(column, width) >> 3  # its int64 elements lie from address 0 on
         if self._is_piecemeal(mask):
             lanes = [Vector.load(self.builder, pointer, 1, self.dtype) for pointer in self._each_pointer(column, width)]
             return Vector.joined(lanes)
@@ -86,7 +88,7 @@ class _Operand:
             value.store(self.pointer(column, value.width), mask)
 
     def _is_piecemeal(self, mask: Vector | None) -> bool:
-        """Scalar addresses beat a vector of them."""
+        """Whether to move one element at a time, which is quicker than a gather or a scatter."""
         return self.access == "strided" and mask is None
 
     def _each_pointer(self, column: Any, width: int) -> list[Any]:
@@ -113,21 +115,24 @@ class _Loop:
         dtypes = [*body.input_dtypes, *(operation.dtype for operation in body.operations)]
         operand_dtypes = [*body.input_dtypes, *(dtypes[value] for value, _ in body.results)]
         operands = [_Operand(builder, i, *pair) for i, pair in enumerate(zip(accesses, operand_dtypes, strict=True))]
-        self.inputs, self.outputs = (operands[: len(body.input_dtypes)], operands[len(body.input_dtypes) :])
-        sizes = [np.dtype(dtype).itemsize for dtype in dtypes]
-        self.lanes = host.VECTOR_BYTES // (8 if all(size in (1, 8) for size in sizes) and 8 in sizes else 4)
+        self.inputs, self.outputs = operands[: len(body.input_dtypes)], operands[len(body.input_dtypes) :]
+        sizes = {np.dtype(dtype).itemsize for dtype in dtypes}
+        lane_bytes = 8 if sizes - {1} == {8} else 4  # one-byte values are mostly masks, which follow the others
+        self.lanes = host.VECTOR_BYTES // lane_bytes
         slowest = max((operations.cycles(each.primitive, each.dtype) for each in body.operations), default=0)
         # Several vectors at a time hide the latency of a polynomial, and fill the registers with small integers.
-        self.interleave = 4 if slowest == operations.POLYNOMIAL_CYCLES or max(sizes) == 1 else 2
+        self.interleave = 4 if slowest == operations.POLYNOMIAL_CYCLES or sizes == {1} else 2
         if slowest == operations.LIBM_CYCLES or "strided" in accesses:
             self.interleave = 1
         self.fixed: dict[_Operand, Vector] = {}
+        """The values of the inputs that do not change along a row."""
         self.totals: dict[_Operand, Any] = {}
+        """The accumulators of the outputs that are reduced along a row."""
 
     def emit(self) -> None:
         builder = self.builder
         _, rows, columns = builder.function.args
-        self._fix("scalar")
+        self._load_fixed("scalar")
         with cgutils.for_range(builder, rows) as loop:
             self.row = loop.index
             self._start_row()
@@ -142,13 +147,13 @@ class _Loop:
                 self._emit_vector(done, self.lanes, Vector.first_lanes(builder, builder.sub(columns, done), self.lanes))
             self._finish_row()
 
-    def _fix(self, access: Access) -> None:
+    def _load_fixed(self, access: Access) -> None:
         self.fixed.update((x, x.fixed_value().shuffle([0] * self.lanes)) for x in self.inputs if x.access == access)
 
     def _start_row(self) -> None:
         for operand in self.inputs + self.outputs:
             operand.start_row(self.row)
-        self._fix("uniform")
+        self._load_fixed("uniform")
         for y, (_, reduction) in zip(self.outputs, self.body.results, strict=True):
             if reduction and y.access == "uniform":
                 first = self._identity(reduction, y, self.lanes).cast(_total_dtype(reduction, y.dtype))
@@ -156,7 +161,7 @@ class _Loop:
                 self.builder.store(first.value, self.totals[y])
 
     def _prefetch(self, column: Any, width: int) -> None:
-        """An output's rows may lie far apart, which the processor does not foresee."""
+        """Fetches the outputs' later rows. They may lie too far apart for the processor to do so by itself."""
         builder = self.builder
         for y in self.outputs:
             lines = width * y.dtype.itemsize // host.CACHE_LINE if y.access == "dense" else 0

@@ -16,9 +16,9 @@ from opgraph.kernels.launches import NativeLaunch, address
 from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch
 
 INTERRUPTED = -1
-_BETWEEN_POLLS = 20_000_000  # in the nanoseconds of `cost`
+_BETWEEN_POLLS = 20_000_000  # nanoseconds, as estimated by a loop's `cost`
 _SPENT = np.zeros(1, np.int64)
-"""By loops that ended without a poll. All share it, so that short inner ones add up too."""
+"""The time that finished loops have run since the last poll. It is shared, so that short inner loops add up too."""
 
 _ALWAYS = View.of_constant(np.ones(1, np.uint8))
 
@@ -26,6 +26,7 @@ interruption = threading.local()
 
 
 def _poll(*_: int) -> int:
+    """Runs Python's signal handlers, and returns 1 if one raised."""
     try:
         let_signals_in()
     except BaseException as error:  # it cannot pass through native code
@@ -38,7 +39,7 @@ _POLL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_poll)
 
 
 def launch(loop: LoopLaunch, body: LaunchTable, polls: bool) -> NativeLaunch:
-    """It `polls` only in a plan that holds signals back, since a handler that ran by itself could not stop it."""
+    """Only a plan that holds signals back `polls`, since a handler that ran outside `_poll` could not stop it."""
     length = 2**63 - 1 if loop.course.length is None else loop.course.length
     poll = ctypes.cast(_POLL, ctypes.c_void_p).value if polls else 0
     first: list[Any] = [address(slot.view) for slot in loop.slots]
@@ -54,15 +55,16 @@ def run_loop(
     worker: int,
     calls: Pointer,
     length: int,
-    a_byte: Pointer,
+    byte_pointer: Pointer,
     count: int,
     first: Pointer,
     steps: Pointer,
     status: Pointer,
 ) -> Any:
+    """Each slot's address begins at `first`, and moves by its step. A refusal leaves its details in `status`."""
     walk, table, poll, shared, cost = calls[0], as_words(calls[1]), calls[2], as_words(calls[3]), calls[4]
     slots, spent = stack_words(count), 0
-    goes_on = pointer_like(a_byte, calls[5])  # numba cannot load a bool through a pointer
+    goes_on = pointer_like(byte_pointer, calls[5])  # numba cannot load a bool through a pointer
     for i in range(count):
         slots[i] = first[i]
     for iteration in range(length):

@@ -23,16 +23,18 @@ _NEVER_CALLED = "gil_ensure", "gil_release", "do_raise", "unpickle", "runtime_bu
 
 
 def _before_fork() -> None:
-    """Or a child could inherit a lock from a thread that it does not have."""
+    """Takes the compilers' locks. A child could otherwise inherit one that is held by a thread that it lacks."""
     _loading.acquire()
     _held_for_fork.append(_loading)
-    if numbas := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
-        numbas.acquire()
-        _held_for_fork.append(numbas)
+    if numba_lock := getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None):
+        numba_lock.acquire()
+        _held_for_fork.append(numba_lock)
 
 
 def _after_fork() -> None:
-    for lock in [_held_for_fork.pop() for _ in list(_held_for_fork)]:
+    held = _held_for_fork.copy()
+    _held_for_fork.clear()  # before the locks are released, as another thread may be waiting to fork
+    for lock in reversed(held):
         lock.release()
 
 
@@ -57,7 +59,7 @@ def address_of(title: str, description: str, build: Callable[[], tuple[str, str]
     return _loaded[description]
 
 
-def target_machine() -> Any:
+def _target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
@@ -66,7 +68,7 @@ def target_machine() -> Any:
     )
 
 
-_shared_machine = functools.cache(target_machine)
+_shared_machine = functools.cache(_target_machine)  # the engine takes ownership of its machine, so it gets another
 
 
 @functools.cache
@@ -74,7 +76,7 @@ def _engine() -> Any:
     for symbol in (f"numba_{name}" for name in _NEVER_CALLED):
         if not llvm.address_of_symbol(symbol):
             llvm.add_symbol(symbol, ctypes.cast(ctypes.pythonapi.Py_Exit, ctypes.c_void_p).value)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
     # Never freed, as the pool's threads outlive the interpreter's clean-up.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine

@@ -1,7 +1,7 @@
 """The multiply-add at the heart of a product, for each kind of operand, and the best one that the host has.
 
 Narrow operands come as 32-bit *words*, each with two bfloat16s or four bytes that follow one another in the depth. A
-micro-kernel adds the dot product of two words to a sum, in every lane. So all else treats words as it does floats.
+micro-kernel adds the dot product of two words to a sum, in every lane. All other code treats words as floats.
 """
 
 import ctypes
@@ -25,12 +25,15 @@ class MicroKernel(NamedTuple):
     name: str
     operands: tuple[DType, DType]
     multiply_add: Callable[[Vector, Vector, Vector], Vector]
-    """Of a part of each operand's words, and the sums."""
+    """Takes a part of A's words, the same part of B's, and the sums. Returns the new sums."""
     parts: int = 1
+    """How many such steps a word takes."""
     part: Callable[[Vector, DType, int], Vector] = lambda words, dtype, number: words
+    """Extracts the part with that number."""
     is_available: bool = True
     tile_rows: tuple[int, ...] = TILE_ROWS
-    has_met_hardware: bool = True
+    has_run_on_hardware: bool = True
+    """If not, it is checked against the portable one before it is used."""
 
     @property
     def accumulator(self) -> DType:
@@ -41,7 +44,7 @@ class MicroKernel(NamedTuple):
 
 
 def _instruction(text: str) -> Callable[..., Vector]:
-    """Its result is $0, which is also its third input if it has one."""
+    """Inline assembly. $0 is the result, and also the third input if there is one. $1 and $2 are the first two."""
 
     def emit(*inputs: Vector) -> Vector:
         register, kind = host.VECTOR_CONSTRAINT, inputs[0].value.type
@@ -62,23 +65,27 @@ def _bfloat16_of(words: Vector, _: DType, number: int) -> Vector:
 
 
 def _byte_of(words: Vector, dtype: DType, number: int, width: int = 32) -> Vector:
-    """From each lane of that many bits."""
+    """The byte with that number in each lane of `width` bits, extended to fill the lane."""
     lanes = words.reinterpreted(f"{dtype.kind}{width // 8}")
     return ((lanes << (width - 8 - 8 * number)) >> (width - 8)).reinterpreted(words.dtype)
+
+
+def _portable_int8(operands: tuple[DType, DType]) -> MicroKernel:
+    return MicroKernel(
+        "portable int8", operands, lambda a, b, c: a * b + c, parts=4, part=_byte_of, tile_rows=_WITH_A_SPARE_REGISTER
+    )
 
 
 _multiply_pairs = _instruction("vpmaddwd $2, $1, $0")
 _BFLOAT16S, _BYTES = (BFLOAT16, BFLOAT16), (BYTE, INT8)
 _IS_512_BITS = host.VECTOR_BYTES == 64
 
-TWINS = [
+PORTABLE = [
     MicroKernel("float32", (FLOAT32, FLOAT32), _fused),
     MicroKernel("float64", (FLOAT64, FLOAT64), _fused),
-    MicroKernel("portable bfloat16", _BFLOAT16S, _fused, 2, _bfloat16_of),
-    *(
-        MicroKernel("portable int8", pair, lambda a, b, c: a * b + c, 4, _byte_of, tile_rows=_WITH_A_SPARE_REGISTER)
-        for pair in (_BYTES, (INT8, INT8))
-    ),
+    MicroKernel("portable bfloat16", _BFLOAT16S, _fused, parts=2, part=_bfloat16_of),
+    _portable_int8(_BYTES),
+    _portable_int8((INT8, INT8)),
 ]
 """They need no special instruction."""
 
@@ -95,24 +102,24 @@ SPECIAL = [
         "AVX2",
         _BYTES,
         lambda a, b, sums: _multiply_pairs(a, b) + sums,
-        2,
-        functools.partial(_byte_of, width=16),
-        host.has("avx512bw" if _IS_512_BITS else "avx2"),
-        _WITH_A_SPARE_REGISTER,
+        parts=2,
+        part=functools.partial(_byte_of, width=16),
+        is_available=host.has("avx512bw" if _IS_512_BITS else "avx2"),
+        tile_rows=_WITH_A_SPARE_REGISTER,
     ),
     MicroKernel(
         "Arm BF16",
         _BFLOAT16S,
         _instruction(".arch_extension bf16\nbfdot $0.4s, $1.8h, $2.8h"),
         is_available=host.has("bf16"),
-        has_met_hardware=False,
+        has_run_on_hardware=False,
     ),
     MicroKernel(
         "Arm DotProd",
         (INT8, INT8),
         _instruction(".arch_extension dotprod\nsdot $0.4s, $1.16b, $2.16b"),
         is_available=host.has("dotprod"),
-        has_met_hardware=False,
+        has_run_on_hardware=False,
     ),
 ]
 """The best first."""
@@ -122,20 +129,21 @@ SPECIAL = [
 def chosen(a: DType, b: DType) -> MicroKernel:
     if (a, b) == _BYTES[::-1]:
         return chosen(b, a).swapped()
-    usable = (each for each in [*SPECIAL, *TWINS] if each.operands == (a, b) and each.is_available)
-    return next(each for each in usable if each.has_met_hardware or agrees_with_its_twin(each))
+    usable = (each for each in [*SPECIAL, *PORTABLE] if each.operands == (a, b) and each.is_available)
+    return next(each for each in usable if each.has_run_on_hardware or agrees_with_portable(each))
 
 
 def has_instruction(a: DType, b: DType) -> bool:
-    return chosen(a, b) not in TWINS
+    return chosen(a, b) not in PORTABLE
 
 
-def agrees_with_its_twin(kernel: MicroKernel) -> bool:
-    """On whole numbers, so that the order of additions makes no difference."""
-    twin, rng = next(each for each in TWINS if each.operands == kernel.operands), np.random.default_rng(0)
+def agrees_with_portable(kernel: MicroKernel) -> bool:
+    """Compares one step of each, on whole numbers so that the order of additions makes no difference."""
+    portable = next(each for each in PORTABLE if each.operands == kernel.operands)
+    rng = np.random.default_rng(0)
     a, b = (rng.integers(-128, 128, host.lanes(dtype)).astype(dtype) for dtype in kernel.operands)
     results = [np.arange(host.lanes(kernel.accumulator), dtype=kernel.accumulator) for _ in range(2)]
-    for each, sums in zip((kernel, twin), results, strict=True):
+    for each, sums in zip((kernel, portable), results, strict=True):
         title = f"one step of {each.name} on {each.operands}"
         address = machine_code.address_of(title, title, functools.partial(_one_step, each))
         ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)(a.ctypes.data, b.ctypes.data, sums.ctypes.data)

@@ -16,9 +16,9 @@ from opgraph.kernels.cpu.words import NarrowGemm, as_words, in_words, is_narrow
 from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.sizes import estimate
 
-# Columns a multiple of this apart share few sets of the first-level cache. A wider tile has more time to fetch them.
+# Columns a multiple of this apart compete for a few sets of the first-level cache. Wide vectors suffer less from that.
 _CLASHING_BYTES = 1024 if host.VECTOR_BYTES < 64 else 8192
-_FEWEST_COLUMNS_TO_SPREAD = 256
+_FEWEST_COLUMNS_TO_COPY = 256
 _PACKED: dict[object, type[Gemm]] = {Gemm: PackedGemm, NarrowGemm: PackedNarrowGemm}
 
 
@@ -31,13 +31,15 @@ def prepared(instructions: Sequence[Instruction], invariant: Container[Buffer]) 
         if each.primitive.kind in _PACKED:
             (a, b), gemm = each.reads, each.primitive
             if _clashes(each):
-                result.append(copy := _spreading(each))
+                copy = _padded_copy(each)
+                result.append(copy)
                 a = copy.outputs[0].transpose([1, 0])
             if uses[b, gemm] > 1 or b.buffer in weights or _packing_pays(each):
                 if (b, gemm) not in packs:
                     packs[b, gemm] = packing_for(each)
                     result.append(packs[b, gemm])
-                gemm, (b,) = _PACKED[gemm.kind](**gemm.attributes()), packs[b, gemm].outputs
+                (b,) = packs[b, gemm].outputs
+                gemm = _PACKED[gemm.kind](**gemm.attributes())
             each = dataclasses.replace(each, primitive=gemm, inputs=[a, b])
         result.append(each)
     return result
@@ -46,7 +48,7 @@ def prepared(instructions: Sequence[Instruction], invariant: Container[Buffer]) 
 def _in_words(
     instructions: Sequence[Instruction], invariant: Container[Buffer]
 ) -> tuple[list[Instruction], set[Buffer]]:
-    """Also gives the right operands that seldom change."""
+    """The instructions with narrow products in words, and the buffers of the right operands that are weights."""
     result, weights = list[Instruction](), set[Buffer]()
     for each in instructions:
         result += in_words(each) if each.primitive.kind is Gemm and is_narrow(each.reads[0]) else [each]
@@ -67,15 +69,14 @@ def _packing_pays(product: Instruction[Gemm]) -> bool:
 def _clashes(product: Instruction[Gemm]) -> bool:
     """Whether A is a transposed matrix whose columns evict one another, and is read often enough to repay a copy."""
     a, gemm = product.reads[0], product.primitive
-    is_transposed = (
-        a.ndim == 2 and not is_narrow(a) and (gemm.batch, gemm.rows) == (0, 1) and a.strides[0] == 1 < a.strides[1]
-    )
-    is_reread = estimate(gemm.sizes(product.outputs[0].shape)[2]) >= _FEWEST_COLUMNS_TO_SPREAD
+    is_plain = a.ndim == 2 and not is_narrow(a) and (gemm.batch, gemm.rows) == (0, 1)
+    is_transposed = is_plain and a.strides[0] == 1 < a.strides[1]
+    is_reread = estimate(gemm.sizes(product.outputs[0].shape)[2]) >= _FEWEST_COLUMNS_TO_COPY
     return is_transposed and is_reread and estimate(a.strides[1]) * a.dtype.itemsize % _CLASHING_BYTES == 0
 
 
-def _spreading(product: Instruction) -> Instruction:
+def _padded_copy(product: Instruction) -> Instruction:
     """A copy of such an A, with an odd number of cache lines to each column."""
     columns = product.reads[0].transpose([1, 0])
-    roomy = View.allocate((columns.shape[0], host.in_odd_lines(columns.shape[1], columns.dtype)), columns.dtype)
-    return Instruction(Cast(columns.dtype), [columns], [roomy._replace(shape=columns.shape)], product.origin)
+    padded = View.allocate((columns.shape[0], host.in_odd_lines(columns.shape[1], columns.dtype)), columns.dtype)
+    return Instruction(Cast(columns.dtype), [columns], [padded._replace(shape=columns.shape)], product.origin)

@@ -14,10 +14,11 @@ from opgraph.kernels.cpu.vector import Vector
 POLYNOMIAL_CYCLES, _POWER_CYCLES, LIBM_CYCLES = 8, 50, 200
 
 _IN_LIBM = {m.cbrt, m.erfc, m.tan, m.asin, m.acos, m.atan, m.sinh, m.cosh}
+_IN_BOTH_DTYPES = (*approximations.OF_FLOATS, powers.pow)
 _APPROXIMATED: dict[tuple[object, str], Callable[..., Vector]] = {
     (PRIMITIVES[function.__name__], dtype): function
-    for dtype, own in {"float32": approximations.OF_FLOAT32, "float64": ()}.items()
-    for function in (*approximations.OF_FLOATS, powers.pow, *own)
+    for dtype, functions in [("float32", _IN_BOTH_DTYPES + approximations.OF_FLOAT32), ("float64", _IN_BOTH_DTYPES)]
+    for function in functions
 }
 
 
@@ -30,16 +31,18 @@ def apply(primitive: Elementwise, *operands: Vector) -> Vector:
         return halves.cast(operands[0], primitive.to)
     if primitive in _IN_LIBM:
         return operands[0].libm(primitive.name)
-    return (_EXACT[primitive] if primitive in _EXACT else _APPROXIMATED[primitive, name_of(operands[0].dtype)])(
-        *operands
-    )
+    if primitive in _EXACT:
+        return _EXACT[primitive](*operands)
+    return _APPROXIMATED[primitive, name_of(operands[0].dtype)](*operands)
 
 
 def cycles(primitive: Elementwise, dtype: str) -> float:
     """About how long a vector takes, to judge what is worth sharing among threads."""
     if (primitive, dtype) in _APPROXIMATED:
         return _POWER_CYCLES if primitive is m.pow else POLYNOMIAL_CYCLES
-    return LIBM_CYCLES if primitive in _IN_LIBM else 4 if primitive in (m.divide, m.sqrt) else 0.5
+    if primitive in _IN_LIBM:
+        return LIBM_CYCLES
+    return 4 if primitive in (m.divide, m.sqrt) else 0.5
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
@@ -51,7 +54,7 @@ def minimum(a: Vector, b: Vector) -> Vector:
 
 
 def _or_nan_of(x: Vector, result: Vector) -> Vector:
-    """A float with every bit set is a NaN. Setting them is quicker than a selection."""
+    """The result, but NaN where x is. It sets every bit there, which makes a NaN and is quicker than a selection."""
     if not x.is_float:
         return result
     bits = f"i{x.dtype.itemsize}"
@@ -62,7 +65,7 @@ def _divide(a: Vector, b: Vector) -> Vector:
     """Integers truncate. The two cases that would trap give what NumPy gives: x / 0 is 0, and -min wraps."""
     if a.is_float:
         return a / b
-    negates = (b == -1) if b.dtype.kind == "i" else (b != b)
+    negates = (b == -1) if b.dtype.kind == "i" else (b != b)  # never, if unsigned
     divisor = ((b == 0) | negates).select(1, b)
     quotient = a.of((a.builder.sdiv if a.dtype.kind == "i" else a.builder.udiv)(a.value, divisor.value))
     return (b == 0).select(0, negates.select(-a, quotient))

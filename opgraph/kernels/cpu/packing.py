@@ -20,9 +20,11 @@ from opgraph.kernels.instructions import Gemm, Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide, minimum
 
-_MOST_PANELS, _FEWEST_ROWS = 32, 32
+PACKED_AXES = slice(1), slice(3, 4), slice(2, 3)  # the batch, the columns and the depth of `Pack`'s result
+
+_MOST_PANELS, _FEWEST_ROWS = 32, 32  # in a task
 _MOST_LANES = host.VECTOR_BYTES // 4
-_ROWS_AHEAD = 12  # what the forward pass kept has often left the caches
+_ROWS_AHEAD = 12  # are prefetched, as B is often a result of the forward pass that has left the caches
 
 
 class Pack(Primitive):
@@ -54,9 +56,7 @@ class Panels(NamedTuple):
     panel_stride: int
 
 
-class Whole(NamedTuple):
-    """A batch of packed matrices."""
-
+class PackedBatch(NamedTuple):
     panels: Panels
     columns: int
     depth: int
@@ -69,7 +69,8 @@ def matrices_of(x: View, axes: Sequence[slice]) -> Matrices:
 
 def packing_for(product: Instruction[Gemm]) -> Instruction:
     """The instruction that packs the whole of its B beforehand."""
-    b, (batch, _, columns) = as_words(product.reads[1]), product.primitive.sizes(product.outputs[0].shape)
+    b = as_words(product.reads[1])
+    batch, _, columns = product.primitive.sizes(product.outputs[0].shape)
     lanes = host.lanes(b.dtype)
     vectors = ceil_divide(columns, lanes)
     shape = batch, ceil_divide(vectors, WIDEST), product.primitive.depth, minimum(vectors, WIDEST) * lanes
@@ -84,19 +85,22 @@ def launches(instruction: Instruction[Pack], threads: int) -> list[NativeLaunch]
     # A task reads along B's memory: a few rows of many panels, or many rows of one.
     span, rows = (_MOST_PANELS, _FEWEST_ROWS) if source.outer.strides == [1] else (1, DEPTH_BLOCK)
     grid = ceil_divide(count, span), ceil_divide(depth, rows)
-    whole = Whole(Panels(panels, width, depth * width), math.prod(b.shape[axes[1]]), depth, count)
+    whole = PackedBatch(Panels(panels, width, depth * width), math.prod(b.shape[axes[1]]), depth, count)
     tasks, parallel = batch * math.prod(grid), host.worth_sharing(b.size)
     return [calling.launch(pack_whole, source, whole, span, rows, grid, tasks=tasks, parallel=parallel)]
 
 
 @functools.cache
 def load_kernel(dtype: DType) -> None:
+    """Compiles or loads the packing kernel ahead of its use."""
     matrix = View.allocate((2, 2), dtype)
     launches(packing_for(Instruction(Gemm(0, 1, 1, 2), [matrix, matrix], [matrix], NOWHERE)), 1)
 
 
 @native
-def pack_whole(task: int, worker: int, b: Matrices, whole: Whole, span: int, rows: int, grid: tuple[int, int]) -> None:
+def pack_whole(
+    task: int, worker: int, b: Matrices, whole: PackedBatch, span: int, rows: int, grid: tuple[int, int]
+) -> None:
     lanes, depth_offsets = simd.lanes(b.data), stack_words(DEPTH_BLOCK)
     rest, block = divmod(task, grid[1])
     matrix, group = divmod(rest, grid[0])
@@ -114,15 +118,15 @@ def pack_whole(task: int, worker: int, b: Matrices, whole: Whole, span: int, row
 def pack_panels(
     x: Matrices, matrix: Pointer, first: int, columns: int, depth_offsets: Pointer, depth: int, panels: Panels
 ) -> None:
-    """Packs that many `columns` from the `first` on. The zeros or repeats after the last do no harm."""
+    """Packs `columns` columns from the `first` on. The last vector is filled up with zeros or repeats."""
     lanes, column_offsets, stride = simd.lanes(matrix), stack_words(_MOST_LANES), panels.row_stride
     vectors = (columns + lanes - 1) // lanes
-    cells, panel = stack_words(vectors), 0
+    cells, panel = stack_words(vectors), 0  # where each vector of the first row goes
     for j in range(vectors):
         panel += j == panel_start(panel + 1, vectors)
         cells[j] = panel * panels.panel_stride + (j - panel_start(panel, vectors)) * lanes
 
-    if x.outer.ndim == 1 and x.outer.strides[0] == 1:
+    if x.outer.ndim == 1 and x.outer.strides[0] == 1:  # rows are contiguous, and are copied
         ahead = _ROWS_AHEAD * x.depth.strides[x.depth.ndim - 1]
         for k in range(depth):
             source, target = at(matrix, first + depth_offsets[k]), at(panels.data, k * stride)
@@ -131,6 +135,7 @@ def pack_panels(
                 simd.store(target, cells[j], lanes, simd.load(source, j * lanes, columns - j * lanes))
         return
 
+    # Otherwise whole squares are transposed if the depth is contiguous, and the rest is gathered.
     rows = stack_words(_MOST_LANES)
     list_multiples(stride, lanes, 0, rows)
     squares = depth // lanes if x.depth.ndim == 1 and x.depth.strides[0] == 1 else 0

@@ -1,7 +1,8 @@
 """Runs the `prange` loops of users' kernels on our pool, in place of numba's threads.
 
-numba's code calls three functions of its threading layer, and these stand for them. They read the calling thread's
-*team*: how many threads it may use, which share of a loop it is running, and where errors are counted.
+numba's code calls three functions of its threading layer, and this module replaces them. They read the calling
+thread's *team*: a few words in thread-local storage that say how many threads it may use, which share of a loop it is
+running, and where errors are counted.
 """
 
 import ctypes
@@ -15,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 
 from opgraph.dtypes import Array
-from opgraph.kernels.cpu import machine_code
+from opgraph.kernels.cpu import cpython, machine_code
 from opgraph.kernels.cpu.intrinsics import (
     Pointer,
     as_word,
@@ -26,14 +27,15 @@ from opgraph.kernels.cpu.intrinsics import (
     call_kernel,
     stack_words,
 )
-from opgraph.kernels.cpu.jit import assembly, c_function, intrinsic, native, types
-from opgraph.kernels.cpu.pool import pool, python_api, share
+from opgraph.kernels.cpu.jit import assembly, intrinsic, native, types
+from opgraph.kernels.cpu.pool import pool, share
 
-_POOL, _THREADS, _THREAD_ID, _ERRORS, _COUNT = range(5)  # a team's words. The errors are those of `_COUNT` in its root
+# A team's words. `_ERRORS` is the address of the outermost team's `_ERROR_COUNT`.
+_POOL, _THREADS, _THREAD_ID, _ERRORS, _ERROR_COUNT = range(5)
 _TEAM_WORDS = 5
 
-_get = c_function("PyThread_tss_get", lambda: types.int64(types.int64))
-_set = c_function("PyThread_tss_set", lambda: types.intc(types.int64, types.int64))
+_get = cpython.for_kernels("PyThread_tss_get", lambda: types.int64(types.int64))
+_set = cpython.for_kernels("PyThread_tss_set", lambda: types.intc(types.int64, types.int64))
 
 
 def _address_of(symbol: str) -> Any:
@@ -56,7 +58,7 @@ def _team() -> Pointer:
 
 
 def _run_share(loop: Pointer, task: int, worker: int) -> int:
-    """Its number is the thread's id, whoever runs it, so a reduction's bits do not depend on that."""
+    """Runs one share of a loop. The task's number serves as the thread's id, so reductions give repeatable bits."""
     body, arrays, sizes, steps, data = loop[0], as_words(loop[1]), as_words(loop[2]), as_words(loop[3]), loop[4]
     size_count, array_count, tasks, errors = loop[5] + 1, loop[6], loop[7], loop[8]
     own_arrays, own_sizes, team = stack_words(array_count), stack_words(size_count), stack_words(_TEAM_WORDS)
@@ -89,23 +91,23 @@ def _lead(words: Pointer, task: int, worker: int) -> int:
     """Calls a kernel with a team. The words are the pool, the threads, the kernel, and the kernel's own."""
     team = stack_words(_TEAM_WORDS)
     team[_POOL], team[_THREADS], team[_THREAD_ID] = words[0], words[1], 0
-    team[_ERRORS], team[_COUNT] = as_word(at(team, _COUNT)), 0
+    team[_ERRORS], team[_ERROR_COUNT] = as_word(at(team, _ERROR_COUNT)), 0
     outer = _get(_key())
     _set(_key(), as_word(team))
     failed = call_kernel(words[2], at(words, 3), task, worker)
     _set(_key(), outer)
-    return 1 if failed or team[_COUNT] else 0
+    return 1 if failed or team[_ERROR_COUNT] else 0
 
 
 def _new_team(threads: int) -> Array:
     team = np.array([pool.address, threads, 0, 0, 0], np.int64)
-    team[_ERRORS] = team[_COUNT:].ctypes.data
+    team[_ERRORS] = team[_ERROR_COUNT:].ctypes.data
     return team
 
 
 _LONE_TEAM = _new_team(1)
-_KEY: int = python_api("PyThread_tss_alloc")()
-python_api("PyThread_tss_create", ctypes.c_void_p)(_KEY)
+_KEY: int = cpython.for_python("PyThread_tss_alloc")()
+cpython.for_python("PyThread_tss_create", ctypes.c_void_p)(_KEY)
 
 _FUNCTIONS: dict[str, Any] = {
     "run_share": _run_share,
@@ -120,34 +122,29 @@ _FUNCTIONS: dict[str, Any] = {
 @functools.cache
 def load() -> dict[str, int]:
     """Makes each function the symbol `opgraph_<name>`, and gives their addresses."""
-    for name in ("PyThread_tss_get", "PyThread_tss_set"):
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     llvm.add_symbol("opgraph_team_key", _KEY)
     llvm.add_symbol("opgraph_lone_team", _LONE_TEAM.ctypes.data)
     addresses = {}
     for name, function in _FUNCTIONS.items():
         words = None if function in (_run_share, _lead) else function.__code__.co_argcount
-        addresses[name] = machine_code.address_of(
-            "prange", f"prange {name}", functools.partial(assembly, function, words)
-        )
+        build = functools.partial(assembly, function, words)
+        addresses[name] = machine_code.address_of("prange", f"prange {name}", build)
         llvm.add_symbol(f"opgraph_{name}", addresses[name])
     return addresses
 
 
 @contextmanager
 def leading(threads: int) -> Iterator[None]:
-    """As `lead`, for a Python kernel. Raises LostError if one of its loops raised."""
-    team, earlier = _new_team(threads), _LONE_TEAM[_COUNT]
-    put, outer = (
-        python_api("PyThread_tss_set", *[ctypes.c_void_p] * 2),
-        python_api("PyThread_tss_get", ctypes.c_void_p)(_KEY),
-    )
+    """Gives a Python kernel a team, as `_lead` does a jitted one. Raises LostError if one of its loops raised."""
+    team, earlier = _new_team(threads), _LONE_TEAM[_ERROR_COUNT]
+    put = cpython.for_python("PyThread_tss_set", ctypes.c_void_p, ctypes.c_void_p)
+    outer = cpython.for_python("PyThread_tss_get", ctypes.c_void_p)(_KEY)
     try:
         put(_KEY, team.ctypes.data)
         yield
     finally:
         put(_KEY, outer)
-    if team[_COUNT] or _LONE_TEAM[_COUNT] != earlier:
+    if team[_ERROR_COUNT] or _LONE_TEAM[_ERROR_COUNT] != earlier:
         raise LostError("a parallel loop failed")
 
 

@@ -23,7 +23,8 @@ def _forwarding(name: str) -> Any:
     """A module in which numba's function calls ours."""
     module = ir.Module()
     numbas, ours = (ir.Function(module, _THREADING_LAYER[name], each) for each in (name, f"opgraph_{name}"))
-    numbas.linkage, builder = "linkonce_odr", ir.IRBuilder(numbas.append_basic_block())
+    numbas.linkage = "linkonce_odr"
+    builder = ir.IRBuilder(numbas.append_basic_block())
     result = builder.call(ours, numbas.args)
     if result.type == _WORD:
         builder.ret(result)
@@ -37,7 +38,7 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         module = self._final_module
         for name in _THREADING_LAYER.keys() & {function.name for function in module.functions}:
             module.link_in(_forwarding(name))
-        # Or the linker would choose copies that were loaded earlier, and that call numba's threads.
+        # The linker would otherwise choose copies that were loaded earlier, which call numba's threads.
         for function in module.functions:
             if function.linkage in _SHARED and not function.name.upper().startswith("NRT_"):
                 function.linkage = "internal"
@@ -45,15 +46,14 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _CountingErrors(CPUCallConv):  # type: ignore[misc]
-    """Where numba's parallel loops set an error that nobody looks at."""
+    """Counts an error in a parallel loop, where numba would set an exception that nobody reads."""
 
     def raise_error(self, builder: Any, api: Any, status: Any) -> None:
         if not builder.function.name.startswith("__gufunc__"):
             super().raise_error(builder, api, status)
             return
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WORD, []), "opgraph_count_error"), []
-        )
+        count_error = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_WORD, []), "opgraph_count_error")
+        builder.call(count_error, [])
 
 
 class _Context(CPUContext):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Lists of memory for the register tile to fetch as it multiplies, so that what comes next need not wait for it."""
+"""Lists of addresses that the register tile prefetches as it multiplies, so that the next step finds them cached."""
 
 from typing import NamedTuple
 
@@ -27,13 +27,13 @@ class Runs(NamedTuple):
 
 
 @native
-def with_share(fetches: Fetches, runs: Runs, share: int, shares: int) -> Fetches:
-    """The list with one of that many shares of the runs, as far as it has room."""
+def append_share(fetches: Fetches, runs: Runs, share: int, shares: int) -> Fetches:
+    """Cuts the runs into `shares` parts, and appends part number `share` to the list, as far as there is room."""
     if not runs.runs:
         return fetches
     first, stop = runs.runs * share // shares, runs.runs * (share + 1) // shares
     start, count, length = runs.address + first * runs.stride, stop - first, runs.length
-    if count and 0 < runs.stride <= length:
+    if count and 0 < runs.stride <= length:  # the runs touch, so they are one
         count, length = 1, (count - 1) * runs.stride + length
     addresses, listed = fetches
     pairs = min((length + PAIR - 1) // PAIR, MOST_PAIRS - listed)
@@ -47,4 +47,4 @@ def with_share(fetches: Fetches, runs: Runs, share: int, shares: int) -> Fetches
 
 @native
 def one_run(addresses: Pointer, start: int, length: int) -> Fetches:
-    return with_share(Fetches(addresses, 0), Runs(start, 1, 0, length), 0, 1)
+    return append_share(Fetches(addresses, 0), Runs(start, 1, 0, length), 0, 1)

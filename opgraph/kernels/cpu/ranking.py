@@ -1,4 +1,4 @@
-"""The k greatest of each row, by a heap that lives in the result, or by a merge sort if they are a good part of it."""
+"""The positions of the k greatest in each row: by a heap that lives in the result, or for a large k by a merge sort."""
 
 from typing import NamedTuple
 
@@ -18,11 +18,8 @@ def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     (rows, length), k = x.shape, y.shape[1]
     room = _room_to_sort(length, k)
     scratch = (View.allocate((threads, 2 * room), dtype) for dtype in (x.dtype, y.dtype))
-    return [
-        calling.launch(
-            top_k, x, length, y, k, Ranked(*scratch), room, tasks=rows, parallel=host.worth_sharing(4 * x.size)
-        )
-    ]
+    parallel = host.worth_sharing(4 * x.size)
+    return [calling.launch(top_k, x, length, y, k, Ranked(*scratch), room, tasks=rows, parallel=parallel)]
 
 
 @lifted
@@ -37,6 +34,7 @@ class Ranked(NamedTuple):
 
 @native
 def _ranks_below(row: Pointer, i: int, j: int) -> bool:
+    """NaN is the greatest, and the lower position wins a tie."""
     a, b = row[i], row[j]
     tied = a == b or (a != a and b != b)
     below: bool = i > j if tied else a < b or b != b

@@ -15,13 +15,13 @@ from opgraph.kernels.cpu.micro_kernels import TILE_ROWS as TILE_ROWS, MicroKerne
 from opgraph.kernels.cpu.prefetching import PAIR, Fetches
 from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, element_type, pin, prefetch_line
 
-WIDEST = len(TILE_ROWS)
-TALLEST = max(TILE_ROWS)
+WIDEST = len(TILE_ROWS)  # in vectors. It is also the width of a panel of B.
+TALLEST = max(TILE_ROWS)  # in rows
 FEWEST_EXACT_ROWS = (TALLEST - 1) ** 2  # from this many on, no tile overhangs the last row
-_LOWEST = 2  # rows of a tile, so that a product of one row waits for nothing but memory
+_SHORTEST = 2  # rows of the tile for a product of one or two rows, which is then bound by memory alone
 _UNROLL = 4
-_FETCH_EVERY = [4, 2, 1, 1] if WIDEST == 4 else [4, 4, 2]  # steps of depth, for each width
-_FRACTION_BITS = 20
+_FETCH_EVERY = [4, 2, 1, 1] if WIDEST == 4 else [4, 4, 2]  # steps of depth between two prefetches, for each width
+_FRACTION_BITS = 20  # of the prefetcher's position, which is a fixed-point number
 
 
 class Left(NamedTuple):
@@ -40,7 +40,7 @@ class Matrix(NamedTuple):
 
 
 class Extras(NamedTuple):
-    """What to fetch meanwhile, and whether and how to finish the sums."""
+    """What to prefetch during the product, and whether to apply `clamp` to its sums."""
 
     fetches: Fetches
     clamps: int
@@ -66,11 +66,14 @@ def multiply_panel(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix
 def multiply_and_fetch(
     multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, fetches: Fetches
 ) -> None:
-    multiply_with(multipliers, a, b, vectors, c, add, Extras(fetches, 0, Clamp(b.data, 0.0, 0.0)))
+    """`multiply_panel`, which meanwhile prefetches a list."""
+    multiply_with_extras(multipliers, a, b, vectors, c, add, Extras(fetches, 0, Clamp(b.data, 0.0, 0.0)))
 
 
 @native
-def multiply_with(multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, extras: Extras) -> None:
+def multiply_with_extras(
+    multipliers: Any, a: Left, b: Matrix, vectors: int, c: Matrix, add: bool, extras: Extras
+) -> None:
     fetches, clamps, clamp = extras
     call_function(multipliers[vectors - 1], (a, b, c, np.int64(add), fetches, np.int64(clamps), clamp))
 
@@ -84,7 +87,7 @@ def panel_start(panel: int, vectors: int) -> int:
 
 @native
 def multiply_whole(multipliers: Any, a: Left, b: Any, c: Any, stride: int, add: bool) -> None:
-    """The same, a panel at a time, for a b and a c that are in the cache, with rows of `stride` in whole vectors."""
+    """`multiply_panel` on each panel of b and c, whose rows are `stride` long: a whole number of vectors."""
     lanes = simd.lanes(b)
     vectors = stride // lanes
     for panel in range((vectors + WIDEST - 1) // WIDEST):
@@ -100,11 +103,8 @@ def _address_of(kernel: MicroKernel, vectors: int) -> int:
 
 def _assembly(kernel: MicroKernel, vectors: int) -> str:
     data, offsets, number = element_type(kernel.accumulator).as_pointer(), INT64.as_pointer(), ir.DoubleType()
-    matrix = Matrix(data, INT64)
-    left, extras = (
-        Left(data, offsets, INT64, offsets, INT64),
-        [Fetches(offsets, INT64), INT64, Clamp(data, number, number)],
-    )
+    left, matrix = Left(data, offsets, INT64, offsets, INT64), Matrix(data, INT64)
+    extras = Fetches(offsets, INT64), INT64, Clamp(data, number, number)
     builder, (a, b, c, add, fetches, clamps, clamp) = begin_function("multiply", [left, matrix, matrix, INT64, *extras])
     finish = _Finish(cgutils.is_not_null(builder, add), cgutils.is_not_null(builder, clamps), clamp)
 
@@ -112,14 +112,14 @@ def _assembly(kernel: MicroKernel, vectors: int) -> str:
     tiles = builder.udiv(builder.add(a.rows, INT64(height - 1)), INT64(height))
     ahead = _Prefetcher(builder, fetches, tiles, builder.udiv(a.depth, INT64(_FETCH_EVERY[vectors - 1])))
 
-    with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_LOWEST))) as (few, many):
+    with builder.if_else(builder.icmp_signed("<=", a.rows, INT64(_SHORTEST))) as (few, many):
         with few:
-            _Tile(builder, kernel, _LOWEST, vectors, ahead).multiply(a, b, c, INT64(0), finish)
-        with many:  # The last few tiles are a row lower, so that together they end at the last row.
+            _Tile(builder, kernel, _SHORTEST, vectors, ahead).multiply(a, b, c, INT64(0), finish)
+        with many:  # The last few tiles are a row shorter, so that together they end at the last row.
             overhang = builder.sub(builder.mul(tiles, INT64(height)), a.rows)
-            lower_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
-            lower_from = builder.select(cgutils.is_neg_int(builder, lower_from), INT64(0), lower_from)
-            for start, stop, rows in (INT64(0), lower_from, height), (lower_from, a.rows, height - 1):
+            shorter_from = builder.sub(a.rows, builder.mul(overhang, INT64(height - 1)))
+            shorter_from = builder.select(cgutils.is_neg_int(builder, shorter_from), INT64(0), shorter_from)
+            for start, stop, rows in [(INT64(0), shorter_from, height), (shorter_from, a.rows, height - 1)]:
                 with cgutils.for_range_slice(builder, start, stop, INT64(rows)) as (first, _):
                     _Tile(builder, kernel, rows, vectors, ahead).multiply(a, b, c, first, finish)
     builder.ret_void()
@@ -133,7 +133,7 @@ class _Finish(NamedTuple):
 
 
 class _Prefetcher:
-    """Walks a list at the pace that reaches its end with the last tile, or else as fast as it can."""
+    """Spreads a list's prefetches evenly over all tiles. It fetches at most one entry a turn, and drops the rest."""
 
     def __init__(self, builder: Any, fetches: Fetches, tiles: Any, turns_each: Any) -> None:
         self.builder, self.addresses = builder, fetches.addresses
@@ -154,9 +154,9 @@ class _Tile:
     """Sums that stay in registers."""
 
     def __init__(self, builder: Any, kernel: MicroKernel, rows: int, vectors: int, ahead: _Prefetcher) -> None:
-        self.kernel, self.ahead, dtype = kernel, ahead, kernel.accumulator
-        self.builder, self.dtype, self.lanes, self.vectors = builder, dtype, host.lanes(dtype), vectors
-        self.zero = Vector.constant(builder, [0] * self.lanes, dtype)
+        self.builder, self.kernel, self.vectors, self.ahead = builder, kernel, vectors, ahead
+        self.dtype, self.lanes = kernel.accumulator, host.lanes(kernel.accumulator)
+        self.zero = Vector.constant(builder, [0] * self.lanes, self.dtype)
         self.sums = [[cgutils.alloca_once_value(builder, self.zero.value) for _ in range(vectors)] for _ in range(rows)]
 
     def multiply(self, a: Left, b: Matrix, c: Matrix, first_row: Any, finish: _Finish) -> None:
@@ -179,7 +179,8 @@ class _Tile:
 
     def _add_outer_product(self, a: Left, a_rows: list[Any], b: Matrix, k: Any) -> None:
         builder, lanes, dtype, kernel = self.builder, self.lanes, self.dtype, self.kernel
-        offset, (left, right) = builder.load(builder.gep(a.depth_offsets, [k])), kernel.operands
+        left, right = kernel.operands
+        offset = builder.load(builder.gep(a.depth_offsets, [k]))
         for part in range(kernel.parts):
             factors = [kernel.part(Vector.load(builder, cell, lanes, dtype), right, part) for cell in self._row(b, k)]
             for a_row, totals in zip(a_rows, self.sums, strict=True):
@@ -190,7 +191,7 @@ class _Tile:
                 pin([self._value(total) for total in totals])
 
     def _store(self, cells: list[Any], finish: _Finish) -> None:
-        """Adding c last sums each block of depth apart, which keeps long sums accurate."""
+        """c is added at the end, so each block of depth is summed on its own, which keeps long sums accurate."""
         pairs = list(zip(cells, itertools.chain(*self.sums), strict=True))
         with self.builder.if_then(finish.adds):
             for cell, total in pairs:

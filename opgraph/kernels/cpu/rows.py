@@ -1,22 +1,24 @@
-"""Maps that take turns on each block of rows, while it is in the cache."""
+"""Maps that take turns on each block of rows, while it is in the cache.
+
+Each map is over (*outer, rows, lines, columns), where a row is usually one line. Its turn on a block is a *stage*.
+"""
 
 import itertools
 import math
-from typing import Any
 
 from opgraph.kernels.buffers import Buffer, View, coalesce
 from opgraph.kernels.cpu import calling, host, maps
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
 from opgraph.kernels.cpu.jit import native
-from opgraph.kernels.cpu.loop_code import ROWS_AHEAD
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS, ROWS_AHEAD
 from opgraph.kernels.cpu.tiles import Tiles, cut, locate_tile
 from opgraph.kernels.instructions import Map, RowMaps
 from opgraph.kernels.launches import NativeLaunch, Word
-from opgraph.sizes import ceil_divide, estimate, lifted, select
+from opgraph.sizes import ceil_divide, estimate, lifted
 
 _BLOCK_ELEMENTS = 4096  # so that a few tensors' blocks fit the first-level cache
-_SUMMED_ROWS = 32, 128  # with fewer, adding up the blocks' sums costs much. More would overfill a float32 accumulator.
-_TASKS_PER_THREAD = 8
+# Of a block that is summed over its rows. Fewer leave many partial sums to add, and more lose accuracy in float32.
+_SUMMED_ROWS = 32, 128
 
 
 def launches(work: RowMaps, threads: int) -> list[NativeLaunch]:
@@ -34,13 +36,15 @@ def launches(work: RowMaps, threads: int) -> list[NativeLaunch]:
     for loop in loops:
         tiles, own = _tiles(_in_scratch(loop, scratch), block, has_lines, {each.buffer for each in scratch.values()})
         operands = (scratch.get(x.buffer) if isinstance(x, View) else None for x in [*loop.inputs, *loop.outputs])
-        stages.append(calling.pack((tiles, [x.strides[0] * x.dtype.itemsize if x else 0 for x in operands]))[0])
+        worker_strides = [x.strides[0] * x.dtype.itemsize if x else 0 for x in operands]
+        words, _ = calling.pack((tiles, worker_strides))
+        stages.append(words)
         finishers += own
     starts = list(itertools.accumulate(map(len, stages), initial=0))
     count = math.prod(outer) * ceil_divide(rows, block)
-    vectors = math.prod(outer) * rows * (ceil_divide(longest, host.VECTOR_BYTES // 4) + 2)
+    vectors = math.prod(outer) * rows * maps.vectors_of_a_row(longest)
     parallel = host.worth_sharing(vectors, sum(maps.cycles_of_a_vector(each) for each in loops if each.shape[-1] != 1))
-    per_task = select(parallel, ceil_divide(count, threads * _TASKS_PER_THREAD), count)
+    per_task = maps.tiles_per_task(count, parallel, threads)
     most_operands = max(len(each.inputs) + len(each.outputs) for each in loops)
     arguments = len(stages), starts, [*itertools.chain(*stages)], most_operands, count, per_task
     return [calling.launch(run_rows, *arguments, tasks=ceil_divide(count, per_task), parallel=parallel), *finishers]
@@ -63,11 +67,10 @@ def _row_block(rows: int, length: int, sums_rows: int) -> int:
 
 
 def _scratch_for(y: View, block: int, threads: int) -> View:
-    """With a gap, so that no worker writes or prefetches a cache line of the next."""
+    """A block of y for each worker, with a gap so that none writes or prefetches the next one's cache lines."""
     length = math.prod(size for size, stride in zip(y.shape[-2:], y.strides[-2:], strict=True) if stride)
-    return View.allocate(
-        (threads, host.in_odd_lines((block + ROWS_AHEAD) * length + host.CACHE_LINE, y.dtype)), y.dtype
-    )
+    size = host.in_odd_lines((block + ROWS_AHEAD) * length + host.CACHE_LINE, y.dtype)
+    return View.allocate((threads, size), y.dtype)
 
 
 def _in_scratch(loop: Map, scratch: dict[Buffer, View]) -> Map:
@@ -77,31 +80,32 @@ def _in_scratch(loop: Map, scratch: dict[Buffer, View]) -> Map:
 
 
 def _tiles(loop: Map, block: int, has_lines: bool, stationary: set[Buffer]) -> tuple[Tiles, list[NativeLaunch]]:
-    """One for each block. Statistics, which have one column, run along the rows instead."""
+    """A tile for each block. A map of one column, which works on the rows' statistics, is vectorised across rows."""
     *outer, rows, lines, columns = range(len(loop.shape))
     if has_lines:
         return cut(loop, loop.shape[lines], loop.shape[columns], stationary)
-    kept = [*outer, lines, rows] if loop.shape[-1] == 1 else [*outer, rows, columns]
+    is_one_column = loop.shape[columns] == 1
+    kept = [*outer, lines, rows] if is_one_column else [*outer, rows, columns]
     flat = loop.with_views([loop.shape[axis] for axis in kept], lambda x: x.transpose(kept))
-    if math.prod(flat.shape) == 1:  # so that one row needs no code of its own
+    if math.prod(flat.shape) == 1:  # dense strides let a single row use the same machine code as many
         inputs = [x._replace(strides=(*x.strides[:-1], 1)) if isinstance(x, View) else x for x in flat.inputs]
         flat = flat._replace(inputs=inputs)
-    return cut(flat, 1, block, stationary) if loop.shape[-1] == 1 else cut(flat, block, loop.shape[-1], stationary)
+    return cut(flat, 1, block, stationary) if is_one_column else cut(flat, block, loop.shape[columns], stationary)
 
 
-_STAGE: Any = Tiles(0, 0, 0, 0, 0, 0, [], 0, []), []
-_stage_at = calling.unpacker(calling.pack(_STAGE)[1])
+_, _STAGE_KINDS = calling.pack((Tiles(0, 0, 0, 0, 0, 0, [], 0, []), []))  # every stage's are the same
+_stage_at = calling.unpacker(_STAGE_KINDS)
 
 
 @native
 def run_rows(
     task: int, worker: int, stages: int, starts: Pointer, words: Pointer, most_operands: int, count: int, per_task: int
 ) -> None:
-    operands = stack_words(3 * most_operands)
+    operands = stack_words(OPERAND_WORDS * most_operands)
     for block in range(task * per_task, min(count, (task + 1) * per_task)):
         for stage in range(stages):
             tiles, worker_strides = _stage_at(at(words, starts[stage]))
             rows, columns = locate_tile(tiles, block, operands)
             for operand in range(tiles.operand_count):
-                operands[3 * operand] += worker * worker_strides[operand]
+                operands[OPERAND_WORDS * operand] += worker * worker_strides[operand]
             call_kernel(tiles.body, operands, rows, columns)

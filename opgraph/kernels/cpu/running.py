@@ -1,8 +1,6 @@
 """Running sums, products and recurrences in one pass. Floats are carried in float64."""
 
-import numpy as np
-
-from opgraph.dtypes import FLOAT64
+from opgraph.dtypes import FLOAT64, INT64
 from opgraph.ir.primitives.running import Recurrence, RunningProduct, RunningSum
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host
@@ -12,18 +10,20 @@ from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import NativeLaunch
 from opgraph.sizes import ceil_divide
 
-_COLUMNS = 256  # of a task
-_ROWS = 8  # that a column runs through before the next, so that their cache lines stay
+_COLUMNS = 256  # in a task
+_ROWS = 8  # done for each column in turn: few enough that their cache lines stay in the cache
 _SUM, _PRODUCT, _RECURRENCE = range(3)
 _KINDS: dict[object, int] = {RunningSum: _SUM, RunningProduct: _PRODUCT, Recurrence: _RECURRENCE}
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
     inputs, (y,), kind = instruction.reads, instruction.outputs, _KINDS[instruction.primitive.kind]
+    factors, terms = inputs[0], inputs[-1]  # only a recurrence has both
     blocks, length, width = y.shape
-    totals = View.allocate((threads, 2 * _COLUMNS), FLOAT64 if y.dtype.kind == "f" else np.dtype(np.int64))
+    # Half of each row is a gap, so that no two workers write to one cache line.
+    totals = View.allocate((threads, 2 * _COLUMNS), FLOAT64 if y.dtype.kind == "f" else INT64)
     tasks, parallel = blocks * ceil_divide(width, _COLUMNS), host.worth_sharing(y.size, 3.0)
-    return [calling.launch(run, kind, inputs[0], inputs[-1], y, length, width, totals, tasks=tasks, parallel=parallel)]
+    return [calling.launch(run, kind, factors, terms, y, length, width, totals, tasks=tasks, parallel=parallel)]
 
 
 @native
@@ -40,7 +40,8 @@ def run(
 ) -> None:
     block, share = divmod(task, (width + _COLUMNS - 1) // _COLUMNS)
     corner, columns = block * length * width + share * _COLUMNS, min(_COLUMNS, width - share * _COLUMNS)
-    totals, rows = at(scratch, worker * 2 * _COLUMNS), length if width == 1 else _ROWS
+    totals = at(scratch, worker * 2 * _COLUMNS)
+    rows = length if width == 1 else _ROWS
     for column in range(columns):
         totals[column] = y[corner + column] = terms[corner + column]
     for first in range(1, length, rows):

@@ -11,7 +11,7 @@ from llvmlite import ir
 from opgraph.dtypes import DType
 from opgraph.kernels.cpu import host
 from opgraph.kernels.cpu.jit import cgutils, intrinsic, numba, types, words_type
-from opgraph.kernels.cpu.vector import INT64, Vector, element_type
+from opgraph.kernels.cpu.vector import INT64, Vector, element_type, whole_or_masked
 
 
 @functools.cache
@@ -29,38 +29,25 @@ def _vector_class() -> Any:
     return VectorType
 
 
-def vector_type(pointer: Any) -> Any:
+def _vector_type(pointer: Any) -> Any:
     dtype = np.dtype(pointer.dtype.name)
     return _vector_class()(dtype, host.lanes(dtype))
 
 
 @intrinsic
 def lanes(typing: Any, pointer: Any) -> Any:
-    return types.int64(pointer), lambda *_: INT64(vector_type(pointer).width)
+    return types.int64(pointer), lambda *_: INT64(_vector_type(pointer).width)
 
 
 @intrinsic
 def itemsize(typing: Any, pointer: Any) -> Any:
-    return types.int64(pointer), lambda *_: INT64(vector_type(pointer).element.itemsize)
-
-
-def whole_or_masked(
-    builder: Any, count: Any, width: int, emit: Callable[[Vector | None], Any]
-) -> list[tuple[Any, Any]]:
-    """Branches, since a masked access is slow on some processors even when every lane is on."""
-    arms = []
-    with builder.if_else(builder.icmp_signed(">=", count, INT64(width)), likely=True) as (whole, partial):
-        with whole:
-            arms.append((emit(None), builder.block))
-        with partial:
-            arms.append((emit(Vector.first_lanes(builder, count, width)), builder.block))
-    return arms
+    return types.int64(pointer), lambda *_: INT64(_vector_type(pointer).element.itemsize)
 
 
 @intrinsic
 def load(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """A vector from `pointer + offset`. If only `count` elements are left there, the other lanes are 0."""
-    kind = vector_type(pointer)
+    kind = _vector_type(pointer)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source = builder.gep(values[0], [values[1]])
@@ -85,15 +72,8 @@ def store(typing: Any, pointer: Any, offset: Any, count: Any, vector: Any) -> An
     return types.none(pointer, types.int64, types.int64, vector), generate
 
 
-def _lanewise(result: Any, kinds: tuple[Any, ...], function: Callable[..., Vector]) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return function(*map(functools.partial(Vector, builder), values, [kind.element for kind in kinds])).value
-
-    return result(*kinds), generate
-
-
 def lanewise(function: Callable[..., Vector]) -> Callable[..., Any]:
-    """A function of `Vector`s, for kernels to call. Its result is like its first operand, and numbers fill vectors."""
+    """Lets kernels call a function of `Vector`s. Scalars are broadcast, and the result has the first operand's type."""
 
     def definition(typing: Any, *kinds: Any) -> Any:
         first, operands = kinds[0], types.StarArgTuple.from_types(kinds)
@@ -115,25 +95,28 @@ def lanewise(function: Callable[..., Vector]) -> Callable[..., Any]:
 
 @intrinsic
 def zeros(typing: Any, pointer: Any) -> Any:
-    kind = vector_type(pointer)
+    kind = _vector_type(pointer)
     return kind(pointer), lambda context, *_: context.get_value_type(kind)(None)
 
 
 @intrinsic
 def splat(typing: Any, pointer: Any) -> Any:
     """The element there, in every lane."""
-    kind = vector_type(pointer)
-    return kind(
-        pointer
-    ), lambda _, builder, __, values: Vector.splat(builder, builder.load(values[0]), kind.width, kind.element).value
+    kind = _vector_type(pointer)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return Vector.splat(builder, builder.load(values[0]), kind.width, kind.element).value
+
+    return kind(pointer), generate
 
 
 @intrinsic
 def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.extract_element(
-            Vector(builder, values[0], vector.element).folded(operator.add, 1).value, INT64(0)
-        )
+        folded = Vector(builder, values[0], vector.element).folded(operator.add, 1)
+        return builder.extract_element(folded.value, INT64(0))
 
     return numba.from_dtype(vector.element)(vector), generate
 
@@ -143,22 +126,28 @@ if_beats = lanewise(lambda a, b, then, otherwise: (~(a <= b) & (b == b)).select(
 """`then` in the lanes where a > b, or where only `a` is NaN."""
 
 
+def _converting(vector: Any, result: Any) -> Callable[..., Any]:
+    return lambda context, builder, _, values: Vector(builder, values[0], vector.element).cast(result.element).value
+
+
 @intrinsic
 def widened(typing: Any, vector: Any) -> Any:
     """Floats as float64, for a long sum."""
     dtype = np.dtype(np.float64) if vector.element.kind == "f" else vector.element
-    return _lanewise(_vector_class()(dtype, vector.width), (vector,), lambda x: x.cast(dtype))
+    wide = _vector_class()(dtype, vector.width)
+    return wide(vector), _converting(vector, wide)
 
 
 @intrinsic
 def narrowed(typing: Any, vector: Any, model: Any) -> Any:
-    return _lanewise(model, (vector, model), lambda x, like: x.cast(like.dtype))
+    """Back to the model's dtype."""
+    return model(vector, model), _converting(vector, model)
 
 
 @intrinsic
 def transpose_square(typing: Any, source: Any, row_offsets: Any, target: Any, target_offsets: Any) -> Any:
     """Reads a vector at each of the first `lanes` offsets, and writes their transpose at the target's."""
-    kind = vector_type(source)
+    kind = _vector_type(source)
     lanes = kind.width
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

@@ -14,7 +14,7 @@ from opgraph.kernels.buffers import Buffer, View, dense_strides
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.intrinsics import Pointer, at, call_kernel, stack_words
 from opgraph.kernels.cpu.jit import native
-from opgraph.kernels.cpu.loop_code import body_address
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS, body_address
 from opgraph.kernels.instructions import Argument, Body, Instruction, Map
 from opgraph.kernels.launches import Access, NativeLaunch, Word, access_of, address, bits_of
 from opgraph.sizes import ceil_divide
@@ -42,17 +42,11 @@ def cut(
 ) -> tuple[Tiles, list[NativeLaunch]]:
     """The tiles of a map with at least two axes, and the launches that finish its reductions.
 
-    A `stationary` buffer holds one tile at a time.
+    A `stationary` buffer is scratch memory: every tile uses the same part of it.
     """
     *outer, rows, columns = work.shape
     blocks = [*(1 for _ in outer), row_block, column_block]
-    grid = [
-        *outer,
-        *(
-            1 if size == block else ceil_divide(size, block)
-            for size, block in ((rows, row_block), (columns, column_block))
-        ),
-    ]
+    grid = [*outer, _block_count(rows, row_block), _block_count(columns, column_block)]
     words: list[Word] = []
     accesses: list[Access] = []
     finishers = []
@@ -64,7 +58,7 @@ def cut(
         if reduction:
             parts = [1 if stride else count for stride, count in zip(y.strides, grid, strict=True)]
             partial = View.allocate((math.prod(parts), y.buffer.size), y.dtype)
-            finisher = _combining(reduction, partial, y)  # even if unused, so that a larger batch compiles nothing
+            finisher = _finisher(reduction, partial, y)  # loaded even if unused, as a larger batch may need it
             if math.prod(parts) != 1:
                 finishers.append(finisher)
                 y = y._replace(buffer=partial.buffer)
@@ -76,10 +70,18 @@ def cut(
     return Tiles(body, rows, row_block, columns, column_block, len(grid), grid, len(accesses), words), finishers
 
 
+def _block_count(size: int, block: int) -> int:
+    """A free size that is its own block gives a plain 1, and not a division to be made for each new size."""
+    return 1 if size == block else ceil_divide(size, block)
+
+
 def cut_epilogue(
     product: Instruction, epilogue: Map | None, scratch: View, stride: int, row_block: int, column_block: int
 ) -> tuple[Tiles, int, list[NativeLaunch]]:
-    """The same for a product's epilogue, by default a copy, and which operand is the block in `scratch`."""
+    """`cut` for a product's epilogue, which by default is a copy, and reads the product's block from `scratch`.
+
+    Between the tiles and the launches, it returns which of the operands that block is.
+    """
     c = product.primitive.matrices(product.outputs[0])
     body_address(Body.copy_of(c.dtype), ("dense", "dense"))  # another batch size may need it, and must compile nothing
     epilogue = epilogue or Map(Body.copy_of(c.dtype), c.shape, [c], [c])
@@ -103,10 +105,11 @@ def _words(
 @native
 def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
     """Writes the body's three words for each operand, and returns the tile's rows and columns."""
-    entry_words = 3 + tiles.grid_ndim
+    entry_words = OPERAND_WORDS + tiles.grid_ndim
     for k in range(tiles.operand_count):
         entry = at(tiles.operands, k * entry_words)
-        words[3 * k], words[3 * k + 1], words[3 * k + 2] = entry[0], entry[1], entry[2]
+        first = OPERAND_WORDS * k
+        words[first], words[first + 1], words[first + 2] = entry[0], entry[1], entry[2]
     rows, columns = tiles.rows, tiles.columns
     axis = tiles.grid_ndim
     while tile:
@@ -117,18 +120,17 @@ def locate_tile(tiles: Tiles, tile: int, words: Pointer) -> tuple[int, int]:
         elif axis == tiles.grid_ndim - 2:
             rows -= index * tiles.row_block
         for k in range(tiles.operand_count):
-            words[3 * k] += index * tiles.operands[k * entry_words + 3 + axis]
+            words[OPERAND_WORDS * k] += index * tiles.operands[k * entry_words + OPERAND_WORDS + axis]
     return min(rows, tiles.row_block), min(columns, tiles.column_block)
 
 
-def _combining(reduction: Binary, partial: View, y: View) -> NativeLaunch:
+def _finisher(reduction: Binary, partial: View, y: View) -> NativeLaunch:
     parts, size = partial.shape
     tasks, parallel = ceil_divide(size, _COMBINED_AT_ONCE), host.worth_sharing(partial.size)
     if reduction is m.add:
         return calling.launch(sum_parts, partial, y, parts, size, tasks=tasks, parallel=parallel)
-    return calling.launch(
-        best_of_parts, partial, y, parts, size, reduction is m.maximum, tasks=tasks, parallel=parallel
-    )
+    greatest = reduction is m.maximum
+    return calling.launch(best_of_parts, partial, y, parts, size, greatest, tasks=tasks, parallel=parallel)
 
 
 @native
@@ -153,7 +155,7 @@ def best_of_parts(task: int, worker: int, partial: Pointer, y: Pointer, parts: i
 
 @native
 def run_tiles(task: int, worker: int, tiles: Tiles, count: int, per_task: int) -> None:
-    words = stack_words(3 * tiles.operand_count)
+    words = stack_words(OPERAND_WORDS * tiles.operand_count)
     for tile in range(task * per_task, min(count, (task + 1) * per_task)):
         rows, columns = locate_tile(tiles, tile, words)
         call_kernel(tiles.body, words, rows, columns)

@@ -25,23 +25,24 @@ class Side(NamedTuple):
 
 
 def copy_launch(source: View, target: View) -> NativeLaunch | None:
-    """None unless each is contiguous for a vector or more, along other axes than the other."""
+    """None unless the two views are contiguous along different axes, each for at least a vector."""
     if source.dtype.name not in FLOATS or source.is_broadcast:
         return None
-    across = _contiguous_axes(target, [axis for axis, stride in enumerate(source.strides) if stride == 1])
-    down = _contiguous_axes(source, across)
-    counts = [math.prod(source.shape[axis] for axis in axes) for axes in (across, down)]
+    # The axes along which one side is contiguous number the other side's rows.
+    source_rows = _contiguous_axes(target, [axis for axis, stride in enumerate(source.strides) if stride == 1])
+    target_rows = _contiguous_axes(source, source_rows)
+    counts = [math.prod(source.shape[axis] for axis in axes) for axes in (source_rows, target_rows)]
     if min(map(estimate, counts)) < host.lanes(source.dtype):
         return None
-    others = [axis for axis in target.order if axis not in across + down]
+    others = [axis for axis in target.order if axis not in source_rows + target_rows]
 
     def walk(x: View, axes: list[int]) -> Axes:
         return axes_of([x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
 
-    sides = (
-        Side(x, walk(x, others), walk(x, rows), n)
-        for x, rows, n in zip((source, target), (across, down), counts, strict=True)
-    )
+    sides = [
+        Side(source, walk(source, others), walk(source, source_rows), counts[0]),
+        Side(target, walk(target, others), walk(target, target_rows), counts[1]),
+    ]
     tasks = math.prod(source.shape[axis] for axis in others) * math.prod(ceil_divide(n, _BLOCK) for n in counts)
     return calling.launch(transpose, *sides, tasks=tasks, parallel=host.worth_sharing(source.size, 0.5))
 
@@ -60,14 +61,14 @@ def _contiguous_axes(x: View, taken: list[int]) -> list[int]:
 def transpose(task: int, worker: int, source: Side, target: Side) -> None:
     rest, column = divmod(task, (source.height + _BLOCK - 1) // _BLOCK)
     matrix, row = divmod(rest, (target.height + _BLOCK - 1) // _BLOCK)
-    row, column, source_rows, target_rows = row * _BLOCK, column * _BLOCK, stack_words(_BLOCK), stack_words(_BLOCK)
+    row, column = row * _BLOCK, column * _BLOCK
+    source_rows, target_rows = stack_words(_BLOCK), stack_words(_BLOCK)
     rows, columns = min(_BLOCK, target.height - row), min(_BLOCK, source.height - column)
     list_offsets(source.rows, column, columns, source_rows)
     list_offsets(target.rows, row, rows, target_rows)
-    first = at(source.data, offset_of(source.batch, matrix) + row)
-    _transpose(
-        first, source_rows, columns, at(target.data, offset_of(target.batch, matrix) + column), target_rows, rows
-    )
+    source_corner = at(source.data, offset_of(source.batch, matrix) + row)
+    target_corner = at(target.data, offset_of(target.batch, matrix) + column)
+    _transpose(source_corner, source_rows, columns, target_corner, target_rows, rows)
 
 
 @native

@@ -32,7 +32,7 @@ from opgraph.kernels.reference.launches import in_python
 def launches(instruction: Instruction[Call], threads: int) -> list[Launch]:
     prange.load()  # before numba compiles anything that needs it, to keep the order of locks in `machine_code`
     call = instruction.primitive
-    threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # which a kernel may take for the most thread ids
+    threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # a kernel may size an array of thread ids by that
     if not numba.extending.is_jitted(call.function):
         return [in_python(instruction, functools.partial(_led_from_python, threads))]
     inputs, outputs = instruction.reads[: len(instruction.inputs)], instruction.outputs
@@ -70,7 +70,7 @@ def _packable(argument: Any) -> Any:
 @functools.cache
 @global_compiler_lock  # type: ignore[untyped-decorator]
 def _entry(kernel: CheckedKernel, kinds: Any) -> Any:
-    """It is kept on disk if the kernel says `cache=True`, unless it holds an address of this process."""
+    """The compiled kernel. With `cache=True` it is kept on disk, unless its code holds an address of this process."""
     original: Any = kernel.original
     sources = None if isinstance(original._cache, NullCache) else fingerprint(original)
     if sources is None:
@@ -84,7 +84,8 @@ def _entry(kernel: CheckedKernel, kinds: Any) -> Any:
         return b"" if whole.library.has_dynamic_globals else bytes(serialize.dumps(whole._reduce()))
 
     stored = cache.fetch(key, original.__name__, pickled)
-    if compiled.cache_info().currsize or not stored:
+    was_compiled_here = compiled.cache_info().currsize > 0
+    if was_compiled_here or not stored:
         return compiled()
     cpu_target.target_context.refresh()
     return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(stored))
@@ -96,11 +97,12 @@ def _compile(kernel: CheckedKernel, kinds: Any, name: str) -> Any:
     def entry(words: Any, task: int, worker: int) -> int:
         try:
             arguments, count = unpack(words)
-            return 0 if _take(function(*arguments), count) else 1
+            return 0 if _accept_returned(function(*arguments), count) else 1
         except Exception:
             return 1
 
-    entry.__qualname__, signature = name, kernel_signature()  # code from different processes shares one linker
+    entry.__qualname__ = name  # a unique symbol, as code from different processes shares one linker
+    signature = kernel_signature()
     cfunc: Any = CFunc(entry, (signature.args, signature.return_type), {}, {}, Pipeline)
     try:
         compiled = cfunc._compile_uncached()
@@ -114,8 +116,8 @@ def _compile(kernel: CheckedKernel, kinds: Any, name: str) -> Any:
 
 
 @intrinsic
-def _take(typing: Any, returned: Any, count: Any) -> Any:
-    """Stores a count where one is wanted, and says whether the kernel returned what it should."""
+def _accept_returned(typing: Any, returned: Any, count: Any) -> Any:
+    """Whether the kernel returned what it should: an integer, which is stored, if `count` is a pointer, else None."""
     is_count = count != numba.none and isinstance(returned, numba.types.Integer)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:

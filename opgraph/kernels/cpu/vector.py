@@ -27,12 +27,16 @@ def element_type(dtype: DType) -> Any:
 
 
 def begin_function(name: str, kinds: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """A builder for one that returns nothing, and its arguments. A named tuple of types gives one of values."""
+    """Starts a function that returns nothing, and gives its builder and its arguments.
+
+    A named tuple of types is passed as a struct, and comes back as the same named tuple of values.
+    """
     types = [ir.LiteralStructType(kind) if isinstance(kind, tuple) else kind for kind in kinds]
     function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), types), name)
-    builder, pairs = ir.IRBuilder(function.append_basic_block()), zip(kinds, function.args, strict=True)
+    builder = ir.IRBuilder(function.append_basic_block())
     return builder, [
-        type(kind)(*cgutils.unpack_tuple(builder, x)) if isinstance(kind, tuple) else x for kind, x in pairs
+        type(kind)(*cgutils.unpack_tuple(builder, x)) if isinstance(kind, tuple) else x
+        for kind, x in zip(kinds, function.args, strict=True)
     ]
 
 
@@ -48,7 +52,7 @@ def prefetch_line(builder: Any, pointer: Any, *, for_writing: bool = False, leve
     call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, ir.IntType(8).as_pointer()), *flags)
 
 
-def mangled(vector_type: Any) -> str:
+def _mangled(vector_type: Any) -> str:
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 
 
@@ -129,7 +133,10 @@ class Vector:
             _masked(self.builder, self.value.type, pointer, mask, self.value)
 
     def _store_first(self, pointer: Any, count: Any) -> None:
-        """By halves, quarters and so on. Without mask registers, a masked store takes some 20 cycles."""
+        """Stores `count` lanes in plain stores: perhaps half a vector, then perhaps a quarter, and so on.
+
+        Without mask registers, a masked store takes some 20 cycles.
+        """
         builder, half = self.builder, self.width // 2
         low, high = self.shuffle(range(half)), self.shuffle(range(half, self.width))
         step = builder.and_(count, INT64(half))
@@ -141,9 +148,11 @@ class Vector:
             self.of(builder.select(takes_low, high.value, low.value))._store_first(following, count)
 
     def of(self, value: Any, dtype: DTypeLike | None = None) -> Vector:
+        """An LLVM value as a vector, by default of this one's dtype."""
         return Vector(self.builder, value, self.dtype if dtype is None else dtype)
 
     def like(self, operand: Operand) -> Vector:
+        """A number as a constant of this width and dtype. A vector stays as it is."""
         if isinstance(operand, Vector):
             return operand
         number = float(operand) if self.is_float else int(operand)
@@ -173,7 +182,7 @@ class Vector:
 
     def intrinsic(self, name: str, *others: Operand) -> Vector:
         operands = [self.value, *(self.like(other).value for other in others)]
-        return self.of(call(self.builder, f"llvm.{name}.{mangled(self.value.type)}", self.value.type, *operands))
+        return self.of(call(self.builder, f"llvm.{name}.{_mangled(self.value.type)}", self.value.type, *operands))
 
     def fma(self, factor: Operand, addend: Operand) -> Vector:
         """self * factor + addend, rounded once."""
@@ -185,7 +194,7 @@ class Vector:
         return model.of(self.builder.select(self.value, model.like(if_true).value, model.like(if_false).value))
 
     def at_least(self, bound: Operand) -> Vector:
-        """One instruction, which keeps a NaN of this vector but not one of the bound."""
+        """The maximum, in one instruction. A NaN in this vector is kept, but a NaN in the bound is ignored."""
         return (self < bound).select(bound, self)
 
     def at_most(self, bound: Operand) -> Vector:
@@ -202,15 +211,16 @@ class Vector:
 
     def reinterpreted(self, dtype: DTypeLike) -> Vector:
         """The same bits, cut into lanes of another size."""
-        kind = ir.VectorType(
-            element_type(np.dtype(dtype)), self.width * self.dtype.itemsize // np.dtype(dtype).itemsize
-        )
+        width = self.width * self.dtype.itemsize // np.dtype(dtype).itemsize
+        kind = ir.VectorType(element_type(np.dtype(dtype)), width)
         return self.of(self.builder.bitcast(self.value, kind), dtype)
 
     def cast(self, to: DTypeLike) -> Vector:
         dtype, builder = np.dtype(to), self.builder
-        if dtype == self.dtype or dtype == _BOOL:
-            return self if dtype == self.dtype else self != 0
+        if dtype == self.dtype:
+            return self
+        if dtype == _BOOL:
+            return self != 0
         kind = ir.VectorType(element_type(dtype), self.width)
         if self.is_float and dtype.itemsize <= 2:  # LLVM would saturate these a lane at a time
             limits = np.iinfo(dtype.name)
@@ -218,7 +228,7 @@ class Vector:
             within = raised.at_most(limits.max)
             return self.of(builder.fptosi(within.value, ir.VectorType(INT32, self.width)), np.int32).cast(dtype)
         if self.is_float and dtype.kind != "f":  # saturating, as the plain conversion is undefined out of range
-            name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{mangled(kind)}.{mangled(self.value.type)}"
+            name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{_mangled(kind)}.{_mangled(self.value.type)}"
             return self.of(call(builder, name, kind, self.value), dtype)
         signed, narrower = self.dtype.kind == "i", dtype.itemsize < self.dtype.itemsize
         if self.is_float:
@@ -254,7 +264,8 @@ class Vector:
         """This vector, but `exact()` in the `rare` lanes. That is computed only if there are any."""
         builder, usual = self.builder, self.builder.block
         with builder.if_then(rare.any(), likely=False):
-            mended, unusual = rare.select(exact(), self), builder.block
+            mended = rare.select(exact(), self)
+            unusual = builder.block
         merged = builder.phi(self.value.type)
         merged.add_incoming(self.value, usual)
         merged.add_incoming(mended.value, unusual)
@@ -262,9 +273,9 @@ class Vector:
 
 
 def pin(vectors: Sequence[Vector]) -> None:
-    """Has these computed here, before whatever is pinned or loaded later. It emits no instruction.
+    """A scheduling barrier: these are computed before whatever is pinned or loaded later. It emits no instruction.
 
-    Left to itself, LLVM reorders a loop that needs every register until it spills or stalls.
+    Without it, LLVM reorders a loop that needs every register, and the loop then spills or stalls.
     """
     builder = vectors[0].builder
     lanes = [  # one from each register, as a float, since an integer would first be moved out of it
@@ -276,10 +287,27 @@ def pin(vectors: Sequence[Vector]) -> None:
     builder.asm(ir.FunctionType(ir.VoidType(), [lane.type for lane in lanes]), "", constraints, lanes, side_effect=True)
 
 
+def whole_or_masked(
+    builder: Any, count: Any, width: int, emit: Callable[[Vector | None], Any]
+) -> list[tuple[Any, Any]]:
+    """Branches to `emit(None)` if `count` fills a vector, and else to `emit(mask)`. Gives each result and its block.
+
+    A masked access is slow on some processors, even when every lane is on.
+    """
+    arms = []
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(width)), likely=True) as (whole, partial):
+        with whole:
+            arms.append((emit(None), builder.block))
+        with partial:
+            arms.append((emit(Vector.first_lanes(builder, count, width)), builder.block))
+    return arms
+
+
 def _masked(builder: Any, kind: Any, pointer: Any, mask: Vector | None, stored: Any) -> Any:
+    """A masked load or gather, or with `stored` a masked store or scatter."""
     scattered = isinstance(pointer.type, ir.VectorType)
     lanes = (Vector.constant(builder, [1] * kind.count, bool) if mask is None else mask).value
-    suffix = f"{mangled(kind)}.v{kind.count}p0" if scattered else f"{mangled(kind)}.p0"
+    suffix = f"{_mangled(kind)}.v{kind.count}p0" if scattered else f"{_mangled(kind)}.p0"
     pointer = pointer if scattered else builder.bitcast(pointer, kind.as_pointer())
     if stored is None:
         name = f"llvm.masked.{'gather' if scattered else 'load'}.{suffix}"

@@ -1,7 +1,6 @@
 """The window family: pooling and its transposes, on images whose channels lie together."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,34 +45,48 @@ class Share(NamedTuple):
 
 
 def launches(instruction: Instruction, threads: int) -> list[NativeLaunch]:
-    primitive, (y,), inputs = instruction.primitive, instruction.outputs, instruction.reads
-    window, pooling = primitive.window, primitive.kind in (PoolSum, PoolPick)
-    image = inputs[-1] if pooling else y
-    view = image.windows(window)
-    taps = window.taps
-    patches, pixels, channels = (_patches(view, window), math.prod(view.shape[: image.ndim - 1]), image.shape[-1])
-    parallel = host.worth_sharing(3 * pixels * taps * ceil_divide(channels, host.lanes(y.dtype)))
-    picks_maxima = primitive.kind is PoolPick and inputs[0] == image
-    firsts = [_first_taps(primitive, image.shape[1:-1])] if isinstance(primitive, PoolPick) and not picks_maxima else []
-    if pooling:
-        sizes, tasks = Sizes(pixels, taps, channels), ceil_divide(pixels, _PIXEL_BLOCK)
-        kernel, leading = (pool_pick, [inputs[0], *firsts, firsts[0].size]) if firsts else (pool, [picks_maxima])
-        return [calling.launch(kernel, *leading, patches, y, sizes, tasks=tasks, parallel=parallel)]
+    if instruction.primitive.kind in (PoolSum, PoolPick):
+        return [_pooling(instruction)]
+    return [_adding_into_images(instruction, threads)]
 
-    images, line = image.shape[0], host.CACHE_LINE // y.dtype.itemsize
+
+def _pooling(instruction: Instruction) -> NativeLaunch:
+    primitive, (y,) = instruction.primitive, instruction.outputs
+    values, images = instruction.reads[0], instruction.reads[-1]
+    patches = _patches(images.windows(primitive.window), primitive.window)
+    sizes = Sizes(math.prod(y.shape[:-1]), primitive.window.taps, y.shape[-1])
+    tasks, parallel = ceil_divide(sizes.pixels, _PIXEL_BLOCK), _is_parallel(sizes, y)
+    picks = primitive.kind is PoolPick
+    if picks and values != images:
+        firsts = _first_taps(primitive, images.shape[1:-1])
+        return calling.launch(pool_pick, values, firsts, firsts.size, patches, y, sizes, tasks=tasks, parallel=parallel)
+    return calling.launch(pool, picks, patches, y, sizes, tasks=tasks, parallel=parallel)
+
+
+def _adding_into_images(instruction: Instruction, threads: int) -> NativeLaunch:
+    """For a Fold or a PoolRoute."""
+    primitive, (y,), window = instruction.primitive, instruction.outputs, instruction.primitive.window
+    target, images, channels = y.windows(window), y.shape[0], y.shape[-1]
+    sizes = Sizes(math.prod(target.shape[1 : y.ndim - 1]), window.taps, channels)  # for one image
+    line = host.CACHE_LINE // y.dtype.itemsize
     block = ceil_divide(channels, ceil_divide(2 * threads, images) * line) * line
-    share = Share(math.prod(image.shape[1:-1]), channels, block, ceil_divide(channels, block))
-    sources: Sequence[View | Patches] = [*inputs, *firsts]
-    if isinstance(primitive, Fold):
-        source = inputs[0]
-        if share.channel_blocks == 1 and source.strides[-2] == view.strides[-2] == channels:
-            # A row of a window is one run of memory on both sides.
-            taps, channels = taps // window.kernel[-1], channels * window.kernel[-1]
-            source, view = (each._replace(shape=(*each.shape[:-2], 1, channels)) for each in (source, view))
-        sources, patches = [_patches(source, window)], _patches(view, window)
-    sizes, tasks = Sizes(pixels // images, taps, channels), images * share.channel_blocks
-    adding = fold if isinstance(primitive, Fold) else pool_route
-    return [calling.launch(adding, *sources, patches, sizes, share, tasks=tasks, parallel=parallel)]
+    share = Share(math.prod(y.shape[1:-1]), channels, block, ceil_divide(channels, block))
+    tasks, parallel = images * share.channel_blocks, _is_parallel(sizes._replace(pixels=images * sizes.pixels), y)
+    if not isinstance(primitive, Fold):
+        arguments = *instruction.reads, _first_taps(primitive, y.shape[1:-1]), _patches(target, window)
+        return calling.launch(pool_route, *arguments, sizes, share, tasks=tasks, parallel=parallel)
+
+    (source,) = instruction.reads
+    if share.channel_blocks == 1 and source.strides[-2] == target.strides[-2] == channels:
+        # A row of a window is one run of memory on both sides, so it is taken as one tap.
+        sizes = Sizes(sizes.pixels, window.taps // window.kernel[-1], channels * window.kernel[-1])
+        source, target = (each._replace(shape=(*each.shape[:-2], 1, sizes.channels)) for each in (source, target))
+    sides = _patches(source, window), _patches(target, window)
+    return calling.launch(fold, *sides, sizes, share, tasks=tasks, parallel=parallel)
+
+
+def _is_parallel(sizes: Sizes, y: View) -> bool:
+    return host.worth_sharing(3 * sizes.pixels * sizes.taps * ceil_divide(sizes.channels, host.lanes(y.dtype)))
 
 
 def _first_taps(pool: PoolPick, space: Shape) -> View:
@@ -119,7 +132,8 @@ def pool_pick(
     list_offsets(keys.pixels, first, count, offsets)
     position = first % positions
     for pixel in range(count):
-        first_tap, position = firsts[position], position + 1 if position + 1 < positions else 0
+        first_tap = firsts[position]
+        position = position + 1 if position + 1 < positions else 0
         for vector in range((sizes.channels + lanes - 1) // lanes):
             corner, left = offsets[pixel] + vector * lanes, sizes.channels - vector * lanes
             cell = corner + keys.taps[first_tap]
@@ -167,6 +181,7 @@ def fold(task: int, worker: int, x: Patches, y: Patches, sizes: Sizes, share: Sh
 def pool_route(
     task: int, worker: int, pooled: Pointer, keys: Pointer, firsts: Pointer, y: Patches, sizes: Sizes, share: Share
 ) -> None:
+    """Adds each pooled element to the first tap of its window that holds the greatest key."""
     lanes, offsets = simd.lanes(keys), stack_words(_PIXEL_BLOCK)
     image, channel, channels = _claim(task, y.data, share)
     for block in range((sizes.pixels + _PIXEL_BLOCK - 1) // _PIXEL_BLOCK):

@@ -1,4 +1,7 @@
-"""Narrow operands of a product as the words that micro-kernels take: in place where they lie so, and else copied."""
+"""A product's bfloat16 or 8-bit operands as the 32-bit words that micro-kernels take.
+
+An operand is read in place if each word's elements lie side by side and aligned. Otherwise it is copied.
+"""
 
 import math
 from dataclasses import replace
@@ -23,7 +26,7 @@ WORD_BYTES = 4
 
 
 class NarrowGemm(Gemm):
-    """Its depth counts words. An operand holds words, or has one more axis, the last, for the elements of each."""
+    """A GEMM whose depth counts words. An operand holds words, or has an extra last axis for each word's elements."""
 
     operands: tuple[DType, DType]
 
@@ -57,9 +60,11 @@ def specialize(node: Tensor) -> Tensor | None:
     """For a product or convolution of narrow operands."""
     (a, b), primitive = node.inputs, node.primitive
     if isinstance(primitive, Convolve) and (lacking := -a.shape[-1] % (WORD_BYTES // a.dtype.itemsize)):
-        widths = [*[(0, 0)] * (a.ndim - 1), (0, lacking)]  # now, since later each window would need its own padding
+        # The channels are padded to whole words now. Later, each window would need padding of its own.
+        widths = [*[(0, 0)] * (a.ndim - 1), (0, lacking)]
         return primitive(pad(a, widths), pad(b, widths))
     if isinstance(primitive, Contract) and a.dtype == BYTE and micro_kernels.has_instruction(INT8, INT8):
+        # The processor multiplies only signed bytes, and a b = (a - 128) b + 128 sum(b).
         depth = [label for label in primitive.b_axes if label not in primitive.result_axes]
         sums = b.astype(np.int32).sum(map(primitive.b_axes.index, depth)) * 128
         labels = [label for label in primitive.b_axes if label not in depth]
@@ -69,7 +74,7 @@ def specialize(node: Tensor) -> Tensor | None:
 
 
 def as_words(x: View) -> View:
-    """An operand of a `NarrowGemm`. Any other stays as it is."""
+    """A `NarrowGemm`'s operand as a view of words. A view that is not narrow stays as it is."""
     if not is_narrow(x):
         return x
     count = x.shape[-1]
@@ -79,24 +84,22 @@ def as_words(x: View) -> View:
 
 def in_words(product: Instruction[Gemm]) -> list[Instruction]:
     """Any copies that its operands need, and then the product as a `NarrowGemm`."""
-    (a, b), gemm, copies = product.reads, product.primitive, _Copies(product.origin)
-    firsts = gemm.batch + gemm.rows, gemm.batch
-    if a.ndim == firsts[0]:  # an outer product
-        a, b = (_with_axis(x, first) for x, first in zip((a, b), firsts, strict=True))
+    (a, b), gemm = product.reads, product.primitive
+    a_depth, b_depth = gemm.batch + gemm.rows, gemm.batch  # where each operand's depth axes begin
+    if a.ndim == a_depth:  # an outer product
+        a, b = _with_axis(a, a_depth), _with_axis(b, b_depth)
 
     def cost(axis: int) -> tuple[Any, ...]:
-        size, steps = (
-            a.shape[firsts[0] + axis],
-            [x.strides[first + axis] for x, first in zip((a, b), firsts, strict=True)],
-        )
+        """Of making words along this depth axis: first the padding, then the copies."""
+        size, steps = a.shape[a_depth + axis], (a.strides[a_depth + axis], b.strides[b_depth + axis])
         waste = -estimate(size) % (WORD_BYTES // a.dtype.itemsize) / estimate(size)
         return waste, *(estimate(step) != 1 for step in steps), not is_concrete(size)
 
-    axis = min(range(a.ndim - firsts[0]), key=cost)
-    words = [copies.words(x, first + axis) for x, first in zip((a, b), firsts, strict=True)]
-    depth = math.prod(as_words(words[0]).shape[firsts[0] :])
+    axis, copies = min(range(a.ndim - a_depth), key=cost), _Copies(product.origin)
+    a_words, b_words = copies.words(a, a_depth + axis), copies.words(b, b_depth + axis)
+    depth = math.prod(as_words(a_words).shape[a_depth:])
     narrow = NarrowGemm(gemm.batch, gemm.rows, gemm.columns, depth, (a.dtype, b.dtype))
-    return [*copies.instructions, replace(product, primitive=narrow, inputs=[*words])]
+    return [*copies.instructions, replace(product, primitive=narrow, inputs=[a_words, b_words])]
 
 
 def _with_axis(x: View, axis: int) -> View:
@@ -113,10 +116,11 @@ class _Copies:
         self._origin = origin
 
     def words(self, x: View, axis: int) -> View:
+        """x as an operand of a `NarrowGemm`, whose words join neighbours along this axis."""
         count = WORD_BYTES // x.dtype.itemsize
         steps = [step for each, step in enumerate(x.strides) if each != axis and x.shape[each] != 1]
-        is_astride = x.strides[axis] == 1 and any(step % count > 0 for step in [*steps, x.offset])
-        if x.shape[axis] % count > 0 or is_astride:
+        is_misaligned = x.strides[axis] == 1 and any(step % count > 0 for step in [*steps, x.offset])
+        if x.shape[axis] % count > 0 or is_misaligned:
             x = self._padded(x, axis, count)
         size, step = x.shape[axis] // count, x.strides[axis]
         firsts = x.cut(axis, Span(0, size, count))
@@ -133,9 +137,12 @@ class _Copies:
         return joined
 
     def _padded(self, x: View, axis: int, count: int) -> View:
-        """With zeros up to a whole word. If the axis is the innermost, each row begins one."""
+        """A copy with zeros up to a whole word along the axis. If that is the innermost, its words are then aligned."""
         size, lacking = x.shape[axis], -x.shape[axis] % count
-        order = sorted(x.order, key=lambda each: (each == axis) if x.strides[axis] == 1 else x.shape[each] != 1)
+        if x.strides[axis] == 1:
+            order = sorted(x.order, key=lambda each: each == axis)
+        else:
+            order = sorted(x.order, key=lambda each: x.shape[each] != 1)
         padded = View.allocate(_resized(x, axis, size + lacking), x.dtype, order)
         self._emit(Cast(x.dtype), [x], padded.cut(axis, Span(0, size)))
         if lacking > 0:

@@ -9,7 +9,7 @@ from opgraph.dtypes import BFLOAT16
 from opgraph.kernels.cpu import micro_kernels, register_tile
 from opgraph.kernels.cpu.device import Cpu
 
-NARROW = [each for each in micro_kernels.SPECIAL + micro_kernels.TWINS if each.operands[0].itemsize < 4]
+NARROW = [each for each in micro_kernels.SPECIAL + micro_kernels.PORTABLE if each.operands[0].itemsize < 4]
 AVAILABLE = [each for each in NARROW if each.is_available]
 
 PRODUCTS = [
@@ -36,12 +36,12 @@ def using(is_wanted):
 
         monkeypatch.setattr(register_tile, "_address_of", recording)
         monkeypatch.setattr(micro_kernels, "SPECIAL", [wanted])
-        # A twin counts as an instruction too, so that every host tests the signed bytes that Arm needs.
+        # A portable one counts as an instruction too, so that every host tests the signed bytes that Arm needs.
         monkeypatch.setattr(micro_kernels, "has_instruction", lambda *operands: operands == wanted.operands)
         micro_kernels.chosen.cache_clear()
         yield
         micro_kernels.chosen.cache_clear()
-        for each in used:  # falling back on a twin would give the right answers too
+        for each in used:  # falling back on a portable one would give the right answers too
             if each.operands[0].itemsize < 4:
                 assert (each.name, set(each.operands)) == (wanted.name, set(wanted.operands))
 
@@ -118,12 +118,12 @@ def test_sizes_may_change_between_odd_and_even(rng):
 
 
 @pytest.mark.parametrize("kernel", AVAILABLE, ids=lambda kernel: kernel.name)
-def test_each_agrees_with_its_twin(kernel):
-    assert micro_kernels.agrees_with_its_twin(kernel)
+def test_each_agrees_with_the_portable_one(kernel):
+    assert micro_kernels.agrees_with_portable(kernel)
 
 
 def test_one_that_disagrees_is_not_used(monkeypatch):
-    wrong = micro_kernels.MicroKernel("wrong", (BFLOAT16, BFLOAT16), lambda a, b, sums: sums, has_met_hardware=False)
+    wrong = micro_kernels.MicroKernel("wrong", (BFLOAT16, BFLOAT16), lambda a, b, sums: sums, has_run_on_hardware=False)
     monkeypatch.setattr(micro_kernels, "SPECIAL", [wrong])
     assert micro_kernels.chosen.__wrapped__(BFLOAT16, BFLOAT16).name == "portable bfloat16"
 

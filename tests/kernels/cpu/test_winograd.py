@@ -51,9 +51,8 @@ def test_ordinary_data_keeps_winograd_and_direct_leaves_it(net, feeds):
 def test_exact_zeros_stay_exact(net, feeds, rng, sparse):
     for blob in ("x", "dy"):
         images, channels, *space = feeds[blob].shape
-        feeds[blob] *= rng.random((images, 1 if sparse == "pixels" else channels, *space)) < (
-            0.5 if sparse == "filters" else 0.02
-        )
+        density = 0.5 if sparse == "filters" else 0.02
+        feeds[blob] *= rng.random((images, 1 if sparse == "pixels" else channels, *space)) < density
     if sparse == "filters":
         feeds["w"] *= rng.random(feeds["w"].shape) < 0.01
     zeros = 0

@@ -8,7 +8,16 @@ from opgraph.ir.core import Shaped
 from opgraph.kernels.buffers import View
 from opgraph.kernels.cpu import calling, host, simd
 from opgraph.kernels.cpu.attention import scores
-from opgraph.kernels.cpu.attention.scores import KEY_BLOCK, Block, Job, Offsets, Rows, exp_less, row_of
+from opgraph.kernels.cpu.attention.scores import (
+    KEY_BLOCK,
+    Block,
+    Job,
+    Offsets,
+    Rows,
+    exp_of_difference,
+    row_of,
+    times_unless_zero,
+)
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.intrinsics import Pointer, all_at, at, stack_words
 from opgraph.kernels.cpu.jit import native
@@ -49,17 +58,19 @@ class Scratch(NamedTuple):
     dy: Pointer
     dq: Pointer
     weights: Pointer
-    slopes: Pointer
+    d_scores: Pointer
+    """The gradients of the weights, and then of the scores."""
     kept: Pointer
+    """Dropout's factors."""
     means: Pointer
-    """Of the weights' gradients, which is `sum(dy * y)`."""
+    """The weighted mean of each query's weights' gradients, which is `sum(dy * y)`."""
     q_rows: Pointer
     dy_rows: Pointer
     dk: Pointer
     dv: Pointer
 
 
-class Cut(NamedTuple):
+class Sizes(NamedTuple):
     heads: int
     parts: int
     blocks: int
@@ -72,81 +83,87 @@ class Cut(NamedTuple):
 def launches(instruction: Instruction[AttendBack], threads: int) -> list[NativeLaunch]:
     (dy, y, statistics, *inputs), primitive = instruction.reads, instruction.primitive
     batch, lanes = y.shape[:-2], host.lanes(y.dtype)
-    job, heads, width = scores.job_for(primitive.how, batch, inputs), math.prod(batch), WIDEST * lanes
+    job, heads = scores.job_for(primitive.how, batch, inputs), math.prod(batch)
     given = (scores.rows_of(x, batch) for x in (dy, y, statistics))
     tensors = Tensors(*given, *(scores.rows_of(x, x.shape[:-2]) for x in instruction.outputs))
-    strides = [ceil_divide(count, lanes) * lanes for count in (job.features, job.values)]
-    panel_rows = job.features, job.values, job.features + TALLEST, *[KEY_BLOCK + TALLEST] * 3, 1
-    sizes = [rows * width for rows in panel_rows] + [
-        rows * each for rows in (width, job.keys + TALLEST) for each in strides
-    ]
-    scratch, room = scores.scratch_for(sizes, y.dtype, threads)
-    cut = Cut(heads, primitive.parts, scores.block_count(y), strides[0], strides[1], room)
+    feature_stride, value_stride = (ceil_divide(count, lanes) * lanes for count in (job.features, job.values))
+    width = WIDEST * lanes  # the queries of a block
+    score_panel = (KEY_BLOCK + TALLEST) * width
+    elements = Scratch(
+        q=job.features * width,
+        dy=job.values * width,
+        dq=(job.features + TALLEST) * width,
+        weights=score_panel,
+        d_scores=score_panel,
+        kept=score_panel,
+        means=width,
+        q_rows=width * feature_stride,
+        dy_rows=width * value_stride,
+        dk=(job.keys + TALLEST) * feature_stride,
+        dv=(job.keys + TALLEST) * value_stride,
+    )
+    scratch, room = scores.scratch_for(elements, y.dtype, threads)
+    sizes = Sizes(heads, primitive.parts, scores.block_count(y), feature_stride, value_stride, room)
     tasks, parallel = primitive.parts * heads, scores.is_parallel(job, 2 * heads)
-    return [calling.launch(attend_back, job, tensors, Scratch(*scratch), cut, tasks=tasks, parallel=parallel)]
+    return [calling.launch(attend_back, job, tensors, Scratch(*scratch), sizes, tasks=tasks, parallel=parallel)]
 
 
 @native
-def attend_back(task: int, worker: int, job: Job, tensors: Tensors, first: Scratch, cut: Cut) -> None:
-    part, head = divmod(task, cut.heads)
+def attend_back(task: int, worker: int, job: Job, tensors: Tensors, first: Scratch, sizes: Sizes) -> None:
+    part, head = divmod(task, sizes.heads)
     offsets = scores.offsets_for(job, stack_words(scores.offset_words(job)))
-    own = all_at(first, worker * cut.room)
-    for i in range((job.keys + TALLEST) * cut.feature_stride):
+    own = all_at(first, worker * sizes.room)
+    for i in range((job.keys + TALLEST) * sizes.feature_stride):
         own.dk[i] = 0
-    for i in range((job.keys + TALLEST) * cut.value_stride):
+    for i in range((job.keys + TALLEST) * sizes.value_stride):
         own.dv[i] = 0
-    for number in range(part, cut.blocks, cut.parts):
-        _add_block(job, scores.block_of(job, head, number), tensors, own, cut, offsets)
+    for number in range(part, sizes.blocks, sizes.parts):
+        _add_block(job, scores.block_of(job, head, number), tensors, own, sizes, offsets)
     dk, dv = row_of(tensors.dk, task, 0), row_of(tensors.dv, task, 0)
-    _copy_rows(Matrix(own.dk, cut.feature_stride), job.keys, job.features, 1.0, Matrix(dk, tensors.dk.stride))
-    _copy_rows(Matrix(own.dv, cut.value_stride), job.keys, job.values, 1.0, Matrix(dv, tensors.dv.stride))
+    _copy_rows(Matrix(own.dk, sizes.feature_stride), job.keys, job.features, 1.0, Matrix(dk, tensors.dk.stride))
+    _copy_rows(Matrix(own.dv, sizes.value_stride), job.keys, job.values, 1.0, Matrix(dv, tensors.dv.stride))
 
 
 @native
-def _add_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut, offsets: Offsets) -> None:
+def _add_block(job: Job, block: Block, tensors: Tensors, own: Scratch, sizes: Sizes, offsets: Offsets) -> None:
     """Computes these queries' dq, and adds their share to dk and dv."""
     rows, lanes = stack_words(KEY_BLOCK + TALLEST), stack_words(block.stride)
     list_multiples(block.stride, KEY_BLOCK + TALLEST, 0, rows)
     list_multiples(1, block.stride, 0, lanes)
-    _load_block(job, block, tensors, own, cut)
+    _load_block(job, block, tensors, own, sizes)
     for key in range(0, max(scores.visible_keys(job, block), 1), KEY_BLOCK):
-        count = min(KEY_BLOCK, job.keys - key)  # even hidden ones, as a short block's tiles may overhang
+        count = min(KEY_BLOCK, job.keys - key)  # with hidden ones, as only the last block has spare rows to overhang
         scores.compute_scores(job, block, key, count, offsets, own.q, own.weights)
-        values = Left(row_of(job.v, block.head, key), offsets.of_values, count, offsets.values, job.values)
-        scores.multiply(job, values, own.dy, block, own.slopes, False)
+        values = Left(row_of(job.v, block.head, key), offsets.v_rows, count, offsets.values, job.values)
+        scores.multiply(job, values, own.dy, block, own.d_scores, False)
         if job.dropout.threshold:
             scores.draw_factors(job, block, key, count, own.kept)
-            scores.multiply_by(block, count, own.kept, own.slopes)
+            scores.multiply_by(block, count, own.kept, own.d_scores)
         _through_softmax(block, count, tensors.statistics, own)
         if job.dropout.threshold:
             scores.multiply_by(block, count, own.kept, own.weights)
         if job.mask.has_bias and job.mask.hidden_score > -math.inf:
-            scores.apply_bias(job.mask, block, key, count, own.slopes, True)
+            scores.apply_bias(job.mask, block, key, count, own.d_scores, True)
 
-        keys = Left(row_of(job.k, block.head, key), offsets.features, job.features, offsets.of_keys, count)
-        scores.multiply(job, keys, own.slopes, block, own.dq, key > 0)
-        slopes, weights = (
-            Left(own.slopes, rows, count, lanes, block.queries),
-            Left(own.weights, rows, count, lanes, block.queries),
-        )
-        multiply_whole(
-            job.multipliers, slopes, own.q_rows, at(own.dk, key * cut.feature_stride), cut.feature_stride, True
-        )
-        multiply_whole(
-            job.multipliers, weights, own.dy_rows, at(own.dv, key * cut.value_stride), cut.value_stride, True
-        )
+        keys = Left(row_of(job.k, block.head, key), offsets.features, job.features, offsets.k_rows, count)
+        scores.multiply(job, keys, own.d_scores, block, own.dq, key > 0)
+        d_scores = Left(own.d_scores, rows, count, lanes, block.queries)
+        weights = Left(own.weights, rows, count, lanes, block.queries)
+        dk, dv = at(own.dk, key * sizes.feature_stride), at(own.dv, key * sizes.value_stride)
+        multiply_whole(job.multipliers, d_scores, own.q_rows, dk, sizes.feature_stride, True)
+        multiply_whole(job.multipliers, weights, own.dy_rows, dv, sizes.value_stride, True)
     scores.scale_panel(block, job.features, job.scale, own.dq)
     dq = row_of(tensors.dq, block.head, block.first)
     transpose_block(own.dq, block.stride, job.features, block.queries, dq, tensors.dq.stride)
 
 
 @native
-def _load_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut) -> None:
+def _load_block(job: Job, block: Block, tensors: Tensors, own: Scratch, sizes: Sizes) -> None:
     lanes = simd.lanes(own.q)
     q = Matrix(row_of(job.q, block.head, block.first), job.q.stride)
     dy = Matrix(row_of(tensors.dy, block.head, block.first), tensors.dy.stride)
-    _copy_rows(q, block.queries, job.features, job.scale, Matrix(own.q_rows, cut.feature_stride))
-    _copy_rows(dy, block.queries, job.values, 1.0, Matrix(own.dy_rows, cut.value_stride))
+    _copy_rows(q, block.queries, job.features, job.scale, Matrix(own.q_rows, sizes.feature_stride))
+    _copy_rows(dy, block.queries, job.values, 1.0, Matrix(own.dy_rows, sizes.value_stride))
     scores.load_panel(job.q, block, job.features, job.scale, own.q)
     scores.load_panel(tensors.dy, block, job.values, 1.0, own.dy)
     y = row_of(tensors.y, block.head, block.first)
@@ -154,33 +171,26 @@ def _load_block(job: Job, block: Block, tensors: Tensors, own: Scratch, cut: Cut
         products = simd.zeros(y)
         for column in range(0, job.values if query < block.queries else 0, lanes):
             left = job.values - column
-            pair = (
-                simd.load(y, query * tensors.y.stride + column, left),
-                simd.load(dy.data, query * dy.row_stride + column, left),
-            )
-            products = simd.add(products, simd.multiply(*pair))
+            y_vector = simd.load(y, query * tensors.y.stride + column, left)
+            dy_vector = simd.load(dy.data, query * dy.row_stride + column, left)
+            products = simd.add(products, simd.multiply(y_vector, dy_vector))
         own.means[query] = simd.total(products)
-
-
-_times_unless_zero = simd.lanewise(lambda x, y: (x == 0).select(0, x * y))
 
 
 @native
 def _through_softmax(block: Block, count: int, statistics: Rows, own: Scratch) -> None:
     """Turns the scores into weights, and the weights' gradients into the scores'. A weight of 0 passes no NaN."""
-    lanes, tops = simd.lanes(own.q), at(row_of(statistics, block.head, 0), block.first)
+    lanes, maxima = simd.lanes(own.q), at(row_of(statistics, block.head, 0), block.first)
     for lane in range(0, block.vectors * lanes, lanes):
-        top, factor = (
-            simd.load(tops, lane, block.queries - lane),
-            simd.load(tops, statistics.stride + lane, block.queries - lane),
-        )
+        maximum = simd.load(maxima, lane, block.queries - lane)
+        factor = simd.load(maxima, statistics.stride + lane, block.queries - lane)
         mean = simd.load(own.means, lane, lanes)
         for row in range(count):
             cell = row * block.stride + lane
-            weight = _times_unless_zero(factor, exp_less(simd.load(own.weights, cell, lanes), top))
-            slope = simd.subtract(simd.load(own.slopes, cell, lanes), mean)
+            weight = times_unless_zero(factor, exp_of_difference(simd.load(own.weights, cell, lanes), maximum))
+            centred = simd.subtract(simd.load(own.d_scores, cell, lanes), mean)
             simd.store(own.weights, cell, lanes, weight)
-            simd.store(own.slopes, cell, lanes, _times_unless_zero(weight, slope))
+            simd.store(own.d_scores, cell, lanes, times_unless_zero(weight, centred))
 
 
 @native

@@ -12,7 +12,7 @@ from opgraph.kernels.cpu.attention.forward import Attend
 from opgraph.sizes import are_same, ceil_divide, estimate
 
 _MOST_FEATURES = 2048  # their offsets are listed on the stack
-_LARGEST_FACTOR = 1024
+_LARGEST_FACTOR = 1024  # moving a factor farther from 1 could change what overflows
 
 
 def specialize(node: Tensor, primitive: Attention | AttentionBack, threads: int) -> Tensor | None:
@@ -42,7 +42,7 @@ def specialize(node: Tensor, primitive: Attention | AttentionBack, threads: int)
 
 
 def _unscaled(x: Tensor) -> tuple[Tensor, float]:
-    """Exporters scale q and k themselves, which the kernel does at no cost."""
+    """x without a constant factor, and that factor. Exporters scale q and k, which the kernel does at no cost."""
     if isinstance(x.primitive, Transpose):
         inner, factor = _unscaled(x.inputs[0])
         return x.primitive(inner), factor

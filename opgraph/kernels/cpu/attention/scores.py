@@ -1,4 +1,4 @@
-"""What the forward and the backward kernel share: their operands, and how a block of scores is made and dropped."""
+"""What the forward and the backward kernel share: their operands, a block's scores, and dropout."""
 
 import itertools
 import math
@@ -39,6 +39,7 @@ class Mask(NamedTuple):
     varies_by_query: int
     hidden_score: float
     diagonal: int
+    """Query i sees the keys up to i + diagonal."""
 
 
 class Dropout(NamedTuple):
@@ -57,7 +58,9 @@ class Job(NamedTuple):
     queries: int
     keys: int
     features: int
+    """The length of a row of q or k."""
     values: int
+    """The length of a row of v."""
     multipliers: Pointer
 
 
@@ -69,7 +72,7 @@ class Block(NamedTuple):
     queries: int
     vectors: int
     stride: int
-    """Of a panel that has a lane for each."""
+    """Between the rows of a panel, which has a lane for each query."""
 
 
 def rows_of(x: View, batch: Shape) -> Rows:
@@ -79,7 +82,8 @@ def rows_of(x: View, batch: Shape) -> Rows:
 
 def job_for(how: Attending, batch: Shape, inputs: Sequence[View]) -> Job:
     q, k, v, key, *biases = inputs
-    (queries, features), (keys, values), bias = q.shape[-2:], v.shape[-2:], (biases or [q])[0]
+    (queries, features), (keys, values) = q.shape[-2:], v.shape[-2:]
+    bias = biases[0] if biases else q  # a stand-in of the same dtype, which is never read
     diagonal = keys if how.diagonal is None else how.diagonal
     mask = Mask(len(biases), rows_of(bias, batch), int(bias.shape[-1] != 1), float(how.hidden_score), diagonal)
     threshold = math.ceil(float(np.float32(how.dropout)) * 2**random.FLOAT32_DIGITS)
@@ -127,9 +131,9 @@ class Offsets(NamedTuple):
 
     features: Pointer
     values: Pointer
-    of_keys: Pointer
-    """Of a block's rows of k, and below of v."""
-    of_values: Pointer
+    k_rows: Pointer
+    """For one block of keys."""
+    v_rows: Pointer
 
 
 @native
@@ -142,13 +146,13 @@ def offsets_for(job: Job, words: Pointer) -> Offsets:
     values = at(words, job.features + TALLEST)
     list_multiples(1, job.features, TALLEST, words)
     list_multiples(1, job.values, TALLEST, values)
-    of_keys = at(values, job.values + TALLEST)
-    return Offsets(words, values, of_keys, at(of_keys, KEY_BLOCK + TALLEST))
+    k_rows = at(values, job.values + TALLEST)
+    return Offsets(words, values, k_rows, at(k_rows, KEY_BLOCK + TALLEST))
 
 
 @native
 def multiply(job: Job, a: Left, b: Pointer, block: Block, c: Pointer, add: bool) -> None:
-    """With panels on the right and as the result."""
+    """c = a b, or with `add` c += a b, where b and c are the block's panels."""
     multiply_panel(job.multipliers, a, Matrix(b, block.stride), block.vectors, Matrix(c, block.stride), add)
 
 
@@ -173,18 +177,20 @@ def multiply_by(block: Block, rows: int, factors: Pointer, panel: Pointer) -> No
     lanes = simd.lanes(panel)
     for row in range(rows):
         for cell in range(row * block.stride, row * block.stride + block.vectors * lanes, lanes):
-            simd.store(
-                panel, cell, lanes, simd.multiply(simd.load(panel, cell, lanes), simd.load(factors, cell, lanes))
-            )
+            product = simd.multiply(simd.load(panel, cell, lanes), simd.load(factors, cell, lanes))
+            simd.store(panel, cell, lanes, product)
 
 
 _biased = simd.lanewise(lambda score, bias, hidden: (bias == -math.inf).select(hidden, score + bias))
 _unless_hidden = simd.lanewise(lambda x, bias: (bias == -math.inf).select(0, x))
-exp_less = simd.lanewise(lambda x, top: approximations.exp_of_nonpositive(x - top))
+times_unless_zero = simd.lanewise(lambda factor, x: (factor == 0).select(0, factor * x))
+"""A factor of 0 gives 0, even for a NaN."""
+exp_of_difference = simd.lanewise(lambda x, top: approximations.exp_of_nonpositive(x - top))
 
 
 @native
 def apply_bias(mask: Mask, block: Block, key: int, count: int, scores: Pointer, to_gradient: bool) -> None:
+    """Adds the bias to the scores, or with `to_gradient` zeroes their gradients where it hides a key."""
     lanes, biases = simd.lanes(scores), row_of(mask.bias, block.head, key)
     for row in range(count):
         own = at(biases, row * mask.bias.stride)
@@ -192,18 +198,17 @@ def apply_bias(mask: Mask, block: Block, key: int, count: int, scores: Pointer, 
             lane, cell = vector * lanes, row * block.stride + vector * lanes
             bias = simd.load(own, block.first + lane, block.queries - lane) if mask.varies_by_query else simd.splat(own)
             x = simd.load(scores, cell, lanes)
-            simd.store(
-                scores, cell, lanes, _unless_hidden(x, bias) if to_gradient else _biased(x, bias, mask.hidden_score)
-            )
+            result = _unless_hidden(x, bias) if to_gradient else _biased(x, bias, mask.hidden_score)
+            simd.store(scores, cell, lanes, result)
 
 
 @native
 def compute_scores(job: Job, block: Block, key: int, count: int, offsets: Offsets, q: Pointer, scores: Pointer) -> None:
     """For `count` keys from `key` on."""
-    if not key or count < KEY_BLOCK:
-        list_multiples(job.k.stride, count, TALLEST, offsets.of_keys)
-        list_multiples(job.v.stride, count, TALLEST, offsets.of_values)
-    keys = Left(row_of(job.k, block.head, key), offsets.of_keys, count, offsets.features, job.features)
+    if not key or count < KEY_BLOCK:  # the whole blocks between share their lists
+        list_multiples(job.k.stride, count, TALLEST, offsets.k_rows)
+        list_multiples(job.v.stride, count, TALLEST, offsets.v_rows)
+    keys = Left(row_of(job.k, block.head, key), offsets.k_rows, count, offsets.features, job.features)
     multiply(job, keys, q, block, scores, False)
     if job.mask.has_bias:
         apply_bias(job.mask, block, key, count, scores, False)
@@ -223,8 +228,9 @@ def _kept(factor: Vector, key: Vector, first: Vector, step: Vector, threshold: V
 
 @native
 def draw_factors(job: Job, block: Block, key: int, count: int, factors: Pointer) -> None:
-    """The dropout's, from the same numbers as in the decomposition."""
-    lanes, (seed, threshold, factor) = simd.lanes(factors), job.dropout
+    """Dropout's factor for each weight, from the same random numbers as in the decomposition."""
+    lanes = simd.lanes(factors)
+    seed, threshold, factor = job.dropout
     scaled = simd.add(simd.zeros(factors), factor)
     for row in range(count):
         for lane in range(0, block.vectors * lanes, lanes):

@@ -2,8 +2,8 @@
 
 A 6 x 6 patch of an image gives a tile of the result: 4 x 4 from 36 multiplications instead of 144, or 2 x 2 from 36
 instead of 100. A strip is one row of tiles. A task transforms a few strips into scratch memory, multiplies at each
-of the 36 points, and transforms back, all within the cache. Where that could give another answer than direct sums
-beyond their rounding, the kernels take direct sums.
+of the 36 points, and transforms back, all within the cache. Where the answer could differ from direct sums by more
+than rounding, the kernels take direct sums.
 """
 
 from typing import Any

@@ -19,10 +19,10 @@ _TILE_SIDES = {Window((side, side), (1, 1), (1, 1)): PATCH + 1 - side for side i
 
 _FEWEST_CHANNELS = 12
 _LEAST_WORK = 2**20  # multiplications for one image, below which the transforms are not repaid
-_MOST_OVERHANG = 1.8
-_WIDEST_IMAGE = 2048
-_CACHED_FILTERS = 128 * 128  # more must come from memory, for which an image must have enough tiles
-_FEWEST_TILES = 16
+_MOST_OVERHANG = 1.8  # the tiles' area over the result's
+_WIDEST_IMAGE = 2048  # a strip's offsets are listed on the stack
+_CACHED_FILTERS = 128 * 128  # filters times channels. More come from memory each time,
+_FEWEST_TILES = 16  # which pays only if an image has this many tiles.
 _NOISE = 2.0**-17  # 64 epsilons
 
 
@@ -41,7 +41,8 @@ def specialize(node: Tensor, threads: int) -> Tensor | None:
 
 
 def _gains(y_shape: Shape, w_shape: Shape, side: int) -> bool:
-    (_, height, width, filters), channels = map(estimate, y_shape), w_shape[-1]
+    _, height, width, filters = map(estimate, y_shape)
+    channels = w_shape[-1]
     tiles = ceil_divide(height, side) * ceil_divide(width, side)
     return (
         min(channels, filters) >= _FEWEST_CHANNELS
@@ -66,23 +67,27 @@ def _convolve(x: Tensor, w: Tensor, patches: Squares, shape: Shape) -> Tensor:
 
 
 def _correlate(x: Tensor, y: Tensor, patches: Squares, threads: int) -> Tensor:
-    """A sum that is lost in the noise of its points may be an exact 0, or drowned by an outlier or a NaN.
+    """The filters' gradient.
 
-    Its tap and channel are summed again, directly.
+    A sum that is smaller than the rounding error of its points cannot be trusted: it may be an exact 0, or be swamped
+    by an outlier or a NaN. Its tap and channel are summed again, directly.
     """
     (batch, height, _, filters), channels = y.shape, x.shape[-1]
     parts = minimum(threads, batch * ceil_divide(height, patches.step))
     stride = ceil_divide(filters, LANES) * LANES
     sums = WinogradSums((parts, POINTS, channels + TALLEST, stride), patches)(x, y)
-    points, matrix = sums[:, :, :channels, :filters].sum(0), filter_matrix(PATCH + 1 - patches.step)
+    points = sums[:, :, :channels, :filters].sum(0)
+    matrix = filter_matrix(PATCH + 1 - patches.step)
     quick = ir.contract(ir.constant(matrix, DTYPE), "xij", points, "xcm", "ijcm")
     noise = (abs(points) * ir.constant(_NOISE * abs(matrix).max((1, 2), keepdims=True), DTYPE)).sum(0)
-    doubted = where(abs(quick) - noise >= 0, 0, 1).max(-1, keepdims=True)
-    direct = DirectSums((parts, doubted.size + TALLEST, stride), patches)(x, y, doubted)
-    direct = direct[:, : doubted.size, :filters].sum(0).reshape(*quick.shape)
-    return where(doubted > 0, direct, quick).moveaxis(-1, 0)
+    doubtful = where(abs(quick) - noise >= 0, 0, 1).max(-1, keepdims=True)
+    direct = DirectSums((parts, doubtful.size + TALLEST, stride), patches)(x, y, doubtful)
+    direct = direct[:, : doubtful.size, :filters].sum(0).reshape(*quick.shape)
+    return where(doubtful > 0, direct, quick).moveaxis(-1, 0)
 
 
 def _panel_width(vectors: int) -> int:
-    """One that leaves no last panel of a single vector, which is slow."""
-    return min((WIDEST, WIDEST - 1), key=lambda width: vectors % width == 1) if vectors > WIDEST else vectors
+    """In vectors. It avoids a last panel of a single vector, which is slow."""
+    if vectors <= WIDEST:
+        return vectors
+    return WIDEST - 1 if vectors % WIDEST == 1 and vectors % (WIDEST - 1) != 1 else WIDEST

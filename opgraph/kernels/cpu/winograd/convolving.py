@@ -9,6 +9,7 @@ from opgraph.kernels.cpu import calling, simd
 from opgraph.kernels.cpu.axes import list_multiples
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at, call_function, call_kernel, stack_words
 from opgraph.kernels.cpu.jit import native
+from opgraph.kernels.cpu.loop_code import OPERAND_WORDS
 from opgraph.kernels.cpu.prefetching import MOST_PAIRS, one_run
 from opgraph.kernels.cpu.register_tile import TALLEST, Left, Matrix, multipliers, multiply_and_fetch
 from opgraph.kernels.cpu.tiles import Tiles, cut_epilogue, locate_tile
@@ -72,15 +73,17 @@ class Job(NamedTuple):
 
 
 def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | None = None) -> list[NativeLaunch]:
-    (x, w, taps, zero_counts), (y,), squares = instruction.reads, instruction.outputs, instruction.primitive.patches
-    filters, side, width = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype)), squares.step, y.shape[2]
+    (x, w, taps, zero_counts), (y,) = instruction.reads, instruction.outputs
+    squares = instruction.primitive.patches
+    side, width = squares.step, y.shape[2]
+    filters = Filters(w, taps, w.shape[1], w.shape[3], multipliers(w.dtype))
     strips = tiling.strips_of(y, side)
     strips = strips._replace(at_once=minimum(strips.at_once, ceil_divide(strips.total * filters.panels, threads)))
     groups = ceil_divide(strips.total, strips.at_once)
     shares = _shares(groups, filters.panels * filters.columns, threads)
     block = ceil_divide(filters.panels, shares) * filters.columns
 
-    pixels = View.allocate((threads, side * width + 1, block), y.dtype)  # the last takes what overhangs
+    pixels = View.allocate((threads, side * width + 1, block), y.dtype)  # the extra one takes writes past the edge
     tiles, operand, finishers = cut_epilogue(instruction, epilogue, pixels, block, side * width, block)
     result = Result(pixels, side, width, strip_code.address_of(side, to_points=False), tiles, operand)
     inputs, outputs = (tiling.scratch_points(threads, strips, channels) for channels in (x.shape[-1], block))
@@ -94,7 +97,10 @@ def launches(instruction: Instruction[Winograd], threads: int, epilogue: Map | N
 
 @lifted
 def _shares(groups: int, filters: int, threads: int) -> int:
-    """Tasks that share strips transform them again, so filters are cut only to fit the cache or feed the threads."""
+    """Into how many shares to cut the filters.
+
+    Each share transforms the same strips again, so there are only enough to fit the cache and keep the threads busy.
+    """
     for_threads = threads // math.gcd(groups, threads) if groups < 4 * threads else 1
     return max(ceil_divide(filters, _FILTERS_AT_ONCE), for_threads)
 
@@ -106,37 +112,39 @@ def winograd(task: int, worker: int, job: Job, screen: Screen) -> None:
     group, share = divmod(task, shares)
     first, columns = group * strips.at_once, min(block, y.epilogue.columns - share * block)
     count = min(strips.at_once, strips.total - first)
-    safe, words = stack_words(count * strips.tiles), stack_words(3 * y.epilogue.operand_count)
-    v, m = tiling.points_of(worker, inputs), tiling.points_of(worker, outputs)
+    safe, words = stack_words(count * strips.tiles), stack_words(OPERAND_WORDS * y.epilogue.operand_count)
+    input_points, output_points = tiling.points_of(worker, inputs), tiling.points_of(worker, outputs)
     safe_count = screening.mark_safe(screen, worker, x, strips, first, count, safe)
     if safe_count:
-        tiling.transform_strips(x, strips, first, count, inputs, v)
-        _multiply_points(job, v, count * strips.tiles, share * block, columns, m)
+        tiling.transform_strips(x, strips, first, count, inputs, input_points)
+        _multiply_points(job, input_points, count * strips.tiles, share * block, columns, output_points)
 
     pixels = at(y.data, worker * (y.side * y.width + 1) * block)
     for done in range(count):
         if safe_count:
-            points = Cells(at(m, done * strips.tiles * block), outputs.point_stride, block)
+            points = Cells(at(output_points, done * strips.tiles * block), outputs.point_stride, block)
             image = Pixels(pixels, at(pixels, y.side * y.width * block), y.side, y.width, block, columns)
             call_function(y.transform, (image, points, 0, 0, y.side, strips.tiles))
         if safe_count < count * strips.tiles:
             _sum_directly(job, worker, first + done, at(safe, done * strips.tiles), share * block, columns, pixels)
         strip_rows, _ = locate_tile(y.epilogue, (first + done) * shares + share, words)
-        words[3 * y.operand] = as_word(pixels)
+        words[OPERAND_WORDS * y.operand] = as_word(pixels)
         call_kernel(y.epilogue.body, words, strip_rows, columns)
 
 
 @native
-def _multiply_points(job: Job, v: Pointer, tiles: int, first: int, columns: int, m: Pointer) -> None:
-    """By `columns` filters from the `first` on."""
+def _multiply_points(
+    job: Job, input_points: Pointer, tiles: int, first: int, columns: int, output_points: Pointer
+) -> None:
+    """At each point, multiplies the tiles by `columns` filters from the `first` on."""
     channels, filters, inputs, outputs = job.x.channels, job.filters, job.inputs, job.outputs
     rows, depths = stack_words(tiles + TALLEST), stack_words(_DEPTH_BLOCK)
     list_multiples(inputs.tile_stride, tiles, TALLEST, rows)
     list_multiples(1, _DEPTH_BLOCK, 0, depths)
     for point in range(POINTS):
-        a = Left(at(v, point * inputs.point_stride), rows, tiles, depths, channels)
+        a = Left(at(input_points, point * inputs.point_stride), rows, tiles, depths, channels)
         b = at(filters.points, (point * filters.panels * filters.columns + first) * channels)
-        c = Matrix(at(m, point * outputs.point_stride), outputs.tile_stride)
+        c = Matrix(at(output_points, point * outputs.point_stride), outputs.tile_stride)
         _multiply(a, filters, b, channels, columns, c, False, at(b, filters.panels * filters.columns * channels))
 
 
@@ -144,9 +152,9 @@ def _multiply_points(job: Job, v: Pointer, tiles: int, first: int, columns: int,
 def _multiply(
     a: Left, filters: Filters, b: Pointer, panel_depth: int, columns: int, c: Matrix, add: bool, following: Pointer
 ) -> None:
-    """The columns of `a` lie side by side, so one list of offsets serves each block of them.
+    """c = a b, or with `add` c += a b. The columns of `a` are contiguous, so one list of offsets serves each block.
 
-    `following` is the `b` of the next call.
+    `following` is the `b` of the next call, which is prefetched.
     """
     addresses = stack_words(MOST_PAIRS)
     for panel in range((columns + filters.columns - 1) // filters.columns):

@@ -24,7 +24,7 @@ class WinogradSums(Shaped):
 
 
 class DirectSums(WinogradSums):
-    """The same for each tap, where the third input wants it."""
+    """The same for each tap in place of each point, but only where the third input is not 0."""
 
 
 class Job(NamedTuple):
@@ -62,16 +62,19 @@ def winograd_sums(task: int, worker: int, job: Job, of_x: Points, of_y: Points) 
     row_offsets, depth_offsets = stack_words(x.channels + TALLEST), stack_words(strips.at_once * strips.tiles)
     list_multiples(1, x.channels, TALLEST, row_offsets)
     list_multiples(of_x.tile_stride, strips.at_once * strips.tiles, 0, depth_offsets)
-    v, m, stride = tiling.points_of(worker, of_x), tiling.points_of(worker, of_y), of_y.tile_stride
+    x_points, y_points = tiling.points_of(worker, of_x), tiling.points_of(worker, of_y)
+    stride = of_y.tile_stride
     start, stop = strips.total * task // parts, strips.total * (task + 1) // parts
     first = start
     while first < stop:
         count = min(strips.at_once, stop - first)
-        tiling.transform_strips(x, strips, first, count, of_x, v)
-        tiling.transform_strips(y, strips, first, count, of_y, m)
+        tiling.transform_strips(x, strips, first, count, of_x, x_points)
+        tiling.transform_strips(y, strips, first, count, of_y, y_points)
         for point in range(POINTS):
-            a = Left(at(v, point * of_x.point_stride), row_offsets, x.channels, depth_offsets, count * strips.tiles)
-            b, c = at(m, point * of_y.point_stride), at(sums, (task * POINTS + point) * (x.channels + TALLEST) * stride)
+            patches = at(x_points, point * of_x.point_stride)
+            a = Left(patches, row_offsets, x.channels, depth_offsets, count * strips.tiles)
+            b = at(y_points, point * of_y.point_stride)
+            c = at(sums, (task * POINTS + point) * (x.channels + TALLEST) * stride)
             multiply_whole(code, a, b, c, stride, first > start)
         first += count
 
@@ -104,6 +107,6 @@ def direct_sums(task: int, worker: int, job: Job, wanted: Pointer, scratch: Poin
         tiling.copy_strip(y, strips, number, y.width, stride, tiles)
         rows = min(side, y.height - number % strips.per_image * side)
         multiply_whole(code, Left(patches, taps, count, pixels, rows * y.width), tiles, own, stride, number > start)
-    for moved in range(count):  # from the last, as no row lies after its place
+    for moved in range(count):  # each row moves down to its place, the last first so that none is overwritten
         row = count - 1 - moved
         tiling.copy_vectors(at(own, row * stride), stride, at(own, places[row] * stride))

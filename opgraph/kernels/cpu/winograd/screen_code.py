@@ -1,4 +1,4 @@
-"""Machine code that measures a strip's pixels and windows, for `screening`."""
+"""Machine code that measures a strip's pixels and windows, for `screening`. A pixel's *energy* is its squared norm."""
 
 import functools
 import itertools
@@ -12,8 +12,7 @@ from llvmlite import ir
 
 from opgraph.kernels.cpu import machine_code
 from opgraph.kernels.cpu.jit import cgutils
-from opgraph.kernels.cpu.simd import whole_or_masked
-from opgraph.kernels.cpu.vector import INT64, Vector
+from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, whole_or_masked
 from opgraph.kernels.cpu.winograd.strip_code import DTYPE, LANES
 from opgraph.kernels.cpu.winograd.transforms import PATCH
 
@@ -33,22 +32,16 @@ def energies_address() -> int:
 def windows_address(side: int) -> int:
     """`(energies, weakest, strongest, stride, rows, columns)` gives two energies for each column of a strip's results.
 
-    `strongest` is the greatest under that column. `weakest` is the least of the first `rows` windows' greatest, or -1
-    if direct sums could tie there. In `energies`, NaN stands for padding.
+    A window's strength is the greatest energy in it. `strongest` is that of the column's strongest window. `weakest`
+    is that of the weakest of its first `rows` windows, or -1 if direct sums could tie there. In `energies`, NaN stands
+    for padding.
     """
     title = f"the windows of {side} x {side} tiles"
     return machine_code.address_of(title, title, lambda: (_windows_assembly(side), "measure"))
 
 
-def _function(pointers: int, words: int) -> tuple[Any, Any]:
-    kind = ir.FunctionType(ir.VoidType(), [_FLOATS] * pointers + [INT64] * words)
-    function = ir.Function(ir.Module(), kind, "measure")
-    return function, ir.IRBuilder(function.append_basic_block())
-
-
 def _energies_assembly() -> str:
-    function, builder = _function(pointers=2, words=2)
-    pixels, energies, count, channels = function.args
+    builder, (pixels, energies, count, channels) = begin_function("measure", [_FLOATS, _FLOATS, INT64, INT64])
     zero = Vector.constant(builder, [0] * LANES, DTYPE)
     totals = [cgutils.alloca_once(builder, zero.value.type) for _ in range(LANES)]
 
@@ -72,7 +65,7 @@ def _energies_assembly() -> str:
         energy = (energy < math.inf).select(energy, math.inf)
         Vector.first_lanes(builder, left, LANES).select(energy, math.nan).store(builder.gep(energies, [first]))
     builder.ret_void()
-    return str(function.module)
+    return str(builder.module)
 
 
 def _sum_of_each(vectors: Sequence[Vector]) -> Vector:
@@ -84,8 +77,8 @@ def _sum_of_each(vectors: Sequence[Vector]) -> Vector:
 
 
 def _windows_assembly(side: int) -> str:
-    function, builder = _function(pointers=3, words=3)
-    energies, weakest, strongest, stride, rows, columns = function.args
+    builder, arguments = begin_function("measure", [_FLOATS, _FLOATS, _FLOATS, INT64, INT64, INT64])
+    energies, weakest, strongest, stride, rows, columns = arguments
     kernel = PATCH + 1 - side
     with cgutils.for_range_slice(builder, INT64(0), columns, INT64(LANES)) as (column, _):
         starts = (builder.gep(energies, [builder.add(builder.mul(INT64(i), stride), column)]) for i in range(PATCH))
@@ -100,7 +93,7 @@ def _windows_assembly(side: int) -> str:
         _may_tie(under).select(-1, least).store(builder.gep(weakest, [column]))
         _greatest(by_row).store(builder.gep(strongest, [column]))
     builder.ret_void()
-    return str(function.module)
+    return str(builder.module)
 
 
 def _greatest(energies: Sequence[Vector]) -> Vector:
@@ -109,7 +102,10 @@ def _greatest(energies: Sequence[Vector]) -> Vector:
 
 
 def _may_tie(under: Sequence[Sequence[Vector]]) -> Vector:
-    """Whether two pixels near each other look the same, or all hold numbers so short that direct sums are exact."""
+    """Whether two nearby pixels have equal energies, or all have so few digits that direct sums are exact.
+
+    Energies whose last two bits are all 0 are taken as a sign of few digits.
+    """
     cells = itertools.product(range(PATCH), range(_FARTHEST_TIE + 1))
     repeats = (
         under[i][j] == under[below][beside]

@@ -27,9 +27,8 @@ class Screen(NamedTuple):
     stride: int
     measure_pixels: int
     measure_windows: int
-    height: int
-    width: int
-    """Of the result."""
+    result_height: int
+    result_width: int
     zero_counts: Pointer
     filters: int
     filter_size: int
@@ -61,12 +60,13 @@ def mark_safe(screen: Screen, worker: int, x: Images, strips: Strips, first: int
             energies[cell] = energies[side * stride + cell]
         for i in range(shared, PATCH):
             _measure_row(screen, x, image, x.squares.top + row * side + i, strips.span, at(energies, i * stride))
-        rows = screen.height - row * side
+        rows = screen.result_height - row * side
         call_function(screen.measure_windows, (energies, weakest, strongest, stride, rows, strips.tiles * side))
         for tile in range(strips.tiles):
             low, high = weakest[tile * side], strongest[tile * side]
             for column in range(tile * side + 1, (tile + 1) * side):
-                low, high = min(low, weakest[min(column, screen.width - 1)]), max(high, strongest[column])
+                low = min(low, weakest[min(column, screen.result_width - 1)])
+                high = max(high, strongest[column])
             safe[done * strips.tiles + tile] = are_dense & (high <= _MOST_CONTRAST * low) & (high < _LARGEST**2)
             total += safe[done * strips.tiles + tile]
     return total
@@ -74,7 +74,7 @@ def mark_safe(screen: Screen, worker: int, x: Images, strips: Strips, first: int
 
 @native
 def _filters_are_dense(screen: Screen) -> bool:
-    """Zero weights could hide all that a window holds. A filter of nothing else gives exact zeros either way."""
+    """Zero weights could hide all of a window's nonzero cells. A filter of only zeros is exact either way."""
     are_dense = True
     for i in range(screen.filters):
         are_dense &= (screen.zero_counts[i] < _FEWEST_MASKING_ZEROS) | (screen.zero_counts[i] == screen.filter_size)

@@ -8,8 +8,7 @@ from llvmlite import ir
 
 from opgraph.kernels.cpu import host, machine_code
 from opgraph.kernels.cpu.jit import cgutils
-from opgraph.kernels.cpu.simd import whole_or_masked
-from opgraph.kernels.cpu.vector import INT64, Vector
+from opgraph.kernels.cpu.vector import INT64, Vector, begin_function, whole_or_masked
 from opgraph.kernels.cpu.winograd import transforms
 from opgraph.kernels.cpu.winograd.transforms import PATCH
 
@@ -39,17 +38,15 @@ class Cells(NamedTuple):
 
 
 def address_of(side: int, *, to_points: bool) -> int:
-    """Of `transform(pixels, cells, top, left, step, squares)`, whose first square begins at (top, left)."""
+    """The address of `transform(pixels, cells, top, left, step, squares)`, whose first square begins at (top, left)."""
     title = f"Winograd's transform {'of' if to_points else 'to'} {side} x {side} squares"
     return machine_code.address_of(title, title, lambda: (_assembly(side, to_points), "transform"))
 
 
 def _assembly(side: int, to_points: bool) -> str:
     floats = ir.FloatType().as_pointer()
-    records = map(ir.LiteralStructType, [Pixels(floats, floats, *[INT64] * 4), Cells(floats, INT64, INT64)])
-    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [*records, *[INT64] * 4]), "transform")
-    builder, (image, cells, top, left, step, squares) = ir.IRBuilder(function.append_basic_block()), function.args
-    image, cells = Pixels(*cgutils.unpack_tuple(builder, image)), Cells(*cgutils.unpack_tuple(builder, cells))
+    kinds = Pixels(floats, floats, INT64, INT64, INT64, INT64), Cells(floats, INT64, INT64), INT64, INT64, INT64, INT64
+    builder, (image, cells, top, left, step, squares) = begin_function("transform", kinds)
     with cgutils.for_range(builder, squares) as square:
         pixels = _pixels(builder, image, top, builder.add(left, builder.mul(square.index, step)), side)
         points = _points(builder, cells, square.index)
@@ -60,7 +57,7 @@ def _assembly(side: int, to_points: bool) -> str:
             else:  # both sides are scratch memory, of whole vectors
                 _transform(builder, functools.partial(transforms.from_points, side=side), points, pixels, channel, None)
     builder.ret_void()
-    return str(function.module)
+    return str(builder.module)
 
 
 def _pixels(builder: Any, image: Pixels, top: Any, left: Any, side: int) -> Grid:
@@ -76,7 +73,7 @@ def _pixels(builder: Any, image: Pixels, top: Any, left: Any, side: int) -> Grid
 def _points(builder: Any, cells: Cells, square: Any) -> Grid:
     first = builder.gep(cells.data, [builder.mul(square, cells.square_stride)])
     points = [builder.gep(first, [builder.mul(INT64(i), cells.point_stride)]) for i in range(PATCH * PATCH)]
-    return [points[row * PATCH :][:PATCH] for row in range(PATCH)]
+    return [points[row * PATCH : (row + 1) * PATCH] for row in range(PATCH)]
 
 
 def _transform(builder: Any, along_one_axis: Any, sources: Grid, targets: Grid, channel: Any, mask: Any) -> None:

@@ -40,9 +40,11 @@ class Strips(NamedTuple):
     total: int
     per_image: int
     tiles: int
+    """In one strip."""
     at_once: int
+    """How many strips are transformed and multiplied together."""
     span: int
-    """How many pixels wide its patches are together."""
+    """The width in pixels that a strip's patches cover."""
 
 
 class Points(NamedTuple):
@@ -55,7 +57,8 @@ class Points(NamedTuple):
 
 def images_of(x: View, squares: Squares) -> Images:
     _, height, width, channels = x.shape
-    zeros, transform = View.of_constant(np.zeros(channels, DTYPE)), strip_code.address_of(squares.side, to_points=True)
+    zeros = View.of_constant(np.zeros(channels, DTYPE))
+    transform = strip_code.address_of(squares.side, to_points=True)
     return Images(x, zeros, height, width, channels, squares, transform)
 
 
