@@ -7,6 +7,7 @@ import importlib.metadata
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
@@ -16,6 +17,8 @@ import platformdirs
 log = logging.getLogger("opgraph")
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_KEY_DIGITS = 40
+_KEPT_SECONDS = 30 * 24 * 60 * 60
 
 
 def folder() -> Path:
@@ -33,19 +36,39 @@ def _toolchain(target: Hashable) -> bytes:
 
 
 def key(target: Hashable, description: str) -> str:
-    return hashlib.sha256(_toolchain(target) + description.encode()).hexdigest()[:40]
+    return hashlib.sha256(_toolchain(target) + description.encode()).hexdigest()[:_KEY_DIGITS]
 
 
 def fetch(key: str, title: str, compile: Callable[[], bytes]) -> bytes:
     """The code stored under `key`. If that is absent or damaged, it is compiled and stored."""
-    with contextlib.suppress(OSError):
-        stored = (folder() / key).read_bytes()
-        if stored[:_CHECKSUM_BYTES] == _checksum(key, stored[_CHECKSUM_BYTES:]):
-            return stored[_CHECKSUM_BYTES:]
+    if (code := _read(folder() / key)) is not None:
+        with contextlib.suppress(OSError):
+            os.utime(folder() / key)  # for `_remove_unused`, as many file systems keep no times of access
+        return code
     log.info("compiling %s", title)
     code = compile()
     _write(key, code)
+    _remove_unused(folder())
     return code
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return code if checksum == _checksum(path.name, code) else None
+
+
+@functools.cache
+def _remove_unused(folder: Path) -> None:
+    """Once in a process. The checksum tells our files from any others that the folder holds."""
+    oldest = time.time() - _KEPT_SECONDS
+    for path in folder.glob("?" * _KEY_DIGITS):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < oldest and path.is_file() and _read(path) is not None:
+                path.unlink()
 
 
 def _write(key: str, code: bytes) -> None:

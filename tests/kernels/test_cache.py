@@ -1,5 +1,7 @@
 import importlib.util
+import os
 import shutil
+import time
 from importlib import metadata
 
 import pytest
@@ -84,6 +86,22 @@ def test_damage_is_a_miss(monkeypatch, tmp_path, damage):
     assert [cache.fetch("key", "", code.encode) for code in ("first", "second")] == [b"first", b"first"]
     (tmp_path / "key").write_bytes(damage((tmp_path / "key").read_bytes()))
     assert cache.fetch("key", "", "third".encode) == b"third"
+
+
+def test_compiling_removes_what_has_long_been_unused(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPGRAPH_CACHE", str(tmp_path / "before"))
+    days = {"a" * 40: 31, (used_again := "b" * 40): 31, (recent := "c" * 40): 29}
+    for key in days:
+        cache.fetch(key, "", key.encode)
+    (tmp_path / "before" / (users_file := "d" * 40)).write_text("not ours")
+    for key, age in {**days, users_file: 400}.items():
+        os.utime(tmp_path / "before" / key, (time.time() - age * 86_400,) * 2)
+
+    folder = (tmp_path / "before").rename(tmp_path / "after")  # a process looks through each folder once
+    monkeypatch.setenv("OPGRAPH_CACHE", str(folder))
+    assert cache.fetch(used_again, "", bytes) == used_again.encode()
+    cache.fetch(new := "e" * 40, "", bytes)
+    assert {path.name for path in folder.iterdir()} == {used_again, recent, users_file, new}
 
 
 def test_a_warm_cache_needs_no_numba(python):
