@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from opgraph.errors import DefinitionError
 from opgraph.pytorch import decompositions, substitutes
-from opgraph.pytorch.regions import ORDER, Division, is_view
+from opgraph.pytorch.regions import ORDER, Partition, is_view
 from opgraph.pytorch.translation import example_of
 from opgraph.runtime.plans import without_collecting
 
@@ -25,12 +25,14 @@ def compile_graph(module: GraphModule, example_inputs: Sequence[Any], **options:
     if options.get("options"):
         raise DefinitionError(f"this back end has no options, but {options['options']} came")
     substitutes.put_into(module)
-    traced = aot_autograd(fw_compiler=_compiled, partition_fn=_partitioned, decompositions=decompositions.for_compile())
+    traced = aot_autograd(
+        fw_compiler=_compiled, partition_fn=_forward_and_backward, decompositions=decompositions.for_compile()
+    )
     with without_collecting():
         return traced(module, example_inputs)  # type: ignore[no-any-return]
 
 
-def _partitioned(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
+def _forward_and_backward(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     """Images that pass from a convolutional net to its backward pass stay channels-last, as our kernels have them."""
     forward, backward = min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
     if forward.graph.find_nodes(op="call_function", target=torch.ops.aten.convolution.default):
@@ -44,7 +46,7 @@ def _partitioned(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **opt
 
 
 def _compiled(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
-    division = Division(module)
-    for name, reason in division.left.items():
+    partition = Partition(module)
+    for name, reason in partition.left.items():
         log.warning("%s stays with PyTorch: %s", name, reason)
-    return make_boxed_func(division.module.forward)
+    return make_boxed_func(partition.module.forward)

@@ -21,8 +21,9 @@ from opgraph.tensor_code import Blob
 def from_torch(module: Any, example_inputs: Any, dynamic_shapes: Any) -> tuple[Net, dict[str, Array]]:
     if not isinstance(module, torch.nn.Module):
         raise DefinitionError(f"a torch.nn.Module is wanted, but a {type(module).__name__} came")
-    keywords = example_inputs if isinstance(example_inputs, Mapping) else {}
-    args = () if keywords else example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    if not isinstance(example_inputs, Mapping | tuple | list):
+        example_inputs = (example_inputs,)
+    args, keywords = ((), example_inputs) if isinstance(example_inputs, Mapping) else (example_inputs, {})
     program, conditions = capture.captured(getattr(module, "_orig_mod", module), args, keywords, dynamic_shapes)
     reader = _Reader(program, type(module).__name__)
     reader.add_nodes()
@@ -125,14 +126,15 @@ class _Reader:
                 y = self._translation.asserting(self._translation.value(node))
                 outputs.append(self.net.Copy([y], self.net.unused(path)))
         # In two steps, as a buffer's new value may be another's old one.
-        for buffer, value in [(buffer, +value) for buffer, value in updates.items() if value != buffer]:
+        copies = {buffer: self.net.Copy([value]) for buffer, value in updates.items() if value != buffer}
+        for buffer, value in copies.items():
             self.net.Copy([value], buffer)
         self.net.outputs = outputs
         self.net.replace_ops(list(needed_ops(self.net.ops, [*outputs, *updates]).values()))
 
 
 def _name_of_size(environment: Any, size: Any) -> str | None:
-    """That of its `Dim`."""
+    """The name that the user gave its `torch.export.Dim`, if any."""
     for source in environment.var_to_sources.get(expression_of(size), []):
         if (name := environment.source_name_to_debug_name.get(source.name, "")).isidentifier():
             return str(name)

@@ -135,7 +135,7 @@ run.register_autograd(_backward, setup_context=_save)
 
 
 def _inlined(call: str, inputs: Sequence[Blob], key: Blob | None) -> list[Any]:
-    """In a net again, the operator fuses with its neighbours."""
+    """Our own back end puts the operator back into a net, where it fuses with its neighbours."""
     net = _net(call, [TensorSpec(x.shape, x.dtype) for x in inputs])
     require(key is None, "a random operator that PyTorch has seeded")
     body = SubNet(inputs=as_names(net.inputs), ops=tuple(net.ops), outputs=as_names(net.outputs))

@@ -31,7 +31,7 @@ class Recycler:
         self._lock, self._host = threading.RLock(), Cpu()
         self._returned: deque[Array] = deque()  # a finalizer may run at any moment, so it touches only this
         self._idle: dict[int, list[Array]] = {}
-        """By size, the one that was last asked for last."""
+        """Blocks by size. The size that has been unwanted for longest comes first."""
         self._used = self._held = self._most_used = 0
 
     def empty(self, shape: Shape, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""Divides a graph between us and PyTorch. Each run of nodes that we can convert becomes one call of a net."""
+"""Partitions a graph between us and PyTorch. Each run of nodes that we can convert becomes one call of a net."""
 
 import functools
 import operator
@@ -29,7 +29,8 @@ from opgraph.pytorch.translation import (
 ORDER = "opgraph: order"
 """In a node's `meta`, the order of its axes in memory, if that is to differ from what PyTorch traced."""
 
-IS_THEIRS = "opgraph: is theirs"
+STAYS = "opgraph: stays"
+"""In a node's `meta`, that PyTorch runs it."""
 
 
 def is_view(node: Node) -> bool:
@@ -74,6 +75,8 @@ class Compiled:
 
 
 class Region:
+    """Consecutive nodes that we can convert, and the net that is growing from them."""
+
     def __init__(self, sources: dict[Any, Node]) -> None:
         """`sources` has the node that gives each symbol."""
         self.nodes: dict[Node, None] = {}
@@ -96,12 +99,13 @@ class Region:
         return any(x in self.nodes or (_is_free_to_make(x) and self.reaches(x)) for x in node.all_input_nodes)
 
     def _provide(self, node: Node) -> None:
+        """Makes a node from outside readable: as arithmetic on sizes, as a view that is made again, or as an input."""
         example = example_of(node)
         if node in self._translation.values:
             return
         if is_arithmetic(node) or isinstance(example, SYMBOLIC):
             self._provide_sizes(example)
-        elif is_view(node) and not node.meta.get(IS_THEIRS):
+        elif is_view(node) and not node.meta.get(STAYS):
             self.add(node.args[0] if node.target is operator.getitem else node)
         else:
             order = order_of(node)
@@ -120,7 +124,7 @@ class Region:
                 symbols[symbol] = self._number(symbol, self._sources[symbol])
 
     def _number(self, symbol: Any, source: Node) -> Any:
-        if symbol.is_integer and symbol.is_nonnegative:  # an empty array brings a size, which plans leave free
+        if symbol.is_integer and symbol.is_nonnegative:  # passed as an empty array's size, so one plan serves all
             return self._input(source, [str(symbol), 0], "bool", lambda size: np.empty((size, 0), bool)).shape[0]
         dtype = "int64" if symbol.is_integer else "float64"
         number = self._input(source, (), dtype, lambda value: np.array(value, dtype))
@@ -147,8 +151,8 @@ class Region:
         return Compiled(net, self._readers, orders)
 
 
-class Division:
-    """Writes the new graph."""
+class Partition:
+    """A copy of a graph, as `module`, with one call in the place of each region."""
 
     def __init__(self, module: GraphModule) -> None:
         self._graph, self._copies = torch.fx.Graph(), dict[Node, Node]()
@@ -166,14 +170,14 @@ class Division:
         if node.op == "call_function":
             if node.target in WITHOUT_EFFECT or is_arithmetic(node) or self._is_taken(node):
                 return
-            node.meta[IS_THEIRS] = True
+            node.meta[STAYS] = True
         if self._region.reaches(node):
             self._end_region()
         self._copy(node)
 
     def _is_taken(self, node: Node) -> bool:
         if node.target is operator.getitem:
-            return node.args[0].op == "call_function" and not node.args[0].meta.get(IS_THEIRS)
+            return node.args[0].op == "call_function" and not node.args[0].meta.get(STAYS)
         try:
             _check_can_be_ours(node)
             self._region.add(node)

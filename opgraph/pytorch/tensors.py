@@ -13,7 +13,7 @@ DTYPES_OF_TORCH = {getattr(torch, name): np.dtype(name) for name in DTYPES}
 
 
 def dtype_of(x: Any) -> DType:
-    """Of a tensor that we can hold."""
+    """It refuses a tensor that we cannot hold."""
     if x.dtype not in DTYPES_OF_TORCH or x.layout != torch.strided or x.is_nested:
         raise ShapeError(f"tensors of {x.dtype if x.dtype not in DTYPES_OF_TORCH else x.layout} are not supported")
     return DTYPES_OF_TORCH[x.dtype]
@@ -37,7 +37,7 @@ def memory_order(x: Any) -> list[int]:
 
 
 def shared(x: Any, order: list[int] | None = None) -> Array:
-    """With its axes in this order. It is the same memory if that makes it contiguous."""
+    """As a contiguous array with its axes in this order, over the same memory if possible."""
     if x.dtype == torch.bfloat16:  # which NumPy's DLPack lacks
         return shared(x.resolve_neg().view(torch.int16), order).view(BFLOAT16)
     array = np.from_dlpack(_Exported(x.resolve_neg()))  # `Tensor.numpy` would forbid resizing it ever after

@@ -35,7 +35,7 @@ def example_of(node: Node) -> Any:
 
 
 def is_arithmetic(node: Node) -> bool:
-    """Whether it is a number that follows from sizes, so that its expression says it all."""
+    """Whether it is a number computed from sizes, which its SymPy expression describes in full."""
     return node.target is not ITEM and isinstance(example_of(node), (*SYMBOLIC, int, float))
 
 
@@ -103,21 +103,22 @@ class Translation:
         return converter(*map(_plain, args), **keywords, **result)
 
     def _fitted(self, node: Node, example: Any, value: Any) -> Any:
-        """In the dtype of the example, with the gradient that the node passed."""
+        """A converter's result in the dtype that PyTorch gives it, with its gradient stopped where PyTorch's is."""
         if value is None or example is None:
             return None
         if isinstance(example, tuple | list):
             return [self._fitted(node, *pair) for pair in zip(example, value, strict=True)]
         if isinstance(example, torch.Tensor):
             value = cast(math.asarray(value), dtype_of(example))
-            value = value.reshape(()) if value.ndim and not example.ndim else value
+            if value.ndim and not example.ndim:  # `along_axes` gave a scalar an axis
+                value = value.reshape(())
             if shapes_differ(value.shape, tuple(declared_shape(example, {}))):  # type: ignore[arg-type]
                 raise ShapeError(f"these arguments are not supported: they give {value.shape} for {example.shape}")
             if is_float(value.dtype) and OWN_BACKWARD in node.meta.get("custom", {}):
                 value = ops.RefuseGradient(value, reason="torch.export drops the backward of an autograd.Function")
             elif is_float(value.dtype) and NO_GRADIENT in node.meta.get("custom", {}):
                 value = math.stop_gradient(value)
-        else:  # `item` gives a Python number, which yields to any tensor
+        else:  # `item` gives a Python number, which takes the dtype of the tensor that it meets
             value = math.stop_gradient(value.astype({"f": "float64", "b": "bool"}.get(value.dtype.kind, "int64")))
             value.is_weak = True
         self.symbols.learn(example, value)

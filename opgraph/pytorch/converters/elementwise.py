@@ -49,7 +49,6 @@ in_result_dtype("relu")(lambda x: ops.Relu(x) if is_float(x.dtype) else x.clip(0
 in_result_dtype("silu")(ops.Swish)
 in_result_dtype("mish")(ops.Mish)
 in_result_dtype("exp2")(lambda x: 2.0**x)
-in_result_dtype("hypot")(lambda a, b: math.norm(math.stack([a + 0 * b, b + 0 * a]).astype("float64"), axis=0))
 in_result_dtype("copysign")(lambda a, b: math.where(math.signbit(b), -abs(a), abs(a)))
 in_result_dtype("fmax")(lambda a, b: math.where((a >= b) | math.isnan(b), a, b))
 in_result_dtype("fmin")(lambda a, b: math.where((a <= b) | math.isnan(b), a, b))
@@ -79,9 +78,15 @@ def trunc(x: Blob) -> Any:
 @in_result_dtype("round round.decimals")
 def round(x: Blob, decimals: int = 0) -> Any:
     scale = 10.0 ** abs(decimals)
-    return (
-        math.round(x * scale) / scale if decimals > 0 else math.round(x / scale) * scale if decimals else math.round(x)
-    )
+    if decimals > 0:
+        return math.round(x * scale) / scale
+    return math.round(x / scale) * scale if decimals else math.round(x)
+
+
+@in_result_dtype("hypot")
+def hypot(a: Blob, b: Blob, *, y: Result) -> Any:
+    sides = math.stack([math.broadcast_to(side, y.shape) for side in (a, b)])
+    return math.norm(sides.astype("float64"), axis=0)
 
 
 @in_result_dtype("div div.Tensor_mode div.Scalar_mode")

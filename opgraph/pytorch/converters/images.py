@@ -10,7 +10,7 @@ from opgraph.pytorch.converters.table import CONVERTERS, Result, converts, overl
 from opgraph.tensor_code import Blob
 
 
-def _each(sizes: Sequence[int], rank: int) -> list[int]:
+def _per_axis(sizes: Sequence[int], rank: int) -> list[int]:
     return list(sizes) * rank if len(sizes) == 1 else list(sizes)
 
 
@@ -18,8 +18,12 @@ def _convolution(
     w: Blob, stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any, groups: int
 ) -> tuple[str, dict[str, Any]]:
     rank = w.ndim - 2
-    args = {"strides": _each(stride, rank), "pads": _each(padding, rank) * 2, "dilations": _each(dilation, rank)}
-    more = {"adjs": _each(output_padding, rank)} if transposed else {}
+    args = {
+        "strides": _per_axis(stride, rank),
+        "pads": _per_axis(padding, rank) * 2,
+        "dilations": _per_axis(dilation, rank),
+    }
+    more = {"adjs": _per_axis(output_padding, rank)} if transposed else {}
     return "ConvTranspose" if transposed else "Conv", {**args, **more, "group": groups}
 
 
@@ -40,8 +44,8 @@ def window(
     rank: int, kernel: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil_mode: bool = False
 ) -> dict[str, Any]:
     sizes = {"kernels": kernel, "strides": stride or kernel, "dilations": dilation}
-    return {name: _each(each, rank) for name, each in sizes.items()} | {
-        "pads": _each(padding, rank) * 2,
+    return {name: _per_axis(each, rank) for name, each in sizes.items()} | {
+        "pads": _per_axis(padding, rank) * 2,
         "ceil_mode": ceil_mode,
     }
 
@@ -78,7 +82,8 @@ def average_pool(
     if divisor is None:
         return ops.AveragePool(x, count_include_pad=count_include_pad, **args)
     # The sum of a window is its mean where every cell counts, overhanging ones too.
-    widths = [(pad, pad + step * ceil_mode) for pad, step in zip(args["pads"], args["strides"], strict=False)]
+    pads_and_strides = zip(args["pads"][:rank], args["strides"], strict=True)
+    widths = [(pad, pad + step if ceil_mode else pad) for pad, step in pads_and_strides]
     means = ops.AveragePool(math.pad(x, [(0, 0), (0, 0), *widths]), kernels=args["kernels"], strides=args["strides"])
     return means[tuple(map(slice, ops.AveragePool(x, **args).shape))] * (prod(args["kernels"]) / divisor)
 
@@ -119,7 +124,9 @@ _pooling("adaptive_max_pool{}d", adaptive_max_pool)
 def average_pool_backward(dy: Blob, x: Any, *how: Any, y: Result) -> Any:
     name = y.node.target.overloadpacket.__name__.removesuffix("_backward")
     forward, rank = CONVERTERS[next(overloads(name))], int(name[-2])
-    return x.net.add_gradient_ops({forward(x := +x, *how or [dy.shape[-rank:]]): dy}, [x])[x]
+    x = ops.Copy(x)  # so that the gradient is of this use alone
+    pooled = forward(x, *how) if how else forward(x, dy.shape[-rank:])  # an adaptive pool takes its result's sizes
+    return x.net.add_gradient_ops({pooled: dy}, [x])[x]
 
 
 @converts("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")

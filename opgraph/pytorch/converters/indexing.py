@@ -17,6 +17,7 @@ def _counted_from_0(indices: Blob, size: Any) -> Any:
 
 
 def _without_masks(indices: Sequence[Blob | None]) -> list[Any]:
+    """A mask becomes the indices of its true elements, one vector for each of its axes."""
     spelled: list[Any] = []
     for index in indices:
         if index is not None and index.dtype.kind in "bu":
@@ -46,7 +47,7 @@ def index_put(x: Blob, indices: Sequence[Blob | None], values: Blob, accumulate:
         return math.where(first[(..., *[None] * (x.ndim - first.ndim))], values, x)
     spelled = _without_masks(indices)
     axes = [axis for axis, each in enumerate(spelled) if each is not None]
-    zeros = sum(0 * spelled[axis] for axis in axes)
+    zeros = sum(0 * spelled[axis] for axis in axes)  # in the shape that the indices broadcast to
     places = math.stack([spelled[axis] + zeros for axis in axes], -1)
     updates = math.broadcast_to(values, index(x, spelled).shape)
     if axes == list(range(axes[0], axes[-1] + 1)):  # the indices' axes are then in their place, and not in front
@@ -59,7 +60,8 @@ def index_put(x: Blob, indices: Sequence[Blob | None], values: Blob, accumulate:
 
 @converts("masked_select")
 def masked_select(x: Blob, mask: Blob) -> Any:
-    return index(math.where(mask, x, x).ravel(), [(mask | math.zeros_like(x, bool)).ravel()])
+    x, mask = math.where(mask, x, x), mask | math.zeros_like(x, bool)  # each broadcast against the other
+    return index(x.ravel(), [mask.ravel()])
 
 
 @converts("masked_scatter")
@@ -111,7 +113,8 @@ def embedding_bag(table: Blob, ids: Blob, offsets: Blob, *how: Any, y: Result) -
     begun = ops.ScatterAdd(math.zeros(ids.shape[0] + 1, "int64"), offsets, math.ones(offsets.shape, "int64"))
     bags = begun.cumsum()[:-1] - 1
     bags = bags if padding_idx is None else math.where(ids == padding_idx % table.shape[0], count, bags)
-    rows, zeros = rows if weights is None else rows * weights[:, None], math.zeros((count + 1, *y.shape[1:]), y.dtype)
+    rows = rows if weights is None else rows * weights[:, None]
+    zeros = math.zeros((count + 1, *y.shape[1:]), y.dtype)
     places = math.broadcast_to(bags[:, None], rows.shape)
     reduced = scatter_reduce(zeros, 0, places, rows, ("sum", "mean", "amax")[mode], include_self=False)
     return reduced[:count], None, None, None

@@ -28,8 +28,10 @@ def linear(x: Blob, weight: Blob, bias: Blob | None = None) -> Any:
 
 @converts("native_dropout")
 def dropout(x: Blob, p: float, train: bool | None) -> Any:
-    if train is False or p == 1:
-        return x if train is False else x * 0, math.full(x.shape, train is False)
+    if train is False:
+        return x, math.full(x.shape, True)
+    if p == 1:
+        return x * 0, math.full(x.shape, False)
     return ops.Dropout(x, ratio=p, outputs=2)
 
 
@@ -78,7 +80,7 @@ def batch_norm(x: Blob, weight: Any, bias: Any, mean: Blob, var: Blob, *how: Any
     training, momentum, eps = how
     if not training:
         return *frozen_batch_norm(x, weight, bias, mean, var, momentum, eps), mean, var
-    kept = [each if _is_sole_reader(y, position) else +each for position, each in [(3, mean), (4, var)]]
+    kept = [each if _is_sole_reader(y, position) else ops.Copy(each) for position, each in [(3, mean), (4, var)]]
     inputs = x, *_affine(x, x.shape[1:2], weight, bias), *kept
     normal, new_mean, new_var, *saved = ops.SpatialBN(*inputs, epsilon=eps, momentum=1 - momentum, outputs=5)
     return normal, *saved, new_mean, new_var

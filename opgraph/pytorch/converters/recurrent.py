@@ -25,7 +25,8 @@ recurrent = torch.ops.opgraph.recurrent.default
 
 def _shapes(kind: str, x: Any, states: Sequence[Any], *how: Any) -> list[Any]:
     *_, bidirectional, _ = how
-    return [x.new_empty(*x.shape[:2], states[0].shape[2] * (1 + bidirectional)), *map(torch.empty_like, states)]
+    features = states[0].shape[2] * (2 if bidirectional else 1)
+    return [x.new_empty(*x.shape[:2], features), *map(torch.empty_like, states)]
 
 
 torch.library.register_fake("opgraph::recurrent", _shapes)
@@ -51,9 +52,9 @@ _CELLS: dict[str, Callable[..., list[Any]]] = {
 }
 
 
-def _one_way(kind: str, has_biases: bool, x: Any, first: Sequence[Blob], weights: Sequence[Blob], reverse: bool) -> Any:
+def _scanned(kind: str, has_biases: bool, x: Any, first: Sequence[Blob], weights: Sequence[Blob], reverse: bool) -> Any:
     x_w, h_w, *others = weights
-    biases, projections = others[: 2 * has_biases], others[2 * has_biases :]
+    biases, projections = (others[:2], others[2:]) if has_biases else ([], others)
 
     def step(states: Sequence[Blob], from_x: Blob) -> Any:
         h, *rest = _CELLS[kind](from_x, ops.FC(states[0], h_w, *biases[1:]), *states)
@@ -65,14 +66,18 @@ def _one_way(kind: str, has_biases: bool, x: Any, first: Sequence[Blob], weights
 
 def convert(kind: str, x: Blob, states: Sequence[Blob], weights: Sequence[Blob], *how: Any) -> list[Any]:
     has_biases, layers, dropout, train, bidirectional, batch_first = how
-    ways, lasts = 1 + bidirectional, list[Any]()
-    count = len(weights) // (layers * ways)
+    directions = 2 if bidirectional else 1
+    count = len(weights) // (layers * directions)
     x = x.swapaxes(0, 1) if batch_first else x
+    lasts = []
     for layer in range(layers):
-        x, outputs = ops.Dropout(x, ratio=dropout) if layer and dropout and train else x, []
-        for way, number in enumerate(range(layer * ways, (layer + 1) * ways)):
-            first, own = [state[number] for state in states], weights[number * count :][:count]
-            last, output = _one_way(kind, has_biases, x, first, own, reverse=bool(way))
+        if layer and dropout and train:
+            x = ops.Dropout(x, ratio=dropout)
+        outputs = []
+        for direction in range(directions):
+            cell = layer * directions + direction
+            first, own = [state[cell] for state in states], weights[cell * count : (cell + 1) * count]
+            last, output = _scanned(kind, has_biases, x, first, own, reverse=direction == 1)
             lasts.append(last)
             outputs.append(output)
         x = math.concatenate(outputs, -1)

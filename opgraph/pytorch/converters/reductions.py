@@ -44,7 +44,7 @@ def _count(x: Blob, dim: Any) -> Any:
 @along_axes("mean mean.dim")
 def mean(x: Blob, dim: Any = None, keepdim: bool = False, *, y: Result) -> Any:
     x, count = cast(x, y.dtype), _count(x, dim)
-    is_never_empty = isinstance(count, int) and count  # over no elements, PyTorch's is NaN and ours 0
+    is_never_empty = isinstance(count, int) and count > 0  # the mean of nothing is NaN in PyTorch, and 0 here
     return x.mean(_axes(dim), keepdim) if is_never_empty else x.sum(_axes(dim), keepdim) / count
 
 
@@ -66,12 +66,14 @@ def vector_norm(x: Blob, ord: float = 2, dim: Any = None, keepdim: bool = False,
         return math.norm(x, axis=axes, keepdims=keepdim)
     if abs(ord) == inf:
         return (math.max if ord > 0 else math.min)(abs(x), axes, keepdim)
-    return _power(_power(abs(x), ord).sum(axes, keepdim), 1 / ord) if ord else (x != 0).sum(axes, keepdim)
+    if ord == 0:
+        return (x != 0).sum(axes, keepdim)
+    return _power(_power(abs(x), ord).sum(axes, keepdim), 1 / ord)
 
 
 def _power(x: Blob, exponent: float) -> Any:
-    """With no gradient at 0."""
-    return math.where(x == 0, 0.0 if exponent > 0 else inf, (x + (x == 0)) ** exponent)
+    """At 0 its gradient is 0, and not the NaN that a root would give."""
+    return math.where(x == 0, 0.0 if exponent > 0 else inf, math.where(x == 0, 1, x) ** exponent)
 
 
 def extreme(values: Any, indices: Any, x: Blob, dim: int, keepdim: bool = False) -> Any:
@@ -112,8 +114,9 @@ converts("median.default")(lambda x, *, y: median(x.ravel(), 0, y=y)[0])
 @converts("searchsorted.Tensor")
 def search_sorted(edges: Blob, x: Blob, right: bool = False, side: str = "", sorter: Any = None, **_: bool) -> Any:
     """It counts the edges below each element, so their order does not matter."""
-    edges, x = edges if edges.ndim == 1 else edges[..., None, :], x[..., None]
-    return (~(edges > x if right or side == "right" else edges >= x)).sum(-1)
+    edges = edges if edges.ndim == 1 else edges[..., None, :]
+    is_past = edges > x[..., None] if right or side == "right" else edges >= x[..., None]
+    return (~is_past).sum(-1)  # so that a NaN sorts last
 
 
 converts("bucketize.Tensor")(lambda x, edges, **how: search_sorted(edges, x, **how))
@@ -125,9 +128,10 @@ def addmm(bias: Blob, a: Blob, b: Blob, beta: Any = 1, alpha: Any = 1) -> Any:
     return product + (bias if beta == 1 else beta * bias) if beta else product
 
 
-converts("addbmm")(
-    lambda bias, a, b, beta=1, alpha=1: alpha * math.einsum("bij,bjk->ik", a, b) + (beta and beta * bias)
-)
+@converts("addbmm")
+def addbmm(bias: Blob, a: Blob, b: Blob, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = alpha * math.einsum("bij,bjk->ik", a, b)
+    return product + beta * bias if beta else product
 
 
 @converts("bilinear")

@@ -5,6 +5,7 @@ keyword-only parameter `y`, that describes its first result.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,6 +25,8 @@ _USUAL_OVERLOADS = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scal
 
 
 class Result(NamedTuple):
+    """What PyTorch has inferred of a node's first result."""
+
     node: Any
     symbols: Symbols
 
@@ -59,9 +62,9 @@ def converts(names: str) -> Callable[[Converter], Converter]:
     return register
 
 
+@functools.cache
 def wants_result(converter: Converter) -> bool:
-    code = getattr(converter, "__code__", None)
-    return code is not None and "y" in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    return inspect.isfunction(converter) and "y" in inspect.getfullargspec(converter).kwonlyargs
 
 
 def adapting(adapt: Callable[[Any, Result], Any]) -> Callable[[str], Callable[[Converter], Converter]]:
@@ -79,7 +82,7 @@ def adapting(adapt: Callable[[Any, Result], Any]) -> Callable[[str], Callable[[C
 
 
 def cast(x: Any, dtype: DType) -> Any:
-    """Python's numbers stay as they are, since they yield to any blob."""
+    """Python's numbers stay as they are, since they take the dtype of the blob that they meet."""
     if not isinstance(x, Blob):
         return int(x) if isinstance(x, bool) and dtype.kind != "b" else x
     return x if x.dtype == dtype and not x.is_weak else x.astype(dtype)
