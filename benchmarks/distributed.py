@@ -38,9 +38,10 @@ def main():
             median, nbytes = subprocess.check_output(command, env=os.environ | {"UCX_TLS": "self,sm"}).split()
             times.append(float(median))
     rates = {ranks: ranks * SIZES["batch"] / min(times) for ranks, times in seconds.items()}
+    print("| Ranks | A step, ms | Images a second | Times one rank's |\n|---|---|---|---|")
     for ranks, rate in rates.items():
-        print(f"{ranks} rank(s): {min(seconds[ranks]) * 1e3:.1f} ms a step, {rate:.0f} samples a second")
-    print(f"{rates[2] / rates[1]:.2f}x, with {int(nbytes) / 1e6:.2f} MB of gradients")
+        print(f"| {ranks} | {min(seconds[ranks]) * 1e3:.1f} | {rate:.0f} | {rate / rates[1]:.2f} |")
+    print(f"\nA step exchanges {int(nbytes) / 1e6:.2f} MB of gradients.")
 
 
 if __name__ == "__main__":

@@ -34,12 +34,12 @@ def main():
     parser.add_argument("models", nargs="*", default=["resnet50", "squeezenet", "shufflenet"])
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
+    print("| Model | opgraph, ms | ONNX Runtime, ms | Ratio |\n|---|---|---|---|")
     for name in args.models:
         runs = contenders(name, args.threads)
         np.testing.assert_allclose(*(run()[0] for run in runs.values()), rtol=1e-3)
         ours, theirs = race(runs, seconds=0.7).values()
-        times = f"opgraph {ours * 1e3:.3g}, onnxruntime {theirs * 1e3:.3g}"
-        print(f"{name:12} {theirs / ours:5.2f}x | ms: {times}", flush=True)
+        print(f"| {name} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | **{theirs / ours:.2f}** |", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ USUAL = {
     "int8": ["resnet50", "mobilenet", "vit", "distilbert", "sentences", "generate"],
     "bfloat16": ["resnet50", "vit", "distilbert", "generate", "tune-resnet50", "tune-distilbert"],
 }
+PEERS = {"int8": ["onnxruntime", "openvino"], "bfloat16": ["torch", "openvino"]}
 HEADER = "| Workload | opgraph, ms | Best peer, ms | Ratio | Error, and that peer's |\n|---|---|---|---|---|"
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -24,7 +25,7 @@ args, ratios = parser.parse_args(), []
 print(HEADER)
 for name in args.workloads or USUAL[args.precision]:
     w = WORKLOADS[name]._replace(precision=args.precision)
-    peers = ["onnxruntime", "openvino"] if w.precision == "int8" else ["torch", *["openvino"] * (not w.optimizer)]
+    peers = ["torch"] if w.optimizer else PEERS[args.precision]
     measure("files", w)
     rounds = [{system: measure(system, w) for system in ("opgraph", *peers)} for _ in range(args.rounds)]
     best = {system: best_of([each[system] for each in rounds]) for system in rounds[0]}
