@@ -18,6 +18,20 @@ jobs:
       - run: .ci/run
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    strategy:
+      matrix:
+        python: ["3.11", "3.15"] # the oldest and the newest that we claim
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # pip clones the checkout
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: .ci/install
   arm: # only what depends on the processor, since .ci/run needs CUDA's compiler, which macOS lacks
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
