@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from opgraph.pytorch import flash_attention
 from opgraph.pytorch.converters import CONVERTERS, overloads
 from opgraph.pytorch.converters.layers import is_plain_cross_entropy
 
@@ -31,4 +32,4 @@ def for_export() -> dict[Any, Callable[..., Any]]:
 
 @functools.cache
 def for_compile() -> dict[Any, Callable[..., Any]]:
-    return _completed(core_aten_decompositions())
+    return _completed(core_aten_decompositions()) | flash_attention.DECOMPOSITIONS

@@ -58,6 +58,36 @@ def test_attention_with_a_mask_and_free_sizes():
     assert_alike(attend, *[(randn(2, 3, n, 8), torch.ones(n, n).tril() > 0) for n in (5, 9)], dynamic=True)
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_pytorchs_attention_module_has_its_gradients(is_causal, caplog):
+    module = nn.MultiheadAttention(16, 2, batch_first=True)
+
+    def attend(x, mask):
+        masks = {"attn_mask": torch.ones(x.shape[1], x.shape[1]).triu(1) > 0} if is_causal else {"key_padding_mask": mask}
+        return module(x, x, x, need_weights=False, is_causal=is_causal, **masks)[0]
+
+    assert_alike(attend, *[(randn(3, n, 16), torch.arange(n) >= torch.tensor([[n], [2], [4]])) for n in (5, 9)])
+    assert "stays with PyTorch" not in caplog.text
+
+
+def test_attention_under_autocast_has_its_gradients():
+    def attend(q, k):
+        with torch.autocast("cpu"):
+            return F.scaled_dot_product_attention(q, k, k * 2, is_causal=True, enable_gqa=True).float()
+
+    inputs = randn(2, 4, 5, 8), randn(2, 2, 5, 8)
+    (_, got), (_, wanted) = with_gradients(compiled(attend), *inputs), with_gradients(attend, *inputs)
+    assert all((ours - theirs).norm() < 0.02 * theirs.norm() for ours, theirs in zip(got, wanted, strict=True))
+
+
+def test_the_fused_attention_gives_its_logsumexp():
+    def attend(q, k, mask):
+        return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, k, 0, True, attn_mask=mask, scale=0.3)
+
+    inputs = torch.randn(2, 2, 5, 8), torch.randn(2, 2, 5, 8), torch.randn(5, 5)
+    torch.testing.assert_close(compiled(attend)(*inputs), attend(*inputs), rtol=1e-4, atol=1e-4)
+
+
 def test_several_calls_are_alive_before_a_backward_pass():
     def unrolled(step, h, w):
         for _ in range(3):
