@@ -1,14 +1,17 @@
 """Python functions as the bodies of loops and branches.
 
-A function is called once, on blobs that stand for its parameters, while the net records the operators that it adds.
+A function is called on blobs that stand for its parameters, while the net records the operators that it adds.
 Those become a sub-net, whose inputs are the parameters and three kinds of hidden ones:
 
 - *state*: blobs from outside that the function overwrites, which a loop carries;
 - a *key*, if it draws random numbers, which a loop carries too;
 - *captured* blobs from outside, which it only reads.
+
+A weak value, such as `0.0`, stays weak inside the function, and so does a result that meets no other dtype.
 """
 
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -17,7 +20,7 @@ from opgraph import math
 from opgraph.dims import shapes_differ
 from opgraph.dtypes import FLOAT32, is_float
 from opgraph.errors import DefinitionError, Error, ShapeError
-from opgraph.net.trees import leaves, with_leaves
+from opgraph.net.trees import keys_in, leaves, with_leaves
 from opgraph.schema import OperatorDef, SubNet, TensorSpec, registry, subnets
 from opgraph.tensor_code import Blob, as_names
 
@@ -63,6 +66,8 @@ class Traced(NamedTuple):
     """The leaves of that tree."""
     specs: list[TensorSpec | None]
     """One for each output."""
+    weak: list[bool]
+    """Whether each output was weak as the function returned it."""
     refusal: str | None = None
 
     def as_subnet(
@@ -81,51 +86,80 @@ class Traced(NamedTuple):
         return subnets.captured_by(self.ops, [*self.outputs, *more_outputs], self.parameters)
 
 
-def _strongly_typed(value: Any, like: TensorSpec | None = None) -> Blob:
-    """As a blob that is not weak. A weak value takes the dtype of `like` if it can. Else a float becomes float32."""
-    blob: Blob = math.asarray(value)
-    if not blob.is_weak:
-        return blob
-    if like and (is_float(like.dtype) or like.dtype.kind == blob.dtype.kind):
-        return blob.astype(like.dtype)
-    return blob.astype(FLOAT32 if is_float(blob.dtype) else blob.dtype)
+class Parameter(NamedTuple):
+    """What is known of a value that a function takes or gives."""
+
+    spec: TensorSpec | None
+    is_weak: bool
+
+    @classmethod
+    def of(cls, net: Recorder, x: Blob) -> "Parameter":
+        return cls(net.spec(x), x.is_weak)
+
+
+def _marked(blobs: Sequence[Blob], weak: Sequence[bool]) -> Sequence[Blob]:
+    for blob, is_weak in zip(blobs, weak, strict=True):
+        blob.is_weak = is_weak
+    return blobs
+
+
+def _adapted(x: Blob, to: Parameter) -> Blob:
+    """A weak x in the dtype of `to`, unless that would cut off its fractions. Where that is unknown, it is float32."""
+    if not x.is_weak:
+        return x
+    if to.spec is None:
+        return x.astype(FLOAT32) if is_float(x.dtype) else x
+    is_same = (to.spec.dtype, to.is_weak) == (x.dtype, True)
+    if is_same or not (is_float(to.spec.dtype) or to.spec.dtype.kind == x.dtype.kind):
+        return x
+    return _marked([x.astype(to.spec.dtype)], [to.is_weak])[0]
 
 
 def _trace(
-    net: Recorder, function: Callable[..., Any], trees: Sequence[Any], specs: Sequence[Any], like: Sequence[Any] = ()
+    net: Recorder,
+    function: Callable[..., Any],
+    trees: Sequence[Any],
+    parameters: Sequence[Parameter],
+    like: Sequence[Parameter] = (),
 ) -> Traced:
-    """Calls `function(*trees)` with new blobs of these `specs` as leaves. Weak results take the dtypes in `like`."""
+    """Calls `function(*trees)` with new blobs for the leaves. Its first results, if weak, adapt to those in `like`."""
     if not callable(function):
         raise DefinitionError(f"a body is a function, but {function!r} came")
     with net.recording() as recorded:
-        parameters = [net.fresh_blob("parameter", spec and spec.bare()) for spec in specs]
-        result = function(*with_leaves(tuple(trees), parameters))
-        wanted = dict(enumerate(like))
-        outputs = [str(_strongly_typed(leaf, wanted.get(i))) for i, leaf in enumerate(leaves(result))]
-        output_specs = list(map(net.spec, outputs))
-    return Traced(list(map(str, parameters)), recorded.ops, recorded.overwritten, result, outputs, output_specs)
+        blobs = [net.fresh_blob("parameter", each.spec and each.spec.bare()) for each in parameters]
+        result = function(*with_leaves(tuple(trees), _marked(blobs, [each.is_weak for each in parameters])))
+        outputs = list(map(math.asarray, leaves(result)))
+        outputs[: len(like)] = map(_adapted, outputs, like)
+        specs = list(map(net.spec, outputs))
+    names, weak = list(map(str, outputs)), [y.is_weak for y in outputs]
+    return Traced(list(map(str, blobs)), recorded.ops, recorded.overwritten, result, names, specs, weak)
+
+
+def _results(traced: Traced) -> list[Parameter]:
+    return list(map(Parameter, traced.specs, traced.weak))
 
 
 def _trace_loop_body(
-    net: Recorder, body: Callable[..., Any], init: Any, rows: Sequence[Any], row_specs: Sequence[Any]
-) -> tuple[list[str], Traced]:
-    """The first carries, and the body. A weak carry, such as 0, takes the dtype that the body gives it."""
-    given = list(map(math.asarray, leaves(init)))
-    carries = list(map(_strongly_typed, given))
-    specs = list(map(net.spec, carries))
-    traced = _trace(net, body, [init, *rows], [*specs, *row_specs], specs)
-    changes = list(zip(given, specs, traced.specs, strict=False))
-    if any(x.is_weak and old and new and old.dtype != new.dtype for x, old, new in changes):
-        carries = [_strongly_typed(x, new) for x, _, new in changes] + carries[len(changes) :]
-        specs = list(map(net.spec, carries))
-        with net.scope("", reuse=True):  # the first call has declared the body's parameters already
-            traced = _trace(net, body, [init, *rows], [*specs, *row_specs], specs)
-    return list(map(str, carries)), traced
+    net: Recorder, body: Callable[..., Any], init: Any, xs: Sequence[Any], rows: Sequence[Parameter]
+) -> tuple[list[Blob], Traced]:
+    """The first carries, and the body. It is called again once a weak carry has the dtype that the body gives it."""
+    carries: list[Blob] = list(map(math.asarray, leaves(init)))
+    is_again = False
+    while True:
+        parameters = [Parameter.of(net, x) for x in carries]
+        with net.scope("", reuse=is_again):  # the first call has declared the body's weights
+            traced = _trace(net, body, [init, *xs], [*parameters, *rows], parameters)
+        adapted = list(map(_adapted, carries, _results(traced)))
+        if all(map(operator.is_, adapted, carries)):
+            return carries, traced
+        carries[: len(adapted)], is_again = adapted, True
 
 
-def _check_carry_count(init: Any, carry: Any) -> None:
+def _check_carry(init: Any, carry: Any) -> None:
     if len(leaves(carry)) != len(leaves(init)):
         raise DefinitionError(f"the carry begins as {len(leaves(init))} blobs, but the body gives {len(leaves(carry))}")
+    if keys_in(carry) != keys_in(init):
+        raise DefinitionError(f"the carry begins with the keys {keys_in(init)}, but the body gives {keys_in(carry)}")
 
 
 def _keys(net: Recorder, *functions: Traced) -> list[Key]:
@@ -148,16 +182,16 @@ def _without_defaults(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def scan(net: Recorder, body: Callable[..., Any], init: Any, xs: Any, length: Any, **args: bool) -> tuple[Any, Any]:
-    scanned = [str(_strongly_typed(x)) for x in leaves(xs)]
+    scanned = list(map(math.asarray, leaves(xs)))
     if length is None and not scanned:
         raise DefinitionError("a scan needs `xs` or a `length`")
     if isinstance(length, numbers.Real) and not (isinstance(length, numbers.Integral) and int(length) >= 0):
         raise DefinitionError(f"a scan's length is an integer, 0 or more, but {length} came")
-    carries, step = _trace_loop_body(net, body, init, [xs], [_row_spec(net, x) for x in scanned])
+    carries, step = _trace_loop_body(net, body, init, [xs], [_row_of(net, x) for x in scanned])
     if not (isinstance(step.result, tuple | list) and len(step.result) == 2):
         raise DefinitionError("a scan's body returns a pair: the next carry, and what to stack or None")
     next_carry, y = step.result
-    _check_carry_count(init, next_carry)
+    _check_carry(init, next_carry)
 
     count, keys, state = len(carries), _keys(net, step), step.overwritten
     carry_parameters, rows = step.parameters[:count], step.parameters[count:]
@@ -173,27 +207,28 @@ def scan(net: Recorder, body: Callable[..., Any], init: Any, xs: Any, length: An
         raise DefinitionError("a scan's body must give a carry or something to stack")
     net.add(
         "Scan",
-        [*carries, *state, *(key.first for key in keys), *scanned, *captured],
+        as_names([*carries, *state, *(key.first for key in keys), *scanned, *captured]),
         [*lasts, *state, *_fresh(net, "key", len(keys)), *stacked],
         body=step.as_subnet(inputs, outputs, keys, carried_keys=keys),
         carries=count + len(state) + len(keys),
         scanned=len(scanned),
         **_without_defaults(args),
     )
+    _marked([*lasts, *stacked], step.weak)
     return with_leaves(init, lasts), with_leaves(y, stacked)
 
 
-def _row_spec(net: Recorder, x: str) -> TensorSpec | None:
+def _row_of(net: Recorder, x: Blob) -> Parameter:
     spec = net.spec(x)
     if spec and not spec.ndim:
-        raise ShapeError(f"{x!r} is a scalar, so it has no axis to scan")
-    return spec and spec.with_shape(spec.shape[1:])
+        raise ShapeError(f"{str(x)!r} is a scalar, so it has no axis to scan")
+    return Parameter(spec and spec.with_shape(spec.shape[1:]), x.is_weak)
 
 
 def while_loop(net: Recorder, test: Callable[..., Any], body: Callable[..., Any], init: Any, **args: Any) -> Any:
     carries, step = _trace_loop_body(net, body, init, [], [])
-    _check_carry_count(init, step.result)
-    check = _trace(net, test, [init], list(map(net.spec, carries)))
+    _check_carry(init, step.result)
+    check = _trace(net, test, [init], [Parameter.of(net, x) for x in carries])
     if check.overwritten or len(check.outputs) != 1:
         raise DefinitionError("a loop's test returns one bool, and writes to no blob from outside")
 
@@ -205,31 +240,35 @@ def while_loop(net: Recorder, test: Callable[..., Any], body: Callable[..., Any]
     lasts = _fresh(net, "While", len(carries))
     net.add(
         "While",
-        [*carries, *state, *(key.first for key in keys), *captured],
+        as_names([*carries, *state, *(key.first for key in keys), *captured]),
         [*lasts, *state, *_fresh(net, "key", len(keys)), net.fresh_blob("steps")],
         test=check.as_subnet([*check.parameters, *hidden], check.outputs, check_key),
         body=step.as_subnet([*step.parameters, *hidden], outputs, step_key, carried_keys=keys),
         **_without_defaults(args),
     )
-    return with_leaves(init, lasts)
+    return with_leaves(init, _marked(lasts, step.weak))
 
 
 def cond(
     net: Recorder, condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Any
 ) -> Any:
-    flag, given = math.asarray(condition), list(map(_strongly_typed, leaves(operands)))
-    specs = list(map(net.spec, given))
-    first = _trace(net, if_true, operands, specs)
-    second = _trace(net, if_false, operands, specs, first.specs)
-    if any(a and b and a.dtype != b.dtype for a, b in zip(first.specs, second.specs, strict=False)):
+    flag, given = math.asarray(condition), list(map(math.asarray, leaves(operands)))
+    parameters = [Parameter.of(net, x) for x in given]
+    first = _trace(net, if_true, operands, parameters)
+    second = _trace(net, if_false, operands, parameters, _results(first))
+    if any(a.is_weak and a != b for a, b in zip(_results(first), _results(second), strict=False)):
         with net.scope("", reuse=True):  # a weak result of the first branch takes the second one's dtype
-            first = _trace(net, if_true, operands, specs, second.specs)
+            first = _trace(net, if_true, operands, parameters, _results(second))
     if len(first.outputs) != len(second.outputs):
         raise DefinitionError(f"one branch gives {len(first.outputs)} blobs, but the other {len(second.outputs)}")
+    if keys_in(first.result) != keys_in(second.result):
+        raise DefinitionError(
+            f"one branch gives the keys {keys_in(first.result)}, but the other {keys_in(second.result)}"
+        )
     for a, b in zip(first.specs, second.specs, strict=True):
         if a and b and (a.dtype != b.dtype or shapes_differ(a.shape, b.shape)):
             raise ShapeError(f"one branch gives {a.bare()}, but the other {b.bare()}")
-    return with_leaves(first.result, add_if(net, flag, given, first, second))
+    return with_leaves(first.result, _marked(add_if(net, flag, given, first, second), second.weak))
 
 
 def trace_leniently(net: Recorder, branches: Sequence[Callable[[], Any]]) -> list[Traced]:

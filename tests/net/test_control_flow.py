@@ -273,3 +273,38 @@ def test_they_export_and_are_read_back(name, tmp_path, rng):
         (want,) = session.run(None, feeds)
         for got in (evaluate(net, None, feeds), evaluate(loaded, None, feeds | blobs)):
             np.testing.assert_allclose(got[0], want, rtol=1e-9)
+
+
+def test_a_weak_carry_keeps_its_digits_where_it_meets_no_float32():
+    net = og.Net()
+    tolerance = net.input("tolerance", (), "float64")
+    root = net.while_loop(lambda y: abs(y * y - 2) > tolerance, lambda y: (y + 2 / y) / 2, np.float64(1), max_steps=50)
+    narrow = root * net.constant(1, "float32")
+    got = og.Workspace().compile(net, [root, narrow])({"tolerance": 1e-15})
+    assert abs(got[0] - 2**0.5) < 1e-15
+    assert got[1].dtype == np.float32
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_weak_values_pass_through_nested_bodies(dtype):
+    net, times = og.Net(), np.array([0.1, 1 / 3])
+    rate = net.input("rate", (), dtype)
+
+    def advance(y, time):
+        y = net.while_loop(lambda y: y > 0.2, lambda y: y * rate, y)
+        return net.cond(time > 0.2, lambda y, time: y + time, lambda y, time: time, y, time), None
+
+    last, _ = net.scan(advance, 0.7, times)
+    (got,) = og.Workspace().compile(net, [last])({"rate": 0.5})
+    assert got.dtype == dtype
+    np.testing.assert_allclose(got, 0.1 + 1 / 3, rtol=2 * np.finfo(dtype).eps)
+
+
+def test_a_carry_may_be_a_dict_in_any_order():
+    net = og.Net()
+    last, _ = net.scan(lambda c, _: ({"b": c["a"] + c["b"], "a": c["b"]}, None), {"a": 0, "b": 1}, length=10)
+    assert og.Workspace().compile(net, [last["a"], last["b"]])() == (55, 89)
+    with pytest.raises(og.DefinitionError, match=r"keys \['a'\], but the body gives \['b'\]"):
+        net.scan(lambda c, _: ({"b": c["a"]}, None), {"a": 0}, length=1)
+    with pytest.raises(og.DefinitionError, match="one branch gives the keys"):
+        net.cond(True, lambda: {"a": 1}, lambda: {"b": 1})
