@@ -29,9 +29,9 @@ NATIVE_DTYPES = frozenset(_NATIVE.values())
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
-    """The supported dtype, in native byte order, that `dtype` names."""
+    """The supported dtype, in native byte order, that `dtype` names. It may be one of PyTorch's."""
     try:
-        return _NATIVE[np.dtype(dtype)]
+        return _NATIVE[np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)]
     except (TypeError, KeyError):
         raise ShapeError(f"dtype {dtype} is not one of {', '.join(DTYPES)}") from None
 

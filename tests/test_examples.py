@@ -31,6 +31,7 @@ def test_a_damaged_data_file_is_named(stripes):
     [
         ("function_operator.py", "lab.RMSNormGradient"),
         ("kernel_operator.py", "[ 0.  1.  3.  6. 10.]"),
+        ("fit_forces.py", "depth 0.700 and width 1.100"),
         ("scipy_minimize.py", "least energy -44.326801"),
     ],
 )

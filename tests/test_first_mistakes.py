@@ -21,7 +21,20 @@ def two_inputs():
         (lambda net, a, b: a[a > 0], "og.math.where"),
         (lambda net, a, b: net.Relu("undeclared").shape, "net.input"),
         (lambda net, a, b: net.BatchNorm2d(a), "'SpatialBN'"),
-        (lambda net, a, b: net.input("a", ("batch", 4)), "has 'a' already"),
+        (lambda net, a, b: net.eval(), "for_inference"),
+        (lambda net, a, b: a.view(-1), r"x.reshape"),
+        (lambda net, a, b: a.exp(), "functions are in og.math"),
+        (lambda net, a, b: og.math.cat([a, b]), "og.math.concatenate"),
+        (lambda net, a, b: og.math.softmx(a), "'softmax'"),
+        (lambda net, a, b: bool(a.sum() > 0), "net.while_loop"),
+        (
+            lambda net, a, b: og.function("Loops")(lambda x: net.scan(lambda y, _: (y, y), x, length=2)[0])(a),
+            "hold a loop",
+        ),
+        (lambda net, a, b: og.testing.check_gradient(two_inputs, 1.0), "Give its name"),
+        (lambda net, a, b: og.Workspace().run(net, {"a": [[1, 2, 3], [4]]}), "pad them"),
+        (lambda net, a, b: net.blob("aa"), "Did you mean 'a'"),
+        (lambda net, a, b: net.input("a", ("batch", 4)), "has 'a' already.*net.blob"),
         (lambda net, a, b: net.infer({"a": (10**30, 3)}), "past the limit"),
         (lambda net, a, b: og.optim.Adam(schedule=0.9), "cosine_decay"),
         (lambda net, a, b: og.Workspace({"a": f32(1)}), "by `update`"),
@@ -38,6 +51,20 @@ def test_overwriting_can_be_asked_for():
     net, a, b = two_inputs()
     assert net.Sum([a], b) == b
     assert (b.shape, str(b)) == (("batch", 3), "b")
+
+
+def test_a_blob_is_found_by_its_name():
+    net = og.Net.from_definition(two_inputs()[0].definition)
+    assert net.blob("a")[:, None].shape == ("batch", 1, 3)
+
+
+def test_pytorchs_tensors_and_dtypes_are_taken_as_they_are():
+    torch = pytest.importorskip("torch")
+    net, ws = og.Net(), og.Workspace()
+    y = net.input("x", (2,), torch.bfloat16) * net.input("w", (2,), torch.float) + net.input("i", (), torch.long)
+    ws["w"] = torch.nn.Parameter(torch.tensor([2.0, 3.0]))
+    feeds = {"x": torch.tensor([1.5, -1], dtype=torch.bfloat16, requires_grad=True), "i": 1}
+    np.testing.assert_array_equal(ws.compile(net, [y])(feeds)[0], f32(4, -2), strict=True)
 
 
 def test_a_setting_is_never_ignored():

@@ -3,8 +3,10 @@
 Each adds registered operators. Given only numbers and arrays outside any of those, it gives an array.
 """
 
+import typing
 from math import e, inf, nan, pi
 
+from opgraph.errors import UnknownAttributeError
 from opgraph.math.creation import arange, asarray, eye, full, full_like, ones, ones_like, zeros, zeros_like
 from opgraph.math.elementwise import (
     abs,
@@ -109,5 +111,11 @@ from opgraph.math.reductions import (
     sum,
     var,
 )
+from opgraph.schema import hints
 
 newaxis = None
+
+if not typing.TYPE_CHECKING:  # or an editor would accept any name
+
+    def __getattr__(name: str) -> typing.NoReturn:
+        raise UnknownAttributeError(f"og.math has no {name!r}.{hints.for_tensor_code(name, globals())}")

@@ -24,7 +24,7 @@ from opgraph.schema.inference import advance, infer_where_known
 from opgraph.schema.names import Names
 from opgraph.schema.noise import with_noise_marked
 from opgraph.tensor_code import Blob, BlobNames, Inputs, as_inputs, as_name, as_names
-from opgraph.tensor_code.builder import building
+from opgraph.tensor_code.builder import builder_among, building
 
 if TYPE_CHECKING:
     import graphviz
@@ -123,6 +123,12 @@ class Net(OperatorMethods):
             self._init = Net(f"{self.name} init")
             self._init._is_init = True
         return self._init
+
+    def blob(self, name: str) -> Blob:
+        """The blob of this name, for tensor code on a net that was loaded."""
+        if (name := as_name(name)) not in self._names.taken:
+            raise UnknownNameError(f"net {self.name!r} has no blob {name!r}.{suggest(name, self._names.taken)}")
+        return Blob(name, self)
 
     def input(self, name: str, shape: Iterable[int | str], dtype: DTypeLike = "float32") -> Blob:
         """Declares a blob that is fed. A string in the shape is a free dimension.
@@ -315,7 +321,7 @@ class Net(OperatorMethods):
     ) -> tuple[Any, Any]:
         """Runs `body(carry, x) -> (carry, y)` over the first axis of `xs`. Gives the last carry, and the ys stacked.
 
-        Each of those is a blob, a tuple of them, or None. The body is called once, and adds to this net.
+        Each of those is a blob, a tuple or dict of them, or None. The body is called now, and adds to this net.
 
         Args:
             body: It may read any blob, and declare parameters.
@@ -325,7 +331,7 @@ class Net(OperatorMethods):
             reverse: Start from the last x. Each y stays beside its x.
             recompute: Its gradient runs the body again, and keeps only about the square root of as many steps.
         """
-        with self.adding_as(self._role):
+        with self._adding_a_subnet():
             return control_flow.scan(self, body, init, xs, length, reverse=reverse, recompute=recompute)
 
     def while_loop(
@@ -338,13 +344,20 @@ class Net(OperatorMethods):
         recompute: bool = False,
     ) -> Any:
         """Runs `carry = body(carry)` while `test(carry)` holds, at most `max_steps` times. Gives the last carry."""
-        with self.adding_as(self._role):
+        with self._adding_a_subnet():
             return control_flow.while_loop(self, test, body, init, max_steps=max_steps, recompute=recompute)
 
     def cond(self, condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
         """Gives `if_true(*operands)` or `if_false(*operands)`. Only that one runs, checks data and passes gradients."""
-        with self.adding_as(self._role):
+        with self._adding_a_subnet():
             return control_flow.cond(self, condition, if_true, if_false, operands)
+
+    def _adding_a_subnet(self) -> contextlib.AbstractContextManager[None]:
+        if (outer := builder_among([])) and outer.is_trace:
+            raise DefinitionError(
+                "an operator cannot hold a loop or a branch: leave out `@og.function`, and add to the net"
+            )
+        return self.adding_as(self._role)
 
     def fresh_blob(self, stem: str, spec: TensorSpec | None = None) -> Blob:
         """For code that builds nets: an unused name. With a spec, it is a parameter of the body being recorded."""
@@ -490,7 +503,7 @@ class Net(OperatorMethods):
         for title, kind in (("an input", self._inputs), ("a parameter", self._params), ("state", self._states)):
             if name in kind:
                 may_share = kind is self._params and not self._reuse
-                hint = " To share it, use `net.scope(..., reuse=True)`." if may_share else ""
+                hint = " To share it, use `net.scope(..., reuse=True)`." if may_share else " `net.blob` gives it."
                 raise DefinitionError(f"net {self.name!r} has {name!r} already, as {title}: {kind[name]}.{hint}")
 
     def _declare_filled(

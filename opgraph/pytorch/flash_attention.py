@@ -62,7 +62,7 @@ def _logsumexp(q: Any, k: Any, is_causal: bool, mask: Any, scale: float | None) 
     return scores.logsumexp(-1)
 
 
-DECOMPOSITIONS = {
+DECOMPOSITIONS: dict[Any, Any] = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default: forward,
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default: backward,
 }

@@ -109,14 +109,24 @@ def _as_numbers(name: str, value: Any, dtype: DType | None) -> Array:
     if np.ma.is_masked(value):
         raise DataError(f"{name!r} has masked elements; choose values for them with `.filled(...)`")
     try:
-        array = value.restored() if isinstance(value, Rounded) else np.asarray(value)
+        array = _as_array(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ShapeError(f"{name!r} is not an array: {error}") from None
+        cause = "its rows differ in length, so pad them to the longest" if "inhomogeneous" in str(error) else error
+        raise ShapeError(f"{name!r} is not an array: {cause}") from None
     if isinstance(value, int | list | tuple) and _may_hide_integers(array, dtype):
         array = _from_objects(name, np.asarray(value, object), array, dtype)
     if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise ShapeError(f"{name!r} must hold real numbers, but holds {array.dtype} (it is a {type(value).__name__})")
     return array
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, Rounded):
+        return value.restored()
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach()  # PyTorch gives NumPy neither a tensor that needs a gradient, nor a bfloat16
+    return np.asarray(tensor.float()).astype(BFLOAT16) if str(tensor.dtype) == "torch.bfloat16" else np.asarray(tensor)
 
 
 def _may_hide_integers(array: Array, wanted: DType | None) -> bool:

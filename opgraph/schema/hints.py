@@ -1,4 +1,4 @@
-"""What to tell a user who asks for an operator by PyTorch's, NumPy's or ONNX's name."""
+"""What to tell a user who asks for an operator or a method by PyTorch's, NumPy's or ONNX's name."""
 
 import re
 from collections.abc import Iterable
@@ -74,7 +74,26 @@ _EXPRESSIONS = {
     "abs(x - target).mean()": "L1Loss",
     "x * net.HardSigmoid(x, alpha=1 / 6)": "Hardswish",
     "-og.math.softplus(-x)": "LogSigmoid",
+    "net.for_inference(outputs)": "eval",
     **{f"og.math.{name}": name for name in ("flip", "roll", "var", "std", "prod", "eye", "outer", "repeat", "diff")},
+}
+_TENSOR_CODE = {
+    "x.reshape(...)": "view",
+    "x[:, None]": "unsqueeze",
+    "x.transpose(...)": "permute",
+    "x.ndim": "dim",
+    "x.size": "numel",
+    "x.clip(low, high)": "clamp",
+    "x.astype(dtype)": "to float double half long int bool type_as",
+    "x ** y": "pow",
+    "og.math.concatenate": "cat",
+    "og.math.broadcast_to": "expand expand_as",
+    "og.math.take_along_axis": "gather",
+    "og.math.where(mask, value, x)": "masked_fill",
+    "og.math.stop_gradient(x)": "detach",
+    "optimizer.minimize(net, loss)": "backward",
+    "ws.compile(net, [x])(feeds)": "item numpy tolist",
+    **{f"net.{name.title()}(x)": name for name in ("relu", "gelu", "elu")},
 }
 
 
@@ -94,3 +113,11 @@ def hint(name: str, known: Iterable[str]) -> str:
         return _HINTS[word]
     namesakes = [each for each in by_spelling.values() if _spelling(each.rpartition(".")[2]) == word]
     return f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, by_spelling.values())
+
+
+def for_tensor_code(name: str, known: Iterable[str]) -> str:
+    """The same, for a method of a blob or a function of `og.math`."""
+    for code, words in _TENSOR_CODE.items():
+        if name in words.split():
+            return f" Write `{code}`."
+    return suggest(name, (each for each in known if not each.startswith("_")))

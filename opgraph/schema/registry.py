@@ -75,7 +75,8 @@ class Registry(Mapping[str, OpSchema]):
     def __getitem__(self, name: str) -> OpSchema:
         if schema := self._find(str(name)):
             return schema
-        raise UnknownNameError(f"there is no operator {name!r}.{hints.hint(str(name), self)}")
+        advice = " Give its name, as a string." if callable(name) else hints.hint(str(name), self)
+        raise UnknownNameError(f"there is no operator {name!r}.{advice}")
 
     def __contains__(self, name: object) -> bool:
         return self._find(str(name)) is not None

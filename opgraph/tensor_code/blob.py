@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,7 @@ from opgraph import sizes
 from opgraph.dims import FreeDim, product
 from opgraph.dtypes import BOOL, DType, as_dtype
 from opgraph.errors import DefinitionError, ShapeError, UnknownAttributeError
-from opgraph.schema import TensorSpec
+from opgraph.schema import TensorSpec, hints
 from opgraph.tensor_code import expressions as ex
 from opgraph.tensor_code.builder import Builder, Symbol, is_name
 from opgraph.tensor_code.free_sizes import Axis, FreeSize, is_size
@@ -89,6 +89,16 @@ class TensorLike(Symbol):
     """The operators and methods of NumPy's arrays, for anything that stands for a blob."""
 
     __array_ufunc__ = None  # so that `np.float32(2) * blob` reaches `__rmul__`
+
+    if not TYPE_CHECKING:  # or an editor would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or hasattr(type(self), name):  # a property, such as `shape`, has its own message
+                return object.__getattribute__(self, name)
+            advice = hints.for_tensor_code(name, vars(TensorLike))
+            raise UnknownAttributeError(
+                f"a blob has no {name!r}: it has NumPy's methods, and the functions are in og.math.{advice}"
+            )
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         """NumPy would work on the name. Only `np.atleast_1d` may, to list an operator's output or outputs."""
@@ -295,8 +305,9 @@ class Blob(TensorLike, str):
     def __bool__(self) -> bool:
         if self.net.is_trace or self.known_dtype() == BOOL:
             raise DefinitionError(
-                f"{str(self)!r} is a tensor, so it has no truth until the net runs. For `if` use og.math.where, for "
-                "`and`, `or` and `not` use `& | ~`, and for `max` use og.math.maximum. To sort blobs, give `key=str`"
+                f"{str(self)!r} is a tensor, so it has no truth until the net runs. For `if` use og.math.where or "
+                "`net.cond`, for `while` use `net.while_loop`, for `and`, `or` and `not` use `& | ~`, and for `max` "
+                "use og.math.maximum. To sort blobs, give `key=str`"
             )
         return True  # so that `state or default` works
 

@@ -63,7 +63,9 @@ def test_pytorchs_attention_module_has_its_gradients(is_causal, caplog):
     module = nn.MultiheadAttention(16, 2, batch_first=True)
 
     def attend(x, mask):
-        masks = {"attn_mask": torch.ones(x.shape[1], x.shape[1]).triu(1) > 0} if is_causal else {"key_padding_mask": mask}
+        masks = (
+            {"attn_mask": torch.ones(x.shape[1], x.shape[1]).triu(1) > 0} if is_causal else {"key_padding_mask": mask}
+        )
         return module(x, x, x, need_weights=False, is_causal=is_causal, **masks)[0]
 
     assert_alike(attend, *[(randn(3, n, 16), torch.arange(n) >= torch.tensor([[n], [2], [4]])) for n in (5, 9)])
