@@ -16,42 +16,61 @@ from opgraph.sizes import are_same
 
 def fold_pads(graph: Graph) -> Graph:
     kinds = {node.primitive.kind for node in graph.nodes}
-    if (Assemble not in kinds and Slice not in kinds) or kinds.isdisjoint([Convolve, ConvolveBack, Correlate]):
+    if kinds.isdisjoint([Assemble, Slice]) or kinds.isdisjoint([Convolve, ConvolveBack, Correlate]):
         return graph
     read_once = graph.read_once()
 
     def rule(node: Tensor) -> Tensor | None:
-        primitive = node.primitive
-        if isinstance(primitive, Elementwise | Dequantize):
-            return _padded_afterwards(node)
-        if isinstance(primitive, Convolve | Correlate):
-            (*_, padded), axes = _transposes(node.inputs[0])
-            if isinstance(padded.primitive, Assemble) and is_zero_padding(padded):
-                region = tuple(padded.primitive.regions[0][axis] for axis in axes)
-                if how := _widened(primitive.how, region, node.inputs[0]):
-                    return replace(primitive, how=how)(padded.inputs[0].transpose(*axes), node.inputs[1])
-        if isinstance(primitive, Slice):
-            chain, axes = _transposes(node.inputs[0])
-            if isinstance(back := chain[-1].primitive, ConvolveBack) and read_once.issuperset(x.serial for x in chain):
-                region = tuple(primitive.region[axis] for axis in inverse_of(axes))
-                if how := _widened(back.how, region, chain[-1]):
-                    return ConvolveBack(tuple(span.size for span in region), how)(*chain[-1].inputs).transpose(*axes)
+        match node.primitive:
+            case Elementwise() | Dequantize():
+                return _padded_afterwards(node)
+            case Convolve() | Correlate() as primitive:
+                return _with_its_padding(node, primitive)
+            case Slice(region):
+                return _with_its_crop(node.inputs[0], region, read_once)
         return None
 
     return graph.rewritten(rule)
 
 
+def _with_its_padding(node: Tensor, primitive: Convolve | Correlate) -> Tensor | None:
+    images, other = node.inputs
+    (*_, padded), axes = _transposes(images)
+    if not (isinstance(padded.primitive, Assemble) and is_zero_padding(padded)):
+        return None
+    region = tuple(padded.primitive.regions[0][axis] for axis in axes)
+    how = _more_padded(primitive.how, region, images)
+    return None if how is None else replace(primitive, how=how)(padded.inputs[0].transpose(*axes), other)
+
+
+def _with_its_crop(x: Tensor, crop: Region, read_once: set[int]) -> Tensor | None:
+    chain, axes = _transposes(x)
+    gradient = chain[-1]
+    if not (isinstance(gradient.primitive, ConvolveBack) and read_once.issuperset(each.serial for each in chain)):
+        return None
+    region = tuple(crop[axis] for axis in inverse_of(axes))
+    how, shape = _more_padded(gradient.primitive.how, region, gradient), tuple(span.size for span in region)
+    return None if how is None else ConvolveBack(shape, how)(*gradient.inputs).transpose(*axes)
+
+
 def _padded_afterwards(node: Tensor) -> Tensor | None:
-    """A function that leaves 0 as it is, such as quantising, goes before the padding, so that can reach the reader."""
+    """Moves a function that keeps 0, such as quantising, before the padding, which can then reach the convolution."""
     padded, *others = node.inputs
     numbers = list(map(number_in, others))
     if not is_zero_padding(padded) or None in numbers or not are_same(padded.shape, node.shape):
         return None
-    scalars = [constant(number, x.dtype).reshape(*[1] * node.ndim) for number, x in zip(numbers, others, strict=True)]
-    if value_of(node.primitive(constant(0, padded.dtype).reshape(*[1] * node.ndim), *scalars)).any():
-        return None
+
+    def single(number: float | None, like: Tensor) -> Tensor:
+        return constant(number, like.dtype).reshape(*[1] * node.ndim)
+
     inner, *borders = padded.inputs
-    return padded.primitive(node.primitive(inner, *scalars), *(full(x.shape, 0, node.dtype) for x in borders))
+    scalars = list(map(single, numbers, others))
+    # Each is computed, as the function may give -0.0.
+    fills = [value_of(node.primitive(single(number_in(x), x), *scalars)).item() for x in borders]
+    if any(fills):
+        return None
+    borders = [full(x.shape, fill, node.dtype) for x, fill in zip(borders, fills, strict=True)]
+    return padded.primitive(node.primitive(inner, *scalars), *borders)
 
 
 def _transposes(node: Tensor) -> tuple[list[Tensor], list[int]]:
@@ -63,8 +82,8 @@ def _transposes(node: Tensor) -> tuple[list[Tensor], list[int]]:
     return chain, axes
 
 
-def _widened(how: Convolution, inner: Region, images: Tensor) -> Convolution | None:
-    """The convolution of that part of the images which takes the rest for padding."""
+def _more_padded(how: Convolution, inner: Region, images: Tensor) -> Convolution | None:
+    """The same convolution of only the `inner` part of the images, with the rest added to its padding."""
     batch, *space, channels = inner
     keeps_others = are_same((batch, channels), whole([images.shape[0], images.shape[-1]]))
     if not keeps_others or any(span.step != 1 or not span.size for span in space) or min(map(min, how.pads)) < 0:

@@ -6,6 +6,7 @@ import pytest
 import opgraph as og
 from opgraph import ir
 from opgraph.compiler.decompose import decompose
+from opgraph.compiler.fold_pads import fold_pads
 from opgraph.compiler.join_products import join_products
 from opgraph.compiler.scatter_lookups import scatter_lookups
 from opgraph.compiler.simplify import simplify
@@ -79,3 +80,15 @@ def test_scatter_lookups_drops_a_lookup_that_nothing_else_reads(outputs, takes):
         return [ir.sum_by_segment(rows * np.float32(0.5), segments, 2), rows][:outputs]
 
     assert names(applied(scatter_lookups, trace(bags, (4, 3), IDS, IDS))).count("take") == takes
+
+
+@pytest.mark.parametrize(("function", "moves"), [(m.negative, True), (m.sin, True), (m.cos, False)], ids=str)
+def test_fold_pads_moves_what_keeps_0_before_the_padding_with_the_sign_of_its_zeros(function, moves):
+    how = ir.Convolution(ir.Window((2,), (1,), (1,)), ((0, 0),), 1)
+
+    def padded_and_read_twice(x, w):
+        y = function(ir.pad(x, [(0, 0), (1, 1), (0, 0)]))
+        return [ir.convolve(y, w, how), m.signbit(y)]
+
+    graph = applied(fold_pads, trace(padded_and_read_twice, (1, 4, 3), (2, 2, 3)))
+    assert (graph.outputs[0].primitive.how.pads == ((1, 1),)) == moves
