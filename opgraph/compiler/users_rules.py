@@ -19,7 +19,8 @@ def shapes_by(rule: Rule[list[TensorSpec]], specs: Sequence[TensorSpec]) -> list
     known = {estimate(size): size for spec in specs for size in fixed(spec.shape)}
 
     def unified(dim: Any) -> Any:
-        return twin if type(dim) is Size and (twin := known.get(dim.hint)) is not None and twin == dim else dim
+        twin = known.get(estimate(dim)) if type(dim) is Size else None
+        return twin if twin is not None and twin == dim else dim
 
     return [replace(spec, shape=tuple(map(unified, spec.shape))) for spec in with_numbers(results, numbers)]
 
@@ -32,20 +33,23 @@ def reason_by(declines: Rule[str | None], specs: Sequence[TensorSpec]) -> str | 
 def _on_numbers(
     rule: Rule[T], specs: Sequence[TensorSpec], encode: Callable[[T], tuple[Any, ...]]
 ) -> tuple[T, tuple[Any, ...]]:
-    """Its result for the sizes at hand, and the numbers in that for any sizes."""
+    """The rule's result for the sizes at hand, and `encode` of its result, as free sizes that follow the inputs'."""
     sizes = [size for spec in specs for size in fixed(spec.shape)]
+    at_hand = tuple(map(estimate, sizes))
 
     def apply(sizes: Sequence[int]) -> T:
         remaining = iter(sizes)
         return rule([replace(spec, shape=tuple(itertools.islice(remaining, spec.ndim))) for spec in specs])
 
-    result = apply(list(map(estimate, sizes)))
+    result = apply(at_hand)
     first = encode(result)
     if is_concrete(*sizes) or any(isinstance(each, str) for each in first):
         return result, first
 
     def numbers(*sizes: int) -> tuple[Any, ...]:
-        """After a flag that says whether they are of any use."""
+        """Whether this plan can serve these sizes, and then the rule's numbers for them."""
+        if sizes == at_hand:
+            return (True, *first)
         try:
             found = encode(apply(sizes))
         except Exception:  # the plan that is then made for these sizes reports it
@@ -54,11 +58,12 @@ def _on_numbers(
         return (True, *found) if is_alike else (False, *first)
 
     is_alike, *free = lifted(numbers)(*sizes)
-    return result, tuple(free) if is_alike else concrete(first)
+    concrete(is_alike)  # leaves the guard that it stays true
+    return result, tuple(free)
 
 
 def as_numbers(specs: Sequence[TensorSpec]) -> tuple[Any, ...]:
-    """For each: its dtype, its rank and which of its sizes are counted, and then its sizes or their bounds."""
+    """For each spec: its dtype, its rank, a bit for each axis that is counted, and then its sizes or their bounds."""
     numbers: list[Any] = []
     for spec in specs:
         bounds = [dim.bound if isinstance(dim, FreeDim) else None for dim in spec.shape]

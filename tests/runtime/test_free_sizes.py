@@ -192,7 +192,7 @@ def test_sizes_that_depend_on_data_take_no_plan_for_new_values(way, rng):
     op = og.operator("Positive", inputs={"x": "A vector."}, outputs={"y": "Indices."}, differentiable=False)
     if way == "value":
         op.shape(lambda args, x: og.TensorSpec("k" if x.value is None else (x.value > 0).sum(), "int64"))
-        op.kernel()(lambda x, y: (fill_positive(x, y) and None) or None)
+        op.kernel()(lambda x, y: np.copyto(y, np.flatnonzero(x > 0)))
     else:
         op.shape(lambda args, x: og.TensorSpec(og.at_most(x.size), "int64"))
         op.kernel()(fill_positive if way == "count" else numba.njit(fill_positive))
@@ -234,6 +234,17 @@ def test_users_rules_get_plain_integers_and_share_a_plan():
     assert len(plans) == 2
     with pytest.raises(og.ShapeError, match="unlucky"):
         step({"x": np.ones(7)})
+
+
+def test_a_users_rule_is_called_once_for_each_size():
+    op, asked = og.operator("Asked", inputs={"x": "A vector."}, outputs={"y": "Ones."}), []
+    op.shape(lambda args, x: x)
+    op.kernel(declines=lambda args, x: asked.append(x.size))(lambda x, y: y.fill(1))
+    net = og.Net()
+    step = og.Workspace().compile(net, [net.Asked(net.input("x", ("n",)))])
+    for n in (4, 5, 4, 5):
+        step({"x": np.ones(n)})
+    assert asked == [4, 5]
 
 
 def test_a_constant_of_a_free_size_is_an_output_beside_a_result_that_the_data_sizes():
