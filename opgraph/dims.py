@@ -33,7 +33,7 @@ class FreeDim(str):
     scale: int
     offset: int
     bound: Dim | None = None
-    """See `at_most`."""
+    """For a size that a kernel counts, the most that it can be."""
     definition: tuple[Dim, str, Dim] | None = None
     """For a name such as `(h//2)`: its operands, and the operator between them."""
 
@@ -44,7 +44,7 @@ class FreeDim(str):
         return self
 
     def bare(self) -> FreeDim:
-        """Without what a subclass adds."""
+        """As a plain FreeDim, if it is of a subclass."""
         return self if type(self) is FreeDim else FreeDim(*self.names, scale=self.scale, offset=self.offset)
 
     def __add__(self, other: Dim) -> Dim:  # type: ignore[override]
@@ -118,7 +118,7 @@ def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
         name = "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
     dim = FreeDim(name)
     dim.definition = left, symbol, right
-    return FreeDim(dim)
+    return FreeDim(dim)  # as a name, so that the definition survives arithmetic
 
 
 def known(*dims: float | str) -> bool:
@@ -131,7 +131,7 @@ def free_among(dims: Iterable[Dim]) -> list[FreeDim]:
 
 
 def number(dim: Dim) -> int:
-    """For code that cannot take a free dimension by name."""
+    """The dimension, which must not be a name. That is a ShapeError."""
     return int(dim) if isinstance(dim, FreeDim) else dim
 
 

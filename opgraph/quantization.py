@@ -48,19 +48,21 @@ def quantize(
 
 
 def _is_computed(net: Net, blob: str) -> bool:
-    """A workspace also holds what its last run computed."""
+    """Whether the net writes the blob before it reads it. A workspace holds such blobs too, from its last run."""
     first = next((op for op in net.ops if blob in op.inputs + op.outputs), None)
     return first is not None and blob not in first.inputs
 
 
 def _channel_axis(op: OperatorDef, weights: Mapping[str, Array]) -> int | None:
-    """That of the weight, if the operator has one that gains from bytes."""
+    """The weight's axis of output channels, or None if the operator has no weight that gains from bytes."""
     if op.type not in ("Conv", "FC", "MatMul", "BatchMatMul") or op.inputs[1] not in weights:
         return None
     args = registry[op.type].parse_args(op.args)
     if op.type in ("Conv", "FC"):
         return 0 if getattr(args, "group", 1) == getattr(args, "axis_w", 1) == 1 else None
-    return int(not args.trans_b) if weights[op.inputs[1]].ndim == 2 and getattr(args, "axis_b", 1) == 1 else None
+    if weights[op.inputs[1]].ndim != 2 or getattr(args, "axis_b", 1) != 1:
+        return None
+    return 0 if args.trans_b else 1
 
 
 def _ranges(net: Net, blobs: Mapping[str, Array], places: list[int], samples: Iterable[Feeds]) -> dict[int, Array]:
@@ -84,7 +86,7 @@ def _ranges(net: Net, blobs: Mapping[str, Array], places: list[int], samples: It
 
 
 def _bounds(x: Blob) -> list[Any]:
-    """ReduceMin would refuse an empty batch, but needs no declared shape."""
+    """The least and the greatest element. ReduceAlong takes an empty batch too, but needs a declared rank."""
     if x.net.spec(x) is None:
         return [x.min(), x.max()]
     return [ops.ReduceAlong(x, np.arange(x.ndim), kind=kind, keepdims=False) for kind in ("min", "max")]
@@ -102,7 +104,10 @@ class _Quantizer:
         self._old, self._blobs, self._ranges = net, dict(blobs), ranges
         self._net = Net.from_definition(net.definition)
         self._net.replace_ops([])
-        self._made: dict[tuple[str, int], Any] = {}
+        self._activations: dict[tuple[str, int], Any] = {}
+        """The dequantised ones, by name and version."""
+        self._weights: dict[tuple[str, int], Any] = {}
+        """The dequantised ones, by name and axis."""
 
     def rewritten(self, axes: Mapping[int, int]) -> tuple[Net, dict[str, Array]]:
         net = self._net
@@ -120,19 +125,19 @@ class _Quantizer:
         return Net.from_definition(NetDef(**kept, params=params, states=declared)), blobs
 
     def _activation(self, name: str, place: int) -> Any:
-        net, key = self._net, (name, -1 - self._net.version(name))
-        if key not in self._made:
+        net, key = self._net, (name, self._net.version(name))
+        if key not in self._activations:
             x = Blob(name, net)
             if self._ranges is None:
                 factors = _scale_and_zero_point(*_bounds(x))
             else:
                 scale, zero_point = _scale_and_zero_point(*self._ranges[place])
                 factors = net.constant(scale, FLOAT32), net.constant(zero_point)
-            self._made[key] = net.DequantizeLinear([net.QuantizeLinear([x, *factors]), *factors])
-        return self._made[key]
+            self._activations[key] = net.DequantizeLinear([net.QuantizeLinear([x, *factors]), *factors])
+        return self._activations[key]
 
     def _weight(self, name: str, axis: int) -> Any:
-        if (name, axis) not in self._made:
+        if (name, axis) not in self._weights:
             w = self._blobs[name]
             if not np.isfinite(w).all():
                 raise DataError(f"the weight {name!r} holds a NaN or an infinity")
@@ -140,5 +145,5 @@ class _Quantizer:
             scale = np.maximum(np.abs(w).max(others, keepdims=True) / 127, _SMALLEST_SCALE)
             names = [str(self._net.fresh_blob(f"{name}_{part}")) for part in ("int8", "scale")]
             self._blobs.update(zip(names, [np.round(w / scale).astype(np.int8), scale.ravel()], strict=True))
-            self._made[name, axis] = self._net.DequantizeLinear(names, axis=axis)
-        return self._made[name, axis]
+            self._weights[name, axis] = self._net.DequantizeLinear(names, axis=axis)
+        return self._weights[name, axis]

@@ -7,29 +7,36 @@ from opgraph.kernels.buffers import ALIGNMENT
 from opgraph.sizes import estimate, lifted, maximum
 
 
+def _aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT
+
+
 class Gaps:
-    """For sizes that are numbers: best fit over a sorted list of gaps. What it gives out is an offset."""
+    """For sizes that are numbers: best fit over a sorted list of gaps, each a start and a stop."""
 
     def __init__(self) -> None:
         self._size = 0
         self._gaps: list[tuple[int, int]] = []
 
     def take(self, nbytes: int) -> int:
-        nbytes += -nbytes % ALIGNMENT
-        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= nbytes or gap[1] == self._size]
-        if not fitting:
-            self._size += nbytes
-            return self._size - nbytes
-        start, stop = gap = min(fitting, key=lambda gap: (gap[1] - gap[0] < nbytes, gap[1] - gap[0]))
-        index = self._gaps.index(gap)
-        self._gaps[index : index + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
-        self._size = max(self._size, start + nbytes)
+        """The offset of the smallest gap that fits. Without one, the arena grows, from any gap at its end."""
+        nbytes = _aligned(nbytes)
+        fitting = [(start, stop) for start, stop in self._gaps if stop - start >= nbytes]
+        if fitting:
+            start, stop = min(fitting, key=lambda gap: gap[1] - gap[0])
+            self._gaps.remove((start, stop))
+            if start + nbytes < stop:
+                bisect.insort(self._gaps, (start + nbytes, stop))
+            return start
+        ends_in_a_gap = self._gaps and self._gaps[-1][1] == self._size
+        start = self._gaps.pop()[0] if ends_in_a_gap else self._size
+        self._size = start + nbytes
         return start
 
     def give_back(self, start: int, nbytes: int) -> None:
         if not nbytes:
             return
-        stop = start + nbytes + -nbytes % ALIGNMENT
+        stop = start + _aligned(nbytes)
         low = high = bisect.bisect(self._gaps, (start, stop))
         if low and self._gaps[low - 1][1] == start:
             low -= 1
@@ -40,7 +47,7 @@ class Gaps:
         self._gaps[low:high] = [(start, stop)]
 
     def finish(self, taken: Sequence[int]) -> tuple[Sequence[int], int]:
-        """The offset of each of these, and the arena's size."""
+        """The offset of each thing that `take` gave, and the arena's size."""
         return taken, self._size
 
 
@@ -48,24 +55,27 @@ class Regions:
     """For free sizes. A region is as large as the largest of the buffers that take turns in it, at any size."""
 
     def __init__(self) -> None:
-        self._tenants: list[dict[int, None]] = []
+        self._sizes: list[dict[int, None]] = []
+        """For each region, the sizes of its buffers, as an ordered set."""
         self._estimates: list[int] = []
         self._free: list[int] = []
 
     def take(self, nbytes: int) -> int:
+        """The number of a region. Best is one that has held this very size, since it never has to grow for it."""
         wanted = estimate(nbytes)
 
         def misfit(region: int) -> tuple[bool, bool, int]:
             spare = self._estimates[region] - wanted
-            return nbytes not in self._tenants[region], spare < 0, abs(spare)
+            return nbytes not in self._sizes[region], spare < 0, abs(spare)
 
         if self._free:
-            self._free.remove(region := min(reversed(self._free), key=misfit))  # the latest is still in the cache
+            region = min(reversed(self._free), key=misfit)  # on a tie the latest, which is still in the cache
+            self._free.remove(region)
         else:
-            region = len(self._tenants)
-            self._tenants.append({})
+            region = len(self._sizes)
+            self._sizes.append({})
             self._estimates.append(0)
-        self._tenants[region][nbytes] = None
+        self._sizes[region][nbytes] = None
         self._estimates[region] = max(self._estimates[region], wanted)
         return region
 
@@ -74,11 +84,11 @@ class Regions:
 
     def finish(self, taken: Sequence[int]) -> tuple[Sequence[int], int]:
         starts = [0]
-        for tenants in self._tenants:
-            starts.append(_next_start(starts[-1], maximum(0, *tenants)))
+        for sizes in self._sizes:
+            starts.append(_next_start(starts[-1], maximum(0, *sizes)))
         return [starts[region] for region in taken], starts[-1]
 
 
 @lifted
 def _next_start(start: int, nbytes: int) -> int:
-    return start + nbytes + -nbytes % ALIGNMENT
+    return start + _aligned(nbytes)

@@ -1,4 +1,7 @@
-"""Gives products and convolutions bfloat16 operands: all of them if that is the precision, and else those that are."""
+"""Gives products and convolutions bfloat16 operands.
+
+At the precision "bfloat16" all get them. Otherwise only those do whose operands were widened from bfloat16.
+"""
 
 from collections.abc import Collection
 
@@ -41,12 +44,12 @@ def _rounded(x: Tensor) -> Tensor:
 
 
 def _is_quicker_narrow(node: Tensor, device: Device, weights: Collection[Tensor]) -> bool:
-    """Without an instruction, all that it gains is to read half as much of a weight that is packed once."""
+    """Without a bfloat16 instruction, the only gain is that a weight which is packed once takes half the bytes."""
     how = node.primitive.how if isinstance(node.primitive, Bilinear) else None
     if how and how.groups > 1:
         return False
+    if device.multiplies_bfloat16:
+        return True
     right = source_of(node.inputs[1])
     is_weight = (right.inputs[0] if _is_widened(right) else right) in weights
-    return device.multiplies_bfloat16 or (
-        device.has_narrow_products and is_weight and (how is None or how.window.taps == 1)
-    )
+    return device.has_narrow_products and is_weight and (how is None or how.window.taps == 1)

@@ -36,13 +36,16 @@ def to_storage(x: Tensor, spec: TensorSpec) -> Tensor:
 
 
 def to_logical(stored: Tensor, spec: TensorSpec) -> Tensor:
+    if spec.layout == PLAIN:
+        return stored
     if spec.layout not in _BLOCKS:
-        return stored if spec.layout == PLAIN else stored.moveaxis(-1, 1)
+        return stored.moveaxis(-1, 1)
     n, blocks, h, w, block = stored.shape
     return stored.moveaxis(-1, 2).reshape(n, blocks * block, h, w).cut(1, 0, number(spec.shape[1]))
 
 
 def stored_like(stored: Tensor, spec: TensorSpec, image: TensorSpec) -> Tensor:
+    """A tensor that is stored as `spec`, in the layout of `image`."""
     is_alike = (spec.layout, spec.shape) == (image.layout, image.shape)
     return stored if is_alike else to_storage(to_logical(stored, spec), image)
 

@@ -54,8 +54,11 @@ class _Bufferizer:
         self.instructions: list[Instruction] = []
         self._views = dict(zip(graph.inputs, inputs, strict=True))
         self._outputs: dict[Tensor, list[View]] = {}
-        self._spoken_for = {*(view.buffer for view in inputs), COUNTER}
+        """For a node with several results, the view of each."""
+        self._reserved = {*(view.buffer for view in inputs), COUNTER}
+        """Buffers that cannot become a result's own."""
         self._in_flight: dict[Buffer, Instruction] = {}
+        """For the result of each Allreduce that has begun, the instruction that waits for it."""
         self._has_epilogues, self._origin = has_epilogues, NOWHERE
         # Whatever may refuse the step goes first, so that state can be written in place after it.
         early = set(ancestors(node for node in graph.nodes if node.primitive.may_refuse))
@@ -72,24 +75,26 @@ class _Bufferizer:
 
     def _result(self, node: Tensor) -> Buffer:
         view, self._origin = self._views[node], node.origin
-        is_shared = view.buffer in self._spoken_for or view.buffer.contents is not None
+        is_shared = view.buffer in self._reserved or view.buffer.contents is not None
         if is_shared or not (view.is_whole and view.is_contiguous):
             view = self.copy(view)
         self._await(view.buffer)
-        self._spoken_for.add(view.buffer)
+        self._reserved.add(view.buffer)
         return view.buffer
 
     def emit(
         self, primitive: Primitive, inputs: Sequence[View], outputs: Sequence[View], updates: bool = False
     ) -> None:
-        if not (isinstance(primitive, Call | LoopOnViews) or all(view.size for view in outputs or inputs)):
+        is_empty = not isinstance(primitive, Call | LoopOnViews) and not all(view.size for view in outputs or inputs)
+        if is_empty:
             return
         for view in inputs:
             self._await(view.buffer)
         if isinstance(primitive, Elementwise | Reduction):
             # With the axes in the order of memory, maps fuse whatever transposes stand between them.
             lead = inputs[0] if isinstance(primitive, Reduction) else outputs[0]
-            order = sorted(lead.order, key=lambda axis: axis if lead.shape[axis] == 1 else lead.ndim)
+            order = [axis for axis in range(lead.ndim) if lead.shape[axis] == 1]
+            order += [axis for axis in lead.order if axis not in order]
             inputs, outputs = ([view.transpose(order) for view in views] for views in (inputs, outputs))
             if isinstance(primitive, Reduction):
                 primitive = replace(primitive, axes=tuple(sorted(map(order.index, primitive.axes))))
@@ -110,7 +115,7 @@ class _Bufferizer:
         return view if view.is_contiguous and view.buffer is not COUNTER else self.copy(view)
 
     def _with_contiguous_rows(self, x: View) -> View:
-        """Its other axes stay broadcast."""
+        """x, or a copy if its last axis is not contiguous. Other axes that are broadcast stay so."""
         if x.shape[-1:] in ((), (1,)) or x.strides[-1] == 1:
             return x
         distinct = (size if stride else 1 for size, stride in zip(x.shape[:-1], x.strides, strict=False))
@@ -171,7 +176,8 @@ class _Bufferizer:
             case Output(index=index), _:
                 return self._outputs[node.inputs[0]][index]
             case FromRoot(), [x]:
-                self.emit(primitive, [], [y := self.copy(x)], updates=True)
+                y = self.copy(x)
+                self.emit(primitive, [], [y], updates=True)
                 return y
             case Allreduce(), [x]:
                 y, request = self.copy(x), View.allocate([1], INT64)
@@ -186,53 +192,60 @@ class _Bufferizer:
                 return y
             case Fold(), [x]:
                 return self._computed(node, [self._with_contiguous_rows(x)], None)
-            case _:  # what a kernel gets unless it is listed here: row-major operands
+            case _:  # any other kernel gets row-major operands
                 row_major = {x: self.contiguous(x) for x in dict.fromkeys(inputs)}
                 return self._computed(node, [row_major[x] for x in inputs], None)
 
     def _loop(self, loop: Loop, inputs: Sequence[Tensor]) -> list[View]:
-        carries, views = list(map(self._writable, inputs[: loop.carries])), [self._views[x] for x in inputs]
+        """The last carries, and then the stacked results."""
+        carries = list(map(self._writable, inputs[: loop.carries]))
+        others = [self._views[x] for x in inputs[loop.carries :]]
+        scanned, captured = others[: loop.scanned], others[loop.scanned :]
         rows, slots, stacked = [], {}, []
-        for x in views[loop.carries : loop.carries + loop.scanned]:
-            x = self.copy(x) if x.buffer is COUNTER or min(map(estimate, x.strides[1:]), default=0) < 0 else x
-            reach = sum((size - 1) * stride for size, stride in zip(x.shape[1:], x.strides[1:], strict=True))
-            rows.append(View(Buffer(reach + 1 if x.size else 0, x.dtype, is_aligned=False), x.shape[1:], x.strides[1:]))
-            slots[rows[-1].buffer] = Slot.of_rows(x, rows[-1].buffer, loop.course.reverse)
-        captured = views[loop.carries + loop.scanned :]
+        for x in scanned:
+            runs_backwards = any(estimate(stride) < 0 for stride in x.strides[1:])
+            x = self.copy(x) if x.buffer is COUNTER or runs_backwards else x
+            row = _row_of(x)
+            rows.append(row)
+            slots[row.buffer] = Slot.of_rows(x, row.buffer, loop.course.reverse)
         body = _Bufferizer(loop.body, [*carries, *rows, *captured], self._has_epilogues)
         wanted = [
             Result("", TensorSpec(y.shape, y.dtype), y.shape, position if position < loop.carries else None)
             for position, y in enumerate(loop.body.outputs)
         ]
         results = body.results(loop.body, wanted)
-        for row, result in results.items():
+        for buffer, result in results.items():
             if result.destination is None:
-                row.is_aligned = False
-                stacked.append(View.allocate((loop.course.length or 0, *result.shape), row.dtype))
-                slots[row] = Slot.of_rows(stacked[-1], row, loop.course.reverse)
+                buffer.is_aligned = False
+                stacked.append(View.allocate((loop.course.length or 0, *result.shape), buffer.dtype))
+                slots[buffer] = Slot.of_rows(stacked[-1], buffer, loop.course.reverse)
         code = LoopOnViews(loop.course, loop.may_refuse, body.instructions, [x.buffer for x in carries], slots, results)
         self.emit(code, [*(slots[row.buffer].view for row in rows), *captured], carries + stacked, updates=True)
         return carries + stacked
 
     def _writable(self, node: Tensor) -> View:
-        """For an update. The memory pass can often drop the copy."""
+        """A copy that an instruction may update. The memory pass can often drop it."""
         return self._views[node] if isinstance(node.primitive, Unset) else self.copy(self._views[node])
 
     def _fill(self, target: View, piece: Tensor) -> None:
-        """A piece that was copied only to be reshaped is read where it first lay."""
-        best, place = (self._views[piece], target), target
+        """Copies a piece to its region. One that was copied only to be reshaped is read where it first lay."""
+        source, region = self._views[piece], target
         while isinstance(step := piece.primitive, Reshape | Transpose):
             (x,) = piece.inputs
-            undone = place.reshape(x.shape) if isinstance(step, Reshape) else place.transpose(inverse_of(step.axes))
+            undone = region.reshape(x.shape) if isinstance(step, Reshape) else region.transpose(inverse_of(step.axes))
             if undone is None:
                 break
-            piece, place = x, undone
-            if self._views[piece].buffer is not best[0].buffer:
-                best = self._views[piece], place
-        self.emit(Cast(target.dtype), best[:1], best[1:])
+            piece, region = x, undone
+            if self._views[piece].buffer is not source.buffer:
+                source, target = self._views[piece], region
+        self.emit(Cast(target.dtype), [source], [target])
 
     def _reshaped_copy(self, x: View, shape: Sequence[int]) -> View:
-        """Runs of axes that do not mix keep their order in memory, so shuffled channels stay last."""
+        """For a reshape that strides cannot express.
+
+        Only axes that it merges or splits together must become row-major. Such runs of axes keep their order in
+        memory, so the channels of a shuffle stay last.
+        """
         boundaries = set(itertools.accumulate(shape, operator.mul))
         runs: list[list[int]] = [[]]
         for axis, size in enumerate(itertools.accumulate(x.shape, operator.mul)):
@@ -250,6 +263,13 @@ class _Bufferizer:
         y = View.allocate(node.shape, node.dtype, order)
         self.emit(node.primitive, inputs, [y])
         return y
+
+
+def _row_of(x: View) -> View:
+    """One row of x, in a buffer that reaches from its first element to its last."""
+    shape, strides = x.shape[1:], x.strides[1:]
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return View(Buffer(last + 1 if x.size else 0, x.dtype, is_aligned=False), shape, strides)
 
 
 def _order_of(views: Sequence[View]) -> list[int] | None:

@@ -15,13 +15,14 @@ from opgraph.schema import Kernel, OpSchema, TensorSpec, kernel_parameters
 def call_kernel(
     schema: OpSchema, kernel: Kernel, args: Any, inputs: list[Tensor], results: list[TensorSpec], counts: bool
 ) -> list[Tensor]:
-    """An output starts as the input that it may overwrite, or else as zeros. Any count comes last.
+    """The outputs, and last, if the kernel `counts`, the count that it returns.
 
-    numba has no halves, so a kernel gets float32 in their place, as a lowering does.
+    An output starts as the input that it may overwrite, or else as zeros. numba has no 16-bit floats,
+    so a kernel gets float32 in their place, as a lowering does.
     """
     dtypes = [spec.dtype for spec in results]
     inputs, results = list(map(halves.widened, inputs)), [spec.widened() for spec in results]
-    shared: dict[int, int] = {}
+    shared: dict[int, int] = {}  # for each input that is overwritten, the output that does so
     initial = [ir.full(fixed(spec.shape), 0, spec.dtype) for spec in results]
     for source, target in sorted(schema.inplace):
         if source in shared or target in shared.values() or source >= len(inputs) or target >= len(results):
@@ -33,7 +34,8 @@ def call_kernel(
     read = [written[shared[i]] if i in shared else ArraySlot(others.index(i)) for i in range(len(inputs))]
     values = {name: _frozen(value) for name, value in args}
     bound = kernel_parameters.bind(schema, kernel.function, read, written, values)
-    initial += [ir.constant(0, INT64)] if counts else []
+    if counts:
+        initial.append(ir.constant(0, INT64))
     call = Call(kernel.function, len(initial), tuple(bound.positional), tuple(bound.keywords.items()), counts)
     outputs = call.results([inputs[position] for position in others], initial)
     return [*map(halves.rounded, outputs, dtypes), *outputs[len(dtypes) :]]
@@ -45,12 +47,13 @@ def _frozen(value: Any) -> Any:
 
 def call_interpreter(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Tensor]:
     """The same outputs, with what lies between them and the inputs hidden from every pass."""
-    if all(y.is_constant for y in outputs):  # now, as a later shape may depend on them
+    if all(y.is_constant for y in outputs):  # computed now, since a later shape may depend on them
         return [ir.constant(ir.sizes_in(y), y.dtype) for y in outputs]
     graph = Graph.of(list(dict.fromkeys(inputs)), outputs)
 
     def interpret(*arrays: Array) -> None:
-        for y, value in zip(arrays[len(graph.inputs) :], ir.interpret(graph, arrays[: len(graph.inputs)]), strict=True):
+        given, results = arrays[: len(graph.inputs)], arrays[len(graph.inputs) :]
+        for y, value in zip(results, ir.interpret(graph, given), strict=True):
             y[...] = value
 
     call = Call(interpret, len(outputs), tuple(map(ArraySlot, range(len(graph.inputs) + len(outputs)))))

@@ -1,4 +1,4 @@
-"""Drops the casts around an operator that only rearranges or picks the elements of a half."""
+"""Drops the casts around an operator that only rearranges or picks the elements of a 16-bit tensor."""
 
 from opgraph.dtypes import FLOAT32, HALVES
 from opgraph.ir import Graph, Tensor

@@ -13,10 +13,12 @@ from opgraph.ir.primitives.views import Broadcast, Reshape, Slice, Transpose
 from opgraph.ir.regions import Region, Span, whole
 from opgraph.sizes import are_same, estimate
 
-_THIN = 4  # times smaller than its axis, or more
+_THIN = 4  # a thin part is at least this many times smaller than its axis
 
 
 class Cut(NamedTuple):
+    """A slice along one axis."""
+
     axis: int
     span: Span
 
@@ -28,14 +30,17 @@ class Cut(NamedTuple):
 
 
 def thin_cut(region: Region, shape: Shape) -> Cut | None:
-    """If the region is a small part of one axis, and the whole of the others."""
+    """The region as a cut, if it is a thin part of one axis and the whole of the others."""
     cuts = [Cut(axis, span) for axis, span in enumerate(region) if not are_same(span, Span(0, shape[axis]))]
     is_thin = len(cuts) == 1 and 0 < _THIN * estimate(cuts[0].span.size) <= estimate(shape[cuts[0].axis])
     return cuts[0] if is_thin and cuts[0].span.step == 1 else None
 
 
 def input_axes(node: Tensor, axis: int) -> Sequence[int | None] | None:
-    """Each input's axis that runs along this one of the result, if it has one. None if the node mixes along it."""
+    """For each input, the axis that matches this axis of the result, or None if it has none.
+
+    There is no such list if a part of the result along that axis needs more than the same part of the inputs.
+    """
     match node.primitive, node.inputs:
         case Elementwise() | Broadcast(), inputs:
             return [_unless_broadcast(x, axis - node.ndim) for x in inputs]
@@ -57,12 +62,16 @@ def input_axes(node: Tensor, axis: int) -> Sequence[int | None] | None:
 
 
 def query_axes(node: Tensor) -> Sequence[int | None] | None:
-    """Of the inputs of attention or of its gradient, unless what happens to a query depends on its place."""
+    """The axis of the queries in each input of attention, or of its gradient.
+
+    There is no such list if a query's position matters, as it does to a causal mask and to dropout.
+    """
     assert isinstance(node.primitive, Attention | AttentionBack)
     if node.primitive.how.diagonal is not None or node.primitive.how.dropout:
         return None
-    first = 1 if isinstance(node.primitive, AttentionBack) else 0
-    return [_unless_broadcast(x, -2) if i in (-1, Q, BIAS) else None for i, x in enumerate(node.inputs, -first)]
+    # The gradient's inputs begin with dy, which has a row for each query too.
+    by_query = (0, 1 + Q, 1 + BIAS) if isinstance(node.primitive, AttentionBack) else (Q, BIAS)
+    return [_unless_broadcast(x, -2) if i in by_query else None for i, x in enumerate(node.inputs)]
 
 
 def _unless_broadcast(x: Tensor, axis_from_the_end: int) -> int | None:

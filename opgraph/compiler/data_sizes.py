@@ -15,15 +15,15 @@ from opgraph.schema import TensorSpec
 from opgraph.sizes import concrete, is_concrete
 
 Reading: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
-"""Something that a plan depends on, from the arrays that it is given."""
+"""A function of a run's input arrays, whose results the plan depends on."""
 Measure: TypeAlias = Callable[[Hashable, Reading], tuple[Any, ...]]
-"""Has a reading taken before each run. It gives this one's, with free sizes for numbers that change."""
+"""Has a reading taken before each run. Returns the reading at hand, with free sizes for numbers that change."""
 
 _MOST_FREE_ELEMENTS = 16
 
 
 def contents_of(slot: int, spec: TensorSpec, shape: ir.Shape, measure: Measure) -> Array:
-    """An input's storage, for planning. A few integers may be sizes, and can stay free."""
+    """An input's contents while a plan is made. A short array of integers may hold sizes, which can stay free."""
     shape = concrete(shape)
     if spec.dtype.kind == "i" and np.prod(shape) <= _MOST_FREE_ELEMENTS:
         elements = measure(("elements", slot), lambda arrays: tuple(np.ravel(arrays[slot]).tolist()))
@@ -38,7 +38,8 @@ def measured(key: Hashable, infer: Callable[[Sequence[Any]], list[TensorSpec]], 
 
     def read(arrays: Sequence[Any]) -> tuple[Any, ...]:
         specs = infer(arrays)
-        first[:] = first or specs
+        if not first:
+            first.extend(specs)
         return as_numbers(specs)
 
     numbers = measure(key, read)
@@ -46,6 +47,7 @@ def measured(key: Hashable, infer: Callable[[Sequence[Any]], list[TensorSpec]], 
 
 
 def is_counted(spec: TensorSpec) -> bool:
+    """Whether a size of it comes from `og.at_most`, and so is known only once the kernel has run."""
     return not known(*spec.shape) and at_its_bound(spec) != spec
 
 

@@ -45,7 +45,8 @@ def _verify_instructions(instructions: Sequence[Instruction]) -> None:
         where = f"{each.primitive} from {each.origin.title}"
         for view in (x for x in each.reads + each.outputs if x.size and x.buffer is not COUNTER):
             reaches = [estimate((size - 1) * stride) for size, stride in zip(view.shape, view.strides, strict=True)]
-            low, high = (estimate(view.offset) + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
+            low = estimate(view.offset) + sum(reach for reach in reaches if reach < 0)
+            high = estimate(view.offset) + sum(reach for reach in reaches if reach > 0)
             assert 0 <= low <= high < estimate(view.buffer.size), f"{where} leaves its buffer"
         assert each.updates or read.isdisjoint(y.buffer for y in each.outputs), f"{where} comes after a reader"
         read.update(x.buffer for x in each.reads)

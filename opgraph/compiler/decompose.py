@@ -8,7 +8,8 @@ from opgraph.kernels.device import Device
 
 def decompose(graph: Graph, device: Device) -> Graph:
     def rule(node: Tensor) -> Tensor | None:
-        primitive, dtype = node.primitive, (node, *node.inputs)[-1].dtype  # the first input may be a condition
+        primitive = node.primitive
+        dtype = node.inputs[-1].dtype if node.inputs else node.dtype  # not the first input's, which may be a condition
         if (quicker := device.specialize(node)) is not None:
             return quicker
         if isinstance(primitive, bufferize.LOWERED_HERE) or device.has_kernel(primitive.kind, dtype):

@@ -1,4 +1,4 @@
-"""Which engine runs an operator. Nothing after this asks: the reference engine's work is a call like any other."""
+"""Chooses the engine that runs an operator. To the passes, the reference engine's work is a call like any other."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -55,13 +55,7 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
     schema, asked = registry[op.type], [op.engine, *options.engines] if op.engine else options.engines
     for engine in asked:
         registry.check_engine(engine)
-    # Ranks must exchange in one order whatever their engines, so a collective is never interpreted.
-    # Nor is a loop, as the operators in its body choose for themselves.
-    lowered = (
-        [*options.device.engines, *([] if schema.is_collective or schema.holds_nets else [REFERENCE])]
-        if schema.lowering_rule
-        else []
-    )
+    lowered = _lowering_engines(schema, options.device)
     declined: list[tuple[str, str]] = []
     for device in dict.fromkeys([options.device.name, "cpu"]):  # a CPU kernel can run on copies
         kernels = {engine: kernel for (where, engine), kernel in schema.kernels.items() if where == device}
@@ -83,7 +77,19 @@ def choose(op: OperatorDef, args: Any, inputs: Sequence[TensorSpec], options: Op
     raise KernelError("no engine takes it. " + "; ".join(f"{engine}: {reason}" for engine, reason in declined))
 
 
+def _lowering_engines(schema: OpSchema, device: Device) -> list[str]:
+    """The engines that can run the operator's lowering, the default first."""
+    if not schema.lowering_rule:
+        return []
+    # Ranks must exchange in one order whatever their engines, so a collective is never interpreted.
+    # Nor is a loop, as the operators in its body choose for themselves.
+    if schema.is_collective or schema.holds_nets:
+        return list(device.engines)
+    return [*device.engines, REFERENCE]
+
+
 def _declined(kernel: Kernel | None, args: Any, inputs: Sequence[TensorSpec]) -> str:
+    """The kernel's reason not to take these inputs, or an empty string."""
     if kernel is None or (declines := kernel.declines) is None:
         return ""
     return users_rules.reason_by(lambda specs: declines(args, *specs), [x.widened() for x in inputs]) or ""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from opgraph import ir
 from opgraph.dtypes import UINT64
 from opgraph.ir import Graph, Tensor, math as m
-from opgraph.ir.attention import Attending, Attention, AttentionBack, K, Q, V, ZeroRows
+from opgraph.ir.attention import KEY, Attending, Attention, AttentionBack, K, Q, V, ZeroRows
 from opgraph.ir.primitives.sources import number_in
 from opgraph.schema.registry import GRADIENT
 from opgraph.sizes import broadcast_shapes
@@ -27,16 +27,22 @@ class Applied(NamedTuple):
 
 
 class _Step(NamedTuple):
+    """An operator on the way from the scores to the weights."""
+
     op: Applied
     position: int
-    """Of the input that comes from the scores."""
+    """Which of its inputs comes from the scores."""
 
 
 class _Spelled(NamedTuple):
+    """Attention as a net spells it out."""
+
     scoring: Applied
+    """The product of the queries and the keys."""
     steps: list[_Step]
     """From the weights back to the scores."""
     mixing: Applied
+    """The product of the weights and the values."""
     how: Attending
     bias: list[Tensor]
 
@@ -52,6 +58,7 @@ def find_attention(graph: Graph, ops: Sequence[Applied]) -> Graph:
 
 
 def _needed(graph: Graph, replacements: Mapping[Tensor, Tensor]) -> set[Tensor]:
+    """The nodes that would still be computed after all these replacements."""
     needed, pending = set(), [*graph.outputs, *graph.checks]
     while pending:
         if (node := pending.pop()) not in needed:
@@ -61,6 +68,8 @@ def _needed(graph: Graph, replacements: Mapping[Tensor, Tensor]) -> set[Tensor]:
 
 
 class _History:
+    """Finds operators by what they write, and gradient operators by what they read."""
+
     def __init__(self, ops: Sequence[Applied]) -> None:
         self._writers = {y: op for op in reversed(ops) for y in op.outputs}  # the first, as a Copy only renames
         self._by_leading_inputs: dict[object, list[Applied]] = defaultdict(list)
@@ -83,9 +92,8 @@ class _History:
             later = steps + masking
             scalings, scale, scoring = self._scaled(later[-1].op.inputs[later[-1].position])
             if scoring and _is_product(scoring) and _has_its_shape(scores, scoring.outputs[0], bias):
-                return _Spelled(
-                    scoring, later + scalings, mixing, Attending(scale, None, hidden_score, zero_rows), bias
-                )
+                how = Attending(scale, None, hidden_score, zero_rows)
+                return _Spelled(scoring, later + scalings, mixing, how, bias)
         return None
 
     def _maskings(self, scores: Tensor) -> list[tuple[list[_Step], list[Tensor], float]]:
@@ -94,29 +102,30 @@ class _History:
         if op and op.type == "Add" and not op.args.broadcast:
             return [([_Step(op, side)], [op.inputs[1 - side]], -math.inf) for side in (0, 1)]
         if op and op.type == "Where":
-            condition, *sides = op.inputs
-            zero = ir.constant(0, scores.dtype)
-            return [
-                ([_Step(op, 1 + side)], [m.where(~condition if side else condition, zero, -math.inf)], fill)
-                for side in (0, 1)
-                if (fill := number_in(sides[1 - side])) is not None and fill < math.inf
-            ]
+            condition, if_true, if_false = op.inputs
+            zero, maskings = ir.constant(0, scores.dtype), []
+            for position, other_side in (1, if_false), (2, if_true):
+                if (fill := number_in(other_side)) is not None and fill < math.inf:
+                    is_seen = condition if position == 1 else ~condition
+                    maskings.append(([_Step(op, position)], [m.where(is_seen, zero, -math.inf)], fill))
+            return maskings
         return [([], [], -math.inf)]
 
     def _scaled(self, scores: Tensor) -> tuple[list[_Step], float, Applied | None]:
         """The steps that multiply by a number, their product, and the operator before them."""
         steps, scale = [], 1.0
         while (op := self._writers.get(scores)) and op.type in ("Mul", "Div", "Scale"):
-            side = int(op.type == "Mul" and number_in(op.inputs[0]) is not None)
+            side = 1 if op.type == "Mul" and number_in(op.inputs[0]) is not None else 0
             number = op.args.scale if op.type == "Scale" else number_in(op.inputs[1 - side])
             if not number or not math.isfinite(number):
                 break
             steps.append(_Step(op, side))
-            scale, scores = scale / number if op.type == "Div" else scale * number, op.inputs[side]
+            scale = scale / number if op.type == "Div" else scale * number
+            scores = op.inputs[side]
         return steps, scale, op
 
     def replacements(self, spelled: _Spelled) -> dict[Tensor, Tensor]:
-        """For the result, and for the gradients of q, k and v in each backward pass."""
+        """What stands for the result, and for the gradients of q, k and v in each backward pass."""
         scoring, steps, mixing, how, bias = spelled
         (y,), (q, k), v = mixing.outputs, scoring.inputs, mixing.inputs[1]
 
@@ -125,7 +134,7 @@ class _History:
 
         with y.origin.building():
             inputs = [x.reshape(*[1] * (y.ndim - x.ndim), *x.shape) for x in (q, as_keys(k), v, *bias)]
-            inputs.insert(3, ir.constant(0, UINT64))
+            inputs.insert(KEY, ir.constant(0, UINT64))  # which only dropout reads
             replaced = {y: Attention(how)(*inputs)}
         for dy, (d_scores, dv) in self._gradients(mixing):
             for op, position in steps:
@@ -157,7 +166,7 @@ def _is_product(op: Applied) -> bool:
 
 
 def _has_its_shape(scores: Tensor, products: Tensor, bias: list[Tensor]) -> bool:
-    """Unless a constant has stretched the scores, or the bias more than their batch."""
+    """Whether the scores have the product's shape. A bias may add to the batch, but nothing else may broadcast it."""
     batch = broadcast_shapes(*(x.shape[:-2] for x in (products, *bias)))
     return (*batch, *products.shape[-2:]) == scores.shape
 

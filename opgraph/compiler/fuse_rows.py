@@ -16,33 +16,39 @@ from opgraph.kernels.schedule import Group
 from opgraph.sizes import estimate, is_concrete
 
 _LONGEST_ROW = 2**17  # a longer one leaves the cache anyway
-_LONGEST_LONE_ROW = 2**13  # a longer one is better shared among threads
+_LONGEST_LONE_ROW = 2**13  # where there is just one row, a longer one is better shared among threads
 _MOST_LINES = 256  # of one row, as a loop sums them in one float32 accumulator
 _MOST_MAPS = 12
 
 
 def fuse_rows(groups: Sequence[Group], results: Collection[Buffer], can_fuse: Callable[[RowMaps], bool]) -> list[Group]:
-    """A group moves to its first reader, if they can be joined."""
+    """Each group moves to its first reader, if the two can be joined."""
     joining = _Joining(can_fuse)
     for group in groups:
         joining.add(group)
+    groups = list(joining.maps)
+    if any(group.rows for group in groups):
+        _mark_private_buffers(groups, results)
+    return groups
+
+
+def _mark_private_buffers(groups: Sequence[Group], results: Collection[Buffer]) -> None:
     users = defaultdict(set)
-    for group in joining.maps:
+    for group in groups:
         for view in (view for each in group.instructions for view in each.reads + each.outputs):
             users[view.buffer].add(group)
-    for group in joining.maps:
+    for group in groups:
         if group.rows:
             written = {y.buffer for each in group.rows.maps for y in each.outputs if _fills_rows(y)}
             private = {buffer for buffer in written if len(users[buffer]) == 1 and buffer not in results}
             group.rows = group.rows._replace(private=frozenset(private))
-    return list(joining.maps)
 
 
 class _Joining:
     def __init__(self, can_fuse: Callable[[RowMaps], bool]) -> None:
         self._can_fuse = can_fuse
         self.maps: dict[Group, list[Map]] = {}
-        """The groups so far, each with its maps as fusion made them. One that has other work has none."""
+        """The groups so far, each with its maps as fusion made them. A group with a main instruction lists none."""
         self._writers: dict[Buffer, list[Group]] = defaultdict(list)
         self._readers: dict[Group, set[Instruction]] = defaultdict(set)
 
@@ -63,7 +69,8 @@ class _Joining:
 
     def _joined(self, late: Group, maps: list[Map]) -> tuple[Group, list[Map]] | None:
         for early in self._sources(late):
-            together, may_move = self.maps[early] + maps, self._readers[early].issubset(late.instructions)
+            together = self.maps[early] + maps
+            may_move = self._readers[early].issubset(late.instructions)
             if may_move and len(together) <= _MOST_MAPS and (rows := _by_rows(together)) and self._can_fuse(rows):
                 del self.maps[early]
                 return Group(early.instructions + late.instructions, rows=rows), together
@@ -84,7 +91,7 @@ def _by_rows(maps: list[Map]) -> RowMaps | None:
 
 
 def _row_count(maps: list[Map]) -> int | None:
-    """By the first reduction that one of them reads: the size of the axes before those that it reduces."""
+    """From the first reduction whose result one of the maps reads. The rows are the axes before the reduced ones."""
     read = {x.buffer for each in maps for x in each.inputs if isinstance(x, View)}
     for y in (y for each in maps for y in each.reductions if y.buffer in read):
         reduced = (axis for axis, size in enumerate(y.shape) if size != 1 and not y.strides[axis])
@@ -115,18 +122,21 @@ def _split(shape: Shape, count: int) -> tuple[Shape, Shape] | None:
 
 
 def _as_rows(work: Map, rows: Shape, row: Shape) -> Map | None:
+    """The map over (*rows, lines, columns), if strides can express that."""
     views = {x: x.reshape((*rows, *row)) for x in [*work.inputs, *work.outputs] if isinstance(x, View)}
     found = {x: view for x, view in views.items() if view}
     if len(found) < len(views):
         return None
     sizes, strides = coalesce(row, [view.strides[len(rows) :] for view in found.values()])
-    if len(sizes) > 2 or (
-        len(sizes) == 2 and work.reductions and not (is_concrete(sizes[0]) and sizes[0] <= _MOST_LINES)
-    ):
+    if len(sizes) > 2:
         return None
-    shape, missing = (*rows, *[1, *sizes][-2:]), [0] * (2 - len(sizes))
+    if len(sizes) == 1:
+        sizes, strides = [1, *sizes], [[0, *each] for each in strides]
+    if work.reductions and not (is_concrete(sizes[0]) and sizes[0] <= _MOST_LINES):
+        return None
+    shape = (*rows, *sizes)
     for (x, view), within in zip(found.items(), strides, strict=True):
-        found[x] = view._replace(shape=shape, strides=(*view.strides[: len(rows)], *missing, *within))
+        found[x] = view._replace(shape=shape, strides=(*view.strides[: len(rows)], *within))
     shaped = work.with_views(shape, found.__getitem__)
     return shaped if shape[-1] == 1 or all(x.strides[-1] in (0, 1) for x in shaped.stored) else None
 
@@ -138,6 +148,7 @@ def _cells(x: View) -> object:
 
 
 def _stays_in_its_row(y: View, x: View) -> bool:
+    """Whether each row of x reads only what the same row of y wrote."""
     is_aligned = (x.offset, x.strides[:-2]) == (y.offset, y.strides[:-2]) and all(y.strides[:-2])
     return is_aligned and _cells(x) in (None, _cells(y))
 

@@ -1,14 +1,17 @@
 """Groups maps that visit the same elements, so that each group is one loop.
 
-Instructions are visited last first, and move later. One joins its first reader's group, and groups that read the
-same tensor merge. Then work moves back where that keeps less in memory, and a product takes the first group that
-reads it as its epilogue.
+It takes three steps:
+
+1. Instructions are visited from the last to the first. Each moves later, into the group of its first reader. Groups
+   that read the same tensor merge too.
+2. Work moves back into an earlier group, where that keeps less in memory.
+3. A product takes the first group that reads it as its epilogue.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from opgraph.compiler.loops import as_epilogue, as_map
+from opgraph.compiler.maps import as_epilogue, as_map
 from opgraph.ir.primitives.elementwise import Cast, Elementwise
 from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
@@ -16,7 +19,8 @@ from opgraph.kernels.instructions import Gemm, Instruction, Map
 from opgraph.kernels.schedule import Group
 from opgraph.sizes import estimate
 
-_SMALLEST_SQUARE = 16
+_SMALLEST_SQUARE = 16  # the side of the tiles in which a copy transposes
+_MOST_KEPT = 4  # a product may move if that keeps at most this many times its result's size alive
 
 
 def fuse(instructions: Sequence[Instruction], results: Collection[Buffer], device: Device) -> list[Group]:
@@ -38,7 +42,7 @@ class _Fusion:
             self._merge_readers(buffer)
         for group in self._groups():
             for early, members in self._computable_sooner(group).items():
-                self._try_hoist(members, early)
+                self._try_move_back(members, early)
 
     def _groups(self) -> list[Group]:
         return sorted(set(self.group.values()), key=self.position.__getitem__)
@@ -67,6 +71,7 @@ class _Fusion:
                 yield reader, view == y and not instruction.is_reduction
 
     def _merge_readers(self, buffer: Buffer) -> None:
+        """Merges the groups that read the same view of it, so that it is loaded once."""
         latest: dict[View, Instruction] = {}
         for reader, view in self.readers.get(buffer, ()):
             if not view.is_broadcast and reader.is_map:
@@ -82,15 +87,18 @@ class _Fusion:
         if len(early.instructions) + len(late.instructions) > self.largest:
             return
         for member in early.instructions:
-            for reader, direct in self._uses(member):
+            for reader, is_in_register in self._uses(member):
                 group = self.group[reader]
-                if group is not early and not (direct if group is late else self.position[group] > self.position[late]):
+                is_served = is_in_register if group is late else self.position[group] > self.position[late]
+                if group is not early and not is_served:
                     return
         late.instructions += early.instructions
         self.group.update(dict.fromkeys(early.instructions, late))
 
     def _computable_sooner(self, late: Group) -> dict[Group, list[Instruction]]:
-        """The members that need nothing but what one earlier group has in its registers."""
+        """For each earlier group, the members of `late` that need nothing but what it has in its registers."""
+        if late.main:
+            return {}
         sooner: dict[Group, list[Instruction]] = defaultdict(list)
         destinations: dict[Instruction, Group] = {}
 
@@ -100,15 +108,18 @@ class _Fusion:
                 return late
             return destinations.get(writer, self.group[writer])
 
-        for member in sorted(late.instructions, key=self.position.__getitem__) if late.main is None else ():
-            early, *others = {computed_in(x) for x in member.reads} or {late}
-            if not others and early is not late:
-                destinations[member] = early
+        for member in sorted(late.instructions, key=self.position.__getitem__):
+            sources = {computed_in(x) for x in member.reads}
+            if len(sources) == 1 and late not in sources:
+                destinations[member] = early = sources.pop()
                 sooner[early].append(member)
         return sooner
 
-    def _try_hoist(self, members: list[Instruction], early: Group) -> None:
-        """If that stores less, as a slope instead of all that it is made of, or spares a reduction its own pass."""
+    def _try_move_back(self, members: list[Instruction], early: Group) -> None:
+        """Moves the members into `early` if less is then stored, or if that spares a reduction a pass of its own.
+
+        So the forward pass may store an activation's slope, and not all that the slope is computed from.
+        """
         together = {*early.instructions, *members}
         before, after = (
             sum(estimate(member.outputs[0].buffer.nbytes) for member in self._stored(group))
@@ -142,6 +153,7 @@ class _Fusion:
         return list(done)
 
     def _adopt_product(self, group: Group, done: dict[Group, None]) -> None:
+        """Makes the group the epilogue of a product that it reads, if there is one that can take it."""
         assert group.map
         previous = next(reversed(done), None)
         for number, x in enumerate(group.map.inputs):
@@ -149,9 +161,10 @@ class _Fusion:
                 continue
             kept = sum(view.footprint for view in product.reads if view.buffer in self.writer)
             # The product moves to the group's place, which keeps its operands alive instead of its result.
-            cheap = previous is self.group[product] or kept <= 4 * x.footprint
+            cheap = previous is self.group[product] or kept <= _MOST_KEPT * x.footprint
             fused = group.map
             if x.buffer in self.results or any(self.group[reader] is not group for reader, _ in self._uses(product)):
+                # Others need the product itself, so the epilogue stores that too.
                 body = fused.body._replace(results=(*fused.body.results, (number, None)))
                 fused = fused._replace(body=body, outputs=[*fused.outputs, x])
             if cheap and (epilogue := as_epilogue(product, fused, x)) and not _only_transposes(group, epilogue):
@@ -164,13 +177,14 @@ class _Fusion:
         product = self.writer.get(x.buffer)
         if not (product and isinstance(product.primitive, Gemm) and x.is_whole):
             return None
-        readers, time = [(self.group[reader], view) for reader, view in self.readers[x.buffer]], self.position[group]
+        readers = [(self.group[reader], view) for reader, view in self.readers[x.buffer]]
+        time = self.position[group]
         is_first = all(view == x if each is group else self.position[each] > time for each, view in readers)
         return product if is_first else None
 
 
 def _only_transposes(group: Group, epilogue: Map) -> bool:
-    """A copy on its own moves whole squares, where an epilogue would scatter each element."""
+    """Such a copy is quicker on its own, where it moves whole tiles. An epilogue would scatter each element."""
     first, *others = group.instructions
     if others or not isinstance(first.primitive, Cast):
         return False

@@ -13,11 +13,12 @@ from opgraph.kernels.instructions import Gemm, Instruction
 def as_gemm(node: Tensor, contract: Contract, a: View, b: View, has_epilogues: bool) -> tuple[Instruction, View]:
     """The instruction, and its result with the node's axes."""
     a_axes, b_axes, result_axes = contract.a_axes, contract.b_axes, contract.result_axes
-    a_slides, b_slides = map(_overlaps, node.inputs)
+    a_overlaps, b_overlaps = map(_overlaps, node.inputs)
     # The right operand gets packed, which would multiply the size of overlapping windows. Otherwise the result's
     # last axis should come from it, to make the result row-major.
     last = [axis for axis in result_axes if (axis in a_axes) != (axis in b_axes)][-1:]
-    if b_slides > a_slides or (a_slides == b_slides and last and last[0] in a_axes):
+    swaps = b_overlaps if a_overlaps != b_overlaps else any(axis in a_axes for axis in last)
+    if swaps:
         a, a_axes, b, b_axes = b, b_axes, a, a_axes
 
     batch = [axis for axis in result_axes if axis in a_axes and axis in b_axes]

@@ -16,7 +16,7 @@ from opgraph.sizes import is_concrete
 
 
 def invariant_buffers(instructions: Sequence[Instruction], inputs: Collection[Buffer]) -> set[Buffer]:
-    """Those that depend only on constants and on these inputs, and on no free size."""
+    """The buffers that depend only on constants and on these inputs, and on no free size."""
     invariant, varying = {COUNTER, *inputs}, set()
     for each in instructions:
         invariant.update(view.buffer for view in each.reads if isinstance(view.buffer.contents, np.ndarray))
@@ -54,7 +54,10 @@ def hoist(
 
 
 def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) -> set[Instruction]:
-    """Those whose results serve only as weights. So a step does its real work even if all its inputs are stored."""
+    """The invariant instructions whose results serve only as weights.
+
+    Other invariant work stays in the step, which would otherwise do nothing when all its inputs are stored.
+    """
     chosen: set[Instruction] = set()
     readers: dict[Buffer, list[tuple[Instruction, View]]] = defaultdict(list)
     for each in reversed(instructions):
@@ -70,14 +73,17 @@ def _weight_work(instructions: Sequence[Instruction], invariant: set[Buffer]) ->
 
 
 def _is_weight(view: View, reader: Instruction) -> bool:
+    """Whether the reader takes it as a map takes a bias, or a product its right operand."""
     if isinstance(loop := reader.primitive, LoopOnViews):
         uses = [(x, each) for each in loop.body for x in each.reads if x.buffer is view.buffer]
         return bool(uses) and all(_is_weight(*use) for use in uses)
-    return view.is_broadcast if reader.is_map else isinstance(reader.primitive, Gemm) and view is not reader.inputs[0]
+    if reader.is_map:
+        return view.is_broadcast
+    return isinstance(reader.primitive, Gemm) and view is not reader.inputs[0]
 
 
 def _recipes(once: Sequence[Instruction], weights: Mapping[Buffer, tuple[int, str]]) -> dict[Buffer, Prepared]:
-    """How each buffer is made, so that plans can share it."""
+    """For each buffer, a hash of how it is made from blobs and constants, so that plans can share it."""
     recipes: dict[Buffer, object] = {COUNTER: None} | {buffer: blob for buffer, (_, blob) in weights.items()}
     sources: dict[Buffer, tuple[int, ...]] = {buffer: (slot,) for buffer, (slot, _) in weights.items()}
     made = {}

@@ -1,4 +1,4 @@
-"""A product or convolution of dequantised bytes is made of the bytes, exactly, and then scaled.
+"""A product or convolution of dequantised bytes is computed exactly in integers, and then scaled.
 
 Its operands become uint8 and int8, which is the pair that processors multiply.
 """
@@ -29,7 +29,7 @@ class _Quantized(NamedTuple):
     bytes: Tensor
     scale: Tensor
     zero: Tensor
-    """As int32. It and the scale have the rank of the bytes."""
+    """The zero point, as int32. It and the scale have the rank of the bytes."""
 
     @property
     def has_zero(self) -> bool:
@@ -39,10 +39,12 @@ class _Quantized(NamedTuple):
         return self.scale.shape[axis] != 1 or self.zero.shape[axis] != 1
 
     def as_type(self, dtype: DType) -> "_Quantized":
+        """The same values in the other kind of byte. Flipping the top bit shifts each by 128."""
         if self.bytes.dtype == dtype:
             return self
-        flipped = beneath_views(self.bytes, lambda x: x.astype(dtype) ^ (128 if dtype == BYTE else -128))
-        return _Quantized(flipped, self.scale, self.zero + (128 if dtype == BYTE else -128))
+        shift = 128 if dtype == BYTE else -128
+        flipped = beneath_views(self.bytes, lambda x: x.astype(dtype) ^ shift)
+        return _Quantized(flipped, self.scale, self.zero + shift)
 
 
 def integer_products(graph: Graph, device: Device) -> Graph:
@@ -55,8 +57,10 @@ def integer_products(graph: Graph, device: Device) -> Graph:
         if not isinstance(node.primitive, Contract | Convolve):
             return None
         a, b = map(_quantized, node.inputs)
+        if a is None or b is None:
+            return None
         multiply = _contracted if isinstance(node.primitive, Contract) else _convolved
-        return a and b and multiply(node, a.as_type(BYTE), b.as_type(INT8))
+        return multiply(node, a.as_type(BYTE), b.as_type(INT8))
 
     return graph.rewritten(rule)
 
@@ -87,7 +91,7 @@ def _sliced(factors: Tensor, region: Region) -> Tensor:
 
 
 def _reshaped(factors: Tensor, old: Shape, new: Shape) -> Tensor | None:
-    """For a tensor that goes from one shape to another, if each axis along which they vary stays whole."""
+    """The scales or zero points of a tensor that is reshaped. None if that merges or splits an axis they vary on."""
     varying = [(math.prod(old[:axis]), size) for axis, size in enumerate(factors.shape) if size != 1]
     sizes = [size if (math.prod(new[:axis]), size) in varying else 1 for axis, size in enumerate(new)]
     return factors.reshape(*sizes) if math.prod(sizes) == factors.size else None
@@ -137,7 +141,10 @@ def _summed(x: Tensor, axes: Sequence[int]) -> Tensor:
 def _scaled(
     sums: Tensor, a: _Quantized, b: _Quantized, of_a: Callable[..., Tensor], of_b: Callable[..., Tensor], depth: int
 ) -> Tensor:
-    """From the sums of the bytes' products. `of_a` and `of_b` sum over the depth, and line up with the result."""
+    """The result in floats, from the sums of the bytes' products, which still lack the zero points' share.
+
+    `of_a` and `of_b` sum a tensor with that operand's axes over the depth, and line it up with the result.
+    """
     if a.has_zero:
         b_sums = of_b(b.bytes.astype(np.int32))
         sums -= of_a(a.zero) * (b_sums - of_b(b.zero) * depth if b.has_zero else b_sums)

@@ -12,7 +12,7 @@ def join_products(graph: Graph) -> Graph:
 
 
 def _kind_of_shallow_product(node: Tensor) -> object:
-    """Its operands are no larger than its result, so joining them costs less than adding the results."""
+    """A shallow one has operands no larger than its result, so joining them costs less than adding the results."""
     is_shallow = isinstance(node.primitive, Contract) and estimate(node.size - sum(x.size for x in node.inputs)) >= 0
     return (node.primitive, *(x.shape for x in node.inputs)) if is_shallow else None
 
@@ -23,5 +23,6 @@ def _joined(products: list[Tensor]) -> Tensor:
     depth = next((axis for axis in contract.a_axes if axis not in contract.result_axes), None)
     if depth is None:
         return add_up(products)
-    sides = zip(*(each.inputs for each in products), strict=True), (contract.a_axes, contract.b_axes)
-    return contract(*(ir.concatenate(pieces, axes.index(depth)) for pieces, axes in zip(*sides, strict=True)))
+    a = ir.concatenate([each.inputs[0] for each in products], contract.a_axes.index(depth))
+    b = ir.concatenate([each.inputs[1] for each in products], contract.b_axes.index(depth))
+    return contract(a, b)

@@ -34,15 +34,17 @@ def _overlaid(pieces: list[tuple[Tensor, Region]], shape: Shape) -> Tensor:
     def layer(spans: list[Span]) -> Tensor:
         parts, dtype = [], pieces[0][0].dtype
         for span, following in zip([Span(0, 0), *spans], [*spans, Span(shape[axis], 0)], strict=True):
-            parts += [_overlaid(within[span], slab(span.size))] if span.size else []
-            parts += [ir.full(slab(gap), 0, dtype)] if (gap := following.start - span.stop) else []
+            if span.size:
+                parts.append(_overlaid(within[span], slab(span.size)))
+            if gap := following.start - span.stop:
+                parts.append(ir.full(slab(gap), 0, dtype))
         return ir.concatenate(parts, axis)
 
     return add_up(map(layer, _without_overlaps(list(within))))
 
 
 def _without_overlaps(spans: list[Span]) -> list[list[Span]]:
-    """The fewest lists of them, each in ascending order."""
+    """The spans in the fewest layers within which none overlap. Each layer is in ascending order."""
     layers: list[list[Span]] = []
     ends: list[tuple[int, int]] = []
     for span in sorted(spans):

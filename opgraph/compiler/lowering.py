@@ -35,6 +35,8 @@ _LARGE_BYTES = 2**30
 
 
 class Wanted(NamedTuple):
+    """A blob that a program must give."""
+
     blob: str
     as_stored: bool = False
     """Whether it keeps its layout, and stays on the device."""
@@ -64,6 +66,10 @@ class Stored(NamedTuple):
     tensor: Tensor
     spec: TensorSpec
 
+    @classmethod
+    def plain(cls, x: Tensor) -> Stored:
+        return cls(x, TensorSpec(x.shape, x.dtype))
+
     @property
     def logical(self) -> Tensor:
         return blocked.to_logical(self.tensor, self.spec)
@@ -74,7 +80,8 @@ class Lowering:
 
     def __init__(self, program: Program, options: Options, measure: Measure) -> None:
         self._program, self._options, self._bypass = program, options, engines.bypassed(options)
-        self._measure, self._ops, inputs = measure, list(program.ops), []
+        self._measure, self._ops = measure, list(program.ops)
+        inputs = []
         for slot, spec in enumerate(program.specs):
             shape = blocked.storage_shape(spec)
             inputs.append(Input(shape, spec.dtype, functools.partial(contents_of, slot, spec, shape, measure))())
@@ -82,9 +89,12 @@ class Lowering:
         self._blobs = {blob: Stored(inputs[slot], program.specs[slot]) for blob, slot in program.slots.items()}
         self._blobs |= program.constants
         self._checks: dict[Tensor, Tensor] = {}
+        """For `check_finite`, each tensor's check."""
         self._fresh = {wanted.blob for wanted in program.wanted if wanted.destination is None}
         self._written: list[str] = []
+        self._is_body = False
         self.origins: list[Origin] = []
+        """One for each operator that has been lowered."""
         self.applied: list[Applied] = []
         """The operators whose lowerings the passes can see."""
         self.is_interpreted = bool(program.ops)
@@ -92,11 +102,10 @@ class Lowering:
         self.rest: Program | None = None
         """The remaining operators. Their inputs are this program's, and then its results."""
         wanted = program.wanted
-        self._is_body = False
         try:
             self._add_all()
         except NotYetKnown:
-            if not self.origins:  # any other operator asks only for the values of its own inputs
+            if not self.origins:  # The first operator's own inputs are known, so this came from a body.
                 index, op, _ = self._ops[0]
                 raise ShapeError(f"{op.describe(index)}: a shape in a loop cannot depend on what it computes") from None
             wanted = self._hand_over(len(self.origins))
@@ -105,29 +114,25 @@ class Lowering:
         self.graph = Graph.of(inputs, [tensor for tensor, _ in outputs], list(self._checks.values()))
 
     def _add_all(self) -> None:
-        for index, op, stream in self._ops:  # which may grow
+        for index, op, stream in self._ops:  # adding one may insert others after it
+            add = self._add_branch if registry[op.type].chosen_net else self._add
             with op.blamed(index):
-                (self._add_branch if registry[op.type].chosen_net else self._add)(index, op, stream)
+                add(index, op, stream)
 
     def _lower_net(self, net: SubNet, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs and the checks of a loop's body or a branch."""
         body = copy.copy(self)
-        body._blobs = {
-            blob: Stored(x, TensorSpec(x.shape, x.dtype)) for blob, x in zip(net.inputs, inputs, strict=True)
-        }
-        body._blobs |= {RANDOM_KEY: body._blobs[net.key]} if net.key else {}
-        body._ops, body._is_body, body._slots, body._checks, body._fresh = (
-            subnets.numbered(net.ops),
-            True,
-            {},
-            {},
-            set(),
-        )
+        body._ops, body._is_body = subnets.numbered(net.ops), True
+        body._blobs = {blob: Stored.plain(x) for blob, x in zip(net.inputs, inputs, strict=True)}
+        if net.key:
+            body._blobs[RANDOM_KEY] = body._blobs[net.key]
+        body._slots, body._checks, body._fresh = {}, {}, set()
         body._written, body.origins, body.applied = [], [], []
         body._add_all()
         return [body._blobs[blob].logical for blob in net.outputs], list(body._checks.values())
 
     def _add_branch(self, index: int | None, op: OperatorDef, stream: int) -> None:
-        """Both branches go into the plan, unless the condition is fixed or the shapes depend on it."""
+        """Plans both branches, or only the taken one if the condition is constant or the shapes depend on it."""
         failure: Exception = NotYetKnown()
         if not self._blobs[op.inputs[0]].tensor.is_constant:
             try:
@@ -139,11 +144,12 @@ class Lowering:
         try:
             net = schema.chosen_net(schema.parse_args(op.args), *map(self._spec, op.inputs))
         except NotYetKnown:
-            if self._is_body:  # which cannot wait for it
+            if self._is_body:  # a stage cannot end inside a loop
                 raise failure from None
             raise
         self.origins.append(Origin(op.type, op.describe(index)))
-        self._ops[len(self.origins) : len(self.origins)] = splicing.in_place_of(op, net, len(self._ops))
+        done = len(self.origins)
+        self._ops[done:done] = splicing.in_place_of(op, net, len(self._ops))
 
     def _spec(self, blob: str) -> TensorSpec:
         return self._blobs[blob].spec.of_blob(blob, functools.partial(self._peek, blob))
@@ -152,13 +158,14 @@ class Lowering:
         schema = registry[op.type]
         args = schema.parse_args(op.args)
         specs = list(map(self._spec, op.inputs))
-        results = counted = self._infer(index, op, args, specs)
-        if counts := any(map(data_sizes.is_counted, results)):
-            results = list(map(data_sizes.at_its_bound, counted))
+        inferred = self._infer(index, op, args, specs)
+        counts = any(map(data_sizes.is_counted, inferred))
+        results = list(map(data_sizes.at_its_bound, inferred)) if counts else inferred
         for blob, spec in itertools.zip_longest(op.outputs, results):
             self._check_size(spec, blob in self._fresh)
         inputs = [self._blobs[blob] for blob in op.inputs]
         choice, image = engines.choose(op, args, specs, self._options, self._bypass), results[0]
+        # An elementwise lowering can work on a blocked layout as it lies.
         on_storage = image.layout != PLAIN and choice.kernel is None and schema.keeps_layout(args)
         origin = _origin(index, op, choice, _layout_remarks(specs, image, on_storage))
         with origin.building():
@@ -169,32 +176,35 @@ class Lowering:
                 outputs = calls.call_kernel(schema, choice.kernel, args, tensors, results, counts)
                 count = outputs[-1]
             else:
-                key = {"key": self._random_key(stream, schema.differs_by_rank(args))} if schema.draws(op.args) else {}
-                nets = {"lower_net": self._lower_net} if schema.holds_nets else {}
-                outputs = schema.lower(args, tensors, len(op.outputs), **key, **nets)
+                outputs = self._lower(op, args, tensors, stream)
             store = blocked.with_zero_padding if on_storage else blocked.to_storage
             outputs = [store(y, spec) for y, spec in zip(outputs[: len(op.outputs)], results, strict=False)]
-            for y, spec in zip(outputs, results, strict=False):
-                if (y.shape, y.dtype) != (blocked.storage_shape(spec), spec.dtype):
-                    raise DefinitionError(
-                        f"its shape rule gives {spec}, but it computes {TensorSpec(y.shape, y.dtype)}"
-                    )
+            _check_against_shape_rule(outputs, results)
             if choice.is_interpreted:
                 read = [*inputs, self._blobs[RANDOM_KEY]] if schema.draws(op.args) else inputs
                 outputs = calls.call_interpreter([x.tensor for x in read], outputs)
             elif not choice.kernel and image.layout == PLAIN:
                 self.applied.append(Applied(op.type, args, tensors, outputs))
 
-            self._check_finite("input", op.inputs)  # so that bad data is not blamed on a layer
+            self._check_finite("input", op.inputs)  # so that a bad feed is named as the cause
             for blob, y, spec in zip(op.outputs, outputs, results, strict=False):
                 self._blobs[blob] = Stored(y, spec.of_blob(None, None) if spec.peek else spec)
             self._check_finite("output", op.outputs)
-            for blob, spec in zip(op.outputs, counted if counts else (), strict=False):
-                if data_sizes.is_counted(spec):
-                    self._cut_next(index, blob, data_sizes.counted_ends(spec, count))
+            for blob, spec in zip(op.outputs, inferred, strict=False):
+                if counts and data_sizes.is_counted(spec):
+                    self._cut_to_count(index, blob, data_sizes.counted_ends(spec, count))
         self._written += op.outputs
         self.origins.append(origin)
         self.is_interpreted &= choice.is_interpreted
+
+    def _lower(self, op: OperatorDef, args: Any, inputs: list[Tensor], stream: int) -> list[Tensor]:
+        schema, extras = registry[op.type], dict[str, Any]()
+        if schema.draws(op.args):
+            rank = mpi.current_world().rank if schema.differs_by_rank(args) else 0
+            extras["key"] = random.derive(self._blobs[RANDOM_KEY].tensor, stream + (rank << 32))
+        if schema.holds_nets:
+            extras["lower_net"] = self._lower_net
+        return schema.lower(args, inputs, len(op.outputs), **extras)
 
     def _peek(self, blob: str) -> Array:
         """A blob's contents. A constant is folded, so that the lowering and later shapes need not compute it again."""
@@ -207,7 +217,11 @@ class Lowering:
         return contents
 
     def _infer(self, index: int | None, op: OperatorDef, args: Any, specs: list[TensorSpec]) -> list[TensorSpec]:
-        """A lowering may read the data that its shapes depend on, but a kernel needs only the shapes."""
+        """The specs of the operator's results.
+
+        A lowering may read the same data as its shape rule, so the plan is tied to that data. A kernel needs only the
+        shapes, so a rule that reads the program's inputs is run again before each step, and the plan stays.
+        """
         schema, inputs = registry[op.type], [self._blobs[blob].tensor for blob in op.inputs]
         if schema.lowering_rule:
             return schema.infer(args, specs, len(op.outputs))
@@ -217,20 +231,21 @@ class Lowering:
         except NotYetKnown:
             if not self._slots.keys() >= set(inputs):
                 raise
-        slots, kinds = [self._slots[x] for x in inputs], [_as_input(replace(spec, peek=None)) for spec in specs]
+        slots = [self._slots[x] for x in inputs]
+        stored = [_as_input(replace(spec, peek=None)) for spec in specs]
 
         def infer(arrays: Sequence[Any]) -> list[TensorSpec]:
-            values = (blocked.logical_array(np.array(arrays[slot]), x) for slot, x in zip(slots, kinds, strict=True))
+            values = (blocked.logical_array(np.array(arrays[slot]), x) for slot, x in zip(slots, stored, strict=True))
             given = [replace(TensorSpec.of(value), blob=blob) for value, blob in zip(values, op.inputs, strict=True)]
             with op.blamed(index):
                 return schema.infer(args, given, len(op.outputs))
 
         return data_sizes.measured(("operator", len(self.origins)), infer, self._measure)
 
-    def _cut_next(self, index: int | None, blob: str, ends: Tensor) -> None:
-        """By a Slice, whose shape depends on the count, so that it begins the next stage."""
+    def _cut_to_count(self, index: int | None, blob: str, ends: Tensor) -> None:
+        """Inserts a Slice after the operator at hand. Its shape depends on the count, so it begins the next stage."""
         bounds = {f"@starts of {blob}": ir.full(ends.shape, 0, ends.dtype), f"@ends of {blob}": ends}
-        self._blobs |= {name: Stored(x, TensorSpec(x.shape, x.dtype)) for name, x in bounds.items()}
+        self._blobs |= {name: Stored.plain(x) for name, x in bounds.items()}
         self._written += bounds
         cut = OperatorDef(type="Slice", inputs=(blob, *bounds), outputs=(blob,))
         self._ops.insert(len(self.origins) + 1, (index, cut, 0))
@@ -241,20 +256,19 @@ class Lowering:
         nbytes = number(spec.size) * spec.dtype.itemsize
         if nbytes > MOST_BYTES:
             raise ShapeError(f"its output {spec} is past the limit of {MOST_BYTES >> 40} TiB")
-        if is_result and estimate(nbytes) > _LARGE_BYTES:  # now, as its lowering may build tables nearly as large
+        if is_result and estimate(nbytes) > _LARGE_BYTES:
+            # Fail now if the system refuses so much, before the lowering builds tables that are nearly as large.
             self._options.device.empty((estimate(nbytes),), BYTE)
 
     def _check_finite(self, side: str, blobs: Sequence[str]) -> None:
-        for blob in blobs if self._options.check_finite else ():
+        if not self._options.check_finite:
+            return
+        for blob in blobs:
             x = self._blobs[blob]
             if is_float(x.spec.dtype) and x.tensor not in self._checks:
                 wide = halves.widened(x.logical)
                 largest = math.inf if self._options.check_finite == "nan" else float(np.finfo(wide.dtype).max)
                 self._checks[x.tensor] = ir.checked(wide, -largest, largest, f"{side} {blob!r}")
-
-    def _random_key(self, stream: int, per_rank: bool) -> Tensor:
-        rank = mpi.current_world().rank if per_rank else 0
-        return random.derive(self._blobs[RANDOM_KEY].tensor, stream + (rank << 32))
 
     def _output(self, wanted: Wanted) -> tuple[Tensor, Result]:
         blob, value = wanted.blob, self._blobs[wanted.blob]
@@ -271,19 +285,26 @@ class Lowering:
         return tensor, Result(blob, value.spec, tensor.shape, wanted.destination if fits else None)
 
     def _hand_over(self, done: int) -> list[Wanted]:
-        """What the later operators need, as fresh arrays. State is left to the last stage."""
-        ops, (_, specs, slots, wanted, weights, _, earlier) = self._ops, self._program
+        """Ends this stage, and returns what the later operators need of it. Only the last stage writes state."""
+        program, ops = self._program, self._ops
         later = [op for _, op, _ in ops[done:]]
         written = set(self._written)
         rewritten = {blob for op in later for blob in op.outputs}
-        needed = [RANDOM_KEY, *incoming_blobs(later), *(each.blob for each in wanted if each.blob not in rewritten)]
-        made = {blob: self._blobs[blob] for blob in needed if blob in written or blob in earlier}
+        finished = [each.blob for each in program.wanted if each.blob not in rewritten]
+        needed = [RANDOM_KEY, *incoming_blobs(later), *finished]
+        made = {blob: self._blobs[blob] for blob in needed if blob in written or blob in program.constants}
         constants = {blob: x for blob, x in made.items() if _is_fixed(x.tensor) and is_concrete(x.spec.shape)}
         carried = [blob for blob in made if blob not in constants]
-        slots = slots | {blob: len(specs) + i for i, blob in enumerate(carried)}
-        specs = [_as_input(spec) for spec in (*specs, *(self._blobs[blob].spec for blob in carried))]
-        self.rest = Program(ops[done:], specs, slots, wanted, weights, constants=constants)
+        slots = program.slots | {blob: len(program.specs) + i for i, blob in enumerate(carried)}
+        specs = [_as_input(spec) for spec in (*program.specs, *(self._blobs[blob].spec for blob in carried))]
+        self.rest = Program(ops[done:], specs, slots, program.wanted, program.weights, constants=constants)
         return [Wanted(blob, as_stored=True) for blob in carried]
+
+
+def _check_against_shape_rule(outputs: Sequence[Tensor], specs: Sequence[TensorSpec]) -> None:
+    for y, spec in zip(outputs, specs, strict=False):
+        if (y.shape, y.dtype) != (blocked.storage_shape(spec), spec.dtype):
+            raise DefinitionError(f"its shape rule gives {spec}, but it computes {TensorSpec(y.shape, y.dtype)}")
 
 
 def _is_fixed(x: Tensor) -> bool:
@@ -295,7 +316,7 @@ def _unknown() -> NoReturn:
 
 
 def _as_input(spec: TensorSpec) -> TensorSpec:
-    """For the next stage, which has sizes of its own."""
+    """With numbers for its sizes, since the next stage has free sizes of its own."""
     return replace(spec, shape=tuple(map(estimate, fixed(spec.shape))))
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from opgraph.compiler.allocators import Gaps, Regions
-from opgraph.compiler.loops import as_map
+from opgraph.compiler.maps import as_map
 from opgraph.ir.primitives.elementwise import Cast
 from opgraph.kernels.buffers import Buffer, View
 from opgraph.kernels.device import Device
@@ -43,14 +43,14 @@ def plan_memory(
     arena_bytes = _allocate(preparation + groups + commits, places, device)
 
     def needed(groups: list[Group]) -> list[Group]:
-        return [each for each in groups if not ((pair := _copied(each)) and places.get(pair[0]) == places[pair[1]])]
+        return [group for group in groups if not _copies_onto_itself(group, places)]
 
     once = Schedule(needed(preparation), places, arena_bytes) if preparation else None
     return Schedule(needed(groups + commits), places, arena_bytes, list(fresh.values()), once, list(prepared.values()))
 
 
 def _commit(writer: Group, new: Buffer, old: Buffer, device: Device) -> Group:
-    """The copy of state that had to be staged."""
+    """The copy of new state onto the old, for state that could not be written in place."""
     source, target = (View(buffer, (buffer.size,), (1,)) for buffer in (new, old))
     copy = [Instruction(Cast(new.dtype), [source], [target], writer.instructions[-1].origin)]
     group = Group(copy, as_map(copy, copy))
@@ -65,6 +65,13 @@ def _copied(group: Group) -> tuple[Buffer, Buffer] | None:
         return None
     y = only.outputs[0]
     return (x.buffer, y.buffer) if x.dtype == y.dtype and _coincide(x, y) else None
+
+
+def _copies_onto_itself(group: Group, places: Mapping[Buffer, Place]) -> bool:
+    if (copied := _copied(group)) is None:
+        return False
+    source, target = copied
+    return places.get(source) == places[target]
 
 
 def _may_overwrite(group: Group, source: Buffer, target: Buffer) -> bool:
@@ -91,6 +98,7 @@ class _Lifetimes:
         self.first: dict[Buffer, int] = {}
         self.last: dict[Buffer, int] = {}
         self.last_refusal = -1
+        """The last group that may refuse the step."""
         for time, group in enumerate(groups):
             for buffer in group.buffers:
                 self.first.setdefault(buffer, time)
@@ -99,9 +107,10 @@ class _Lifetimes:
                 self.last_refusal = time
 
     def in_place_chain(self, old: Buffer, new: Buffer, reserved: set[Buffer]) -> list[Buffer]:
-        """The buffers that can lie in the state `old` so that it ends as `new`. None, if `new` must be staged.
+        """The buffers that can take the place of the state `old`: `new`, the buffer that it is a copy of, and so on.
 
-        Rows scattered into a copy of a table are then scattered into the table itself.
+        So rows that are scattered into a copy of a table go into the table itself. The list is empty if `new` must
+        be written elsewhere and then committed.
         """
         chain = [new]
         while (copied := _copied(self.groups[self.first[chain[-1]]])) and copied[1] is chain[-1]:
@@ -119,9 +128,11 @@ class _Lifetimes:
         return chain
 
 
-def _smallest(buffers: list[Buffer], nbytes: int) -> set[Buffer]:
-    """As many as fit in so many bytes."""
-    buffers = sorted(buffers, key=lambda buffer: estimate(buffer.nbytes)) if nbytes else []
+def _smallest(buffers: list[Buffer], nbytes: float) -> set[Buffer]:
+    """As many of the smallest buffers as fit in so many bytes."""
+    if not nbytes:
+        return set()
+    buffers = sorted(buffers, key=lambda buffer: estimate(buffer.nbytes))
     totals = itertools.accumulate(estimate(buffer.nbytes) for buffer in buffers)
     return {buffer for buffer, total in zip(buffers, totals, strict=True) if total <= nbytes}
 
@@ -135,8 +146,8 @@ def _allocate(groups: Sequence[Group], places: dict[Buffer, Place], device: Devi
     for buffer, time in lives.first.items():
         if buffer not in places:
             born[time].append(buffer)
-            reuse = not device.keeps_buffers_apart and buffer not in apart
-            dying[lives.last[buffer] if reuse else None].append(buffer)
+            if buffer not in apart:
+                dying[lives.last[buffer]].append(buffer)
     for time, group in enumerate(groups):
         spent = [buffer for buffer in dying[time] if lives.first[buffer] < time]
         taken_over = set()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from opgraph.compiler.cuts import Cut, input_axes, part_of, query_axes, thin_cut
 from opgraph.ir import Graph, Tensor, math as m
-from opgraph.ir.attention import BIAS, AttentionBack
+from opgraph.ir.attention import AttentionBack, K, V
 from opgraph.ir.primitives.assembly import Spread, spread
 from opgraph.ir.primitives.calls import CustomVjp
 from opgraph.ir.primitives.elementwise import Cast
@@ -19,24 +19,26 @@ from opgraph.sizes import are_same
 
 
 def narrow(graph: Graph) -> Graph:
-    sliced = {
-        node.inputs[0].serial for node in graph.nodes if not node.is_constant and _taken(node) and node.inputs[0].inputs
-    }
-    if not (sliced and sliced & graph.read_once()):
+    sliced = [node.inputs[0] for node in graph.nodes if not node.is_constant and _taken(node)]
+    computed = {x.serial for x in sliced if x.inputs}
+    if not computed or computed.isdisjoint(graph.read_once()):
         return graph
     graph = graph.rewritten(lambda node: node.inputs[0] if isinstance(node.primitive, CustomVjp) else _past_zeros(node))
     return _only_what_is_read(graph)
 
 
 def _taken(node: Tensor) -> Cut | None:
+    """If the node is a thin slice, the part that it takes."""
     return thin_cut(node.primitive.region, node.inputs[0].shape) if isinstance(node.primitive, Slice) else None
 
 
 def _filled(node: Tensor) -> Cut | None:
+    """If the node is the gradient of a thin slice, the part that is not zeros."""
     return thin_cut(node.primitive.regions[0], node.shape) if isinstance(node.primitive, Spread) else None
 
 
 def _only_what_is_read(graph: Graph) -> Graph:
+    """Finds the one cut that is read of each node, from the outputs backwards. Then builds only those parts."""
     wanted: dict[Tensor, Cut | None] = dict.fromkeys(graph.outputs + graph.checks)
     narrowed: list[tuple[Tensor, Cut, Sequence[Cut | None]]] = []
     for node in reversed(graph.nodes):
@@ -61,11 +63,13 @@ def _cuts(axes: Sequence[int | None], cut: Cut) -> list[Cut | None]:
 
 
 def _part(x: Tensor, cut: Cut | None) -> Tensor:
-    return x if cut is None else x.inputs[0] if are_same(_filled(x), cut) else cut.of(x)
+    if cut is None:
+        return x
+    return x.inputs[0] if are_same(_filled(x), cut) else cut.of(x)
 
 
 def _past_zeros(node: Tensor) -> Tensor | None:
-    """The node computed on the filled part of an input, where the zeros around that add nothing."""
+    """The node, computed only on the filled part of an input, if the zeros around that part contribute nothing."""
     for position, x in enumerate(node.inputs):
         if not (filled := _filled(x)):
             continue
@@ -101,6 +105,6 @@ def _summed_axes(node: Tensor, position: int, axis: int) -> Sequence[int | None]
             return [axis]
         case Contract(a_axes, b_axes, result_axes) if (label := (a_axes, b_axes)[position][axis]) not in result_axes:
             return [a_axes.index(label), b_axes.index(label)]
-        case AttentionBack() as back if (position, axis) == (0, node.ndim - 2) and 0 < back.position < BIAS:
+        case AttentionBack() as back if (position, axis) == (0, node.ndim - 2) and back.position in (K, V):
             return query_axes(node)
     return None

@@ -34,9 +34,14 @@ from opgraph.sizes import compared_by_form
 def compile_graph(
     graph: Graph, results: Sequence[Result], weights: Mapping[int, str], device: Device, ops: Sequence[Applied] = ()
 ) -> Schedule:
-    """`results` says what becomes of each output, `weights` gives the blobs of the inputs that seldom change, and
-    `ops` what the graph was lowered from."""
-    graph = _optimized(after("find_attention", find_attention(after("lowering", graph), ops)), device, weights)
+    """Runs every pass.
+
+    `results` says what becomes of each output. `weights` names the inputs that seldom change, by their positions.
+    `ops` are the operators that the graph was lowered from.
+    """
+    after("lowering", graph)
+    graph = after("find_attention", find_attention(graph, ops))
+    graph = _optimized(graph, device, weights)
     with compared_by_form():
         instructions, inputs, outputs = bufferize(graph, results, device.has_epilogues)
         after("bufferize", instructions)
@@ -68,13 +73,11 @@ def _optimized(graph: Graph, device: Device, weights: Collection[int] = ()) -> G
 
 def _groups(instructions: Sequence[Instruction], outputs: Mapping[Buffer, Result], device: Device) -> list[Group]:
     def schedule(body: Sequence[Instruction], inputs: list[Buffer], results: Mapping[Buffer, Result]) -> Schedule:
-        return after(
-            "memory", plan_memory([], _groups(body, results, device), inputs, {}, results, device, is_body=True)
-        )
+        groups = _groups(body, results, device)
+        return after("memory", plan_memory([], groups, inputs, {}, results, device, is_body=True))
 
     groups = after("fusion", fuse(instructions, outputs, device))
-    if device.fuses_rows:
-        groups = after("fuse_rows", fuse_rows(groups, outputs, device.can_fuse))
+    groups = after("fuse_rows", fuse_rows(groups, outputs, device.can_fuse))
     for group in groups:
         if group.main and isinstance(loop := group.main.primitive, LoopOnViews):
             group.launches = [bodies.launch_of(loop, schedule)]

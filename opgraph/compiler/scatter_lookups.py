@@ -1,4 +1,4 @@
-"""Rows that are looked up only to be added elsewhere, perhaps scaled, are read where they lie."""
+"""A scatter that adds up looked-up rows, perhaps scaled, reads them straight from their table."""
 
 from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.primitives.indexing import Scatter, Take
@@ -26,7 +26,7 @@ def scatter_lookups(graph: Graph) -> Graph:
         if not isinstance(taken.primitive, Take) or taken.serial not in read_once or taken.shape != rows.shape:
             return None
         table, sources = taken.inputs
-        if factor is not None and estimate(table.size - taken.size) > 0:
+        if factor is not None and estimate(table.size - taken.size) > 0:  # scaling the table would cost more
             return None
         return node.primitive(x, indices, table if factor is None else table * factor, sources)
 

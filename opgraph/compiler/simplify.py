@@ -16,7 +16,7 @@ from opgraph.ir.rewriting import beneath_views, source_of
 from opgraph.sizes import are_same, is_concrete
 
 _LARGEST_FOLDED = 2**16  # a folded tensor is kept by every plan, so large ones are computed by kernels
-_LARGEST_COMPARED = 64
+_LARGEST_COMPARED = 64  # constants of up to this many elements are merged if they are equal
 
 
 def simplify(graph: Graph) -> Graph:
@@ -36,7 +36,7 @@ def simplify(graph: Graph) -> Graph:
 
 
 def _cast_once(x: Tensor, to: DType) -> Tensor | None:
-    """In place of two casts of integers, if both keep every value or only the second rounds."""
+    """One cast in place of two of an integer, if the first is exact and the second is exact or only rounds."""
     source = source_of(x)
     if not isinstance(source.primitive, Cast) or (first := source.inputs[0].dtype).kind not in "iu":
         return None
@@ -48,7 +48,9 @@ def _cast_once(x: Tensor, to: DType) -> Tensor | None:
 
 def _multiplied_out(base: Tensor, exponent: Tensor) -> Tensor | None:
     power = number_in(exponent)
-    return 1 / base if power == -1 else base ** int(power) if power and power in (1, 2, 3, 4) else None
+    if power == -1:
+        return 1 / base
+    return base ** int(power) if power in (1, 2, 3, 4) else None
 
 
 def _folded(node: Tensor) -> Tensor | None:
@@ -56,6 +58,7 @@ def _folded(node: Tensor) -> Tensor | None:
     if not constants or len(constants) < len(node.inputs) or not is_concrete(node.shape, *vars(primitive).values()):
         return _folded_for_each_size(node) if isinstance(primitive, Elementwise) else None
     arrays = [each.compact() if isinstance(primitive, Elementwise) else each.array for each in constants]
+    # The elements that the folded array takes. A view of a constant takes none.
     if isinstance(primitive, Elementwise):
         size = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
     elif isinstance(primitive, Transpose | Broadcast | Slice):
@@ -71,7 +74,10 @@ def _folded(node: Tensor) -> Tensor | None:
 
 
 def _folded_for_each_size(node: Tensor) -> Tensor | None:
-    """Arithmetic on single numbers, such as a mean's divisor, so that loops are the same as for fixed sizes."""
+    """Folds arithmetic on single numbers that depend on free sizes, such as a mean's divisor, into a table.
+
+    Loops then have the same code as with fixed sizes.
+    """
     operands: list[Constant | Table] = []
     for x in node.inputs:
         while isinstance(x.primitive, Broadcast | Reshape | Transpose | Slice):
@@ -87,11 +93,12 @@ def _folded_for_each_size(node: Tensor) -> Tensor | None:
 
 
 def _applied(primitive: Primitive, dtype: DType, *operands: Any) -> Any:
-    """The last operand only lists the sizes that the others depend on."""
+    """The last operand is not read. It lists the free sizes of the others, so that the table depends on them."""
     return evaluate(primitive, [np.asarray(each.evaluate().flat[0]) for each in operands[:-1]], dtype)
 
 
 def _identity(node: Tensor) -> Hashable:
+    """Equal for nodes that compute the same."""
     primitive = node.primitive
     if isinstance(primitive, Constant) and (array := primitive.compact()).size <= _LARGEST_COMPARED:
         return node.shape, node.dtype, array.shape, array.tobytes()

@@ -1,4 +1,4 @@
-"""Drops what loops compute for nobody, and takes the sums of weights' gradients out of them."""
+"""Drops the results of loops that nothing reads, and takes the sums of weights' gradients out of them."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -14,9 +14,9 @@ from opgraph.ir.primitives.views import Reshape, Transpose
 from opgraph.sizes import estimate
 
 Change = Callable[[Tensor, Loop, Collection[int]], Mapping[int, Tensor] | None]
-"""From a loop and the results that are read, what should stand for those."""
+"""Takes a loop and the positions of the results that are read. Gives a new tensor for each, or None for no change."""
 
-_MOST_STACKED = 4  # times a product's own size, in each step
+_MOST_STACKED = 4  # each step may stack operands of up to this many times the size of their product
 
 
 def with_bodies_rewritten(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
@@ -31,14 +31,15 @@ def simplify_loops(graph: Graph) -> Graph:
 
 
 def _without_unused(graph: Graph) -> Graph:
-    """What a backward loop does not read, the forward one need not stack."""
+    """Repeats until nothing changes, since what a backward loop stops reading, the forward one need not stack."""
     while (smaller := _changed(graph, _pruned)) is not graph:
         graph = smaller
     return graph
 
 
 def _changed(graph: Graph, change: Change) -> Graph:
-    used, results = defaultdict[int, set[int]](set), dict[int, Mapping[int, Tensor] | None]()
+    used: dict[int, set[int]] = defaultdict(set)
+    results: dict[int, Mapping[int, Tensor] | None] = {}
     for node in graph.nodes:
         if isinstance(node.primitive, Output) and isinstance(node.inputs[0].primitive, Loop):
             used[node.inputs[0].serial].add(node.primitive.index)
@@ -60,19 +61,22 @@ def _with_outputs(body: Graph, outputs: Sequence[Tensor]) -> Graph:
 
 
 def _pruned(node: Tensor, loop: Loop, used: Collection[int]) -> Mapping[int, Tensor] | None:
+    """The loop with only the used results, the carries that those need, and the inputs that it then reads."""
     kept = {*used, 0} if loop.course.is_conditional else set(used)
     while True:
         body = _without_unused(_with_outputs(loop.body, [loop.body.outputs[i] for i in sorted(kept)]))
         read = {*body.outputs, *(x for each in body.nodes for x in each.inputs)}
-        if kept >= (carried := {i for i in range(loop.carries) if body.inputs[i] in read}):
+        carried = {i for i in range(loop.carries) if body.inputs[i] in read}
+        if carried <= kept:
             break
         kept |= carried
     inputs = [i for i, x in enumerate(body.inputs) if (i in kept if i < loop.carries else x in read)]
     if len(inputs) == len(node.inputs) and len(kept) == len(loop.body.outputs):
         return None
-    carries, scanned = (sum(i < end for i in inputs) for end in (loop.carries, loop.carries + loop.scanned))
+    carries = sum(i < loop.carries for i in inputs)
+    scanned = sum(loop.carries <= i < loop.carries + loop.scanned for i in inputs)
     body = dataclasses.replace(body, inputs=tuple(body.inputs[i] for i in inputs))
-    results = Loop(loop.course, carries, scanned - carries, body).results([node.inputs[i] for i in inputs])
+    results = Loop(loop.course, carries, scanned, body).results([node.inputs[i] for i in inputs])
     return dict(zip(sorted(kept), results, strict=True))
 
 
@@ -99,6 +103,7 @@ def _with_sums_outside(node: Tensor, loop: Loop, used: Collection[int]) -> Mappi
 
 
 def _base(x: Tensor, at_hand: Collection[Tensor]) -> Tensor:
+    """x without its reshapes and transposes, as far back as a tensor that is at hand."""
     return _base(x.inputs[0], at_hand) if x not in at_hand and isinstance(x.primitive, Reshape | Transpose) else x
 
 
@@ -118,6 +123,7 @@ def _operands(term: Tensor, at_hand: set[Tensor]) -> list[Tensor] | None:
 
 
 def _all_steps(x: Tensor, stacked: Mapping[Tensor, Tensor], length: int) -> Tensor:
+    """The stacked values of x, which is a stacked tensor or a reshape or transpose of one."""
     if x in stacked:
         return stacked[x]
     source = _all_steps(x.inputs[0], stacked, length)

@@ -1,9 +1,8 @@
-"""A sum that is only cut into parts is made part by part, where it fuses with what reads each.
+"""A sum that is only sliced is computed slice by slice, so that each fuses with its reader.
 
 That spares a pass on a device whose products have no epilogue, as between an LSTM's product and its gates.
 """
 
-import math
 from collections import defaultdict
 
 from opgraph.ir import Graph, Tensor, math as m
@@ -16,18 +15,16 @@ def sink_sums(graph: Graph) -> Graph:
     for node in graph.nodes:
         for x in node.inputs:
             readers[x].append(node)
-    results = set(graph.outputs)
-
-    def is_inner_sum(x: Tensor) -> bool:
-        return x.primitive is m.add and x not in results
+    results, read_once = set(graph.outputs), graph.read_once()
+    sums = [x for x in graph.nodes if x.primitive is m.add and x not in results]
 
     def is_only_cut(x: Tensor) -> bool:
         are_slices = all(isinstance(each.primitive, Slice) for each in readers[x])
-        return is_inner_sum(x) and are_slices and sum(map(_size, readers[x])) <= _size(x)
+        return are_slices and sum(estimate(each.size) for each in readers[x]) <= estimate(x.size)
 
-    sunk = {x.serial for x in graph.nodes if is_only_cut(x)}
-    for x in reversed(graph.nodes):
-        if is_inner_sum(x) and len(readers[x]) == 1 and readers[x][0].serial in sunk:
+    sunk = {x.serial for x in sums if is_only_cut(x)}
+    for x in reversed(sums):  # and the sums that are only terms of those
+        if x.serial in read_once and readers[x][0].serial in sunk:
             sunk.add(x.serial)
 
     def part(x: Tensor, cut: Slice) -> Tensor:
@@ -39,7 +36,3 @@ def sink_sums(graph: Graph) -> Graph:
         return None
 
     return graph.rewritten(rule)
-
-
-def _size(x: Tensor) -> int:
-    return estimate(math.prod(x.shape))

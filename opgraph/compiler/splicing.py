@@ -10,7 +10,7 @@ RANDOM_KEY = "@random key"
 
 
 def in_place_of(op: OperatorDef, net: SubNet, serial: int) -> list[tuple[int | None, OperatorDef, int]]:
-    """Its blobs get names of their own. While it runs, its key stands for the net's."""
+    """The operators that replace `op`. The branch's blobs get unique names, and its random key is used inside it."""
     if net.refusal:
         raise ShapeError(net.refusal)
 

@@ -1,5 +1,6 @@
 """Sums of many terms, such as the gradient of a tensor that has many readers, for passes that join those terms."""
 
+import itertools
 from collections.abc import Callable
 
 from opgraph.ir import Graph, Tensor, add_up, math as m
@@ -9,10 +10,10 @@ from opgraph.sizes import are_same
 def regrouped(
     graph: Graph, key: Callable[[Tensor], object], join: Callable[[list[Tensor]], Tensor], fewest: int
 ) -> Graph:
-    """In each sum that has `fewest` terms of one key, joins those of each key. A key of None leaves a term alone."""
+    """Joins the terms that share a key, in each sum where at least `fewest` do. A key of None leaves a term alone."""
     sums, read_once = [node for node in graph.nodes if node.primitive is m.add], graph.read_once()
     terms = (x for node in sums for x in node.inputs if are_same(x.shape, node.shape))
-    addends = read_once.intersection(x.serial for x in terms)
+    addends = read_once.intersection(x.serial for x in terms)  # which nothing reads but their sum
     if sum(node.serial in addends and key(node) is not None for node in graph.nodes) < fewest:
         return graph
 
@@ -29,6 +30,7 @@ def regrouped(
                 alike.setdefault(key(term) if term.serial in addends else None, []).append(term)
         if all(kind is None or len(terms) < fewest for kind, terms in alike.items()):
             return None
-        return add_up(each for kind, terms in alike.items() for each in (terms if kind is None else [join(terms)]))
+        joined = (terms if kind is None else [join(terms)] for kind, terms in alike.items())
+        return add_up(itertools.chain.from_iterable(joined))
 
     return graph.rewritten(rule)

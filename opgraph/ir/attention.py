@@ -29,6 +29,7 @@ class Attending(NamedTuple):
     hidden_score: float = -math.inf
     """What a score becomes where the bias is minus infinity."""
     zero_rows: ZeroRows = "hidden"
+    """Which rows of weights become 0 and not NaN: none, those whose keys are all hidden, or all that would be NaN."""
     dropout: float = 0.0
 
 

@@ -76,7 +76,7 @@ class Primitive:
         raise NotImplementedError(f"{self.name} has no meaning in NumPy")
 
     def vjp(self, dy: Tensor, y: Tensor, /, *inputs: Any, **_: Any) -> Sequence[Any]:
-        """Each input's gradient, or None. Later ones may be left out. As it is in primitives, it has a derivative."""
+        """Each input's gradient, or None. Later ones may be left out. Being primitives, they have derivatives too."""
         raise NotImplementedError(f"{self.name} has no derivative")
 
     def flops(self, y: Any, /, *inputs: Any, **_: Any) -> int:
@@ -131,7 +131,7 @@ class Tensor:
     is_constant: bool
     origin: Origin
     serial: int
-    """Orders tensors by age, and identifies this one through passes that only give it other inputs."""
+    """Orders tensors by age. It stays the same when a pass only gives the node other inputs."""
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` reaches `__rmul__`
 
@@ -269,5 +269,5 @@ Operand: TypeAlias = Tensor | float | np.generic
 
 
 def add_up(terms: Iterable[Tensor]) -> Tensor:
-    """From the first to the last. `sum` would begin with a 0, which costs an addition."""
+    """Their sum, from the first to the last. Python's `sum` would begin with a 0, which costs an addition."""
     return functools.reduce(operator.add, terms)

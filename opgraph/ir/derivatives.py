@@ -53,6 +53,7 @@ def _total(parts: list[Masked]) -> Masked:
 
 
 def _chain(y: Tensor, incoming: Masked, active: set[Tensor]) -> list[tuple[Tensor, Masked]]:
+    """The gradients that y passes to its active inputs. A mask stays unapplied through elementwise primitives."""
     dy, mask = incoming if isinstance(y.primitive, Elementwise) else (incoming.applied(), None)
     passed = []
     for x, gradient in zip(y.inputs, y.primitive.vjp(dy, y, *y.inputs), strict=False):

@@ -17,7 +17,7 @@ Rule: TypeAlias = Callable[[Tensor], Tensor | None]
 
 
 def ancestors(roots: Iterable[Tensor], stop: Callable[[Tensor], bool] = lambda _: False) -> list[Tensor]:
-    """The roots and all that they depend on, oldest first, without what `stop` accepts or hides."""
+    """The roots and all that they depend on, oldest first. The walk leaves out, and ends at, what `stop` accepts."""
     seen: set[Tensor] = set()
     pending = list(roots)
     while pending:
@@ -51,7 +51,7 @@ class Graph:
         return {serial for serial, count in reads.items() if count == 1}
 
     def rewritten(self, rule: Rule) -> Graph:
-        """With the rule applied to each node, also to those that it makes, and without what is then unused."""
+        """Applies the rule to each node, and to the nodes that the rule makes. What is then unused is dropped."""
         replacements, nodes = {x: x for x in self.inputs}, []
 
         def visit(old: Tensor) -> None:

@@ -9,5 +9,5 @@ def widened(x: Tensor) -> Tensor:
 
 
 def rounded(y: Tensor, dtype: DType) -> Tensor:
-    """A result of widened inputs, where the inputs themselves would give `dtype`."""
+    """Rounds a result that was computed from widened inputs, if the `dtype` that it should have is a 16-bit one."""
     return y.astype(dtype) if dtype in HALVES else y

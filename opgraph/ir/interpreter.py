@@ -25,7 +25,10 @@ def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
 
 
 def knowable(tensor: Tensor) -> Tensor:
-    """A constant or an input, which may be a widened half. Anything else raises NotYetKnown."""
+    """The tensor, if its value is known while planning: a constant or an input, perhaps widened from 16 bits.
+
+    Anything else raises NotYetKnown.
+    """
     while isinstance(tensor.primitive, CustomVjp):
         tensor = tensor.inputs[0]
     if isinstance(tensor.primitive, Cast) and tensor.inputs[0].dtype in HALVES:

@@ -35,5 +35,5 @@ class Origin:
 
 
 NOWHERE = Origin("Copy", "Copy")
-"""All that a node of no operator can need is a copy."""
+"""The origin of nodes that no operator made. The only work that those need is a copy."""
 CURRENT = ContextVar("origin", default=NOWHERE)

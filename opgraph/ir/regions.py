@@ -21,13 +21,13 @@ class Span(NamedTuple):
         step = 1 if cut.step is None else cut.step
         low, high = (0, size) if step > 0 else (-1, size - 1)
 
-        def held(bound: int | None, default: int) -> int:
+        def clamped(bound: int | None, default: int) -> int:
             return default if bound is None else min(max(bound + size if bound < 0 else bound, low), high)
 
         if step > 0:
-            return cls.between(held(cut.start, low), held(cut.stop, high), step)
-        start = held(cut.start, high)
-        return cls(start, cls.between(held(cut.stop, low), start, -step).size, step)
+            return cls.between(clamped(cut.start, low), clamped(cut.stop, high), step)
+        start = clamped(cut.start, high)
+        return cls(start, cls.between(clamped(cut.stop, low), start, -step).size, step)
 
     @classmethod
     def between(cls, start: int, stop: int, step: int = 1) -> Span:
@@ -38,7 +38,7 @@ class Span(NamedTuple):
         return self.start + self.size * self.step
 
     def as_slice(self) -> slice:
-        """Going backwards it may stop below 0, which a slice would count from the end."""
+        """A span that runs backwards may stop below 0. A slice would count that from the end, so it gets None."""
         return slice(self.start, None if self.stop < 0 else self.stop, self.step) if self.size else slice(0)
 
     def __repr__(self) -> str:

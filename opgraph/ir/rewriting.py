@@ -10,10 +10,10 @@ _VIEWS = Broadcast, Reshape, Transpose, Windows
 
 
 def source_of(x: Tensor) -> Tensor:
-    """The tensor whose elements x shows, all of them."""
+    """The tensor beneath the broadcasts, reshapes, transposes and windows that make x."""
     return source_of(x.inputs[0]) if isinstance(x.primitive, _VIEWS) else x
 
 
 def beneath_views(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-    """An elementwise function of x, applied to its source. There it fuses with what makes that, and is shared."""
+    """An elementwise function of x, applied to `source_of(x)`, where it fuses with its producer and can be shared."""
     return x.primitive(beneath_views(x.inputs[0], function)) if isinstance(x.primitive, _VIEWS) else function(x)

@@ -29,8 +29,8 @@ def _quotient(a: Any, b: Any) -> Any:
 
 def _equal(a: Any, b: Any) -> bool:
     """A free dimension by name differs from a negative number, and may equal any other."""
-    names, numbers = ([each for each in (a, b) if isinstance(each, str) is is_name] for is_name in (True, False))
-    if names and a != b and not any(number < 0 for number in numbers):
+    numbers = [each for each in (a, b) if not isinstance(each, str)]
+    if len(numbers) < 2 and a != b and not any(number < 0 for number in numbers):
         raise NotYetKnown
     return bool(a == b)
 
@@ -83,7 +83,7 @@ def _numbers(x: Array, tensor: Tensor) -> Array:
 
 
 def _on_objects(node: Tensor, arrays: list[Array]) -> Array | None:
-    """None if the primitive needs numbers."""
+    """The node's value from arrays that hold free sizes, or None if its primitive needs plain numbers."""
     primitive, objects = node.primitive.concrete(), [x.astype(object) for x in arrays]
     if isinstance(primitive, Take):
         return primitive.evaluate(objects[0], _numbers(arrays[1], node.inputs[1]))

@@ -28,9 +28,9 @@ class Buffer:
     contents: Array | Table | None = None
     """The array of a constant, or what computes it from the sizes."""
     is_aligned: bool = True
-    """Not so for a row of a loop's tensor."""
+    """Whether it begins at a multiple of `ALIGNMENT`, which a row of a loop's tensor need not."""
     alias_of: Buffer | None = None
-    """For a launch that takes another buffer's memory as this dtype."""
+    """The buffer whose memory this one reads as another dtype."""
 
     @property
     def nbytes(self) -> int:
@@ -152,6 +152,7 @@ class View(NamedTuple):
         """The same elements in another shape, or None if strides cannot express that."""
         if not self.size:
             return View(self.buffer, tuple(shape), dense_strides(shape))
+        # From the last axis, each new size must divide what is left of a run of evenly spaced elements.
         sizes, (steps,) = coalesce(self.shape, [self.strides])
         runs = list(zip(sizes, steps, strict=True))
         strides = []

@@ -1,7 +1,7 @@
 """Copies of a user's numba functions in which no error is lost.
 
-By default numba checks no index, and drops what is raised in a parallel loop. Both are settled for each function
-as it is compiled, so the jitted functions that a kernel calls are copied along with it.
+By default numba checks no index, and drops what is raised in a parallel loop. Both are fixed for each function
+when it is compiled, so the jitted functions that a kernel calls are copied along with it.
 """
 
 import dis
@@ -144,7 +144,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def global_names(code: types.CodeType) -> Iterator[str]:
-    """The names of attributes too."""
+    """The names of the globals and of the attributes that the code uses."""
     return (name for each in _nested(code) for name in each.co_names)
 
 

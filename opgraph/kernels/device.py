@@ -21,7 +21,7 @@ from opgraph.sizes import Values
 
 MAX_THREADS = 1024
 
-Around: TypeAlias = tuple[Sequence[Callable[[], object]], Sequence[Callable[[], object]]]
+LockCalls: TypeAlias = tuple[Sequence[Callable[[], object]], Sequence[Callable[[], object]]]
 """Methods of locks, to call just before and just after a native call, with no Python code between."""
 
 
@@ -44,20 +44,16 @@ class Device(abc.ABC, Generic[S]):
     name: str
     largest_group = 64
     """How many maps may fuse into one loop. Beyond some such number, registers spill and compiling is slow."""
-    keeps_buffers_apart = False
-    """Whether each temporary gets memory of its own, so that `check_memory` can put guards around it."""
     has_epilogues = False
     """Whether a GEMM can end in a map, which may store at any strides."""
-    fuses_rows = False
-    """Whether it runs groups of `RowMaps`."""
-    spare_bytes = 0
-    """What a plan may spend on giving its smallest temporaries memory of their own."""
+    spare_bytes: float = 0
+    """How much memory a plan may spend on temporaries that share it with no other. The smallest get it first."""
     has_narrow_products = False
-    """Whether a GEMM takes a uint8 and an int8 operand, and two of bfloat16 even without an instruction for them."""
+    """Whether its GEMM multiplies uint8 by int8, and takes bfloat16 operands even without an instruction for them."""
     precision = "float32"
     """What the operands of float32 products are rounded to."""
     empty_result: Any = staticmethod(np.empty)
-    """Allocates an array that the caller gets."""
+    """Allocates a result that goes to the caller, and so need not be aligned."""
 
     @property
     def threads(self) -> int:
@@ -65,7 +61,7 @@ class Device(abc.ABC, Generic[S]):
 
     @property
     def multiplies_bfloat16(self) -> bool:
-        """Whether it has an instruction for that."""
+        """Whether it has an instruction that multiplies bfloat16."""
         return False
 
     @property
@@ -88,7 +84,7 @@ class Device(abc.ABC, Generic[S]):
 
     @abc.abstractmethod
     def has_kernel(self, kind: object, dtype: DType) -> bool:
-        """For this kind of primitive. If not, it is decomposed."""
+        """Whether it runs this kind of primitive. If not, the primitive is decomposed."""
 
     @abc.abstractmethod
     def launches(self, group: Group) -> Sequence[Launch]: ...
@@ -97,7 +93,8 @@ class Device(abc.ABC, Generic[S]):
     def plan(self, schedule: Schedule) -> Plan[S]: ...
 
     def can_fuse(self, rows: RowMaps) -> bool:
-        return self.fuses_rows
+        """Whether it can run these maps as one kernel."""
+        return False
 
     def specialize(self, node: Tensor) -> Tensor | None:
         """A quicker form of a node, in this back end's own primitives."""
@@ -123,9 +120,10 @@ class Plan(abc.ABC, Generic[S]):
     """A schedule that is ready to run, once `at` has given numbers for its free sizes."""
 
     values: Values
-    made: dict[object, Any]
+    cache: dict[object, Any]
     """What has been computed for these sizes, such as tables."""
     fresh: list[tuple[Shape, DType]]
+    """The shape and dtype of each result that overwrites no input."""
     is_one_call = False
     """Whether one native call runs it all, so that no signal handler can run in the middle."""
 
@@ -136,17 +134,17 @@ class Plan(abc.ABC, Generic[S]):
     def at(self, values: Values) -> Self:
         """A copy for these sizes."""
         plan = object.__new__(type(self))
-        vars(plan).update(vars(self), values=values, made={})
+        vars(plan).update(vars(self), values=values, cache={})
         plan.fresh = [(tuple([values[size] for size in y.shape]), y.spec.dtype) for y in self.schedule.fresh]
         return plan
 
     def evaluated(self, table: Table) -> Array:
-        if (array := self.made.get(table)) is None:
-            array = self.made[table] = self.values.applied(table.evaluate)
+        if (array := self.cache.get(table)) is None:
+            array = self.cache[table] = self.values.applied(table.evaluate)
         return np.asarray(array)
 
     @abc.abstractmethod
-    def run(self, arena: S, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
+    def run(self, arena: S, inputs: Sequence[Storage], locks: LockCalls | None = None) -> list[Storage]:
         """Returns the results that overwrite no input. Only a plan that is one call is given `locks`."""
 
     @abc.abstractmethod

@@ -79,7 +79,7 @@ class OnRows(Primitive, abstract=True):
 
 
 class Await(Primitive):
-    """Waits for an Allreduce, which runs beside what lies between them."""
+    """Waits for an Allreduce, which has run beside the instructions since it began."""
 
     is_pure = False
 
@@ -168,4 +168,4 @@ class RowMaps(NamedTuple):
 
     maps: list[Map]
     private: frozenset[Buffer] = frozenset()
-    """What nothing else reads. Each is one dense row after another."""
+    """The buffers that nothing else reads. Each holds one dense row after another."""

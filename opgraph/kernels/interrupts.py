@@ -113,6 +113,6 @@ def interruptibly(kernel: Callable[..., None], *arrays: Any) -> None:
 
 
 def let_signals_in() -> None:
-    """For a long loop, which comes before any write to state too."""
+    """Runs the handlers of any pending signals. A long loop may, since it too comes before any write to state."""
     if _thread.section is not None and _thread.section.has_pending:
         interruptibly(lambda: None)

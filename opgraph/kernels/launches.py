@@ -37,7 +37,9 @@ def access_of(x: Argument) -> Access:
         return "scalar"
     if x.buffer is COUNTER:
         return "counter"
-    return "uniform" if x.strides[-1] == 0 else "dense" if x.strides[-1] == 1 else "strided"
+    if x.strides[-1] == 0:
+        return "uniform"
+    return "dense" if x.strides[-1] == 1 else "strided"
 
 
 class PythonLaunch(NamedTuple):
@@ -72,8 +74,9 @@ class DeviceLaunch(NamedTuple):
     diagnosis: Callable[[Any], None] | None = None
     """Raises if the status says that this launch refused the step."""
     piece: Any = None
-    """Its code, if that can also run as part of another launch, on this many blocks."""
+    """Its code as a `Piece`, if that can also run as part of another launch."""
     blocks: int = 0
+    """How many blocks the piece needs."""
 
 
 Launch: TypeAlias = NativeLaunch | PythonLaunch | DeviceLaunch

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opgraph.errors import blaming
 from opgraph.ir import Primitive
@@ -17,6 +17,8 @@ from opgraph.kernels.schedule import FIRST_INPUT_SLOT, Group, Result, Schedule
 from opgraph.sizes import concrete, estimate
 
 CONDITION_SLOT = FIRST_INPUT_SLOT
+
+_ITERATION_NANOSECONDS, _GROUP_NANOSECONDS, _BYTES_PER_NANOSECOND = 10, 50, 16
 
 
 class Slot(NamedTuple):
@@ -39,7 +41,7 @@ class Slot(NamedTuple):
 
 
 class LoopOnViews(Primitive, eq=False):
-    """It updates its carries where they lie."""
+    """A loop whose body is instructions. It updates its carries in place."""
 
     is_pure = False
     course: Course
@@ -78,25 +80,26 @@ class LoopLaunch:
     @property
     def cost(self) -> int:
         """Very roughly, the nanoseconds of one iteration."""
-        return (
-            sum(50 + sum(estimate(buffer.nbytes) for buffer in group.buffers) // 16 for group in self.body.groups) + 10
-        )
+        touched = (sum(estimate(buffer.nbytes) for buffer in group.buffers) for group in self.body.groups)
+        return _ITERATION_NANOSECONDS + sum(_GROUP_NANOSECONDS + nbytes // _BYTES_PER_NANOSECOND for nbytes in touched)
 
     def iterations(self) -> Iterator[int]:
-        """Unless its condition ends it sooner."""
+        """The numbers of its iterations. Its condition may end it sooner."""
         return itertools.count() if self.course.length is None else iter(range(concrete(self.course.length)))
 
 
+def launches_of(groups: Sequence[Group]) -> list[tuple[Group, Any]]:
+    return [(group, launch) for group in groups for launch in group.launches]
+
+
 def all_launches(groups: Sequence[Group]) -> Iterator[tuple[Group, object]]:
-    """Those in loops' bodies too, each after its loop."""
-    for group in groups:
-        for launch in group.launches:
-            yield group, launch
-            if isinstance(launch, LoopLaunch):
-                yield from all_launches(launch.body.groups)
+    """With the launches in the body of each loop, after that loop's own."""
+    for group, launch in launches_of(groups):
+        yield group, launch
+        if isinstance(launch, LoopLaunch):
+            yield from all_launches(launch.body.groups)
 
 
 def blaming_iteration(group: Group, loop: LoopLaunch, iteration: int) -> AbstractContextManager[None]:
-    return blaming(
-        lambda: f"{group.origin.title}, in iteration {iteration}" if loop.course.repeats else group.origin.title
-    )
+    title = group.origin.title
+    return blaming(lambda: f"{title}, in iteration {iteration}" if loop.course.repeats else title)

@@ -14,7 +14,7 @@ from opgraph.kernels.launches import Address, Launch
 from opgraph.schema import TensorSpec
 
 ARENA_SLOT, FIRST_INPUT_SLOT = range(2)
-"""The arrays of a run: temporaries, the inputs, prepared weights, and then the fresh results."""
+"""A slot is an array that a run is given: the arena, then the inputs, the prepared weights and the fresh results."""
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Group:
     map: Map | None = None
     """Its elementwise instructions and reductions, as one loop."""
     rows: RowMaps | None = None
-    """Or as several."""
+    """In place of `map`, several loops that take turns on each block of rows."""
     launches: Sequence[Launch | Any] = ()
     """For a loop, its `LoopLaunch`."""
 
@@ -44,7 +44,7 @@ class Group:
 
     @functools.cached_property
     def buffers(self) -> list[Buffer]:
-        """The ones that need a place, once it has its launches."""
+        """The buffers that need a place. Ask only once the group has its launches."""
         words = (word for launch in self.launches for word in launch.words)
         used = dict.fromkeys(word.buffer for word in words if isinstance(word, (Address, View)))
         return [buffer for buffer in used if buffer.contents is None and buffer is not COUNTER and buffer is not STATUS]

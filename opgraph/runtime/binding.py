@@ -15,14 +15,16 @@ from opgraph.schema.assignment import needed_ops
 
 @dataclass
 class Binding:
-    """One way to run a net, for feeds of any sizes, until the workspace changes. Its arrays follow the feeds."""
+    """How a net runs with one set of feeds, of any sizes. It is valid until the workspace changes."""
 
     program: Program
     """It wants the outputs, then the blobs that land in the workspace, then the random key if it moves on."""
     arrays: list[Storage] = field(default_factory=list)
+    """The program's inputs after the feeds, from the workspace."""
     converted: dict[int, str] = field(default_factory=dict)
     """Arrays that the workspace holds in another dtype than the declared one, by position."""
     unkept: list[str] = field(default_factory=list)
+    """The blobs that the net writes and the workspace does not keep. Older values of them must be removed."""
     weights: dict[int, Blob] = field(default_factory=dict)
     """The blobs that are read and not written, by slot."""
     overwritten: list[Blob] = field(default_factory=list)
@@ -65,7 +67,8 @@ class Binder:
         landing, ops = self._choose(store, feeds)
         for blob in store.blobs.keys() & landing:
             store.writable(blob)
-        specs, slots = [TensorSpec(x.shape, x.dtype) for x in feeds.values()], dict(zip(feeds, itertools.count()))
+        specs = [TensorSpec(x.shape, x.dtype) for x in feeds.values()]
+        slots = {blob: slot for slot, blob in enumerate(feeds)}
         wanted = list(map(Wanted, self.outputs))
         binding = Binding(Program([(index, op, self._streams[index]) for index, op in ops], specs, slots, wanted))
         written = {blob for _, op in ops for blob in op.outputs}
@@ -76,24 +79,18 @@ class Binder:
         if any(registry[op.type].draws(op.args) for _, op in ops):
             slots[RANDOM_KEY] = _add(binding, store.random_key, TensorSpec((), "uint64"))
 
-        for blob in landing:
-            if blob in slots and blob not in feeds:
-                slot = slots[blob]
-                destination = None if slot - len(feeds) in binding.converted else slot
-            else:
-                stored = store.blobs.get(blob)
-                destination = None if stored is None else _add(binding, stored.array, stored.spec)
-            wanted.append(Wanted(blob, True, destination))
+        wanted += [Wanted(blob, True, _destination(binding, store, feeds, blob)) for blob in landing]
         # Evaluating must not change the random numbers that training gets.
         if any(registry[op.type].draws(op.args) and not op.args.get("is_test") for _, op in ops):
             wanted.append(Wanted(RANDOM_KEY, True, slots[RANDOM_KEY]))
+
         lands = set(landing)
         binding.overwritten += [store.blobs[blob] for blob in landing if blob in store.blobs]
-        for blob, slot in slots.items():
-            if blob in store.blobs and blob not in feeds and blob not in lands:
-                binding.weights[slot] = store.blobs[blob]
-        binding.unkept += [] if self.net.is_init else [blob for blob in self._written if blob not in lands]
-        weights = {slot: blob for blob, slot in slots.items() if slot in binding.weights}
+        if not self.net.is_init:
+            binding.unkept += [blob for blob in self._written if blob not in lands]
+        stored = {slot: blob for blob, slot in slots.items() if blob in store.blobs and blob not in feeds}
+        weights = {slot: blob for slot, blob in stored.items() if blob not in lands}
+        binding.weights.update((slot, store.blobs[blob]) for slot, blob in weights.items())
         binding.program = binding.program._replace(weights=weights, declared=self.declared)
         return binding
 
@@ -103,9 +100,11 @@ class Binder:
         if self.net.is_init:
             shared = {blob for op in self.net.ops if registry[op.type].is_collective for blob in op.outputs}
             lacking = [blob for blob in self._written if blob not in store.blobs or blob in shared]
-            present = store.blobs.keys()
-            is_due = [registry[op.type].is_collective or not present >= set(op.outputs) for op in self.net.ops]
-            return lacking, list(itertools.compress(ops, is_due))
+            return lacking, [
+                (index, op)
+                for index, op in ops
+                if registry[op.type].is_collective or any(blob not in store.blobs for blob in op.outputs)
+            ]
         if self.keep_all:
             return list(self._written), ops
         state = [
@@ -139,7 +138,17 @@ class Binder:
         return _add(binding, arrays.clean(blob, stored.array, declared.dtype), spec)
 
 
+def _destination(binding: Binding, store: Store, feeds: Mapping[str, Storage], blob: str) -> int | None:
+    """The slot of the workspace's array that a write to the blob can go into, if there is one."""
+    if blob in binding.program.slots and blob not in feeds:
+        slot = binding.program.slots[blob]
+        return None if slot - len(feeds) in binding.converted else slot
+    stored = store.blobs.get(blob)
+    return None if stored is None else _add(binding, stored.array, stored.spec)
+
+
 def _add(binding: Binding, array: Storage, spec: TensorSpec) -> int:
+    """Makes the array another input of the program, and returns its slot."""
     binding.arrays.append(array)
     binding.program.specs.append(spec)
     return len(binding.program.specs) - 1

@@ -68,6 +68,7 @@ def as_arrays(type: str, inputs: Sequence[Any], args: Mapping[str, Any] | None =
             return tensors
         is_precise = any(tensors[i].dtype == FLOAT64 for i in typed) or _converts(schema, args or {})
         floats = FLOAT64 if is_precise else FLOAT32
+        # The inputs that must all have one dtype, since their ports list none of their own.
         sharing = [i for i in range(len(inputs)) if schema.dtypes and not schema.inputs.at(i).dtypes]
         shared = next((tensors[i].dtype for i in sharing if i in typed), None)
         if shared is None and sharing:
@@ -128,6 +129,7 @@ def _runner(schema: OpSchema, plans: PlanCache, inputs: list[Array]) -> Runner:
 
     if schema.is_random:
         return run
+    # Most operators need nothing but their plan's `run`, and a call then skips the rest.
     planned, plan, arena_bytes = plans.stage(inputs)
     if arena_bytes or plan.preparation or schema.is_collective or planned.pattern.reads_data or planned.following:
         return run

@@ -27,7 +27,8 @@ def _explain(title: str, stage: Stage) -> str:
     lines = table(("step", "engine", "operators", "kernel", "types", "notes"), rows).splitlines()
     lines += [f"{origin.title}: {remark}" for origin in origins for remark in origin.remarks]
     if schedule.preparation:
-        steps, size = len(schedule.preparation.groups), sum(each.nbytes for each in schedule.prepared) / 2**20
+        steps = len(schedule.preparation.groups)
+        size = sum(each.nbytes for each in schedule.prepared) / 2**20
         lines.append(f"Weights are prepared when they change, in {steps} more steps and {size:.3f} MiB.")
     if stage.planned.following:
         lines.append("The shapes of the remaining operators depend on data, so they are planned as the step runs.")
@@ -73,12 +74,12 @@ def kernel_of(group: Group) -> str:
     if main is None:
         assert group.map
         reductions = dict.fromkeys(each.primitive.name for each in group.instructions if each.is_reduction)
-        kinds = ["map", *reductions] if group.map.body.operations else [*reductions] or ["copy"]
-        return f"{' and '.join(kinds)} {_sizes(group.map.shape)}"
+        kinds = ["map", *reductions] if group.map.body.operations else reductions
+        return f"{' and '.join(kinds) or 'copy'} {_sizes(group.map.shape)}"
     if isinstance(loop := main.primitive, LoopOnViews):
-        return (
-            "while" if loop.course.length is None else f"loop {loop.course.length}" if loop.course.repeats else "branch"
-        )
+        if loop.course.length is None:
+            return "while"
+        return f"loop {loop.course.length}" if loop.course.repeats else "branch"
     if not isinstance(gemm := main.primitive, Gemm):
         return f"{main.primitive.name} {_sizes((main.outputs or main.reads)[0].shape)}"
     batch, rows, columns = gemm.sizes(main.outputs[0].shape)
@@ -87,11 +88,14 @@ def kernel_of(group: Group) -> str:
 
 
 def _types(group: Group) -> str:
-    """Of what it reads, or for a product of its operands, and of what it writes."""
+    """The dtypes that the group reads and writes. A product of narrow operands names those itself."""
     maps, main = group.maps, group.main
-    read = [x.dtype for x in (main.reads if main else maps[0].inputs)]
-    written = [y.dtype for y in (maps[-1].outputs if maps else main.outputs if main else [])]
-    sides = getattr(main and main.primitive, "operands", read), written
+    if main:
+        read = getattr(main.primitive, "operands", [x.dtype for x in main.reads])
+        written = maps[-1].outputs if maps else main.outputs
+    else:
+        read, written = [x.dtype for x in maps[0].inputs], maps[-1].outputs
+    sides = read, [y.dtype for y in written]
     return " -> ".join(" ".join(dict.fromkeys(map(str, side))) for side in sides if side)
 
 

@@ -12,23 +12,29 @@ from opgraph.schema import PLAIN
 from opgraph.sizes import NO_VALUES, Scope, Values, is_concrete
 
 Readings = Mapping[Hashable, tuple[Any, ...]]
+"""The numbers that a plan was made for: each input's shape by its slot, and what was read of the data."""
 
-_MOST_GROWTH, _LEAST_LIMIT = 64, 1024  # past both, what suited the first size may be slow, so the step is planned again
+# What suited the first size may be slow for a far larger one. So a plan serves sizes up to this many times the first,
+# or up to the limit if that is more.
+_MOST_GROWTH, _LEAST_LIMIT = 64, 1024
 
 
 class Pattern:
     """What a plan takes from its inputs: their shapes, and any values that shapes depend on.
 
-    Such a number is free if it is declared so or has been seen to change, unless it is below 2. Those that have always
-    been equal are taken to be one.
+    Such a number is free if it is declared so or has been seen to change, unless it is below 2. Numbers that have the
+    same name, or have always been equal, are one size.
     """
 
     def __init__(self, program: Program, arrays: Sequence[Storage], earlier: Sequence[Readings] | None) -> None:
         """`earlier` has the readings of earlier plans. Without it, nothing is free."""
-        self.arrays, self.readings = list(arrays), dict[Hashable, tuple[Any, ...]]()
-        self._earlier, self._scope, self._sizes = earlier, Scope(), dict[object, int]()
+        self._arrays, self._earlier, self._scope = list(arrays), earlier, Scope()
+        self.readings: dict[Hashable, tuple[Any, ...]] = {}
+        self._sizes: dict[object, int] = {}
+        """The free sizes, each by its declared name or else by the values that it has had."""
         self._measured: dict[Hashable, tuple[Any, ...]] = {}
         self._of_data: list[tuple[Reading, tuple[Any, ...], bool]] = []
+        """Each reading of the data, what it first gave, and whether any of that is free."""
         self._values: Callable[..., Values | None] = lambda: NO_VALUES
 
         declared = {slot: program.declared.get(blob) for blob, slot in program.slots.items()}
@@ -52,7 +58,7 @@ class Pattern:
     def measure(self, key: Hashable, read: Reading) -> tuple[Any, ...]:
         """What `read` gives for the inputs, with a free size for each number that may be one."""
         if key not in self._measured:
-            numbers = read(self.arrays)
+            numbers = read(self._arrays)
             self._measured[key] = freed = self._freed(key, numbers, {})
             self._of_data.append((read, numbers, not is_concrete(freed)))
         return self._measured[key]
@@ -62,22 +68,25 @@ class Pattern:
         if self._earlier is None:
             return numbers
         earlier = [each[key] for each in self._earlier if key in each and len(each[key]) == len(numbers)]
-        kinds = {
+        identities = {
             position: names.get(position, history)
             for position, history in enumerate(zip(numbers, *earlier, strict=True))
             if type(history[0]) is int and history[0] > 1 and (position in names or len(set(history)) > 1)
         }
-        return tuple(self._size(n, kinds.get(i)) for i, n in enumerate(numbers)) if kinds else numbers
+        return tuple(self._size(n, identities.get(i)) for i, n in enumerate(numbers)) if identities else numbers
 
-    def _size(self, number: int, kind: object) -> int:
-        """The tests here leave the guards that the plan starts with."""
+    def _size(self, number: int, identity: object) -> int:
+        """A free size, or without an identity the number itself. Each test here leaves a guard on the input."""
         variable = self._scope.input(number)
-        first = number if kind is None else self._sizes.setdefault(kind, variable)
-        is_usual = kind is not None and 1 < first <= max(_MOST_GROWTH * number, _LEAST_LIMIT)
-        return first if variable == first and is_usual else int(variable)
+        if identity is not None:
+            size = self._sizes.setdefault(identity, variable)
+            is_in_range = 1 < size <= max(_MOST_GROWTH * number, _LEAST_LIMIT)
+            if variable == size and is_in_range:
+                return size
+        return int(variable)
 
     def close(self) -> None:
-        self.arrays = []  # the plan must not keep them alive
+        self._arrays = []  # the plan must not keep them alive
         if not self.is_fixed:
             self._values = self._scope.close()
             if debugging.wants("sizes"):
@@ -96,5 +105,5 @@ class Pattern:
         return tuple(inputs)
 
     def values(self, inputs: Sequence[int]) -> Values | None:
-        """None if they fail a guard."""
+        """The value of every variable, or None if these inputs fail a guard."""
         return self._values(*inputs)

@@ -8,16 +8,17 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opgraph.kernels.device import Around
+from opgraph.kernels.device import LockCalls
 from opgraph.kernels.interrupts import uninterrupted
 
 _WAKING_SECONDS = 2e-4
 
 
 class Locks:
-    """Both are reentrant, since a feed, a Python kernel or a signal handler may use the workspace inside a step.
+    """A workspace's locks.
 
-    Take `turn` in a bare `with`, since Ctrl-C can stop a wrapper in Python before it has released it.
+    All are reentrant, since a feed, a Python kernel or a signal handler may use the workspace inside a step.
+    Take `turn` in a plain `with`: Ctrl-C could stop a wrapper written in Python before it had released the lock.
     """
 
     def __init__(self) -> None:
@@ -29,17 +30,17 @@ class Locks:
         """Held by a step or an assignment, so that one writes at a time."""
         self.state = threading.RLock()
         """Held while blobs are read or half written. A writer takes it after `turn`, and a reader alone."""
-        self.writing: Around = (self.state.acquire,), (self.state.release,)
+        self.writing: LockCalls = (self.state.acquire,), (self.state.release,)
         self.in_step = False
         """Whether the holder of `turn` is running a plan."""
-        self.lanes: dict[int, threading.RLock] = {}
+        self.readers: dict[int, threading.RLock] = {}
         """By thread, a lock that it holds in place of `turn` while it runs a plan that writes nothing."""
         self.queue: list[None] = []
         """An entry for each call that waits behind a step."""
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
-        """Asks steps to give way. A loop of them would take a lock again before the thread that waits had woken."""
+        """Asks steps to give way. Otherwise a loop of steps would take a lock again before a waiting thread woke."""
         queue = self.queue
         queue.append(None)
         try:
@@ -53,15 +54,16 @@ class Locks:
         with self.queueing(), uninterrupted(self.state):
             yield
 
-    def reading(self) -> Around:
+    def reading(self) -> LockCalls:
         """For the holder of `turn`, to let others have it during a native call."""
-        lane = self.lanes.get(thread := threading.get_ident()) or self.lanes.setdefault(thread, threading.RLock())
-        return (lane.acquire, self.turn.release), (lane.release, self.turn.acquire)
+        thread = threading.get_ident()
+        own = self.readers.get(thread) or self.readers.setdefault(thread, threading.RLock())
+        return (own.acquire, self.turn.release), (own.release, self.turn.acquire)
 
     def wait_for_readers(self) -> None:
         """For the holder of `turn`, before it writes. None can start meanwhile."""
-        for lane in tuple(self.lanes.values()):
-            with lane:
+        for lock in tuple(self.readers.values()):
+            with lock:
                 pass
 
     def give_way(self) -> None:
@@ -69,7 +71,10 @@ class Locks:
 
 
 def interruption_behind(error: Exception) -> BaseException | None:
-    """What a handler raised while a reader waited to get `turn` back, which its `with` then failed to release."""
+    """The error of a signal handler that interrupted a reader's wait to get `turn` back.
+
+    The reader's `with` then releases a lock that it does not hold, and that RuntimeError hides the real one.
+    """
     return error.__context__ if type(error) is RuntimeError and "un-acquired lock" in str(error) else None
 
 
@@ -94,7 +99,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
-    """The threads that held turns are gone."""
+    """The threads that held locks do not exist in the child."""
     for locks in _all.values():
         locks.reset()
 

@@ -23,7 +23,7 @@ from opgraph.errors import DefinitionError, in_memory
 from opgraph.ir import Origin, Shape
 from opgraph.ir.primitives.collectives import Collective
 from opgraph.kernels import debugging
-from opgraph.kernels.device import Around, Plan, Storage
+from opgraph.kernels.device import LockCalls, Plan, Storage
 from opgraph.kernels.reference.device import Reference
 from opgraph.kernels.schedule import Schedule
 from opgraph.runtime.arenas import Arena
@@ -62,14 +62,14 @@ class Planned:
 
 
 class Stage(NamedTuple):
-    """The same, for one set of shapes."""
+    """A `Planned`, for one set of shapes."""
 
     planned: Planned
     plan: Plan
     arena_bytes: int
 
     def run(
-        self, arena: Arena, weights: PreparedWeights, arrays: Sequence[Storage], locks: Around | None = None
+        self, arena: Arena, weights: PreparedWeights, arrays: Sequence[Storage], locks: LockCalls | None = None
     ) -> list[Storage]:
         planned, plan, arena_bytes = self
         planned.last_use = next(_clock)
@@ -84,7 +84,7 @@ class Stage(NamedTuple):
 
 class PlanCache:
     def __init__(self, program: Program, options: Options, net: Sequence[OperatorDef] = ()) -> None:
-        """The program's specs give only ranks, dtypes and layouts. `net` has the operators that need not run too."""
+        """The program's specs give only ranks, dtypes and layouts. `net` has all operators, pruned ones too."""
         self._program, self._options, self._net = program, options, net
         self._planned: list[Planned] = []
         self._seen: list[Readings] = []
@@ -97,13 +97,14 @@ class PlanCache:
         with in_memory("the tensors of this step"):
             planned = self._plan(arrays)
         kept = sorted(self._planned, key=lambda each: -each.last_use)[: KEPT - 1]
-        self._planned, self._seen = [planned, *kept], [*self._seen[1 - KEPT :], planned.pattern.readings]
+        self._planned = [planned, *kept]
+        self._seen = [*self._seen, planned.pattern.readings][-KEPT:]
         if not (stage := self._sized(planned, arrays)):
             raise DefinitionError("a shape rule gave different shapes for the same data")
         return stage
 
     def run(self, arena: Arena, weights: PreparedWeights, arrays: Sequence[Storage]) -> list[Storage]:
-        """The fresh arrays of the last stage."""
+        """Runs every stage, and returns the fresh arrays of the last."""
         stage = self.stage(arrays)
         results, following = stage.run(arena, weights, arrays), stage.planned.following
         return following.run(arena, weights, [*arrays, *results]) if following else results

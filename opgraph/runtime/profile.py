@@ -77,7 +77,8 @@ class Profile:
 def measure(stage: Stage | None, inputs: Sequence[Storage], device: Device, repeats: int) -> Profile:
     if repeats < 1:
         raise DefinitionError(f"repeats must be at least 1, but {repeats} came")
-    timings, arrays = [], [device.copy(array) for array in inputs]
+    timings = []
+    arrays = [device.copy(array) for array in inputs]  # so that no state changes
     while stage:
         plan, following = stage.plan, stage.planned.following
         results = [device.empty(plan.values.applied(concrete, y.shape), y.spec.dtype) for y in plan.schedule.fresh]

@@ -9,7 +9,7 @@ KEPT = 32
 
 
 def remember(cache: dict[Key, Item], key: Key, item: Item, limit: int = KEPT) -> Item:
-    """Stores an item as the newest, and drops the oldest. For what is quick to make again, or is stored at each use."""
+    """Stores an item as the newest, and drops the oldest past the limit. A look-up does not renew an item."""
     cache.pop(key, None)
     if len(cache) >= limit:
         for oldest in list(cache)[: len(cache) + 1 - limit]:

@@ -40,7 +40,7 @@ class Step:
         self._output_count = len(outputs)
         self._plans: dict[Hashable, PlanCache] = {}
         self._bindings = Bindings()
-        """By the feeds' names, dtypes and ranks: a binding and its plans. By their shapes: a stage too."""
+        """A binding and its plans, by the feeds' names, ranks and dtypes. Keyed by their shapes, with a stage too."""
         self._schema_revision = OpSchema.revision
         self._last_shapes: Sequence[tuple[str, tuple[int, ...], Any]] | None = None
 
@@ -81,20 +81,20 @@ class Step:
     ) -> tuple[Array, ...]:
         """State is written in one native call, or else with signals held back, so none finds half a step."""
         locks, count, stamp = self._store.locks, self._output_count, next(stamps)
-        if locks.lanes:
+        if locks.readers:
             locks.wait_for_readers()
         for blob in binding.overwritten:
             blob.stamp = stamp
         while True:
             following = stage.planned.following
-            settles = not following and (binding.unkept or len(stage.plan.schedule.fresh) > count)
-            if stage.plan.is_one_call and not settles:
+            changes_store = not following and (binding.unkept or len(stage.plan.schedule.fresh) > count)
+            if stage.plan.is_one_call and not changes_store:
                 results = stage.run(arena, prepared, inputs, locks.writing)
             else:
                 with uninterrupted(locks.state):
                     results = stage.run(arena, prepared, inputs)
-                    if settles:
-                        self._settle(binding, stage.plan.schedule.fresh[count:], results[count:])
+                    if changes_store:
+                        self._update_store(binding, stage.plan.schedule.fresh[count:], results[count:])
             if not following:
                 return tuple(results[:count])  # type: ignore[arg-type]
             inputs = inputs + results
@@ -137,13 +137,13 @@ class Step:
         inputs += binding.arrays
         if stage is None:
             stage = plans.stage(inputs)
-            if self._bindings and not stage.planned.pattern.reads_data:  # the store may have changed meanwhile
+            if self._bindings and not stage.planned.pattern.reads_data:  # a change to the store empties them
                 remember(self._bindings, key, (binding, plans, stage))
         self._last_shapes = key
         return binding, stage, inputs
 
     def _bind(self, key: tuple[tuple[str, Any, Any], ...], inputs: list[Storage]) -> Any:
-        kinds = (None, *[(name, len(shape), dtype) for name, shape, dtype in key])
+        kinds = ("ranks", *[(name, len(shape), dtype) for name, shape, dtype in key])
         if not (bound := self._bindings.get(kinds)):
             feeds = {name: array for (name, _, _), array in zip(key, inputs, strict=True)}
             for name in feeds:
@@ -155,7 +155,7 @@ class Step:
             bound = binding, remember(self._plans, signature, plans), None
         return remember(self._bindings, kinds, bound)
 
-    def _settle(self, binding: Binding, results: Sequence[Result], fresh: list[Storage]) -> None:
+    def _update_store(self, binding: Binding, results: Sequence[Result], fresh: list[Storage]) -> None:
         """Stores the blobs that could not be written in place, and removes the ones that are now stale."""
         store = self._store
         for (blob, spec, *_), array in zip(results, fresh, strict=True):
@@ -166,7 +166,7 @@ class Step:
             if blob in store.blobs:
                 store.remove(blob)
         store.unkept.update(binding.unkept)
-        binding.unkept = []  # one can come back only by a change to the store, which drops this binding
+        binding.unkept = []  # they stay removed, since any change to the store drops this binding
 
     def _stand_ins(self) -> dict[str, Array]:
         declared = self._binder.net.inputs.items()

@@ -18,7 +18,7 @@ from opgraph.kernels.device import Storage
 from opgraph.kernels.reference.device import Reference
 from opgraph.runtime.arenas import Arena, ArenaOfThread
 from opgraph.runtime.locks import Locks
-from opgraph.runtime.weights import Made
+from opgraph.runtime.weights import PreparedArray
 from opgraph.schema import TensorSpec, arrays
 
 stamps = itertools.count()
@@ -36,7 +36,7 @@ class Blob:
     """Changes whenever the array is written."""
     loans: int = 0
     """How many views of its storage users hold. Through those it may change unseen."""
-    made: dict[bytes, Made] = field(default_factory=dict)
+    prepared: dict[bytes, PreparedArray] = field(default_factory=dict)
     """What plans have made of it, such as packed panels, by recipe."""
 
     @property
@@ -44,11 +44,14 @@ class Blob:
         return None if self.loans else self.stamp
 
     def lend(self, view: Storage) -> Storage:
+        """Counts the view among its loans until the view is dropped."""
+        reference = weakref.ref(self)
+
         def taken_back() -> None:
             if blob := reference():
                 blob.stamp, blob.loans = next(stamps), blob.loans - 1
 
-        reference, self.loans = weakref.ref(self), self.loans + 1
+        self.loans += 1
         weakref.finalize(view, taken_back).atexit = False
         return view
 
@@ -57,11 +60,11 @@ class Blob:
         return np.array(blocked.logical_array(self.array, self.spec), order="C")
 
     def saved(self) -> Array:
-        """The same, for another workspace or a file."""
+        """As `read`, with any unrounded digits, for another workspace or a file."""
         return arrays.Rounded.of(self.read(), self.unrounded)
 
     def viewed(self) -> Array:
-        """The same, read-only and without a copy where the host has it so."""
+        """As `saved`, but read-only, and no copy if the array is on the host in its logical layout."""
         view = blocked.logical_array(self.array, self.spec).view()
         view.flags.writeable = False
         return arrays.Rounded.of(view, self.unrounded)
@@ -81,7 +84,7 @@ class Settings(NamedTuple):
 
 
 class Bindings(dict[Any, Any]):
-    """What a step knows of the blobs. It holds their arrays, so the store empties it as soon as that changes."""
+    """A step's cache of bindings. They hold the blobs' arrays, so the store empties it as soon as any is replaced."""
 
 
 class Store:
@@ -130,7 +133,7 @@ class Store:
         self.changed()
 
     def writable(self, name: str) -> Blob:
-        """The blob, with a copy of its own if it shared a file's sealed array. The caller has the turn."""
+        """The blob, with a copy of its own if it shared a file's sealed array. The caller must hold `locks.turn`."""
         blob = self.get(name)
         if arrays.is_sealed(blob.array):
             blob.array = self.device.copy(blob.array)
@@ -206,7 +209,7 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens a device of its own, and holds one whole step."""
         with self.locks.whole_state(), in_memory():
-            blobs = {name: replace(blob, array=np.array(blob.array), made={}) for name, blob in self.blobs.items()}
+            blobs = {name: replace(blob, array=np.array(blob.array), prepared={}) for name, blob in self.blobs.items()}
             key, unkept, not_float32 = np.array(self.random_key), set(self.unkept), set(self._not_float32)
         return Store, (self.settings,), (blobs, key, unkept, not_float32, self.options.check_finite)
 
@@ -216,7 +219,7 @@ class Store:
             self.blobs[name] = Blob(self.device.copy(blob.array), blob.spec, blob.assigned, blob.unrounded)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Store":
-        """Its contents are copies already."""
+        """`__reduce__` has copied the contents already, so this spares a second copy."""
         _, _, contents = self.__reduce__()
         copy = Store(self.settings)
         copy.__setstate__(contents)

@@ -8,56 +8,60 @@ from opgraph.dtypes import BYTE
 from opgraph.kernels.device import Plan, Storage
 from opgraph.runtime.recent import KEPT, remember
 
-Stamps = list[int | None]
+Versions = list[int | None]
+"""Of blobs. None is that of a blob which may have changed unseen."""
 
 
 @dataclass
-class Made:
+class PreparedArray:
     array: Storage
-    stamps: Stamps | None = None
-    """Its sources', when it was made."""
+    versions: Versions | None = None
+    """Those of its sources when it was prepared."""
 
 
 class Source(Protocol):
-    made: dict[bytes, Made]
+    prepared: dict[bytes, PreparedArray]
 
     @property
     def version(self) -> int | None: ...
 
 
 class PreparedWeights:
-    """For one binding of a net to blobs."""
+    """The prepared weights of one binding of a net to blobs."""
 
     def __init__(self, sources: Mapping[int, Source], *, shares: bool = True) -> None:
-        """`sources` has the blob behind each input that is a weight."""
+        """`sources` has the blob behind each input that is a weight. If it `shares`, those blobs keep the arrays."""
         self._sources, self._shares = sources, shares
-        self._of_constants: dict[bytes, Made] = {}
-        self._known: dict[Plan, tuple[list[Source], Stamps, list[Storage]]] = {}
+        self._own: dict[bytes, PreparedArray] = {}
+        self._known: dict[Plan, tuple[list[Source], Versions, list[Storage]]] = {}
 
     def ready(self, plan: Plan) -> list[Storage] | None:
         """An array for each of the plan's prepared buffers, unless a source may have changed."""
         if not plan.preparation:
             return []
-        sources, stamps, arrays = self._known.get(plan.preparation, ((), [None], None))
-        return arrays if [source.version for source in sources] == stamps and None not in stamps else None
+        if (known := self._known.get(plan.preparation)) is None:
+            return None
+        sources, versions, arrays = known
+        return arrays if [source.version for source in sources] == versions and None not in versions else None
 
     def prepare(self, plan: Plan, arena: Storage, inputs: Sequence[Storage]) -> list[Storage]:
-        """The same, made anew where they must be."""
+        """The same arrays, prepared again if any is out of date."""
         assert plan.preparation
-        entries, wanted = [], list[Stamps]()
+        entries, wanted = [], list[Versions]()
         for recipe, slots, nbytes in plan.schedule.prepared:
-            owner = self._sources[slots[0]].made if slots and self._shares else self._of_constants
+            owner = self._sources[slots[0]].prepared if slots and self._shares else self._own
             if recipe not in owner:
-                remember(owner, recipe, Made(plan.device.empty((nbytes,), BYTE)), len(plan.schedule.prepared) + KEPT)
+                entry = PreparedArray(plan.device.empty((nbytes,), BYTE))
+                remember(owner, recipe, entry, limit=len(plan.schedule.prepared) + KEPT)
             entries.append(owner[recipe])
             wanted.append([self._sources[slot].version for slot in slots])
         arrays = [entry.array for entry in entries]
-        if any(entry.stamps != stamps or None in stamps for entry, stamps in zip(entries, wanted, strict=True)):
+        if any(entry.versions != versions or None in versions for entry, versions in zip(entries, wanted, strict=True)):
             for entry in entries:
-                entry.stamps = None  # in case the run is interrupted
+                entry.versions = None  # in case the run is interrupted
             plan.preparation.at(plan.values).run(arena, [*inputs, *arrays])
-            for entry, stamps in zip(entries, wanted, strict=True):
-                entry.stamps = stamps
+            for entry, versions in zip(entries, wanted, strict=True):
+                entry.versions = versions
         sources = [self._sources[slot] for each in plan.schedule.prepared for slot in each.sources]
-        remember(self._known, plan.preparation, (sources, [stamp for each in wanted for stamp in each], arrays))
+        remember(self._known, plan.preparation, (sources, [version for each in wanted for version in each], arrays))
         return arrays

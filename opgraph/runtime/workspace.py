@@ -50,7 +50,7 @@ class Workspace(MutableMapping[str, Array]):
         cuda_graph: Capture each step as a CUDA graph, and replay that.
     """
 
-    __slots__ = ("__weakref__", "_runs", "_store")  # so that no setting is silently ignored
+    __slots__ = ("__weakref__", "_runs", "_store")  # so that `ws.bypass = ...` is an error, and not ignored
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ def ceil_divide(a: int, b: int) -> int:
 
 
 def settled(size: int) -> int:
-    """A number if it is 0 or 1, since those change what a tensor's axis means."""
+    """The size, but fixed if it is 0 or 1, since an empty axis runs nothing and an axis of 1 broadcasts."""
     return int(size) if type(size) is Size and size.scope.settles and size < 2 else size
 
 
@@ -91,7 +91,7 @@ def compared_by_form() -> Iterator[None]:
 
 
 def are_same(a: object, b: object) -> bool:
-    """One such comparison."""
+    """`a == b`, as inside `compared_by_form`. So it leaves no guard."""
     token = COMPARES_FORMS.set(True)
     try:
         return a == b

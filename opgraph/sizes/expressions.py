@@ -18,6 +18,8 @@ Method = Callable[[Any, Any], Any]
 
 
 def _on_sizes(plain: Method, symbolic: Any, *, swap: bool = False) -> Method:
+    """A method of `Size` that calls `symbolic`. With a float, or once the scope is closed, it calls `plain`."""
+
     def method(self: Size, other: Any) -> Any:
         scope, kind = self.scope, type(other)
         if kind is not int and kind is not Size:
@@ -42,15 +44,18 @@ def _both_ways(plain: Method, symbolic: Any) -> tuple[Any, Any]:
 
 
 def _on_numbers(plain: Method) -> tuple[Method, Method]:
+    """A method of `Size` and its reflection, which take the size as a plain number."""
     return (lambda self, other: plain(int(self), other)), (lambda self, other: plain(other, int(self)))
 
 
 def terms_of(size: int) -> Polynomial:
-    return size.terms if type(size) is Size else {(): size} if size else {}
+    if type(size) is Size:
+        return size.terms
+    return {(): size} if size else {}
 
 
 def _is_falling(size: Size) -> bool:
-    """Of a size and its negative just one is, so tests of either can share a guard."""
+    """Whether its last term is negative. Tests of such a size are made on its negative, so the two share a guard."""
     return size.terms[max(size.terms)] < 0
 
 
@@ -64,10 +69,15 @@ class Guard:
     excluded: set[int] = field(default_factory=set)
 
     def source(self, least: float, most: float) -> str:
-        """The condition under which it fails, given that the size lies between these bounds."""
+        """Python source that is true if the guard fails, for a size within these bounds. Empty if it cannot fail."""
         excluded = {number for number in self.excluded if max(self.low, least) <= number <= min(self.high, most)}
-        failures = {f"x < {self.low}": self.low > least, f"x > {self.high}": self.high < most}
-        tests = [test for test, applies in (failures | {f"x in {excluded}": excluded}).items() if applies]
+        tests = []
+        if self.low > least:
+            tests.append(f"x < {self.low}")
+        if self.high < most:
+            tests.append(f"x > {self.high}")
+        if excluded:
+            tests.append(f"x in {excluded}")
         return " or ".join(tests).replace("x", f"(x := {self.size!r})", 1)
 
 
@@ -83,11 +93,12 @@ class Scope:
     """The sizes of one plan. Once it is closed, they act as the numbers that the current `Values` give them."""
 
     def __init__(self, *, settles: bool = True) -> None:
-        """Unless it `settles`, an axis may keep a size that can be 0 or 1, for a target that treats those alike."""
+        """If it `settles`, an axis that is 0 or 1 long gets a fixed size. An ONNX file has no need of that."""
         self.is_open, self.settles = True, settles
         self.memo: dict[Any, Any] = {}
+        """The size of each polynomial, and the result of each operation and call so far."""
         self.steps: list[Guard | Call] = []
-        """In the order of their making, so that a guard keeps a bad argument from the calls after it."""
+        """In the order in which they were made, so that a guard keeps bad arguments from the calls after it."""
         self._hints: list[int] = []
         self._variables: dict[int, int] = {}
         self._guards: dict[Size, Guard] = {}
@@ -118,9 +129,12 @@ class Scope:
             return function(*(int(each) if type(each) is Size else each for each in arguments))
         if (key := (function, arguments)) not in self.memo:
             hint = function(*(each.hint if type(each) is Size else each for each in arguments))
-            result: Any = tuple(map(self._variable, hint)) if isinstance(hint, tuple) else self._variable(hint)
-            self.steps.append(Call(function, arguments, result))
-            self.memo[key] = tuple.__new__(type(hint), result) if isinstance(hint, tuple) else result
+            if isinstance(hint, tuple):
+                variables: Any = tuple(map(self._variable, hint))
+                self.memo[key] = tuple.__new__(type(hint), variables)  # a named tuple stays one
+            else:
+                variables = self.memo[key] = self._variable(hint)
+            self.steps.append(Call(function, arguments, variables))
         return self.memo[key]
 
     def sum(self, a: int, b: int) -> int:
@@ -213,7 +227,7 @@ else:
 
 
 class Size(_Number):
-    """See the package's description."""
+    """A polynomial, with its value in the call at hand as `hint`. The package's description says how it acts."""
 
     __slots__ = ("_text", "hint", "scope", "terms")
 
@@ -288,7 +302,7 @@ class Values:
         return _evaluated(size.terms, self.variables) if type(size) is Size else size
 
     def applied(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Calls a function in which the scope's sizes are these numbers."""
+        """Calls the function. Meanwhile the scope's sizes act as these numbers."""
         token = _current.set(self)
         try:
             return function(*arguments)

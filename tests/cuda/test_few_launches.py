@@ -30,6 +30,21 @@ def test_one_launch_makes_all_updates(monkeypatch):
         np.testing.assert_array_equal(ws[name], x - x * x)
 
 
+def test_a_loops_body_is_batched_too(monkeypatch):
+    def launches(carries):
+        net, ws = og.Net(), og.Workspace("cuda")
+        start = {f"x{size}": np.arange(size, dtype="f4") for size in range(2, 2 + carries)}
+        ws.update(start)
+        first = tuple(net.input(name, x.shape) for name, x in start.items())
+        last, _ = net.scan(lambda xs, _: (tuple(x + x for x in xs), None), first, length=3)
+        step = ws.compile(net, last)
+        count = launches_of(ws, step, monkeypatch)
+        assert [y.tolist() for y in step()] == [(8 * x).tolist() for x in start.values()]
+        return count
+
+    assert launches(4) == launches(1)
+
+
 @pytest.mark.parametrize("name", ["Softmax", "LayerNorm"])
 def test_rows_take_one_pass(name, rng):
     assert "maps by rows" in agree(name, [rng.standard_normal((5, 19), "f4")]).explain()

@@ -130,6 +130,19 @@ def test_loops_and_branches_follow_the_cpu(cuda_graph, rng):
         step(feeds | {"rows": [0, 7, 0]})
 
 
+def test_a_loop_over_the_rows_of_an_outer_loops_row(rng):
+    net, x = og.Net(), rng.standard_normal((2, 3, 4), "f4")
+
+    def outer(total, row):
+        (a, b), _ = net.scan(lambda pair, cell: ((pair[0] + cell, pair[1] * 2), None), (row[0], row[1, :2]), row)
+        return total + a.sum() + b.sum(), a
+
+    total, sums = net.scan(outer, net.constant(np.float32(0)), net.input("x", x.shape))
+    got = og.Workspace("cuda").compile(net, [total, sums])({"x": x})
+    np.testing.assert_allclose(got[1], x[:, 0] + x.sum(1), atol=1e-5)
+    np.testing.assert_allclose(got[0], x[:, 0].sum() + x.sum() + 8 * x[:, 1, :2].sum(), atol=1e-5)
+
+
 def test_device_arrays_are_taken_and_handed_out_without_a_copy():
     net, ws, other = og.Net(), og.Workspace("cuda"), og.Workspace("cuda")
     other["x"] = np.arange(6, dtype="f4").reshape(2, 3)
@@ -269,7 +282,7 @@ def test_cublas_writes_no_state_after_a_refusal(blas_on_the_cpu):
     assert ws["w"].tolist() == [[1, 1], [1, 1]]
 
 
-@pytest.mark.parametrize("engine", [None, "tuned"])
+@pytest.mark.parametrize("engine", ["tuned"] if SIMULATED else [None, "tuned"])  # the simulator has no cuBLAS
 def test_one_plan_serves_every_size(engine, rng):
     net = og.Net()
     h = og.layers.conv(net, net.input("x", ("batch", 2, "height", 4)), "conv", 3, kernel=3, pad=1)
@@ -280,7 +293,7 @@ def test_one_plan_serves_every_size(engine, rng):
     ws.run(net.init)
     step, stored = ws.compile(net, outputs), dict(ws)
     with counting_plans() as plans:
-        for images, height in [(3, 5), (2, 4), (4, 9), (2, 4)]:
+        for images, height in [(2, 5), (3, 4), (2, 9), (2, 5)]:
             feeds = {"x": rng.standard_normal((images, 2, height, 4), "f4")}
             for got, want in zip(step(feeds), oracle.evaluate(net, outputs, stored | feeds), strict=True):
                 np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-6, strict=True)

@@ -31,7 +31,7 @@ def test_all_steps_and_sizes_share_one_packing(model):
     for scale in (1, 2):
         ws["w"] = scale * np.eye(64, dtype="f4")
         assert all((step(ones(rows))[0] == scale).all() for step in steps for rows in (1, 5, 40))
-    assert [len(ws._store.blobs[blob].made) for blob in "wv"] == [1, 1]
+    assert [len(ws._store.blobs[blob].prepared) for blob in "wv"] == [1, 1]
 
 
 def test_different_work_on_one_weight_is_kept_apart(model):
@@ -97,4 +97,4 @@ def test_threads_infer_side_by_side_and_each_sees_whole_weights(model):
             for scale in (2, 0.5):
                 ws.update(w=scale * np.eye(64, dtype="f4"), v=np.eye(64, dtype="f4") / scale)
     assert [each.result() for each in results] == [{1}] * 3
-    assert ws._store.locks.lanes
+    assert ws._store.locks.readers

@@ -31,7 +31,7 @@ class Assemble(Shaped):
 
 
 class Spread(Assemble):
-    """The gradient of a slice. Its zeros stand for no gradient at all, so they need not meet a NaN."""
+    """The gradient of a slice. Its zeros mean no gradient at all, so a pass may drop them even from `0 * NaN`."""
 
     @property
     def kind(self) -> object:

@@ -21,7 +21,7 @@ class Check(Primitive):
     low: float
     high: float
     subject: str = field(compare=False, repr=False)
-    """Of the message. Where equal checks are merged, the first one's serves."""
+    """What the message calls the data. Where equal checks are merged, the first one's is used."""
 
     def evaluate(self, x: Array) -> Array:
         outside = np.argwhere(~((x >= self.low) & (x <= self.high)))
@@ -33,7 +33,7 @@ class Check(Primitive):
         return [dy]
 
     def bounds(self, dtype: DType) -> Table:
-        """For a kernel to compare elements of this dtype with."""
+        """The low and the high bound, for a kernel that checks elements of this dtype."""
         return Table((2,), dtype if dtype.kind == "f" else INT64, tuple, ((self.low, self.high),))
 
     def refusal(self, value: Any, index: Iterable[Any]) -> DataError:

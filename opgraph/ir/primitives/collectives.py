@@ -20,7 +20,7 @@ class Allreduce(Collective):
 
     def evaluate(self, x: Array) -> Array:
         job, y = mpi.job(), np.array(x)
-        # Nonblocking, as only that matches a rank that runs on the CPU.
+        # A rank on the CPU back end uses the nonblocking call, which MPI matches only with another such.
         job.comm.Iallreduce(job.mpi.IN_PLACE, y, getattr(job.mpi, self.operation.upper())).Wait()
         return y
 

@@ -20,8 +20,8 @@ from opgraph.ir.regions import Span
 from opgraph.sizes import estimate
 
 _MOST_UNROLLED_TAPS = 49
-_MOST_WASTE = 1.4  # of multiplications by padding, beyond which adding up patches is quicker
-_LARGEST_PATCHES = 8  # times the size of the images on both sides
+_MOST_WASTE = 1.4  # cells for each pixel. Past that, so much padding is multiplied that adding up patches is quicker
+_LARGEST_PATCHES = 8  # times the size of the input and the output together
 
 
 class Convolution(NamedTuple):
@@ -165,7 +165,8 @@ def _by_phases(y: Tensor, w: Tensor, how: Convolution, shape: Shape) -> Tensor:
     """`ConvolveBack` as a convolution for each phase, by its taps flipped, so that no patch is stored."""
     window, rank = how.window, len(how.pads)
     dilations = tuple(d // math.gcd(s, d) for s, d in zip(window.strides, window.dilations, strict=True))
-    starts, regions, pieces = [start for start, _ in how.pads], [], []
+    starts = [start for start, _ in how.pads]
+    regions, pieces = [], []
     for phases in itertools.product(*map(_phases, shape[1:-1], y.shape[1:-1], starts, *window)):
         cells, taps, pads = zip(*phases, strict=True)
         swapped = _grouped(w, 0, how)[(slice(None), slice(None), *taps)].transpose(0, rank + 2, *range(2, rank + 2), 1)

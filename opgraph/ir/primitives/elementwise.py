@@ -64,11 +64,11 @@ class Function(Elementwise, abstract=True, eq=False):
         return self
 
     def apply(self, *values: Operand, condition: Operand | None = None) -> Tensor:
-        """To values of one dtype, which follow the condition if there is one."""
+        """Converts the values to one dtype, and applies the function. Any condition becomes its first input."""
         flags = [] if condition is None else [as_tensor(condition, BOOL)]
         dtypes = {value.dtype for value in values if isinstance(value, Tensor)} or {BOOL}
         dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
-        if dtype in HALVES:  # as where gradients are added up. Back ends only cast and copy halves
+        if dtype in HALVES:  # back ends only cast and copy these, but gradients of them are added up
             y = self.apply(*(as_tensor(value, FLOAT32) for value in values), condition=condition)
             return y if self.is_predicate else y.astype(dtype)
         if dtype.kind != "f":

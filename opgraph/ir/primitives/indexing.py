@@ -26,7 +26,10 @@ class Take(Primitive):
 
 
 class Scatter(Primitive):
-    """Such a table with slices added at these indices, or else written there. `sources` picks among the slices."""
+    """A table as for `Take`, with slices added or written at the indices.
+
+    A fourth input says which slice goes to each index. Without it they go in order.
+    """
 
     add: bool
 
@@ -62,19 +65,19 @@ class TopK(Shaped):
         return rows.shape[1] - 1 - ascending_from_the_end[:, ::-1][:, : self.shape[1]]
 
 
-def _around(x: Tensor, axis: int, length: int) -> Tensor:
-    return x.reshape(math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :]))
+def _as_table(x: Tensor, axis: int) -> Tensor:
+    return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """`numpy.take`. The indices must have been `checked`, or be in range by construction."""
-    blocks, flat = _around(x, axis, x.shape[axis]), indices.astype(INT64).reshape(indices.size)
+    blocks, flat = _as_table(x, axis), indices.astype(INT64).reshape(indices.size)
     return Take()(blocks, flat).reshape(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 
 def scatter(x: Tensor, indices: Tensor, slices: Tensor, axis: int = 0, *, add: bool) -> Tensor:
     """x with `slices` added at, or else written to, these indices, where the last of repeated ones wins."""
-    blocks, flat = _around(x, axis, x.shape[axis]), indices.astype(INT64).reshape(indices.size)
+    blocks, flat = _as_table(x, axis), indices.astype(INT64).reshape(indices.size)
     updates = slices.reshape(blocks.shape[0], flat.size, blocks.shape[2])
     return Scatter(add)(blocks, flat, updates).reshape(*x.shape)
 

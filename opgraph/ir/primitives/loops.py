@@ -12,9 +12,9 @@ from opgraph.ir.primitives.sources import Input, Unset, full
 from opgraph.sizes import are_same, estimate
 
 Step: TypeAlias = Callable[[list[Tensor]], tuple[list[Tensor], list[Tensor]]]
-"""From the carries and the rows: the next carries and the rows to stack, and any checks that nothing reads."""
+"""Takes the carries and the rows. Gives the next carries with the rows to stack, and the checks that nothing reads."""
 
-_LONG = 10**6
+_LONG = 10**6  # iterations
 
 
 class Course(NamedTuple):
@@ -61,7 +61,8 @@ class Loop(Primitive, eq=False):
         return BOOL
 
     def results(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        node, stacked = self(*inputs), () if self.course.length is None else (self.course.length,)
+        node = self(*inputs)
+        stacked = () if self.course.length is None else (self.course.length,)
         return [
             Output(y.shape if index < self.carries else (*stacked, *y.shape), y.dtype, index)(node)
             for index, y in enumerate(self.body.outputs)
@@ -73,15 +74,17 @@ def loop(step: Step, carries: Sequence[Tensor], xs: Sequence[Tensor], course: Co
     if course.length == 1 and not course.is_conditional:
         results, _ = step([*carries, *(x.reshape(*x.shape[1:]) for x in xs)])
         return [y if index < len(carries) else y.reshape(1, *y.shape) for index, y in enumerate(results)]
-    start = full((), 0, BOOL).serial
+    start = full((), 0, BOOL).serial  # older tensors are outside the body
     parameters = [Input(x.shape, x.dtype)() for x in carries] + [Input(x.shape[1:], x.dtype)() for x in xs]
     outputs, checks = step(parameters)
     if course.length == 0:
         return [*carries, *(full((0, *y.shape), 0, y.dtype) for y in outputs[len(carries) :])]
 
-    inner, varying, captured = {x: x for x in parameters}, set(parameters), dict[Tensor, Tensor]()
+    inner, varying = {x: x for x in parameters}, set(parameters)
+    captured: dict[Tensor, Tensor] = {}
 
     def inside(x: Tensor) -> Tensor:
+        """What stands for x in the body. A tensor from outside becomes another input of it."""
         if x not in inner:
             inner[x] = captured[x] = Input(x.shape, x.dtype)()
         return inner[x]

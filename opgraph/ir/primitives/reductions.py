@@ -27,7 +27,7 @@ class Reduction(Primitive, abstract=True):
         return ufunc.reduce(x, self.axes, np.float64 if x.dtype.kind == "f" else x.dtype, keepdims=True)
 
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-        """That of an extremum."""
+        """For Max and Min: the gradient goes to the first element that reaches the extremum."""
         index = iota(x.shape)
         return [m.where(index == first_position(x, y, index, self.axes), dy, 0)]
 

@@ -30,7 +30,7 @@ class RunningProduct(Primitive):
         return np.cumprod(_wide(x), 1)
 
     def vjp(self, dy: Tensor, y: Tensor, x: Tensor) -> list[Tensor]:
-        """It divides by nothing, so it holds at 0."""
+        """It has no division, so it is right where an element is 0."""
         return [_carried_back(x, dy) * delayed(y, 1, 1)]
 
     def flops(self, y: Tensor, x: Tensor) -> int:

@@ -73,7 +73,7 @@ class Sizes(Table):
 
 
 class Unset(Typed):
-    """Memory that is written before it is read. No two are the same."""
+    """Memory that is written before it is read. Two of them are never merged."""
 
     __hash__, __eq__ = object.__hash__, object.__eq__
 
@@ -93,9 +93,7 @@ class Iota(Typed):
 
 def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     """A number or an array that is known now. A number reaches its kernel as an argument, not as code."""
-    holds_objects = isinstance(value, np.ndarray) and value.dtype == object
-    elements = value.flat if holds_objects else value if isinstance(value, list | tuple) else [value]
-    if not {Size, FreeDim}.isdisjoint(map(type, elements)):
+    if _holds_free_sizes(value):
         objects = np.array(value, object)
         return Sizes(objects.shape, np.dtype(dtype or INT64), tuple, (tuple(objects.flat),))()
     try:
@@ -104,6 +102,13 @@ def constant(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     except (OverflowError, ValueError):
         raise DataError(f"{value} does not fit {np.dtype(dtype)}") from None
     return Constant(array.shape, array.dtype, array)()
+
+
+def _holds_free_sizes(value: Any) -> bool:
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = list(value.flat)
+    elements = value if isinstance(value, list | tuple) else [value]
+    return not {Size, FreeDim}.isdisjoint(map(type, elements))
 
 
 def table(shape: Sequence[int], dtype: DTypeLike, function: Callable[..., Any], *arguments: Any) -> Tensor:

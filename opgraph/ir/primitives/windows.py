@@ -12,8 +12,8 @@ from opgraph.ir.primitives.sources import full
 from opgraph.sizes import estimate, minimum, settled
 
 _LONGEST_SUM = 256  # terms in one float32 accumulator, as in a reduction
-_FEWEST_CHANNELS = 4
-_LEAST_SAVING = 2
+_FEWEST_CHANNELS = 4  # that are worth a vector
+_LEAST_SAVING = 2  # the factor by which pooling one axis at a time must cut the work
 
 
 class Window(NamedTuple):
@@ -194,6 +194,6 @@ def _overlaps(window: Window, shape: Shape) -> int:
 
 
 def _summing(primitive: Primitive, terms: int, *inputs: Tensor) -> Tensor:
-    """Its kernel adds the terms one by one, which for many is accurate only in float64."""
+    """Applies a primitive whose kernel adds so many terms one by one. A long sum is made in float64, for accuracy."""
     dtype = inputs[0].dtype
     return primitive(*(x.astype("float64" if terms > _LONGEST_SUM else dtype) for x in inputs)).astype(dtype)

@@ -41,7 +41,7 @@ from opgraph.kernels.cpu import (
 from opgraph.kernels.cpu.guards import GuardedPlan
 from opgraph.kernels.cpu.plan import CpuPlan
 from opgraph.kernels.device import MAX_THREADS, Plan
-from opgraph.kernels.instructions import Await, Gemm, Instruction
+from opgraph.kernels.instructions import Await, Gemm, Instruction, RowMaps
 from opgraph.kernels.launches import Launch
 from opgraph.kernels.reference.device import Reference
 from opgraph.kernels.schedule import Group, Schedule
@@ -73,10 +73,13 @@ _KERNELS: dict[object, Callable[..., Sequence[Launch]]] = {
 
 
 class Cpu(Reference):
-    largest_group, has_epilogues, fuses_rows, has_narrow_products = 64, True, True, True
+    largest_group = 64
+    has_epilogues = True
+    has_narrow_products = True
 
     def __init__(self, threads: int | None = None, check_memory: bool = False, **_: object) -> None:
-        self._chosen_threads, self.keeps_buffers_apart = threads, check_memory
+        self._chosen_threads, self._checks_memory = threads, check_memory
+        self.spare_bytes = math.inf if check_memory else 0  # each buffer needs room for guards of its own
         self._cores, self._quota = host.available_cores(), host.cpu_quota()
 
     @property
@@ -92,6 +95,9 @@ class Cpu(Reference):
 
     def has_kernel(self, kind: object, dtype: DType) -> bool:
         return kind in _KERNELS or kind in (Sum, Max, Min) or operations.has_code(kind, dtype)
+
+    def can_fuse(self, rows: RowMaps) -> bool:
+        return True
 
     def specialize(self, node: Tensor) -> Tensor | None:
         match node.primitive:
@@ -122,7 +128,7 @@ class Cpu(Reference):
         return _KERNELS[group.main.primitive.kind](group.main, self.threads, *epilogue)
 
     def plan(self, schedule: Schedule) -> Plan[Array]:
-        return (GuardedPlan if self.keeps_buffers_apart else CpuPlan)(schedule, self)
+        return (GuardedPlan if self._checks_memory else CpuPlan)(schedule, self)
 
     def __str__(self) -> str:
         return f"cpu, {self.threads} threads"

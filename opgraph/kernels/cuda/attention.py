@@ -10,7 +10,7 @@ import numpy as np
 
 from opgraph.dtypes import DType
 from opgraph.ir import Shape, Tensor
-from opgraph.ir.attention import BIAS, Attending, Attention, AttentionBack
+from opgraph.ir.attention import BIAS, Attending, Attention, AttentionBack, ZeroRows
 from opgraph.ir.core import Shaped
 from opgraph.ir.primitives.calls import Output
 from opgraph.kernels.buffers import View
@@ -35,7 +35,6 @@ from opgraph.sizes import ceil_divide, estimate
 _MOST_STORED_BYTES = 2**28
 _MOST_FEATURES = 256
 _FORWARD, _BY_QUERIES, _BY_KEYS = range(3)
-_ZERO_ROWS = "none", "hidden", "undefined"
 
 
 class AttendOnWarps(Shaped, OnRows):
@@ -58,12 +57,14 @@ class AttendBackOnWarps(Shaped, OnRows):
 
 def specialize(node: Tensor, primitive: Attention | AttentionBack) -> Tensor | None:
     """Dropout, and a bias's gradient, are left to the decomposition."""
-    is_back, how = isinstance(primitive, AttentionBack), primitive.how
-    q, k, v, key, *biases = node.inputs[is_back:]
+    if isinstance(primitive, AttentionBack) and primitive.position == BIAS:
+        return None
+    how = primitive.how
+    q, k, v, key, *biases = node.inputs[1:] if isinstance(primitive, AttentionBack) else node.inputs
     shape = Attention(how).result_shape(q, k, v, key, *biases)
     is_large = estimate(math.prod(shape[:-1]) * k.shape[-2]) * q.dtype.itemsize > _MOST_STORED_BYTES
     suits = not how.dropout and max(q.shape[-1], v.shape[-1]) <= _MOST_FEATURES
-    if not (suits and (is_large or node.origin.engine == TUNED)) or getattr(primitive, "position", None) == BIAS:
+    if not (suits and (is_large or node.origin.engine == TUNED)):
         return None
     attended = AttendOnWarps(shape, how)(q, k, v, *biases)
     y, statistics = (Output(each, q.dtype, i)(attended) for i, each in enumerate([shape, (*shape[:-1], 2)]))
@@ -75,17 +76,20 @@ def specialize(node: Tensor, primitive: Attention | AttentionBack) -> Tensor | N
 
 
 def launches(instruction: Instruction) -> list[DeviceLaunch]:
-    reads, outputs, (shape, how) = instruction.reads, instruction.outputs, vars(instruction.primitive).values()
-    if isinstance(instruction.primitive, AttendOnWarps):
-        return [_launch(_FORWARD, shape, how, reads, [outputs[0], outputs[0], outputs[1]], outputs[:1] * 2)]
+    primitive, reads = instruction.primitive, instruction.reads
+    shape, how = primitive.shape, primitive.how
+    if isinstance(primitive, AttendOnWarps):
+        y, statistics = instruction.outputs
+        return [_launch(_FORWARD, shape, how, reads, [y, y, statistics], [y, y])]
+    saved, inputs, (dq, dk, dv) = reads[:3], reads[3:], instruction.outputs
     return [
-        _launch(_BY_QUERIES, shape, how, reads[3:], reads[:3], outputs[:1] * 2),
-        _launch(_BY_KEYS, shape, how, reads[3:], reads[:3], outputs[1:]),
+        _launch(_BY_QUERIES, shape, how, inputs, saved, [dq, dq]),
+        _launch(_BY_KEYS, shape, how, inputs, saved, [dk, dv]),
     ]
 
 
 def _launch(role: int, shape: Shape, how: Attending, inputs: list[View], saved: list[View], outputs: list[View]) -> Any:
-    """`saved` are dy, the dots and the statistics. What a role does not use has any stand-in."""
+    """`saved` are dy, the dots and the statistics. There are always two outputs. Any view stands for an unused one."""
     (q, k, v, *biases), batch = inputs, shape[:-2]
     queries, keys = shape[-2], k.shape[-2]
     bias = biases[0].broadcast_to((*batch, queries, keys)) if biases else q
@@ -98,7 +102,7 @@ def _launch(role: int, shape: Shape, how: Attending, inputs: list[View], saved: 
     with np.errstate(over="ignore"):
         numbers = [bits_of(q.dtype.type(each)) for each in (how.scale, how.hidden_score)]
     slots = int(ceil_divide(max(q.shape[-1], v.shape[-1]), WARP))
-    piece = Piece(_attending, (q.dtype, role, slots, bool(biases), _ZERO_ROWS.index(how.zero_rows)))
+    piece = Piece(_attending, (q.dtype, role, slots, bool(biases), how.zero_rows))
     return piece.launch(*sizes, *numbers, bias.strides[-1], *words, blocks=ceil_divide(rows, BLOCK // WARP))
 
 
@@ -107,11 +111,12 @@ def _row(matrix: int, row: int, data: int, offsets: int, stride: int) -> Any:
     return data, load(np.int64, offsets, matrix) + row * stride
 
 
-def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: int) -> Function:
+def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: ZeroRows) -> Function:
     """Each lane holds `slots` features. All warps of a block make the same shuffles, so one past the end idles."""
     number, exp = dtype.type, libdevice.expf if dtype.itemsize == 4 else libdevice.exp
     zero, one, lowest = number(0), number(1), number(-np.inf)
     registers = local_arrays(slots, number)
+    clears_hidden, clears_nan = zero_rows != "none", zero_rows == "undefined"
 
     @device_function
     def dot(a: Any, b: Any, count: int, lane: int) -> Any:
@@ -136,6 +141,10 @@ def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: i
 
     def attend(block: int, _: int, *words: int) -> None:
         rows, queries, keys, features, values, diagonal, scale_bits, hidden_bits, bias_step = words[:9]
+        # Then come three words for each tensor, which `_row` takes.
+        of_q, of_k, of_v, of_bias = words[9:12], words[12:15], words[15:18], words[18:21]
+        of_dy, of_dots, of_statistics = words[21:24], words[24:27], words[27:30]
+        of_first, of_second = words[30:33], words[33:36]
         scale, (warp, lane) = from_bits(number, scale_bits), divmod(thread_index(), WARP)
         row = block * (BLOCK // WARP) + warp
         matrix, own = divmod(min(row, rows - 1), keys if role == _BY_KEYS else queries)
@@ -145,10 +154,10 @@ def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: i
         top, total = lowest, zero
         for other in range(queries if role == _BY_KEYS else keys):
             i, j = (other, own) if role == _BY_KEYS else (own, other)
-            q, k, v = _row(matrix, i, *words[9:12]), _row(matrix, j, *words[12:15]), _row(matrix, j, *words[15:18])
+            q, k, v = _row(matrix, i, *of_q), _row(matrix, j, *of_k), _row(matrix, j, *of_v)
             score, slope = dot(q, k, features, lane) * scale, scale
             if has_bias:
-                bias, cell = _row(matrix, i, *words[18:21])
+                bias, cell = _row(matrix, i, *of_bias)
                 term = load(number, bias, cell + j * bias_step)
                 score, slope = (from_bits(number, hidden_bits), zero) if term == lowest else (score + term, scale)
             is_seen = j - i <= diagonal and score != lowest
@@ -159,11 +168,7 @@ def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: i
                     total = total * kept + weight
                     add(first, kept, weight, v, values, lane)
                 continue
-            dy, dots, saved = (
-                _row(matrix, i, *words[21:24]),
-                _row(matrix, i, *words[24:27]),
-                _row(matrix, i, *words[27:30]),
-            )
+            dy, dots, saved = _row(matrix, i, *of_dy), _row(matrix, i, *of_dots), _row(matrix, i, *of_statistics)
             change = dot(dy, v, values, lane) - load(number, dots[0], dots[1])
             top, inverse = load(number, saved[0], saved[1]), load(number, saved[0], saved[1] + 1)
             if is_seen and inverse != zero:
@@ -174,16 +179,16 @@ def _attending(dtype: DType, role: int, slots: int, has_bias: bool, zero_rows: i
         if row >= rows:
             return
         if role == _FORWARD:
-            is_zero = (zero_rows > 0 and total == zero) or (zero_rows == 2 and total != total)
+            is_zero = (clears_hidden and total == zero) or (clears_nan and total != total)
             inverse = zero if is_zero else one / total
-            write(_row(matrix, own, *words[30:33]), first, inverse, values, lane)
-            statistics, cell = _row(matrix, own, *words[27:30])
+            write(_row(matrix, own, *of_first), first, inverse, values, lane)
+            statistics, cell = _row(matrix, own, *of_statistics)
             if lane == 0:
                 store(number, statistics, cell, top)
                 store(number, statistics, cell + 1, inverse)
         else:
-            write(_row(matrix, own, *words[30:33]), first, one, features, lane)
+            write(_row(matrix, own, *of_first), first, one, features, lane)
             if role == _BY_KEYS:
-                write(_row(matrix, own, *words[33:36]), second, one, values, lane)
+                write(_row(matrix, own, *of_second), second, one, values, lane)
 
     return attend

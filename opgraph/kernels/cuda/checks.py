@@ -14,8 +14,8 @@ from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import Address, DeviceLaunch
 from opgraph.sizes import concrete
 
-# The status is a verdict and the bad value. The verdict is the check's identity and then, in the lower bits, how many
-# elements there are from the first bad one to the end, so that taking the maximum finds that one.
+# The status has two words: a verdict, and the bad value. The verdict's upper bits identify the check. Its lower bits
+# count the elements from the bad one to the end, so an atomic maximum finds the first bad one.
 _VERDICT, _VALUE = range(2)
 _COUNT_BITS = 40
 
@@ -32,12 +32,12 @@ def launches(instruction: Instruction[Check]) -> list[DeviceLaunch]:
             index = np.unravel_index(x.size - remaining, concrete(x.shape))
             raise instruction.primitive.concrete().refusal(status[_VALUE:].view(x.dtype)[0], index)
 
-    piece, arguments = (
-        Piece(_checking, (x.dtype, bounds.dtype), True),
-        (Address(STATUS, 0), x.size, x, bounds, identity),
-    )
+    # The first launch searches. The second, once that has ended, records the bad value.
+    piece = Piece(_checking, (x.dtype, bounds.dtype), is_check=True)
+    arguments = Address(STATUS, 0), x.size, x, bounds, identity
+    searching = piece.launch(*arguments, 0, blocks=blocks_for(x.size))
     recording = piece.launch(*arguments, 1, blocks=1)
-    return [piece.launch(*arguments, 0, blocks=blocks_for(x.size)), recording._replace(diagnosis=raise_if_refuser)]
+    return [searching, recording._replace(diagnosis=raise_if_refuser)]
 
 
 def _checking(dtype: DType, bounds_dtype: DType) -> Function:

@@ -4,7 +4,6 @@ is first copied into one.
 
 import ctypes
 import functools
-import itertools
 import math
 import weakref
 from collections import defaultdict
@@ -46,7 +45,7 @@ _idle_handles: dict[int, list[Any]] = defaultdict(list)
 
 
 class Handle:
-    """It is kept for the next workspace, since destroying one would wait for the whole GPU and spoil any capture."""
+    """A cuBLAS handle. Dropped ones are reused, since destroying one waits for the whole GPU and spoils any capture."""
 
     def __init__(self, stream: Any, tf32: bool) -> None:
         idle, self._stream = _idle_handles[stream.gpu], None
@@ -61,7 +60,7 @@ class Handle:
     def call(self, stream: Any, function: Any, *arguments: Any) -> None:
         if stream is not self._stream:
             _checked(library().cublasSetStream_v2, self._pointer, ctypes.c_void_p(int(stream)))
-            if self._workspace:  # which setting the stream has dropped
+            if self._workspace:  # setting the stream resets it
                 room = ctypes.c_void_p(self._workspace[0]), ctypes.c_size_t(_WORKSPACE_BYTES)
                 _checked(library().cublasSetWorkspace_v2, self._pointer, *room)
             self._stream = stream
@@ -106,27 +105,30 @@ class _Product(NamedTuple):
     adds: bool = False
 
     def halves(self, side: int) -> list["_Product"] | None:
-        """Along the first axis of that operand's depth, or of its outer axes, whichever lies further out in memory."""
-        x, outer = self[side], [self.rows, self.c.ndim - self.batch - self.rows]
-        assert isinstance(x, View)
-        starts = self.batch, self.batch + outer[side], x.ndim
-        firsts = [
-            next((axis for axis in range(*ends) if x.shape[axis] > 1), None) for ends in itertools.pairwise(starts)
-        ]
-        axis = max((each for each in firsts if each is not None), key=lambda each: x.strides[each], default=None)
-        if axis is None:
+        """Two products that each take half of operand `side`, or None if its matrices have just one element.
+
+        It is cut along its first outer axis or its first axis of depth, whichever lies further out in memory.
+        """
+        x, columns = (self.a, self.b)[side], self.c.ndim - self.batch - self.rows
+        depth_starts = self.batch + self.rows, self.batch + columns
+        groups = range(self.batch, depth_starts[side]), range(depth_starts[side], x.ndim)
+        firsts = [axes[0] for group in groups if (axes := [axis for axis in group if x.shape[axis] > 1])]
+        if not firsts:
             return None
-        if axis >= starts[1]:
-            axes = [self.batch + outer[0] + axis - starts[1], self.batch + outer[1] + axis - starts[1], None]
-        else:
-            axes = [None if side else axis, axis if side else None, axis + side * self.rows]
-        size, parts = x.shape[axis], list[_Product]()
-        for span in (Span(0, size // 2), Span(size // 2, size - size // 2)):
-            a, b, c = (
-                view if each is None else view.cut(each, span) for view, each in zip(self[:3], axes, strict=True)
-            )
-            parts.append(self._replace(a=a, b=b, c=c, adds=self.adds or (axes[2] is None and bool(parts))))
-        return parts
+        axis = max(firsts, key=lambda each: x.strides[each])
+        along_depth = axis >= depth_starts[side]
+
+        def half(span: Span, is_second: bool) -> _Product:
+            if along_depth:  # the second half adds to what the first has left
+                a_axis, b_axis = (start + axis - depth_starts[side] for start in depth_starts)
+                a, b = self.a.cut(a_axis, span), self.b.cut(b_axis, span)
+                return self._replace(a=a, b=b, adds=self.adds or is_second)
+            if side == 0:
+                return self._replace(a=self.a.cut(axis, span), c=self.c.cut(axis, span))
+            return self._replace(b=self.b.cut(axis, span), c=self.c.cut(axis + self.rows, span))
+
+        middle = x.shape[axis] // 2
+        return [half(Span(0, middle), is_second=False), half(Span(middle, x.shape[axis] - middle), is_second=True)]
 
 
 def launches(
@@ -137,77 +139,56 @@ def launches(
     if any(size > _LARGEST_SIZE for size in (*gemm.sizes(c.shape), gemm.depth)):
         return None
     right = [axis for each in gemm.operand_axes(b.ndim)[1] for axis in range(b.ndim)[each]]
-    waiting, scratch, result = (
-        [_Product(a, b.transpose(right), c, gemm.batch, gemm.rows)],
-        [Buffer(0, a.dtype), Buffer(0, b.dtype)],
-        [],
-    )
+    waiting = [_Product(a, b.transpose(right), c, gemm.batch, gemm.rows)]
+    scratch, result = [Buffer(0, a.dtype), Buffer(0, b.dtype)], []
     while waiting:
         product = waiting.pop()
         batch, *outer = gemm.sizes(product.c.shape)
         depth, operands = math.prod(product.a.shape[gemm.batch + gemm.rows :]), [product.a, product.b]
         found = [_as_matrices(x, (batch, size, depth)) for x, size in zip(operands, outer, strict=True)]
-        large = [
-            side
-            for side, x in enumerate(operands)
-            if not found[side] and x.size * x.dtype.itemsize > _LARGEST_COPY_BYTES
-        ]
+        copied = [side for side in (0, 1) if not found[side]]
+        large = [side for side in copied if operands[side].size * operands[side].dtype.itemsize > _LARGEST_COPY_BYTES]
         if large and (halves := product.halves(large[0])):
             waiting += halves[::-1]
             continue
-        for side, x in enumerate(operands):
-            if not found[side]:
-                scratch[side].size = maximum(scratch[side].size, x.size)
-                dense = _dense_like(x, gemm.batch, [gemm.rows, gemm.columns][side])._replace(buffer=scratch[side])
-                result += copying(x, dense)
-                found[side] = _as_matrices(dense, (batch, outer[side], depth))
+        for side in copied:
+            x = operands[side]
+            scratch[side].size = maximum(scratch[side].size, x.size)
+            dense = _dense_like(x, gemm.batch, [gemm.rows, gemm.columns][side])._replace(buffer=scratch[side])
+            result += copying(x, dense)
+            found[side] = _as_matrices(dense, (batch, outer[side], depth))
         result.append(_multiplying(found, product.c.reshape((batch, *outer)), depth, product.adds))
     return result
 
 
 def _dense_like(x: View, batch: int, outer: int) -> View:
-    """With its outer axes or its depth innermost, whichever x has so, since a copy that transposes is slow."""
-    groups = [range(batch, batch + outer), range(batch + outer, x.ndim)]
-    innermost = min((axis for axis in range(x.ndim) if x.shape[axis] != 1), key=x.order[::-1].index, default=0)
-    return View.allocate(
-        x.shape, x.dtype, itertools.chain(range(batch), *sorted(groups, key=lambda each: innermost in each))
-    )
+    """A dense place for x. Its outer axes are innermost if they are in x, since a copy that transposes is slow."""
+    outer_axes, depth_axes = range(batch, batch + outer), range(batch + outer, x.ndim)
+    innermost = next((axis for axis in reversed(x.order) if x.shape[axis] != 1), 0)
+    order = [*depth_axes, *outer_axes] if innermost in outer_axes else [*outer_axes, *depth_axes]
+    return View.allocate(x.shape, x.dtype, [*range(batch), *order])
 
 
 def _multiplying(operands: list[Any], c: Any, depth: int, adds: bool) -> DeviceLaunch:
     """cuBLAS is column-major, so it is asked for C' = B' A'. B is stored as its transpose."""
     (a, b), (batch, rows, columns) = operands, c.shape
+    is_narrow = a.view.dtype == BFLOAT16
+    letter, number = ("S", ctypes.c_float) if c.dtype.itemsize == 4 else ("D", ctypes.c_double)
+    name = "cublasGemmStridedBatchedEx" if is_narrow else f"cublas{letter}gemmStridedBatched"
+
+    def matrices(at: int, x: View, leading: int) -> list[Any]:
+        data_type = [_DATA_TYPES[x.dtype]] if is_narrow else []
+        return [ctypes.c_void_p(at), *data_type, leading, ctypes.c_longlong(int(x.strides[0]))]
 
     def prepare(stream: Any, addresses: list[int]) -> Callable[[], None]:
-        letter, number = ("S", ctypes.c_float) if c.dtype.itemsize == 4 else ("D", ctypes.c_double)
-        is_narrow, leading = a.view.dtype == BFLOAT16, [b.leading, a.leading, c.strides[1] if rows > 1 else columns]
-        second, first, result = (
-            (
-                ctypes.c_void_p(at),
-                *([_DATA_TYPES[x.dtype]] if is_narrow else []),
-                step,
-                ctypes.c_longlong(int(x.strides[0])),
-            )
-            for at, x, step in zip(addresses, (b.view, a.view, c), leading, strict=True)
-        )
-        arguments = [
-            _TRANSPOSED - b.operation,
-            a.operation,
-            columns,
-            rows,
-            depth,
-            ctypes.pointer(number(1)),
-            *second,
-            *first,
-        ]
-        arguments += [
-            ctypes.pointer(number(adds)),
-            *result,
-            batch,
-            *([_SUMS_IN_FLOAT32, _ANY_ALGORITHM] if is_narrow else []),
-        ]
-        gemm = getattr(library(), "cublasGemmStridedBatchedEx" if is_narrow else f"cublas{letter}gemmStridedBatched")
-        call, numbers = stream.blas.call, list(map(concrete, arguments))
+        b_at, a_at, c_at = addresses
+        alpha, beta = ctypes.pointer(number(1)), ctypes.pointer(number(adds))
+        arguments = [_TRANSPOSED - b.operation, a.operation, columns, rows, depth]
+        arguments += [alpha, *matrices(b_at, b.view, b.leading), *matrices(a_at, a.view, a.leading)]
+        arguments += [beta, *matrices(c_at, c, c.strides[1] if rows > 1 else columns), batch]
+        if is_narrow:
+            arguments += [_SUMS_IN_FLOAT32, _ANY_ALGORITHM]
+        call, gemm, numbers = stream.blas.call, getattr(library(), name), list(map(concrete, arguments))
         return lambda: call(stream.launching, gemm, *numbers)
 
     return DeviceLaunch(prepare, [address(b.view), address(a.view), address(c)], is_guarded=False)

@@ -26,7 +26,8 @@ from opgraph.schema import TUNED, arrays
 
 
 def _gemm_launches(product: Instruction[Gemm]) -> Sequence[Launch]:
-    return (product.origin.engine == "cublas" and cublas.launches(product, maps.copying)) or gemm.launches(product)
+    on_cublas = cublas.launches(product, maps.copying) if product.origin.engine == "cublas" else None
+    return on_cublas or gemm.launches(product)
 
 
 _KERNELS: dict[object, Callable[[Instruction], Sequence[Launch]]] = {
@@ -53,7 +54,6 @@ def open_stream(tf32: bool, gpu: int | None) -> Stream:
 
 
 class Gpu(Device[DeviceArray]):
-    fuses_rows = True
     spare_bytes = 2**26  # a launch that reuses a buffer's memory must wait for those that used it
 
     def __init__(self, *, tf32: bool, cuda_graph: bool, index: int | None = None, **_: object) -> None:
@@ -67,8 +67,9 @@ class Gpu(Device[DeviceArray]):
         return maps.can_fuse(rows)
 
     def specialize(self, node: Tensor) -> Tensor | None:
-        is_attention = isinstance(node.primitive, Attention | AttentionBack) and not node.is_constant
-        return attention.specialize(node, node.primitive) if is_attention else None  # type: ignore[arg-type]
+        if isinstance(node.primitive, Attention | AttentionBack) and not node.is_constant:
+            return attention.specialize(node, node.primitive)
+        return None
 
     @property
     def engines(self) -> Sequence[str]:
@@ -106,13 +107,19 @@ class Gpu(Device[DeviceArray]):
         return GpuPlan(schedule, self, self._stream, self._captures)
 
     def engine_of(self, group: Group) -> str:
+        # cuBLAS's calls are the only launches that are not guarded.
         is_own_kernel = super().engine_of(group) == "cublas" and all(launch.is_guarded for launch in group.launches)
         return TUNED if is_own_kernel else super().engine_of(group)
 
     def __str__(self) -> str:
-        blas = cublas.library()
-        notes = {"simulated": machine.IS_SIMULATED, "as a graph": self._captures, f"{blas}": isinstance(blas, str)}
-        return ", ".join([f"cuda:{self._stream.gpu}", *(note for note, holds in notes.items() if holds)])
+        notes = [f"cuda:{self._stream.gpu}"]
+        if machine.IS_SIMULATED:
+            notes.append("simulated")
+        if self._captures:
+            notes.append("as a graph")
+        if isinstance(why_no_cublas := cublas.library(), str):
+            notes.append(why_no_cublas)
+        return ", ".join(notes)
 
 
 open_device = Gpu

@@ -55,7 +55,7 @@ def _chosen_gpu(index: int | None) -> int:
     if index is None:
         return next((int(os.environ[name]) for name in _RANK_ON_ITS_HOST if name in os.environ), 0) % count
     if index >= count:
-        raise DeviceError(f"there is no 'cuda:{index}', as the driver finds {count} GPU{'s' * (count > 1)}")
+        raise DeviceError(f"there is no 'cuda:{index}', as the driver finds {count} {'GPUs' if count > 1 else 'GPU'}")
     return index
 
 
@@ -151,7 +151,7 @@ class DriverStream(Stream):
         try:
             held = self._held(*calls, nbytes)
         except ShapeError:
-            gc.collect()  # which Python starts by the host's memory alone
+            gc.collect()  # Python does not know that the GPU's memory is short
             held = self._held(*calls, nbytes)
         return int(held.handle), held
 
@@ -173,10 +173,9 @@ class DriverStream(Stream):
         return launch
 
     def capture(self, launches: Sequence[Thunk]) -> Thunk | None:
-        """On a stream of its own that does not block, so other threads may use ours and the default one."""
-        apart = self._held(
-            driver.cuStreamDestroy, driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        )
+        """It captures on a non-blocking stream of its own, so that other threads may use ours and the default one."""
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        apart = self._held(driver.cuStreamDestroy, driver.cuStreamCreate, flags)
         _checked(driver.cuStreamBeginCapture, apart.handle, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             try:

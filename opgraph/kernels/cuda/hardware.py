@@ -130,7 +130,7 @@ def _through_shared_memory(typing: Any, value: Any, thread: Any, other: Any) -> 
 
 @functools.cache
 def exchanging(number: Any) -> Any:
-    """The same across a block. All code shares one such function for each dtype, and so its shared memory."""
+    """`shuffle_xor` across a block. All code shares one such function for each dtype, and so its shared memory."""
 
     def exchange(value: Any, mask: int) -> Any:
         if mask < WARP:
@@ -148,7 +148,7 @@ def thread_index() -> Any:
 
 
 def local_arrays(size: int, number: Any) -> Any:
-    """A function that makes one. It is inlined, since the array lives only as long as the function that declares it."""
+    """A function that makes a local array. It is inlined, as such an array ends with the function that declares it."""
 
     def make() -> Any:
         return cuda.local.array(size, number)

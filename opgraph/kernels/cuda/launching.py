@@ -6,7 +6,7 @@ the step, the kernels that follow do nothing, so a step needs no synchronisation
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from opgraph.dtypes import INT64, DType
 from opgraph.ir import Shape
 from opgraph.ir.primitives.sources import Table
+from opgraph.kernels import debugging
 from opgraph.kernels.buffers import STATUS, View
 from opgraph.kernels.cuda.machine import BLOCK, RESIDENT_BLOCKS, cuda, device_function, load, sync_block, thread_index
 from opgraph.kernels.launches import Address, DeviceLaunch, Word, address
@@ -23,8 +24,18 @@ from opgraph.sizes import ceil_divide, lifted, minimum
 Function: TypeAlias = Callable[..., None]
 
 
+def function_from(name: str, lines: Iterable[str], scope: Mapping[str, Any]) -> Function:
+    """The function of this name that the lines of Python define, with `scope` as its globals."""
+    source, names = "\n".join(lines), {**scope, "__name__": __name__}
+    if debugging.wants("kernels"):
+        debugging.show(f"a {name}", source)
+    exec(compile(source, f"<{name}>", "exec"), names)
+    function: Function = names[name]
+    return function
+
+
 class Kernel(NamedTuple):
-    """A function that gives a kernel, and what to call it with. Its `repr` is its name in the cache."""
+    """A kernel, which is `make(*variant)`. Its `repr` is its name in the cache."""
 
     make: Callable[..., Function]
     variant: tuple[Any, ...] = ()
@@ -42,12 +53,12 @@ class Kernel(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The same for a device function `(block, blocks, *arguments)`, of which one launch can run many."""
+    """Likewise a device function `(block, blocks, *arguments)`. One launch can run many such pieces."""
 
     make: Callable[..., Function]
     variant: tuple[Any, ...] = ()
     is_check: bool = False
-    """If so it runs after a refusal too."""
+    """A check runs after a refusal too."""
 
     def launch(self, *arguments: View | Word, blocks: int) -> DeviceLaunch:
         return Kernel(_alone, (self,)).launch(*arguments, blocks=blocks)._replace(piece=self, blocks=blocks)
@@ -62,6 +73,7 @@ def device_function_of(code: Kernel | Piece) -> Function:
 
 
 def _alone(piece: Piece) -> Function:
+    """The kernel that runs just this piece."""
     function, is_check = device_function_of(piece), piece.is_check
 
     def kernel(status: int, *arguments: int) -> None:
@@ -72,19 +84,22 @@ def _alone(piece: Piece) -> Function:
 
 
 def in_turn(launches: Sequence[DeviceLaunch]) -> DeviceLaunch:
-    """Pieces on the same blocks, where each block needs only what the same block of an earlier piece wrote."""
+    """One piece that runs several in order. A block must need only what the same block of an earlier piece wrote."""
     piece = Piece(_in_turn, tuple((each.piece, len(each.words) - 1) for each in launches))
     return piece.launch(*(word for each in launches for word in each.words[1:]), blocks=launches[0].blocks)
 
 
 def _in_turn(*pieces: tuple[Piece, int]) -> Function:
-    names: dict[str, Any] = {"sync_block": sync_block, "__name__": __name__}
-    words = [", ".join(f"x{turn}_{each}" for each in range(count)) for turn, (_, count) in enumerate(pieces)]
-    names |= {f"piece{turn}": device_function_of(piece) for turn, (piece, _) in enumerate(pieces)}
-    calls = "\n    sync_block()\n".join(f"    piece{turn}(block, blocks, {own})" for turn, own in enumerate(words))
-    exec(compile(f"def turns(block, blocks, {', '.join(words)}):\n{calls}", "<turns>", "exec"), names)
-    turns: Function = names["turns"]
-    return turns
+    """Each piece comes with the number of its arguments."""
+    scope: dict[str, Any] = {"sync_block": sync_block}
+    parameters, body = [], []
+    for turn, (piece, count) in enumerate(pieces):
+        scope[f"piece{turn}"] = device_function_of(piece)
+        parameters.append(", ".join(f"x{turn}_{each}" for each in range(count)))
+        if turn:
+            body.append("    sync_block()")
+        body.append(f"    piece{turn}(block, blocks, {parameters[-1]})")
+    return function_from("sequence", [f"def sequence(block, blocks, {', '.join(parameters)}):", *body], scope)
 
 
 def blocks_for(count: int) -> int:
@@ -103,7 +118,7 @@ def _grid_stride_loop(body: Kernel) -> Function:
 
 @lifted
 def reciprocal(divisor: int) -> int:
-    """A factor and a shift in one word, by which `split` divides. A GPU has no instruction for that."""
+    """A factor and a shift in one word, with which `split` divides. A GPU has no instruction for integer division."""
     shift = 31 + (divisor - 1).bit_length()
     return ((1 << shift) // max(divisor, 1) + 1) * 256 + shift
 
@@ -127,7 +142,7 @@ def offsets(shape: Shape, strides: Shape) -> NDArray[np.int64]:
 
 
 def offsets_of(view: View, axes: slice) -> View:
-    """Those along these axes, as a table for a kernel."""
+    """The offsets of a view's elements along these axes, as a table for a kernel."""
     return View.of_table(Table((math.prod(view.shape[axes]),), INT64, offsets, (view.shape[axes], view.strides[axes])))
 
 

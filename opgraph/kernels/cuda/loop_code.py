@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgraph.ir.primitives.reductions import identity
-from opgraph.kernels import debugging
 from opgraph.kernels.cuda import halves, machine
-from opgraph.kernels.cuda.launching import Function, split
+from opgraph.kernels.cuda.launching import Function, function_from, split
 from opgraph.kernels.cuda.machine import BLOCK, device_function
 from opgraph.kernels.cuda.scalar_code import expression
 from opgraph.kernels.instructions import Body
@@ -27,6 +26,7 @@ class Loop(NamedTuple):
     kept_ndim: int
     inner_ndim: int
     pack: int
+    """How many elements a thread takes at a time, where they are aligned."""
     wide: bool
     """Whether an index may need more than 31 bits, and so a true division."""
 
@@ -38,18 +38,14 @@ def _split_wide(index: int, size: int, _: int) -> Any:
 
 def make_function(loop: Loop) -> Function:
     printer = _Printer(loop)
-    names: dict[str, Any] = {"split": _split_wide if loop.wide else split, "inf": np.inf, "__name__": __name__}
+    names: dict[str, Any] = {"split": _split_wide if loop.wide else split, "inf": np.inf}
     names |= {name: getattr(machine, name) for name in ("libdevice", "load", "store", "from_bits", "thread_index")}
     names |= {f"exchange_{dtype}": machine.exchanging(getattr(np, dtype)) for dtype in ("float32", "float64", "int64")}
     names |= halves.FUNCTIONS
     for dtype in {"int32", "int64", "float32", *map(_stored, printer.dtypes)}:
         names[dtype] = getattr(np, dtype)
         names[f"load_{dtype}"], names[f"store_{dtype}"] = machine.pack_access(np.dtype(dtype), loop.pack)
-    exec(compile(source := "\n".join(printer.kernel()), "<loop>", "exec"), names)
-    if debugging.wants("kernels"):
-        debugging.show("a loop", source)
-    kernel: Function = names["loop"]
-    return kernel
+    return function_from("loop", printer.kernel(), names)
 
 
 def _stored(dtype: str) -> str:
@@ -73,8 +69,10 @@ class _Printer:
 
     def kernel(self) -> Iterator[str]:
         axes = self.kept + self.inner
-        parameters = ["block, blocks, inner, packed", *(["chunk, items"] if self.kept else [])]
-        divisors = [*(["kept", "lanes", "team"] if self.kept else []), *(f"{axis}_size" for axis in axes)]
+        parameters, divisors = ["block, blocks, inner, packed"], [f"{axis}_size" for axis in axes]
+        if self.kept:
+            parameters.append("chunk, items")
+            divisors = ["kept", "lanes", "team", *divisors]
         parameters += [f"{name}, by_{name}" for name in divisors]
         for p, access in enumerate(self.loop.accesses):
             parameters += [f"x{p}", *(f"x{p}_{axis}" for axis in axes if access != "scalar")]

@@ -47,15 +47,12 @@ def launches(work: Map) -> list[DeviceLaunch]:
 
 
 def _tiled(work: Map) -> Map:
-    """Where an operand lies the other way, neighbouring threads take a tile, so that they use whole sectors of both."""
+    """If an operand is transposed, neighbouring threads take a tile, so that they use whole sectors of each operand."""
     crossing = [x.order[-1] for x in work.stored if not x.is_broadcast and x.ndim > 1 and estimate(x.strides[-1]) > 1]
     if not crossing or crossing[0] == len(work.shape) - 1 or not is_concrete(work.shape[crossing[0]], work.shape[-1]):
         return work
     axes = crossing[0], len(work.shape) - 1
-    sides = [
-        max(each for each in range(1, most + 1) if work.shape[axis] % each == 0)
-        for axis, most in zip(axes, _TILE, strict=True)
-    ]
+    sides = [_largest_divisor(work.shape[axis], most) for axis, most in zip(axes, _TILE, strict=True)]
     counts = dict(zip(axes, sides, strict=True))
     shape = (*(size // counts.get(axis, 1) for axis, size in enumerate(work.shape)), *sides)
 
@@ -66,8 +63,12 @@ def _tiled(work: Map) -> Map:
     return work.with_views(shape, cut)
 
 
+def _largest_divisor(number: int, most: int) -> int:
+    return max(each for each in range(1, most + 1) if number % each == 0)
+
+
 def can_fuse(rows: RowMaps) -> bool:
-    """If each reduction gives one number for each row."""
+    """Whether the rows are short enough for one block, and each reduction gives one number for each row."""
     for work in rows.maps:
         if estimate(math.prod(work.shape[-2:])) > _LONGEST_FUSED_ROW:
             return False
@@ -82,7 +83,8 @@ def row_launches(rows: RowMaps) -> list[DeviceLaunch]:
     """One team of threads takes a row through all the maps, so what passes between them stays in its cache."""
     longest = max((math.prod(work.shape[-2:]) for work in rows.maps), key=estimate)
     team, inner_axes = _team_for(longest), [len(rows.maps[0].shape) - 2, len(rows.maps[0].shape) - 1]
-    return [in_turn([launch for work in rows.maps for launch in _launches(work, inner_axes, True, team)])]
+    turns = (_launches(work, inner_axes, is_last=True, row_team=team) for work in rows.maps)
+    return [in_turn([launch for each in turns for launch in each])]
 
 
 @lifted
@@ -98,7 +100,7 @@ def _only(outputs: Sequence[int], work: Map) -> Map:
 def _launches(
     work: Map, inner_axes: Sequence[int], is_last: bool = False, row_team: int | None = None
 ) -> list[DeviceLaunch]:
-    """A reduction that `is_last` leaves no parts to add up. With `row_team`, so many threads take each kept element."""
+    """A reduction that `is_last` is not cut into chunks. It may then set `row_team`, the threads for each result."""
     work, kept_ndim = _coalesced(work, inner_axes, row_team is not None or bool(work.reductions))
     shape, operands = work.shape, [*work.inputs, *work.outputs]
     kept, inner = math.prod(shape[:kept_ndim]), math.prod(shape[kept_ndim:])
@@ -114,16 +116,17 @@ def _launches(
         blocks = minimum(ceil_divide(inner, BLOCK * pack), 8 * RESIDENT_BLOCKS)
         return [piece.launch(inner, packed, *_divisors(*shape), *_words(operands), blocks=blocks)]
 
-    largest = max(
-        work.stored, key=lambda x: math.prod(estimate(n) for n, step in zip(shape, x.strides, strict=True) if step)
-    )
-    lanes, team, chunk = (
-        _teams(kept, inner, pack, access_of(largest) == "dense") if row_team is None else (1, row_team, 0)
-    )
-    chunk = ceil_divide(inner, pack) * pack if is_last else chunk
-    chunks, finishers = 1 if is_last else ceil_divide(inner, chunk), []
+    if row_team is None:
+        lanes, team, chunk = _teams(kept, inner, pack, access_of(max(work.stored, key=_reach)) == "dense")
+    else:
+        lanes, team = 1, row_team
+    if is_last:
+        chunk, chunks = ceil_divide(inner, pack) * pack, 1
+    else:
+        chunks = ceil_divide(inner, chunk)
+    finishers = []
     for y, (_, reduction) in zip(work.outputs, work.body.results, strict=True):
-        if reduction and chunks != 1:
+        if reduction and chunks != 1:  # each chunk leaves a part, and another launch combines those
             parts = View.allocate((chunks, kept), y.dtype)
             operands = [
                 x._replace(buffer=parts.buffer) if isinstance(x, View) and x.buffer is y.buffer else x for x in operands
@@ -131,6 +134,11 @@ def _launches(
             finishers += reducing(reduction, parts, y)
     words = inner, packed, chunk, kept * chunks, *_divisors(kept, lanes, team, *shape), *_words(operands)
     return [piece.launch(*words, blocks=ceil_divide(kept * chunks, BLOCK // team)), *finishers]
+
+
+def _reach(x: View) -> int:
+    """About how many distinct elements it has."""
+    return math.prod(estimate(size) for size, stride in zip(x.shape, x.strides, strict=True) if stride)
 
 
 def _divisors(*sizes: int) -> list[int]:

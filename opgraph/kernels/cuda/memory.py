@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from opgraph.dtypes import Array, DType
-from opgraph.kernels.buffers import dense_strides
+from opgraph.kernels.buffers import array_at, dense_strides
 from opgraph.kernels.cuda.stream import Stream
 
 _LEGACY_STREAM = 1
@@ -50,7 +50,7 @@ class DeviceArray:
 
     @property
     def is_readable(self) -> bool:
-        """By our kernels, which need it on their own GPU and at a multiple of 16 bytes. A copy reads any."""
+        """Whether our kernels can read it where it lies: on their own GPU, and at a multiple of 16 bytes."""
         place = getattr(self.owner, "__dlpack_device__", None)
         return self.address % 16 == 0 and (place()[1] if place else 0) == self.stream.gpu
 
@@ -85,11 +85,45 @@ class DeviceArray:
         self.stream.wait()
 
     def start_upload(self, source: Array) -> None:
-        """The driver takes its own copy of memory that is not page-locked."""
+        """`source` may be dropped at once, since the driver takes its own copy of memory that is not page-locked."""
         self.stream.copy(self.address, source.ctypes.data, self.nbytes)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)}>"
+
+
+class MirroredArray:
+    """A device array with a page-locked twin on the host. A copy between the two is only queued."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._room = stream, 0
+        self.device: DeviceArray
+        self.host: Array
+
+    def shaped(self, shape: tuple[int, ...], dtype: DType) -> Self:
+        """Gives both arrays this shape. Their memory at least doubles when it grows, as allocating is slow."""
+        if self._room and (shape, dtype) == (self.device.shape, self.device.dtype):
+            return self
+        nbytes, room = max(math.prod(shape) * dtype.itemsize, 1), self._room
+        self._room = 0  # so that it begins anew if this is interrupted
+        if nbytes > room:
+            room = max(nbytes, 2 * room)
+            self._memory, self._pinned = self._stream.allocate(room), self._stream.allocate(room, pinned=True)
+        address, owner = self._memory
+        self.device = DeviceArray(self._stream, address, shape, dtype, owner)
+        self.host, self._room = array_at(self._pinned[0], shape, dtype), room
+        return self
+
+    def upload(self, array: Any) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            self._stream.copy(self.device.address, array.address, self.device.nbytes)
+        else:
+            self.host[...] = array
+            self._stream.copy(self.device.address, self._pinned[0], self.device.nbytes)
+        return self.device
+
+    def start_download(self) -> None:
+        self._stream.copy(self._pinned[0], self.device.address, self.device.nbytes)
 
 
 def _are_dense(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> bool:

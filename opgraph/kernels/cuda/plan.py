@@ -1,25 +1,24 @@
 """A plan on the GPU. It queues everything on one stream, and waits once, for its results and its status."""
 
 import functools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgraph.dtypes import BOOL, DType
+from opgraph.dtypes import BOOL
 from opgraph.errors import KernelError
 from opgraph.ir.primitives.calls import Call
 from opgraph.ir.primitives.sources import Table
-from opgraph.kernels.buffers import COUNTER, STATUS, Buffer, array_at
-from opgraph.kernels.cuda.batching import batched
-from opgraph.kernels.cuda.memory import DeviceArray
+from opgraph.kernels.buffers import COUNTER, STATUS, Buffer
+from opgraph.kernels.cuda.batching import batched, uses_any
+from opgraph.kernels.cuda.memory import DeviceArray, MirroredArray
 from opgraph.kernels.cuda.stream import Stream, Thunk
 from opgraph.kernels.device import Device, Plan, Storage
 from opgraph.kernels.interrupts import let_signals_in
 from opgraph.kernels.launches import Address, DeviceLaunch, Launch, PythonLaunch, Word, address
-from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, all_launches, blaming_iteration
+from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, all_launches, blaming_iteration, launches_of
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import concrete
 
@@ -29,51 +28,39 @@ Locator: TypeAlias = Callable[[Buffer], int]
 _COPIED_PER_LAUNCH = 2**22  # bytes, which a GPU copies in less time than the host takes to pack one launch
 
 
-class _Mirrored:
-    """A device array with a page-locked twin, between which copies need no waiting."""
+def _diagnoses(groups: Sequence[Group]) -> list[tuple[Group, Callable[[Any], None]]]:
+    """Of all the checks among these groups, in loops too."""
+    launches = all_launches(groups)
+    return [(group, each.diagnosis) for group, each in launches if isinstance(each, DeviceLaunch) and each.diagnosis]
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self._room = stream, 0
-        self._form: object = None
 
-    def shaped(self, shape: tuple[int, ...], dtype: DType) -> Self:
-        """Its memory at least doubles when it grows, as allocating is slow."""
-        if (shape, dtype) == self._form:
-            return self
-        self._form, self._nbytes = None, math.prod(shape) * dtype.itemsize
-        if max(self._nbytes, 1) > self._room:
-            room = max(self._nbytes, 2 * self._room, 1)
-            self._memory, self._pinned = self._stream.allocate(room), self._stream.allocate(room, pinned=True)
-            self._room = room
-        self.device = DeviceArray(self._stream, self._memory[0], shape, dtype, self._memory[1])
-        self.host, self._form = array_at(self._pinned[0], shape, dtype), (shape, dtype)
-        return self
+def _rows_of(loop: LoopLaunch) -> set[Buffer]:
+    """The buffers of its body whose addresses change with each iteration."""
+    return {buffer for buffer, place in loop.body.places.items() if loop.slots[place.slot].step}
 
-    def upload(self, array: Any) -> DeviceArray:
-        if isinstance(array, DeviceArray):
-            self._stream.copy(self.device.address, array.address, self._nbytes)
-        else:
-            self.host[...] = array
-            self._stream.copy(self.device.address, self._pinned[0], self._nbytes)
-        return self.device
 
-    def start_download(self) -> None:
-        self._stream.copy(self._pinned[0], self.device.address, self._nbytes)
+def _batched_bodies(schedule: Schedule, moving: Container[Buffer] = ()) -> dict[LoopLaunch, list[tuple[Group, Any]]]:
+    """The launches of each loop's body. A loop that uses the rows of an outer one moves with them as a whole."""
+    bodies = {}
+    for _, loop in launches_of(schedule.groups):
+        if isinstance(loop, LoopLaunch):
+            inner = loop.body.places if uses_any(loop, moving) else _rows_of(loop)
+            bodies[loop] = batched(loop.body, inner)
+            bodies |= _batched_bodies(loop.body, inner)
+    return bodies
 
 
 class GpuPlan(Plan[DeviceArray]):
     def __init__(self, schedule: Schedule, device: Device[DeviceArray], stream: Stream, captures: bool) -> None:
         super().__init__(schedule, device)
         # A status of its own, since one of its Python kernels may run another plan.
-        self._stream, self._status = stream, _Mirrored(stream).shaped((STATUS.size,), STATUS.dtype)
-        self._launches = batched(schedule)
-        everything = list(all_launches(schedule.groups))
-        on_device = [(group, launch) for group, launch in everything if isinstance(launch, DeviceLaunch)]
-        self._checks = [(group, launch.diagnosis) for group, launch in on_device if launch.diagnosis]
-        self._captures = captures and len(on_device) == len(everything)
+        self._stream, self._status = stream, MirroredArray(stream).shaped((STATUS.size,), STATUS.dtype)
+        self._launches, self._bodies = batched(schedule), _batched_bodies(schedule)
+        self._checks = _diagnoses(schedule.groups)
+        self._captures = captures and all(isinstance(launch, DeviceLaunch) for _, launch in self._launches)
         self._constants: dict[Buffer, DeviceArray] = {}
-        self._staged: dict[int, _Mirrored] = defaultdict(lambda: _Mirrored(stream))
-        self._fetched = {i: _Mirrored(stream) for i, y in enumerate(schedule.fresh) if y.fetched}
+        self._staged: dict[int, MirroredArray] = defaultdict(lambda: MirroredArray(stream))
+        self._fetched = {i: MirroredArray(stream) for i, y in enumerate(schedule.fresh) if y.fetched}
         self._addresses: list[int] = []
         self._thunks: list[Thunk] = []
         self._runs_at_these_addresses = 0
@@ -115,7 +102,7 @@ class GpuPlan(Plan[DeviceArray]):
         return [functools.partial(self.values.applied, run, each) for each in thunks]
 
     def _on_device(self, position: int, array: Storage) -> DeviceArray:
-        """A feed is copied to a place that stays, unless that costs more than making the launches again would."""
+        """A feed is copied to a fixed address, unless the copy would take longer than packing all launches again."""
         if isinstance(array, DeviceArray):
             is_large = array.nbytes > _COPIED_PER_LAUNCH * len(self._launches)
             if not array.is_foreign or (is_large and array.is_readable):
@@ -134,6 +121,7 @@ class GpuPlan(Plan[DeviceArray]):
         return self._thunks
 
     def _finish(self) -> None:
+        """Waits for the GPU, and raises if a check has failed."""
         self._status.start_download()
         self._stream.wait()
         if self._status.host[0]:
@@ -147,12 +135,14 @@ class GpuPlan(Plan[DeviceArray]):
 
     def _address(self, word: Address, addresses: Locator) -> int:
         buffer = word.buffer
-        if buffer is COUNTER or buffer is STATUS:
-            return word.offset + (self._status.device.address if buffer is STATUS else 0)
+        if buffer is COUNTER:
+            return word.offset
+        if buffer is STATUS:
+            return self._status.device.address + word.offset
         if buffer.contents is None:
             return addresses(buffer) + word.offset
         is_fixed = isinstance(buffer.contents, np.ndarray)
-        uploaded: dict[Any, DeviceArray] = self._constants if is_fixed else self.made
+        uploaded: dict[Any, DeviceArray] = self._constants if is_fixed else self.cache
         if buffer not in uploaded:
             contents = self.evaluated(buffer.contents) if isinstance(buffer.contents, Table) else buffer.contents
             uploaded[buffer] = self.device.copy(contents)
@@ -180,18 +170,17 @@ class GpuPlan(Plan[DeviceArray]):
         """The host queues each iteration, and waits for conditions and checks. Launches on rows are packed anew."""
         first = [self._word(address(slot.view), addresses) for slot in loop.slots]
         steps = [int(slot.step) * slot.view.dtype.itemsize for slot in loop.slots]
-        launches = [(each, launch) for each in loop.body.groups for launch in each.launches]
-        steady = {
+        launches, rows = self._bodies[loop], _rows_of(loop)
+        packed_once = {
             number: self._thunk(each, launch, self._located(loop.body, first))
             for number, (each, launch) in enumerate(launches)
-            if not any(steps[loop.body.places[buffer].slot] for buffer in each.buffers)
+            if not uses_any(launch, rows)
         }
+        has_checks = bool(_diagnoses(loop.body.groups))
 
         def goes_on() -> bool:
             self._finish()
             return bool(np.asarray(DeviceArray(self._stream, first[CONDITION_SLOT], (), BOOL, None)))
-
-        has_checks = any(getattr(launch, "diagnosis", None) for _, launch in all_launches(loop.body.groups))
 
         def run() -> None:
             if has_checks:  # so that no earlier refusal is blamed on an iteration
@@ -202,7 +191,8 @@ class GpuPlan(Plan[DeviceArray]):
                 located = self._located(loop.body, [x + iteration * step for x, step in zip(first, steps, strict=True)])
                 with blaming_iteration(group, loop, iteration):
                     for number, (each, launch) in enumerate(launches):
-                        (steady.get(number) or self._thunk(each, launch, located))()
+                        thunk = packed_once.get(number) or self._thunk(each, launch, located)
+                        thunk()
                     if has_checks:
                         self._finish()
                 if loop.course.is_interruptible:

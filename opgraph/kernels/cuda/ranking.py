@@ -19,7 +19,9 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
     (rows, length), k, dtype = x.shape, y.shape[1], np.dtype(x.dtype)
     if k <= _MOST_ROUNDS:
         return [Kernel(_in_rounds, (dtype,)).launch(x, length, y, k, blocks=rows)]
-    orders, last = [View.allocate(x.shape, y.dtype) for _ in range(2)], int((length - 1).bit_length()) - 1
+    # Each pass doubles the sorted runs, from one of two buffers into the other. The last keeps only the first k.
+    orders = [View.allocate(x.shape, y.dtype) for _ in range(2)]
+    last = int((length - 1).bit_length()) - 1
     targets = [(y, k) if doubling == last else (orders[doubling % 2], length) for doubling in range(last + 1)]
     return [
         Kernel(_merging, (dtype,)).over(x.size, x, length, 2**doubling, orders[1 - doubling % 2], *target)

@@ -17,12 +17,12 @@ class Stream(abc.ABC):
 
     handle: int
     launching: Any = 0
-    """Where kernels go, which while they are captured is another stream."""
+    """The stream that kernels are queued on: this one, or during a capture another."""
 
     def __init__(self, tf32: bool, gpu: int = 0) -> None:
         self._tf32, self.gpu = tf32, gpu
         self.current: AbstractContextManager[None] = nullcontext()
-        """Inside it, this stream's GPU is the thread's current one. A launch must be queued so."""
+        """Inside it, this stream's GPU is the thread's current one. Launches must be queued inside it."""
 
     @functools.cached_property
     def blas(self) -> cublas.Handle:

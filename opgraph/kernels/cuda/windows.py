@@ -13,6 +13,7 @@ from opgraph.kernels.cuda.launching import Function, Kernel, offsets_of
 from opgraph.kernels.cuda.machine import device_function, load, store
 from opgraph.kernels.instructions import Instruction
 from opgraph.kernels.launches import DeviceLaunch
+from opgraph.sizes import ceil_divide
 
 _NOWHERE = -1
 _AXIS_WORDS = 6
@@ -48,9 +49,7 @@ def launches(instruction: Instruction) -> list[DeviceLaunch]:
 def _geometry(space: tuple[int, ...], window: Window) -> list[tuple[int, ...]]:
     """For each axis, the last first: its size, windows, taps, stride, dilation, and the most windows over one cell."""
     counts = window.positions(space)
-    most = [
-        min(n, -(-reach // stride)) for n, reach, stride in zip(counts, window.reaches, window.strides, strict=True)
-    ]
+    most = map(min, counts, map(ceil_divide, window.reaches, window.strides))
     return list(zip(space, counts, *window, most, strict=True))[::-1]
 
 
@@ -60,12 +59,9 @@ def _covering(candidate: int, cell: int, axes: int, rank: int) -> Any:
     pixel, tap, pixel_step, tap_step = np.int64(0), np.int64(0), np.int64(1), np.int64(1)
     for at in range(0, rank * _AXIS_WORDS, _AXIS_WORDS):
         size, count, taps = load(np.int64, axes, at), load(np.int64, axes, at + 1), load(np.int64, axes, at + 2)
-        stride, dilation, most = (
-            load(np.int64, axes, at + 3),
-            load(np.int64, axes, at + 4),
-            load(np.int64, axes, at + 5),
-        )
-        (cell, place), (candidate, back) = divmod(cell, size), divmod(candidate, most)
+        stride, dilation = load(np.int64, axes, at + 3), load(np.int64, axes, at + 4)
+        cell, place = divmod(cell, size)
+        candidate, back = divmod(candidate, load(np.int64, axes, at + 5))
         position = min(place // stride, count - 1) - back
         own, between = divmod(place - position * stride, dilation)
         if position < 0 or between or own >= taps:
@@ -83,7 +79,7 @@ def _locate(index: int, pixels: int, channels: int) -> Any:
 
 
 def _pooling(dtype: DType, kind: type) -> Function:
-    """For a route, it gives the tap that wins each window."""
+    """For `PoolRoute`, the kernel gives the tap that wins each window."""
     number, sums, picks = dtype.type, kind is PoolSum, kind is PoolPick
 
     def pool(index: int, values: int, keys: int, y: int, corners: int, offsets: int, firsts: int, *sizes: int) -> None:

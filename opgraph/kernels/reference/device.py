@@ -20,7 +20,8 @@ from opgraph.schema import REFERENCE, arrays
 
 
 class Reference(Device[Array]):
-    name, largest_group = "cpu", 1
+    name = "cpu"
+    largest_group = 1
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         with in_memory("the tensors of this step"):
@@ -34,7 +35,7 @@ class Reference(Device[Array]):
         return arrays.clean(name, value, dtype)
 
     def view(self, array: Array) -> Array:
-        return np.lib.stride_tricks.as_strided(array)  # views of a plain view would refer to the array beneath it
+        return np.lib.stride_tricks.as_strided(array)  # views of `array.view()` would not keep that object alive
 
     def may_overlap(self, a: Any, b: Array) -> bool:
         return np.may_share_memory(a, b)

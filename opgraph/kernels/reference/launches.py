@@ -28,6 +28,9 @@ def in_python(instruction: Instruction, run_kernel: Callable[..., Any] = _on_one
     stored = [x for x in instruction.inputs if isinstance(x, View) and x.buffer is not COUNTER]
     primitive, words = instruction.primitive, stored + instruction.outputs
 
+    if isinstance(primitive, Call):
+        return PythonLaunch(functools.partial(interruptibly, _call, primitive, run_kernel), words)
+
     def run(*arrays: Array) -> None:
         held = dict(zip(words, arrays, strict=True))
         inputs = [held[x] if isinstance(x, View) and x in held else _computed(x) for x in instruction.inputs]
@@ -37,11 +40,11 @@ def in_python(instruction: Instruction, run_kernel: Callable[..., Any] = _on_one
         else:
             primitive.concrete().evaluate(*inputs)
 
-    call = functools.partial(interruptibly, _call, primitive, run_kernel)
-    return PythonLaunch(call if isinstance(primitive, Call) else run, words)
+    return PythonLaunch(run, words)
 
 
 def _computed(x: Argument) -> Array:
+    """An input that lies in no memory: a scalar, or a view of the counter."""
     if isinstance(x, Table):
         return x.evaluate().reshape(())
     x = concrete(x)

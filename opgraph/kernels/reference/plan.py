@@ -12,24 +12,24 @@ from opgraph.dtypes import Array
 from opgraph.errors import in_memory
 from opgraph.ir.primitives.sources import Table
 from opgraph.kernels.buffers import View
-from opgraph.kernels.device import Around, Device, Plan, Storage
+from opgraph.kernels.device import Device, LockCalls, Plan, Storage
 from opgraph.kernels.interrupts import let_signals_in
-from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, blaming_iteration
+from opgraph.kernels.loops import CONDITION_SLOT, LoopLaunch, blaming_iteration, launches_of
 from opgraph.kernels.schedule import Group, Schedule
 from opgraph.sizes import concrete
 
 Segment: TypeAlias = Callable[..., None]
-"""Takes a plan with its sizes, the array in each slot, and perhaps locks."""
+"""A part of a plan that one call runs. It takes the plan with its sizes, the array in each slot, and perhaps locks."""
 
 
 class ReferencePlan(Plan[Array]):
     def __init__(self, schedule: Schedule, device: Device[Array]) -> None:
         super().__init__(schedule, device)
         self._segments = self.segments(schedule.groups)
-        # What stays in the workspace is aligned, which takes a microsecond.
+        # Only what stays in the workspace is aligned, since aligning takes a microsecond.
         self._allocators: list[Any] = [device.empty_result if y.fetched else device.empty for y in schedule.fresh]
 
-    def run(self, arena: Array, inputs: Sequence[Storage], locks: Around | None = None) -> list[Storage]:
+    def run(self, arena: Array, inputs: Sequence[Storage], locks: LockCalls | None = None) -> list[Storage]:
         results: list[Storage] = []
         try:
             for allocate, (shape, dtype) in zip(self._allocators, self.fresh):  # noqa: B905 - `strict` is slow
@@ -51,7 +51,7 @@ class ReferencePlan(Plan[Array]):
 
     def segments(self, groups: Sequence[Group]) -> list[Segment]:
         """The calls that run these groups."""
-        return [self.segment(group, launch) for group in groups for launch in group.launches]
+        return [self.segment(group, launch) for group, launch in launches_of(groups)]
 
     def segment(self, group: Group, launch: Any) -> Segment:
         if not isinstance(launch, LoopLaunch):
@@ -59,15 +59,15 @@ class ReferencePlan(Plan[Array]):
         body = self.body_plan(launch.body)
 
         def run(plan: ReferencePlan, slots: Sequence[Array], locks: object = None) -> None:
-            if launch not in plan.made:
-                plan.made[launch] = body.at(plan.values)
+            if launch not in plan.cache:
+                plan.cache[launch] = body.at(plan.values)
             for iteration in plan.values.applied(launch.iterations):
                 inner = plan.slots_at(launch, iteration, slots)
                 if launch.course.is_conditional and not inner[CONDITION_SLOT].item():
                     break
                 with blaming_iteration(group, launch, iteration):
                     for each in body._segments:
-                        each(plan.made[launch], inner)
+                        each(plan.cache[launch], inner)
                 if launch.course.is_interruptible:
                     let_signals_in()
 
@@ -77,7 +77,7 @@ class ReferencePlan(Plan[Array]):
         return ReferencePlan(body, self.device)
 
     def slots_at(self, loop: LoopLaunch, iteration: int, slots: Sequence[Array]) -> tuple[Array, ...]:
-        """Those of the loop's body."""
+        """The arrays in the slots of the loop's body, in this iteration."""
         inner = self.values.applied(lambda: [self.array(concrete(x.at(iteration)), slots) for x in loop.slots])
         return tuple(inner)
 

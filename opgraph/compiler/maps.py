@@ -27,7 +27,8 @@ def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map
     for member in members:
         operands = tuple(numbers[x] if isinstance(x, View) else next(scalar_numbers) for x in member.inputs)
         y = member.outputs[0]
-        if member.is_reduction or member.primitive == Cast(member.inputs[0].dtype):
+        is_copy = member.primitive == Cast(member.inputs[0].dtype)
+        if member.is_reduction or is_copy:  # its operand is stored, or combined, as it is
             numbers[y] = operands[0]
         else:
             numbers[y] = len(inputs) + len(operations)
@@ -38,6 +39,7 @@ def as_map(members: Sequence[Instruction], stored: Sequence[Instruction]) -> Map
 
 
 def _spanning(member: Instruction, shape: tuple[int, ...]) -> View:
+    """The member's result as a view of the loop's whole shape."""
     y = member.outputs[0]
     reduced = member.primitive.axes if member.is_reduction else ()
     strides = tuple(0 if axis in reduced else stride for axis, stride in enumerate(y.strides))
