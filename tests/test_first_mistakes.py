@@ -53,6 +53,20 @@ def test_overwriting_can_be_asked_for():
     assert (b.shape, str(b)) == (("batch", 3), "b")
 
 
+def test_a_step_that_lacks_something_says_what_to_do():
+    net, ws = og.Net(), og.Workspace()
+    y = og.layers.fc(net, net.input("x", (2, 3)), "fc", 1)
+    og.optim.SGD().minimize(net, y * net.input("weight", ()))
+    loaded = og.Net.from_definition(net.prune(y).definition.model_copy(update={"init": None}))
+    with pytest.raises(og.Error, match=r"no 'fc_w' yet.*`ws\.update`"):
+        ws.run(loaded, {"x": np.ones((2, 3))})
+    ws.run(net.init)
+    with pytest.raises(og.Error, match=r"'weight'.*not fed.*for_inference"):
+        ws.compile(net, [y])({"x": np.ones((2, 3))})
+    with pytest.raises(og.Error, match="To let a size change"):
+        ws.run(loaded, {"x": np.ones((5, 3))})
+
+
 def test_a_blob_is_found_by_its_name():
     net = og.Net.from_definition(two_inputs()[0].definition)
     assert net.blob("a")[:, None].shape == ("batch", 1, 3)

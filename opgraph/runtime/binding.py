@@ -119,8 +119,12 @@ class Binder:
             return
         if blob in self.net.inputs:
             problem = f"input {blob!r} ({self.net.inputs[blob]}) was not fed"
+            if any(op.role == "update" for op in self.net.ops):
+                problem += ". This net trains on every call: to predict, compile `net.for_inference(outputs)`"
         elif self.net.init and any(blob in op.outputs for op in self.net.init.ops):
             problem = f"the workspace has no {blob!r} yet: run `ws.run(net.init)` first"
+        elif blob in self.net.params or blob in self.net.states:
+            problem = f"the workspace has no {blob!r} yet: give it the weights that came with the net, by `ws.update`"
         elif blob in store.unkept:
             problem = f"a compiled step did not keep {blob!r}: add it to `outputs` and feed it, or use `ws.run`"
         else:

@@ -42,7 +42,10 @@ def check_declared(given: Mapping[str, TensorSpec], declared: Mapping[str, Tenso
         if blob not in declared:
             continue
         if shapes_differ(spec.shape, declared[blob].shape):
-            raise ShapeError(f"{blob!r} has shape {spec.shape}, but is declared with shape {declared[blob].shape}")
+            problem = f"{blob!r} has shape {spec.shape}, but is declared with shape {declared[blob].shape}"
+            is_only_the_batch = spec.ndim == declared[blob].ndim > 1 and spec.shape[1:] == declared[blob].shape[1:]
+            advice = ". To let a size change, declare it as a string, or in `from_torch`'s `dynamic_shapes`"
+            raise ShapeError(problem + advice if is_only_the_batch else problem)
         for size, name in zip(spec.shape, declared[blob].shape, strict=True):
             if known(size) and not known(name):
                 earlier, other = sizes.setdefault(name, (size, blob))

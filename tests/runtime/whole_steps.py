@@ -64,10 +64,11 @@ def signalled(action, moment):
     """Runs `action`, and raises SIGUSR1 at its call or return of that number. Returns whether it got so far."""
     events = iter(range(moment, -1, -1))
 
-    def count(frame, event, _):
+    def count(frame, event, function):
         # Python runs handlers at these events, but not as it closes a generator, which also counts as a call.
         is_call = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        if (is_call or event == "c_return") and next(events) == 0:
+        is_return = event == "c_return" and function.__name__ != "__enter__"  # nor between that and its `with` block
+        if (is_call or is_return) and next(events) == 0:
             sys.setprofile(None)
             signal.raise_signal(signal.SIGUSR1)
 
