@@ -48,8 +48,14 @@ def lifted(function: Function) -> Function:
     return cast(Function, apply)
 
 
-minimum: Callable[..., int] = lifted(min)
-maximum: Callable[..., int] = lifted(max)
+@lifted
+def minimum(*sizes: int) -> int:
+    return min(sizes)
+
+
+@lifted
+def maximum(*sizes: int) -> int:
+    return max(sizes)
 
 
 @lifted

@@ -308,3 +308,10 @@ def test_a_carry_may_be_a_dict_in_any_order():
         net.scan(lambda c, _: ({"b": c["a"]}, None), {"a": 0}, length=1)
     with pytest.raises(og.DefinitionError, match="one branch gives the keys"):
         net.cond(True, lambda: {"a": 1}, lambda: {"b": 1})
+
+
+def test_a_body_with_nothing_to_compute(rng):
+    net = og.Net()
+    last, _ = net.scan(lambda carry, _: (carry, None), net.input("x", (3,)), length=4)
+    x = rng.standard_normal(3, "float32")
+    np.testing.assert_array_equal(og.Workspace().compile(net, [last])({"x": x})[0], x)
