@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opgraph import ir
-from opgraph.dtypes import UINT64
+from opgraph.dtypes import FLOAT32, FLOAT64, UINT64
 from opgraph.ir import Graph, Tensor, math as m
 from opgraph.ir.attention import KEY, Attending, Attention, AttentionBack, K, Q, V, ZeroRows
 from opgraph.ir.primitives.sources import number_in
@@ -161,7 +161,7 @@ class _History:
 
 
 def _is_product(op: Applied) -> bool:
-    has_matrices = all(x.ndim >= 2 and x.size and x.dtype.kind == "f" for x in op.inputs)
+    has_matrices = all(x.ndim >= 2 and x.size and x.dtype in (FLOAT32, FLOAT64) for x in op.inputs)
     return op.type == "BatchMatMul" and has_matrices and not op.args.trans_a
 
 

@@ -74,3 +74,12 @@ def test_second_derivatives(rng):
 def test_a_constant_that_stretches_the_scores(rng):
     net, y = spelled(lambda net, s: s * net.ConstantFill(shape=[4, 1, 1, 1, 1], value=0.5, dtype="float64"))
     assert "attend" not in kernels(net, [y], rng)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_operators_stay_as_they_are(dtype, rng):
+    """Each must round its result, which the kernel would not."""
+    net, y = spelled(SCORES["plain"])
+    feeds = {name: rng.standard_normal((3, 4)).astype(dtype) for name in "qkv"}
+    (got,), (want,) = og.Workspace().compile(net, [y])(feeds), oracle.evaluate(net, [y], feeds)
+    np.testing.assert_array_equal(got, want, strict=True)
