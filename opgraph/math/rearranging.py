@@ -117,7 +117,8 @@ def roll(x: Any, shift: Any, axis: int | None = None) -> Any:
     x = asarray(x)
     if axis is None:
         return roll(x.ravel(), shift, 0).reshape(x.shape)
-    cut = -shift % (x.shape[ex.axis_of(x, axis)] or 1)
+    size = x.shape[ex.axis_of(x, axis)]
+    cut = -shift % (size + 1 // (size + 1))  # max(size, 1), in the arithmetic that a free size has
     return concatenate(split(x, [cut], axis)[::-1], axis)
 
 

@@ -140,3 +140,11 @@ def test_a_failed_expression_leaves_no_cast_or_constant_behind():
     with pytest.raises(og.ShapeError):
         net.input("i", (3,), "int32") * np.ones(5)
     assert net.ops == []
+
+
+def test_rolling_along_a_free_size_that_may_be_0():
+    net = og.Net()
+    step = og.Workspace().compile(net, [m.roll(net.input("x", ("n",)), 2, 0)])
+    for size in (5, 0, 1, 3):
+        x = np.arange(size, dtype="float32")
+        np.testing.assert_array_equal(step({"x": x})[0], np.roll(x, 2))
