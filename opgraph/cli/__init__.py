@@ -51,18 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(function: Callable[[argparse.Namespace], None], *, reads_model: bool = True) -> argparse.ArgumentParser:
+    def command(function: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         own = subparsers.add_parser(function.__name__, help=function.__doc__, description=function.__doc__)
         own.set_defaults(command=function)
-        if reads_model:
-            own.add_argument("model", type=Path, help="a .safetensors, .onnx or .prototxt file, or a Caffe2 net")
-            own.add_argument("-w", "--weights", type=Path, metavar="FILE", help="a .caffemodel, or a Caffe2 init net")
-            own.add_argument("--phase", choices=["test", "train"], default="test", help="of a Caffe or ONNX model")
-            own.add_argument("--stage", action="append", default=[], help="of a Caffe net (may be repeated)")
-            own.add_argument("--level", type=int, default=0, help="of a Caffe net")
-            own.add_argument(
-                "-b", "--blob", action="append", default=[], help="keep only what infers this output (may be repeated)"
-            )
         own.add_argument(
             "--operators", action="append", default=[], metavar="FILE.py", help="run this first, to register operators"
         )
@@ -72,15 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         command, (commands.inspect, commands.run, commands.convert, commands.profile, commands.draw)
     )
     for each in (inspect, run, convert, profile, draw):
-        each.add_argument(
-            "-s",
-            "--shape",
-            type=_named_shape,
-            action="append",
-            default=[],
-            metavar="NAME=SIZES",
-            help="an input's shape, such as data=batch,3,224,224 (may be repeated)",
-        )
+        _add_model_arguments(each)
     for each in (run, profile):
         each.add_argument("inputs", nargs="*", metavar="INPUT", help="FILE.npy, NAME=FILE.npy, or FILE.npz")
         each.add_argument("--device", default="cpu", help="where to run (default: cpu)")
@@ -90,8 +73,28 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--repeats", type=int, default=10, help="runs to take the median of (default: 10)")
     profile.add_argument("--trace", type=Path, metavar="FILE.json", help="also write a trace for Perfetto")
     draw.add_argument("-o", "--output", type=Path, metavar="FILE", help=".svg, .png, .pdf or .dot (default: print DOT)")
-    command(commands.ops, reads_model=False).add_argument("name", nargs="?", help="an operator to describe")
+    command(commands.ops).add_argument("name", nargs="?", help="an operator to describe")
     return parser
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a .safetensors, .onnx or .prototxt file, or a Caffe2 net")
+    parser.add_argument("-w", "--weights", type=Path, metavar="FILE", help="a .caffemodel, or a Caffe2 init net")
+    parser.add_argument("--phase", choices=["test", "train"], default="test", help="of a Caffe or ONNX model")
+    parser.add_argument("--stage", action="append", default=[], help="of a Caffe net (may be repeated)")
+    parser.add_argument("--level", type=int, default=0, help="of a Caffe net")
+    parser.add_argument(
+        "-b", "--blob", action="append", default=[], help="keep only what computes this output (may be repeated)"
+    )
+    parser.add_argument(
+        "-s",
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="an input's shape, such as data=batch,3,224,224 (may be repeated)",
+    )
 
 
 def _named_shape(text: str) -> tuple[str, Shape]:

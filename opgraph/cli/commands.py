@@ -120,10 +120,9 @@ def _warn_of_lacking_weights(model: Model) -> None:
 
 
 def _specs(model: Model, options: Namespace) -> dict[str, TensorSpec]:
-    """Of the blobs that come into the net, as far as --shape, the file and the weights tell."""
-    held = {blob: TensorSpec.of(array) for blob, array in model.blobs.items()}
-    weights = {blob: spec for blob, spec in held.items() if blob not in model.net.inputs}
+    """The specs of the blobs that come into the net, as far as --shape, the file and the weights give them."""
     declared = model.net.definition.inputs
+    weights = {blob: TensorSpec.of(array) for blob, array in model.blobs.items() if blob not in declared}
     # Without --shape, images have the size that a Caffe file names, and the batch stays free.
     named = {} if options.shape else suggested_shapes(options.model, options.phase, options.stage, options.level)
     shapes = {blob: (*declared[blob].shape[:1], *shape[1:]) for blob, shape in named.items() if blob in declared}

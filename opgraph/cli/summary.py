@@ -39,7 +39,7 @@ def summary(net: NetDef, inputs: Sequence[str], incoming: Mapping[str, TensorSpe
 
 
 def with_batch_of_one(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    """With 1 for each free dimension that leads a shape."""
+    """The specs with 1 in place of each free dimension that is the first of some shape."""
     batches = {spec.shape[0] for spec in specs.values() if spec.ndim and not known(spec.shape[0])}
     shapes = {blob: [1 if size in batches else size for size in spec.shape] for blob, spec in specs.items()}
     return {blob: replace(spec, shape=tuple(shapes[blob])) for blob, spec in specs.items()}

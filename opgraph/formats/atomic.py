@@ -37,7 +37,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def one_whole_step(blobs: Mapping[str, Any], also: Iterable[str]) -> AbstractContextManager[Mapping[str, Any]]:
-    """The blobs to write, which stay as they are though another thread may be training."""
+    """The blobs to write. Steps that train wait meanwhile, so that the file holds no half-done update."""
     return blobs.paused(also) if isinstance(blobs, Workspace) else nullcontext(blobs)
 
 

@@ -13,10 +13,10 @@ from safetensors import SafetensorError, safe_open
 
 from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, FormatError, UnknownNameError, listing, suggest
-from opgraph.formats import large_values
+from opgraph.formats import large_values, tensor_files
 from opgraph.formats.atomic import one_whole_step, replacing
 from opgraph.net import Net, given_shapes
-from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry, subnets
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry, subnets, written_blobs
 from opgraph.schema.inference import check_declared
 
 VERSION = 2
@@ -36,7 +36,7 @@ class _Metadata(_Versioned):
 
     net: dict[str, Any]
     values: dict[str, large_values.Location] = {}
-    """The tensors that are no blobs, each with its place in `net`. Version 1 has none."""
+    """The tensors that are parts of `net` and not blobs, each with its place there. Version 1 has none."""
 
 
 def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, Any] | None) -> None:
@@ -46,7 +46,7 @@ def save(path: Path, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str, An
             # Another net may have computed a blob that this one reads, in which case nobody assigned it.
             with one_whole_step(blobs, also=_persistent(definition)) as held:
                 _write(draft, definition, _tensors(definition, held))
-            with safe_open(draft, "numpy"):  # some releases write a header that is too long to read
+            with safe_open(draft, "numpy"):  # some releases of safetensors write a header that is too long to read
                 pass
     except (SafetensorError, pydantic_core.PydanticSerializationError, UnicodeError) as error:
         raise FormatError(f"it cannot be written: {error}") from error
@@ -65,13 +65,9 @@ def _write(path: Path, net: NetDef, tensors: dict[str, Array]) -> None:
 
 
 def load(path: Path, shapes: Mapping[str, Any] | None) -> tuple[Net, dict[str, Array]]:
-    try:
-        with safe_open(path, "numpy", backend="pread") as file:  # a mapped file would count as a second copy
-            metadata = _metadata((file.metadata() or {}).get(METADATA_KEY))
-            names = file.keys()
-            blobs = {name: _read_tensor(file, name) for name in names}
-    except SafetensorError as error:
-        raise FormatError(f"it is truncated, or is not a safetensors file ({error})") from error
+    with tensor_files.opened(path) as file:
+        metadata, names = _metadata((file.metadata() or {}).get(METADATA_KEY)), file.keys()
+        blobs = {name: arrays.clean(name, tensor_files.read_tensor(file, name)) for name in names}
     if lacking := [name for name in metadata.values if name not in blobs]:
         raise FormatError(f"its net is damaged: it needs the tensors {listing(lacking)}")
     large_values.put_back(metadata.net, {location: blobs.pop(name) for name, location in metadata.values.items()})
@@ -84,16 +80,19 @@ def _with_inputs(net: NetDef, shapes: Mapping[str, Any] | None) -> NetDef:
     """The net with these inputs declared, or declared anew."""
     if not shapes:
         return net
-    filled = {name for op in (net.init.ops if net.init else ()) for name in op.outputs}
-    stored = {*net.params, *net.states, *filled}
+    stored = {*net.params, *net.states, *_filled_by_init(net)}
     inputs = [*net.inputs, *net.pruned_inputs, *(name for name in incoming_blobs(net.ops) if name not in stored)]
     for name in shapes:
         if name not in inputs:
             hint = suggest(name, inputs) or f" Its inputs are {listing(list(dict.fromkeys(inputs)))}."
             raise UnknownNameError(f"the net has no input {name!r}, which `shapes` names.{hint}")
     specs = given_shapes.incoming_specs(net, shapes)
-    given = {str(name): specs[name].with_shape(specs[name].shape) for name in shapes}  # without an array's contents
+    given = {str(name): specs[name].bare() for name in shapes}  # without an array's contents
     return net.model_copy(update={"inputs": net.inputs | given})
+
+
+def _filled_by_init(net: NetDef) -> set[str]:
+    return written_blobs(net.init.ops) if net.init else set()
 
 
 def _tensors(net: NetDef, blobs: Mapping[str, Any]) -> dict[str, Array]:
@@ -112,7 +111,7 @@ def _persistent(net: NetDef) -> list[str]:
 
 def _check_complete(net: NetDef, tensors: Mapping[str, Array]) -> None:
     """A file holds all that the net needs, or none of it if `net.init` can fill it all."""
-    filled = {name for op in (net.init.ops if net.init else ()) for name in op.outputs}
+    filled = _filled_by_init(net)
     held = (net.declared.keys() | filled) - net.inputs.keys()  # any other blob may be a feed
     needed = [name for name in incoming_blobs(net.ops) if name in held]
     missing = [name for name in needed if name not in tensors]
@@ -146,7 +145,7 @@ def _checking(*within: str) -> Iterator[None]:
         yield
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        location = ".".join(map(str, (*within, *first["loc"])))
+        location = ".".join(map(str, (*within, *first["loc"]))) or "metadata"
         raise FormatError(f"its net is damaged: {location}: {first['msg']}") from error
     except TypeError as error:  # from a tensor's spec, which validates itself
         raise FormatError(f"its net is damaged: {error}") from error
@@ -167,10 +166,3 @@ def _operator_types(net: NetDef) -> Iterator[str]:
     yield from (op.type for op in subnets.all_ops(net.ops))
     if net.init:
         yield from _operator_types(net.init)
-
-
-def _read_tensor(file: Any, name: str) -> Array:
-    try:
-        return arrays.clean(name, file.get_tensor(name))
-    except (TypeError, AttributeError) as error:  # how NumPy refuses 8-bit floats
-        raise FormatError(f"{name!r} has the unsupported dtype {file.get_slice(name).get_dtype()}") from error

@@ -120,7 +120,7 @@ def save(path: FileName, net: Net, blobs: Mapping[str, Any], shapes: Mapping[str
 
 
 def suggested_shapes(path: Path, phase: str, stages: Iterable[str] = (), level: int = 0) -> Mapping[str, Shape]:
-    """For a file that `load` reads, the input shapes that it names but that its net leaves free."""
+    """The input shapes that a Caffe file declares, which its loaded net leaves free. Other formats have none."""
     from opgraph.formats import caffe
 
     return caffe.declared_shapes(path, phase, stages, level) if _format_of(path) == "Caffe" else {}
@@ -128,7 +128,7 @@ def suggested_shapes(path: Path, phase: str, stages: Iterable[str] = (), level: 
 
 @contextmanager
 def naming(path: Path, *others: Path) -> Iterator[None]:
-    """Makes any failure of the user's inside an `Error` that names `path`, unless it begins with one of the files."""
+    """Turns a failure to read, write or allocate into an `Error`, and makes each `Error` begin with a file's name."""
     try:
         with in_memory("its tensors"):
             yield

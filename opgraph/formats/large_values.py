@@ -4,7 +4,7 @@ It knows nothing of nets, so it serves an argument of any operator, at any depth
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,8 @@ def take_out(document: Any) -> tuple[Any, dict[Location, Array]]:
 
 def put_back(document: Any, tensors: Mapping[Location, Array]) -> None:
     for location, tensor in tensors.items():
+        if not tensor.size:  # one of shape (10**12, 0) takes no room in the file, but is that many lists
+            raise FormatError(f"its net is damaged: the tensor for {list(location)} is empty")
         try:
             *outer, last = location
             holder = document
@@ -52,7 +54,7 @@ def put_back(document: Any, tensors: Mapping[Location, Array]) -> None:
 
 
 def _as_tensor(values: list[Any] | tuple[Any, ...]) -> Array | None:
-    """None unless they are many, form a rectangle, and have a dtype that holds them exactly."""
+    """The nested lists as an array, if they are long, form a rectangle, and have a dtype that holds them exactly."""
     shape, kinds = [len(values)], set(map(type, values))
     while kinds and kinds <= {list, tuple} and len(lengths := set(map(len, values))) == 1:
         shape += lengths
@@ -60,18 +62,20 @@ def _as_tensor(values: list[Any] | tuple[Any, ...]) -> Array | None:
         kinds = set(map(type, values))
     if len(values) < LEAST_NUMBERS:
         return None
-    return next((flat.reshape(shape) for flat in _exact_arrays(values, kinds)), None)
+    flat = _exact_array(values, kinds)
+    return None if flat is None else flat.reshape(shape)
 
 
-def _exact_arrays(numbers: list[Any] | tuple[Any, ...], kinds: set[type]) -> Iterator[Array]:
-    """From the narrowest dtype to the widest."""
+def _exact_array(numbers: list[Any] | tuple[Any, ...], kinds: set[type]) -> Array | None:
+    """In the narrowest dtype that holds them all."""
     if kinds == {bool}:
-        yield np.array(numbers, bool)
-    elif kinds == {int}:
+        return np.array(numbers, bool)
+    if kinds == {int}:
         least, most = min(numbers), max(numbers)
         for dtype in ("int32", "int64", "uint64"):
             if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
-                yield np.array(numbers, dtype)
-    elif kinds == {float} or (kinds == {int, float} and all(abs(x) <= 2**53 for x in numbers if type(x) is int)):
+                return np.array(numbers, dtype)
+    if kinds == {float} or (kinds == {int, float} and all(abs(x) <= 2**53 for x in numbers if type(x) is int)):
         floats = np.array(numbers, np.float64)
-        yield floats.astype(np.float32) if arrays.holds(np.dtype(np.float32), floats) else floats
+        return floats.astype(np.float32) if arrays.holds(np.dtype(np.float32), floats) else floats
+    return None

@@ -13,9 +13,10 @@ from opgraph.dims import Dim, Shape, known
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats.caffe import free_sizes
-from opgraph.formats.protos import Message, check_size
+from opgraph.formats.checks import check_size
+from opgraph.formats.protos import Message
 from opgraph.net import Net
-from opgraph.schema import TensorSpec
+from opgraph.schema import NetDef, TensorSpec, written_blobs
 from opgraph.schema.names import Names
 
 
@@ -30,14 +31,14 @@ class Draft:
         """The blob of each parameter that the file names, so that layers can share it."""
         self.multipliers: dict[str, dict[str, float]] = defaultdict(dict)
         self.layers: list[Message] = []
-        """All that the net will have. Their use of an input tells what the file leaves unsaid of it."""
+        """All the net's layers. How they use an input shows its shape where the file gives none."""
         self.inputs_of_any_rank: set[str] = set()
         self.one_pixel_is_unknown = False
         """Whether images that are declared as 1 x 1 are built with free sizes."""
         self.sizes_are_fixed = False
         """Whether some operator's arguments were worked out from the declared size of an image."""
         self.sequence_axes: dict[tuple[str, int], Dim] = {}
-        """What recurrent layers take some axes of their bottoms for: steps, streams, or a size of 1."""
+        """By blob and axis, the size that a recurrent layer wants there: its steps, its streams or a number."""
         self._names = Names(blobs)
 
     def unused(self, name: str) -> str:
@@ -51,7 +52,7 @@ class Draft:
             shape = self.given_shapes[name]
             self.inputs_of_any_rank.discard(name)
         else:
-            shape = free_sizes.without_stand_ins(name, shape, one_pixel=self.one_pixel_is_unknown)
+            shape = free_sizes.without_placeholders(name, shape, one_pixel=self.one_pixel_is_unknown)
             if self.given_shapes and shape and known(shape[0]):  # it may have to follow a given batch
                 shape = [f"{name}_batch", *shape[1:]]
         check_size(f"input {name!r}", shape)
@@ -60,7 +61,7 @@ class Draft:
 
     def add_weight(self, name: str, shape: Sequence[Dim], *, trainable: bool) -> None:
         check_size(f"parameter {name!r}", shape)
-        self.net.input(name, shape)  # `finish` tells it from the real inputs
+        self.net.input(name, shape)  # for its spec; `finish` declares it as what it is
         (self.params if trainable else self.states)[name] = TensorSpec(shape)
 
     def add_multipliers(self, name: str, options: Message) -> None:
@@ -75,18 +76,12 @@ class Draft:
                     raise FormatError(f"its `{field}` is {value:g}, but it shares {name!r}, which has {earlier:g}")
 
     def finish(self) -> Net:
-        weights, init = self.params | self.states, self.net.definition.init
-        filled = {blob for op in self.net.init.ops for blob in op.outputs}
-        init_states = {blob: spec for blob, spec in weights.items() if blob in filled}
-        init = init and init.model_copy(update={"states": init_states})
-        from_file = {name: shape for name, shape in self.inputs.items() if name not in self.given_shapes}
-        freed = self.inputs | free_sizes.freed(self.net.definition, from_file, images_too=not self.sizes_are_fixed)
-        for (name, axis), size in free_sizes.along_sequences(
-            self.net.definition, from_file, self.sequence_axes
-        ).items():
-            freed[name] = (*freed[name][:axis], size, *freed[name][axis + 1 :])
-        inputs = {name: TensorSpec(shape) for name, shape in freed.items() if name not in self.inputs_of_any_rank}
-        declarations = {"inputs": inputs, "params": self.params, "states": self.states, "init": init}
+        declarations = {
+            "inputs": self._free_inputs(),
+            "params": self.params,
+            "states": self.states,
+            "init": self._init(),
+        }
         net = Net.from_definition(self.net.definition.model_copy(update=declarations))
         for name in self.params:
             if self.multipliers[name].get("lr") == 0:
@@ -94,3 +89,18 @@ class Draft:
             else:
                 net.set_multipliers(name, **self.multipliers[name])
         return net
+
+    def _init(self) -> NetDef | None:
+        filled = written_blobs(self.net.init.ops)
+        states = {blob: spec for blob, spec in (self.params | self.states).items() if blob in filled}
+        init = self.net.definition.init
+        return init.model_copy(update={"states": states}) if init else None
+
+    def _free_inputs(self) -> dict[str, TensorSpec]:
+        """The inputs, with free dimensions for those of the file's sizes that the layers do not need."""
+        net = self.net.definition
+        from_file = {name: shape for name, shape in self.inputs.items() if name not in self.given_shapes}
+        shapes = self.inputs | free_sizes.freed(net, from_file, images_too=not self.sizes_are_fixed)
+        for (name, axis), size in free_sizes.along_sequences(net, from_file, self.sequence_axes).items():
+            shapes[name] = (*shapes[name][:axis], size, *shapes[name][axis + 1 :])
+        return {name: TensorSpec(shape) for name, shape in shapes.items() if name not in self.inputs_of_any_rank}

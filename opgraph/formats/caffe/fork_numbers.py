@@ -14,6 +14,7 @@ from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.layer import CONVERTERS
 from opgraph.formats.caffe.messages import SegNetBN, UnnumberedNet
+from opgraph.formats.checks import blaming
 from opgraph.formats.protos import Message
 
 _SETTINGS = {
@@ -23,17 +24,18 @@ _SETTINGS = {
     "ShuffleChannel": "shuffle_channel_param",
     "Upsample": "upsample_param",
 }
-_LATE_NUMBERS = {*range(137, 146), 147, 148}  # which Caffe took after the forks had left it
+_LATE_NUMBERS = {*range(137, 146), 147, 148}  # which forks used before Caffe itself did
+# Fields whose number means one thing in Caffe and another in some fork.
 _CONTESTED = [("convolution_param", "force_nd_im2col", "hole"), ("pooling_param", "round_mode", "ceil_mode")]
-_LEAST_MOMENTUM = 0.1
+_LEAST_MOMENTUM = 0.1  # a smaller number in that field is an epsilon
 _ADVICE = "Load its `.prototxt`, with this file as the weights"
 
 
-def settle(net: Message, path: Path) -> None:
+def resolve(net: Message, path: Path) -> None:
     """Puts the settings of forks' layers where a text file has them, and refuses numbers that are in doubt."""
     if any(layer.type in _SETTINGS for layer in net.layer):
         for layer, raw in zip(net.layer, protos.read(path, UnnumberedNet).message.layer, strict=True):
-            with protos.blaming(f"{layer.type} layer {layer.name!r}"):
+            with blaming(f"{layer.type} layer {layer.name!r}"):
                 _check_uncontested(layer)
                 if layer.type in _SETTINGS:
                     _move_settings(layer, raw)

@@ -83,7 +83,7 @@ def _interpolated_size(layer: Layer, x: str) -> Any:
         if given:
             raise FormatError(f"forks differ on whether its second bottom or {listing(sorted(given))} gives the size")
         return net.Shape(layer.bottoms[1], axes=[2, 3])
-    if {"height", "width"} <= given and len(factors) != 1:  # a lone factor comes first
+    if {"height", "width"} <= given and len(factors) != 1:  # a lone factor overrides them
         return net.constant(np.array([p.height, p.width], np.int64))
     if not factors or min(p.zoom_factor, p.shrink_factor) < 1:
         raise FormatError("it needs `height` and `width`, or a positive `zoom_factor` or `shrink_factor`")
@@ -99,7 +99,10 @@ def batch_norm(layer: Layer) -> None:
     if not given and not layer.stored:
         raise FormatError("without a `bn_param` or weights, nothing tells whether it is SegNet's or PSPNet's")
     is_segnets = given <= _SEGNET_FIELDS if given else len(layer.stored or ()) == 2
-    (_segnet_norm if is_segnets else _pspnet_norm)(layer)
+    if is_segnets:
+        _segnet_norm(layer)
+    else:
+        _pspnet_norm(layer)
 
 
 def _segnet_norm(layer: Layer) -> None:

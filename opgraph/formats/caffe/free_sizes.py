@@ -1,4 +1,4 @@
-"""Which of the sizes that a file declares are only stand-ins.
+"""Which of the sizes that a file declares are only placeholders.
 
 Caffe lets a program reshape any input, so a size is free unless the layers need it.
 """
@@ -23,7 +23,7 @@ _IMAGE_RESIZES: list[Resize] = [
 ]
 
 
-def without_stand_ins(name: str, shape: Sequence[int | str], *, one_pixel: bool) -> list[int | str]:
+def without_placeholders(name: str, shape: Sequence[int | str], *, one_pixel: bool) -> list[int | str]:
     """Free dimensions in place of sizes that no data can have: 0, -1, and if asked, an image of one pixel."""
     sizes = list(shape)
     if one_pixel and len(shape) > 2 and set(shape[2:]) == {1}:
@@ -33,7 +33,7 @@ def without_stand_ins(name: str, shape: Sequence[int | str], *, one_pixel: bool)
 
 
 def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict[str, Shape]:
-    """The inputs' shapes with a free batch, and a free size for each image of which the net takes some other one."""
+    """The inputs' shapes with a free batch. An image's size is free too, if the net works with some other size."""
     shapes = {name: list(shape) for name, shape in inputs.items()}
     for name, batch in _batch_names(net, inputs).items():
         shapes[name][0] = FreeDim(batch)
@@ -49,7 +49,7 @@ def freed(net: NetDef, inputs: Mapping[str, Shape], *, images_too: bool) -> dict
 def along_sequences(
     net: NetDef, inputs: Mapping[str, Shape], wanted: Mapping[tuple[str, int], Dim]
 ) -> dict[tuple[str, int], Dim]:
-    """The sizes that are `wanted` for some axes of blobs, for the axes of the inputs from which those come."""
+    """Follows axes of blobs back to the inputs' axes that they come from, and gives those the `wanted` sizes."""
     if not wanted:
         return {}
     marks = {(name, axis): FreeDim(f"{name}_{axis}") for name in inputs for axis in range(len(inputs[name][:2]))}

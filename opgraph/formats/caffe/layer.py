@@ -10,7 +10,8 @@ from opgraph.errors import FormatError
 from opgraph.formats.caffe import fillers, weights
 from opgraph.formats.caffe.draft import Draft
 from opgraph.formats.caffe.messages import Filler, ParamSpec
-from opgraph.formats.protos import Message, Outline
+from opgraph.formats.outlines import Outline
+from opgraph.formats.protos import Message, enum_name
 from opgraph.net import Net
 from opgraph.operators import shapes
 from opgraph.schema import TensorSpec
@@ -81,7 +82,7 @@ class Layer:
         self.net.add(type, self.bottoms if inputs is None else inputs, self.tops[:1], name=self.name or None, **args)
 
     def fixed(self, sizes: Sequence[Dim]) -> list[int]:
-        """Sizes that become an operator's arguments, after which the net's images keep their declared size."""
+        """For sizes that become an operator's arguments. The net's images then keep their declared size."""
         if not known(*sizes):
             raise FormatError("it needs the size of the net's input, which the file does not declare")
         self.draft.sizes_are_fixed |= bool(sizes)
@@ -98,12 +99,7 @@ class Layer:
         array = self._stored(index, shape)
         shape = shape if array is None else array.shape
         if options.name in draft.shared:
-            blob = draft.shared[options.name]
-            self.weights.append(blob)
-            draft.add_multipliers(blob, options)
-            if array is not None and array.size == self.spec(blob).size:
-                draft.arrays.setdefault(blob, array.reshape(self.spec(blob).shape))
-            return self._shared_as(blob, shape, permissive=bool(options.share_mode))
+            return self._shared(options, shape, array)
         blob = draft.unused(f"{self.name or self.tops[0]}_{suffix}")
         draft.add_weight(blob, shape, trainable=trainable)
         draft.add_multipliers(blob, options)
@@ -128,11 +124,17 @@ class Layer:
             raise FormatError(f"the weights do not fit: its blob {index} has shape {came}, but needs {tuple(shape)}")
         return array
 
-    def _shared_as(self, blob: str, shape: Sequence[Dim], permissive: bool) -> str:
+    def _shared(self, options: Message, shape: Sequence[Dim], array: Array | None) -> str:
+        """An earlier layer's parameter of the same `name`, in the shape that this layer needs."""
+        blob = self.draft.shared[options.name]
         owned = self.spec(blob).shape
+        self.weights.append(blob)
+        self.draft.add_multipliers(blob, options)
+        if array is not None and array.size == product(owned):
+            self.draft.arrays.setdefault(blob, array.reshape(owned))
         if not shapes_differ(owned, tuple(shape)):
             return blob
-        if permissive and product(owned) == product(shape):
+        if enum_name(options, "share_mode") == "PERMISSIVE" and product(owned) == product(shape):
             return str(self.net.Reshape(blob, shape=fixed(shape)))
         raise FormatError(f"it needs shape {tuple(shape)}, but shares {blob!r}, of shape {owned}")
 

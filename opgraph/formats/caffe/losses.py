@@ -7,6 +7,7 @@ from opgraph.formats.caffe.elementwise import softmax_into
 from opgraph.formats.caffe.layer import Layer, builtin
 from opgraph.formats.caffe.messages import BlobMessage
 from opgraph.formats.caffe.weights import as_array
+from opgraph.formats.checks import blaming
 from opgraph.formats.protos import Message, enum_name
 from opgraph.net import Net
 from opgraph.operators import shapes
@@ -109,7 +110,7 @@ def _stored_infogain(layer: Layer) -> str:
     path = (folder / layer.message.infogain_loss_param.source).resolve()
     if not path.is_relative_to(folder):
         raise FormatError(f"its matrix {str(path)!r} must lie within the net's folder")
-    with protos.blaming(path):
+    with blaming(path):
         matrix = as_array(protos.read(path, BlobMessage).message)
     return str(layer.net.GivenTensorFill([], shape=matrix.shape, values=matrix.ravel()))
 
@@ -156,10 +157,10 @@ def contrastive_loss(layer: Layer) -> None:
 def accuracy(layer: Layer) -> None:
     p, net = layer.message.accuracy_param, layer.net
     rows, (labels, counted) = _rows(layer, p.axis), _classes(layer, p)
-    layer.check_top_k(p.top_k, layer.spec(rows).shape[1])
+    classes = layer.spec(rows).shape[1]
+    layer.check_top_k(p.top_k, classes)
     hits = net.Mul([net.Cast(net.InTopK([rows, labels], k=p.top_k), to="float32"), counted])
     layer.emit("Div", [net.SumElements(hits), _at_least_one(net, net.SumElements(counted))])
     for top in layer.tops[1:]:
-        classes = number(layer.spec(rows).shape[1])
-        right, seen = (net.UnsortedSegmentSum([each, labels], num_segments=classes) for each in (hits, counted))
+        right, seen = (net.UnsortedSegmentSum([each, labels], num_segments=number(classes)) for each in (hits, counted))
         net.Div([right, _at_least_one(net, seen)], top)

@@ -1,4 +1,4 @@
-"""The fields of Caffe's files, and of its forks'. Numbers from 10000 up stand in for those that forks disagree on."""
+"""The fields of Caffe's files, and of its forks'. Where forks disagree on a number, ours is 10000 or more."""
 
 import re
 

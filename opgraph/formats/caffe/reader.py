@@ -17,7 +17,8 @@ from opgraph.formats.caffe.messages import DATA_SETTINGS, TUNING_FIELD, NetMessa
 from opgraph.formats.caffe.sources import add_shapeless_input
 from opgraph.formats.caffe.state import State, rules_of
 from opgraph.formats.caffe.upgrade import Upgraded, layers_of
-from opgraph.formats.protos import Message, Parsed, blaming
+from opgraph.formats.checks import blaming, check_inputs, check_size
+from opgraph.formats.protos import Message, Parsed
 from opgraph.net import Net
 
 
@@ -58,12 +59,12 @@ def _draft(path: Path, weights: Path | None, state: State, shapes: Mapping[str, 
         return draft, [_convert(draft, layer, state.phase, stored) for layer in layers]
 
     with blaming(f"{path} with {weights}" if weights else path):
-        protos.check_inputs(given, [*file.message.input, *(top for m in messages if not m.bottom for top in m.top)])
+        check_inputs(given, [*file.message.input, *(top for m in messages if not m.bottom for top in m.top)])
         try:
             draft, converted = built(one_pixel_is_unknown=False)
-        except FormatError:  # a stand-in size need not fit the net
+        except FormatError:  # a placeholder size need not fit the net
             draft, converted = built(one_pixel_is_unknown=True)
-        protos.check_inputs(given, draft.inputs)
+        check_inputs(given, draft.inputs)
         if weights:
             _check_covered(converted, weights)
         computing = [layer for layer in converted if layer.tops]
@@ -80,12 +81,12 @@ def _read(path: Path) -> tuple[Parsed, list[Upgraded]]:
         raise FormatError("it describes a solver, not a net" if is_solver else "it holds no Caffe layers")
     protos.check_strings(file.message)
     if file.outline is None:
-        fork_numbers.settle(file.message, path)
+        fork_numbers.resolve(file.message, path)
     return file, layers
 
 
 def _chosen(net: Message, layers: list[Upgraded], state: State) -> list[Upgraded]:
-    """The layers that the state includes, which must not need one that it leaves out."""
+    """The layers that the state includes. It is an error if one of them needs a layer that is left out."""
     chosen, given = [], set(net.input)
     left_out: dict[str, list[Message]] = defaultdict(list)
     for layer in layers:
@@ -161,13 +162,13 @@ def _run_converter(layer: Layer) -> None:
             raise FormatError(f"it has {len(blobs)} {kind}, but takes {bound}")
     for index, bottom in enumerate(layer.bottoms):
         layer.spec(bottom)  # raises if nothing gives it
-        if message.propagate_down[index : index + 1] == [False]:
+        if index < len(message.propagate_down) and not message.propagate_down[index]:
             layer.bottoms[index] = layer.net.StopGradient(bottom)
     converter.convert(layer)
     if layer.stored and len(layer.stored) != len(layer.weights) and converter.checks_fields:
         raise FormatError(f"the weights do not fit: they give it {len(layer.stored)} blobs, not {len(layer.weights)}")
     for top in layer.tops:
-        protos.check_size(f"top {top!r}", layer.spec(top).shape)
+        check_size(f"top {top!r}", layer.spec(top).shape)
 
 
 def _check_covered(layers: list[Layer], weights: Path) -> None:
@@ -192,15 +193,20 @@ def _is_loss(layer: Layer) -> bool:
     return str(layer.message.type).endswith("Loss")
 
 
+def _loss_weights(layer: Layer) -> list[float]:
+    """Of its first tops. By default only the first top of a loss layer has one."""
+    return list(layer.message.loss_weight) or [1.0 if _is_loss(layer) else 0.0]
+
+
 def _add_total_loss(draft: Draft, layers: list[Layer]) -> None:
-    """What Caffe minimises, where that is not just the top of one loss layer."""
+    """Adds the weighted sum that Caffe minimises, unless that is just the top of one loss layer."""
     terms = [
         (top, weight)
         for layer in layers
-        for top, weight in zip(layer.tops, layer.message.loss_weight or [_is_loss(layer)], strict=False)
+        for top, weight in zip(layer.tops, _loss_weights(layer), strict=False)
         if weight
     ]
     if len(terms) > 1 or any(weight != 1 for _, weight in terms):
         net = draft.net
-        scaled = [net.Scale(net.SumElements(top), scale=float(weight)) for top, weight in terms]
+        scaled = [net.Scale(net.SumElements(top), scale=weight) for top, weight in terms]
         net.Sum(scaled, draft.unused("total_loss"))

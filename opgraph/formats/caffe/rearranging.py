@@ -17,7 +17,7 @@ def _reshape_axes(layer: Layer, start: int, stop: int, sizes: list[int]) -> None
     for axis, size in enumerate(sizes[stop - start :], stop):
         if size == 0 and axis < ndim:  # it copies an axis from beyond the run
             (sizes[axis - start],) = layer.fixed([layer.shape[axis]])
-    # A 0 copies the size at its own position, so the later axes wait in front.
+    # A 0 copies the size at its own position, so the later axes are moved to the front, where they keep theirs.
     rotated = net.Transpose(layer.bottom, axes=[*range(stop, ndim), *range(stop)])
     reshaped = net.Reshape(rotated, shape=[0] * (after + start) + sizes)
     layer.emit("Transpose", reshaped, axes=[*range(after, after + start + len(sizes)), *range(after)])
@@ -105,7 +105,7 @@ def _greatest(layer: Layer, x: str, axis: int) -> tuple[str, str]:
     """The greatest values and their indices, as floats. In Caffe the higher index wins a tie, so x is reversed."""
     net, k = layer.net, layer.message.argmax_param.top_k
     layer.check_top_k(k, layer.spec(x).shape[axis])
-    backwards = [net.GivenTensorInt64Fill([], shape=[1], values=[bound]) for bound in (-1, -MANY, axis, -1)]
+    backwards = [net.GivenTensorInt64Fill([], shape=[1], values=[bound]) for bound in (-1, -(2**31), axis, -1)]
     values, from_end = net.TopK(net.StridedSlice([x, *backwards]), k=k, axis=axis)
     last = net.Add([net.Cast(net.Shape(x, axes=[axis]), to="int64"), backwards[0]])
     return values, net.Cast(net.Sub([last, from_end]), to="float32")

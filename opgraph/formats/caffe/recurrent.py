@@ -14,7 +14,7 @@ from opgraph.formats.caffe.layer import Layer, builtin
 from opgraph.tensor_code import Blob
 
 Cell = Callable[[Blob, Sequence[Blob]], Sequence[Blob]]
-"""The next states, from the sum of a step's products and the previous states."""
+"""Gives the next states, from the sum of a step's products and the previous states."""
 
 
 @builtin("LSTM", bottoms=(2, 5), tops=(1, 3))
@@ -32,7 +32,7 @@ def rnn(layer: Layer) -> None:
 
 
 def _recur(layer: Layer, states: Sequence[str], gates: int, cell: Cell) -> Blob:
-    """Gives the first of the states at each step, and writes the last of each where it is kept or exposed."""
+    """Adds the scan, and gives `h` at each step. The last states go to the further tops, or are kept for later."""
     p, net = layer.message.recurrent_param, layer.net
     x, flags, static, exposed = _bottoms(layer, len(states))
     width = gates * p.num_output
@@ -88,7 +88,7 @@ def _bottoms(layer: Layer, states: int) -> tuple[str, str, str | None, list[str]
 
 
 def _kept_state(layer: Layer, suffix: str) -> str:
-    """Declares what one call leaves for the next. It begins with no streams."""
+    """Declares the state that one call leaves for the next. At first it has no streams."""
     draft, units = layer.draft, layer.message.recurrent_param.num_output
     blob = draft.unused(f"{layer.name or layer.tops[0]}_{suffix}")
     draft.add_weight(blob, [1, FreeDim(f"{blob}_streams"), units], trainable=False)

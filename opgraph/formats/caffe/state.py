@@ -26,7 +26,7 @@ class State:
         return cls(phase.upper(), frozenset(names), level)
 
     def over(self, own: Message) -> "State":
-        """With a file's own `state`, to whose stages Caffe adds."""
+        """Merged with a file's own `state`. As in Caffe, the stages add up, and a given level replaces the file's."""
         return State(self.phase, self.stages | set(own.stage), self.level or own.level)
 
     def includes(self, layer: Message) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 from opgraph.dims import known, number
 from opgraph.errors import FormatError
 from opgraph.formats.caffe.layer import MANY, Layer, builtin
-from opgraph.formats.protos import Message, check_size, enum_name
+from opgraph.formats.checks import check_size
+from opgraph.formats.protos import Message, enum_name
 from opgraph.operators import shapes
 
 
@@ -23,7 +24,7 @@ def _per_axis(settings: Message, field: str, rank: int, default: int) -> list[in
         values = [given] if isinstance(given, int) else list(given) or [default]
     if len(values) not in (1, rank):
         raise FormatError(f"`{field}` has {len(values)} values, but the images have {rank} axes")
-    return values * (rank // len(values))
+    return values if len(values) == rank else values * rank
 
 
 def _window(settings: Message, rank: int) -> dict[str, Any]:
@@ -72,9 +73,10 @@ def _convolve(layer: Layer, outputs: int, groups: int) -> None:
     transposed = layer.message.type == "Deconvolution"
     outer, inner = (channels, outputs) if transposed else (outputs, channels)
     weights = [layer.param("w", [outer, inner // groups, *window["kernels"]], p.weight_filler)]
-    weights += [layer.param("b", [outputs], p.bias_filler)] if p.bias_term else []
+    if p.bias_term:
+        weights.append(layer.param("b", [outputs], p.bias_filler))
+    kind = "ConvTranspose" if transposed else "Conv"
     for bottom, top in zip(layer.bottoms, layer.tops, strict=True):
-        kind = "ConvTranspose" if transposed else "Conv"
         layer.net.add(kind, [bottom, *weights], top, name=layer.name or None, group=groups, **window)
 
 
@@ -156,7 +158,8 @@ def mean_variance_normalization(layer: Layer) -> None:
     p, net = layer.message.mvn_param, layer.net
     axes = range(layer.axis(1 if p.across_channels else 2), len(layer.shape))
     deviations = net.Sub([layer.bottom, net.ReduceMean(layer.bottom, axes=axes)])
-    centring = [deviations, net.ReduceMean(deviations, axes=axes)]  # what the first mean missed, so a constant gives 0
+    # Centring again removes the rounding error of the first mean, so that a constant gives 0.
+    centring = [deviations, net.ReduceMean(deviations, axes=axes)]
     if p.normalize_variance:
         centred = net.Sub(centring)
         layer.emit("Div", [centred, net.Linear(net.Sqrt(net.ReduceMean(net.Sqr(centred), axes=axes)), beta=p.eps)])

@@ -66,8 +66,9 @@ def _normalize_batch(layer: Layer, x: str) -> None:
     mean = layer.param("mean", [channels], 0, trainable=False)
     variance = layer.param("var", [channels], 1, trainable=False)
     factor = layer.param("factor", [1], 0, trainable=False)
-    if p.use_global_stats if p.HasField("use_global_stats") else layer.is_test:
-        scale, bias = (net.ConstantFill(mean, value=value) for value in (1.0, 0.0))  # those are the next layer's job
+    uses_global_stats = p.use_global_stats if p.HasField("use_global_stats") else layer.is_test
+    if uses_global_stats:
+        scale, bias = (net.ConstantFill(mean, value=value) for value in (1.0, 0.0))  # Caffe has a Scale layer for these
         layer.emit("SpatialBN", [x, scale, bias, mean, variance], is_test=True, epsilon=p.eps)
     else:
         layer.emit("CaffeBatchNorm", [x, mean, variance, factor], epsilon=p.eps, momentum=p.moving_average_fraction)
@@ -77,7 +78,7 @@ def _spanned(layer: Layer, settings: Message) -> tuple[int, Shape]:
     """The axis at which the second operand of a Scale or Bias begins, and its shape."""
     if len(layer.bottoms) == 2:
         shape = layer.spec(layer.bottoms[1]).shape
-        return layer.axis(settings.axis) if shape else 0, shape
+        return (layer.axis(settings.axis) if shape else 0), shape
     if settings.num_axes == 0:
         return 0, ()
     axis = layer.axis(settings.axis)

@@ -11,7 +11,8 @@ from opgraph.dtypes import Array
 from opgraph.errors import FormatError
 from opgraph.formats import protos
 from opgraph.formats.caffe.messages import WeightsMessage
-from opgraph.formats.protos import Message, blaming, check_size, enum_name
+from opgraph.formats.checks import blaming, check_size
+from opgraph.formats.protos import Message, enum_name
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 _MOST_AXES = 32

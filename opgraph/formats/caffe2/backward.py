@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opgraph.errors import FormatError
-from opgraph.schema import OperatorDef
+from opgraph.schema import OperatorDef, written_blobs
 from opgraph.schema.names import Names
 from opgraph.schema.registry import GRADIENT
 
@@ -21,8 +21,9 @@ SAME_AS_OURS = {
 SWAPPED = {"CbrtGradient", "RsqrtGradient"}
 """They take `dy, y`, and ours `y, dy`."""
 
-# By forward operator: what its gradient operator reads, and after the arrow the inputs whose gradients it gives, of
-# which it may leave out the last. `x1` is input 1, `y0` is output 0, and `dy0` is that one's gradient.
+# For each forward operator, the forms of Caffe2's gradient operator. Before the `>` are its inputs: `x1` is the forward
+# operator's input 1, `y0` its output 0, and `dy0` the gradient of that. After it are the forward inputs whose gradients
+# are its outputs. The last of those may be left out.
 _SIGNATURES = {
     "FC Conv ConvTranspose": ["x0 x1 dy0 > 1 2 0"],
     "MaxPool AveragePool LRN Swish Mish": ["x0 y0 dy0 > 0"],
@@ -67,7 +68,7 @@ class Signature(NamedTuple):
 
 
 def forward_type(type: str) -> str | None:
-    """Of a gradient operator that `translated` takes."""
+    """The forward operator's type, if this is a gradient operator that `translated` takes."""
     name = re.sub(r"IndicesInGradient|[123]D(?=Gradient)", "", type).removesuffix(GRADIENT)
     return name if type.endswith(GRADIENT) and (name in _FIXED or name in _VARIADIC) else None
 
@@ -99,12 +100,12 @@ def _blobs_of(forward: OperatorDef) -> dict[str, str]:
 
 def _find_forward(op: OperatorDef, kind: str, signature: Signature, earlier: Sequence[OperatorDef]) -> int:
     """The index of the last operator of that kind which has the blobs that `op` reads."""
-    shared = {role: blob for role, blob in zip(signature.reads, op.inputs, strict=False) if role[0] != "d"}
+    shared = {role: blob for role, blob in zip(signature.reads, op.inputs, strict=False) if not role.startswith("dy")}
     for index, forward in reversed(list(enumerate(earlier))):
         fits = len(forward.inputs) > max(signature.wrt, default=0) and shared.items() <= _blobs_of(forward).items()
         if forward.type != kind or not fits:
             continue
-        # Where it reads neither the first input nor an output, only Caffe2's name for the gradient tells.
+        # If it reads neither x0 nor y0, only the name that Caffe2 gave its output shows whose gradient it is.
         name = re.escape(forward.inputs[0])
         if shared.keys() & {"x0", "y0"} or re.fullmatch(rf"_?{name}_grad(_values)?(_autosplit_\d+)?", op.outputs[0]):
             return index
@@ -114,14 +115,14 @@ def _find_forward(op: OperatorDef, kind: str, signature: Signature, earlier: Seq
 def translated(op: OperatorDef, kind: str, earlier: list[OperatorDef], names: Names) -> OperatorDef:
     """Our gradient operator. An input that it needs and that has been overwritten is kept by a Copy in `earlier`."""
     signature = _signature(op, kind)
-    index, given = _find_forward(op, kind, signature, earlier), dict(zip(signature.reads, op.inputs, strict=False))
-    forward, overwritten = earlier[index], {blob for later in earlier[index:] for blob in later.outputs}
-    inputs = []
-    for position, blob in enumerate(forward.inputs):
-        inputs.append(names.fresh(blob, "kept") if blob in overwritten else blob)
-        if inputs[position] != blob:
+    index = _find_forward(op, kind, signature, earlier)
+    inputs, overwritten = list(earlier[index].inputs), written_blobs(earlier[index:])
+    for position, blob in enumerate(inputs):
+        if blob in overwritten:
+            inputs[position] = names.fresh(blob, "kept")
             earlier.insert(index, OperatorDef(type="Copy", inputs=(blob,), outputs=(inputs[position],), role=op.role))
-    seeds = {int(role[2:]): blob for role, blob in given.items() if role.startswith("dy")}
+    given = zip(signature.reads, op.inputs, strict=False)
+    seeds = {int(role.removeprefix("dy")): blob for role, blob in given if role.startswith("dy")}
     changes = {"type": kind + GRADIENT, "inputs": (*inputs, *seeds.values())}
     if kind.startswith("SparseLengths"):  # Caffe2's gives the rows alone, as their indices are an input
         outputs = (names.fresh(op.outputs[0], "indices"), *op.outputs)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from opgraph.errors import FormatError
 from opgraph.formats.caffe2 import nesting
-from opgraph.formats.caffe2.splice import Splice, picked, renamed, written_by
+from opgraph.formats.caffe2.splice import Splice, picked, written_by
+from opgraph.gradients.backward import with_blobs_renamed
 from opgraph.schema import OperatorDef
 from opgraph.tensor_code import Blob
 
@@ -62,4 +63,4 @@ def block(s: Splice) -> list[OperatorDef]:
         if unbound := [blob for blob in op.inputs if blob not in known]:
             raise FormatError(f"its net reads {unbound[0]!r}, which `inner_blobs` does not bind")
         known.update(op.outputs)
-    return [renamed(op, bound | own) for op in ops]
+    return [with_blobs_renamed(op, bound | own) for op in ops]

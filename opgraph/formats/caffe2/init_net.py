@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from opgraph.dims import known
 from opgraph.dtypes import Array
 from opgraph.errors import FormatError
-from opgraph.formats import protos
 from opgraph.formats.caffe2 import translation
 from opgraph.formats.caffe2.messages import value_of
+from opgraph.formats.checks import check_size
 from opgraph.formats.protos import Message
 from opgraph.schema import OperatorDef, TensorSpec, registry
 from opgraph.schema.inference import advance
@@ -22,14 +23,15 @@ GIVEN_DTYPES = {
     "GivenTensorBoolFill": "bool",
     "GivenTensorByteStringToUInt8Fill": "uint8",
 }
-_LARGEST_CONSTANT = 2**24  # a larger one stays in `net.init`, so that a short file cannot take much memory
+# In elements. Constants past these limits stay in `net.init`, so that a short file cannot take much memory.
+_LARGEST_CONSTANT, _ALL_CONSTANTS = 2**24, 2**26
 
 
 def evaluate(init: Message) -> tuple[dict[str, Array], list[OperatorDef], dict[str, TensorSpec]]:
     """The tensors that an init net spells out, its other operators, and the specs of all that it fills."""
     arrays: dict[str, Array] = {}
     specs: dict[str, TensorSpec] = {}
-    fills, names = [], translation.names_in(init.op)
+    fills, names, room = [], translation.names_in(init.op), _ALL_CONSTANTS
     for index, message in enumerate(init.op):
         if message.type in GIVEN_DTYPES:
             array = _given_array(message)
@@ -40,8 +42,10 @@ def evaluate(init: Message) -> tuple[dict[str, Array], list[OperatorDef], dict[s
         for op in ops:
             _advance(op, index, specs)
             spec = specs[op.outputs[0]]
-            if op.type == "ConstantFill" and not op.args.get("input_as_shape") and spec.size <= _LARGEST_CONSTANT:
+            is_constant = op.type == "ConstantFill" and not op.args.get("input_as_shape")
+            if is_constant and known(spec.size) and spec.size <= min(room, _LARGEST_CONSTANT):
                 arrays[op.outputs[0]] = np.full(spec.shape, op.args.get("value", 0), spec.dtype)
+                room -= arrays[op.outputs[0]].size
             elif overwritten := arrays.keys() & set(op.outputs):
                 raise FormatError(f"{op.describe(index)} overwrites the given tensor {overwritten.pop()!r}")
             else:
@@ -62,7 +66,7 @@ def _given_array(message: Message) -> Array:
         raise FormatError(f"{message.type} of {list(message.output)} must have one output, a shape and values")
     shape = list(args["shape"].ints) if "shape" in args else []
     values = args["values"].floats or args["values"].ints or list(b"".join(args["values"].strings))
-    protos.check_size(repr(message.output[0]), shape)
+    check_size(repr(message.output[0]), shape)
     if len(values) != math.prod(shape):
         raise FormatError(f"{message.output[0]!r} of shape {tuple(shape)} has {len(values)} values")
     dtype = GIVEN_DTYPES[message.type]

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from opgraph.formats import protos
+from opgraph.formats.checks import check_size
 from opgraph.formats.protos import Message
 from opgraph.schema import OperatorDef, OpSchema, registry
 
@@ -56,7 +57,7 @@ def value_of(argument: Message) -> Any:
 
 
 def _arguments(given: dict[str, Any], schema: OpSchema) -> dict[str, Any]:
-    """Those that Caffe2 reads, and any that are unknown, which the schema then refuses."""
+    """Drops the arguments that Caffe2 does not read. Unknown ones stay, for the schema to refuse."""
     args = {name: given[name] for name in given if name in schema.args.model_fields or not _IGNORED.fullmatch(name)}
     kind = (schema.gradient_of or schema).name
     unread = set(_UNREAD.get(kind, ()))
@@ -70,7 +71,7 @@ def _arguments(given: dict[str, Any], schema: OpSchema) -> dict[str, Any]:
 
 
 def unknown_arguments(message: Message, known: str) -> list[str]:
-    """Those that neither match this pattern nor are ones that Caffe2's helpers leave behind."""
+    """The arguments that do not match the pattern `known`, other than those that are always ignored."""
     return [arg.name for arg in message.arg if not (re.fullmatch(known, arg.name) or _IGNORED.fullmatch(arg.name))]
 
 
@@ -86,9 +87,9 @@ def as_written(message: Message) -> OperatorDef:
 
 
 def validated(op: OperatorDef) -> OperatorDef:
-    """Without the arguments that Caffe2 does not read."""
+    """The operator checked against its schema, without the arguments that Caffe2 does not read."""
     schema = registry[op.type]
     op = schema.validate(op.model_copy(update={"args": _arguments(op.args, schema)}))
     if schema.family == "fill":
-        protos.check_size("its output", op.args.get("shape", []))
+        check_size("its output", op.args.get("shape", []))
     return op

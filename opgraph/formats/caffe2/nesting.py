@@ -8,7 +8,7 @@ from opgraph.errors import FormatError
 from opgraph.formats.protos import Message
 
 DEEPEST = 24
-"""Of nets within nets. `brew.cond` and `brew.loop` take two levels each."""
+"""How deep nets may nest. `brew.cond` and `brew.loop` take two levels each."""
 
 
 def nets_of(message: Message) -> dict[str, Message]:
@@ -23,7 +23,7 @@ def walk(messages: Sequence[Message]) -> Iterator[Message]:
             yield from walk(net.op)
 
 
-def settle(net: Message, depth: int = 0) -> None:
+def prepare(net: Message, depth: int = 0) -> None:
     """Parses the step nets that older files hold as text, drops the backward ones, and bounds the depth."""
     if depth > DEEPEST:
         raise FormatError(f"its nets are nested more than {DEEPEST} deep")
@@ -34,9 +34,9 @@ def settle(net: Message, depth: int = 0) -> None:
             try:
                 text_format.Parse(arg.s.decode(), arg.n, allow_unknown_field=True)
             except (text_format.ParseError, UnicodeDecodeError, RecursionError):
-                raise FormatError("the text of a `step_net` is damaged") from None
+                raise FormatError("the text of a `step_net` is damaged or too deeply nested") from None
         if arg.HasField("n"):
-            settle(arg.n, depth + 1)
+            prepare(arg.n, depth + 1)
 
 
 def live_before(messages: Sequence[Message], live_after: Collection[str] = ()) -> set[str]:

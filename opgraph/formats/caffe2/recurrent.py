@@ -52,7 +52,7 @@ def _step_ops(s: Splice, states: Sequence[str], links: _Links) -> list[OperatorD
 
 
 def _first_row(net: Net, initial: Blob, sequence: Blob) -> Blob:
-    """Of shape (1, N, D), from that, (N, D) or (D,)."""
+    """The initial state in the shape (1, N, D). It may come in that shape, or as (N, D) or (D,)."""
     rows = net.Expand([initial, net.Sizes(sequence, sizes="1, x0[1], 1")])
     return net.ExpandDims(net.Squeeze(rows, dims=[0]), dims=[0])  # which refuses several initial steps
 
@@ -66,7 +66,7 @@ def _scanned(s: Splice, inputs: Sequence[str]) -> dict[str, Blob]:
     states, timestep = list(initial), (s.listed("timestep", str) or ["timestep"])[0]
     links = _links(s, states)
     ops = _step_ops(s, states, links)
-    # Such as a norm's statistics.
+    # Outer blobs that a step reads and then writes, such as a norm's statistics.
     updated = [blob for blob in incoming_blobs(ops) if blob in written_by(ops) and blob not in (*links.rows, timestep)]
 
     first = [_first_row(net, s.outside[initial[state]], sequence) for state in states]
@@ -87,8 +87,10 @@ def _scanned(s: Splice, inputs: Sequence[str]) -> dict[str, Blob]:
         if state not in states:
             raise FormatError(f"its alias {alias!r} is of {state!r}, which is none of its `recurrent_states`")
         index = states.index(state)
-        if offset in (1, -1):
-            results[alias] = (stacked if offset == 1 else last)[index]
+        if offset == 1:
+            results[alias] = stacked[index]
+        elif offset == -1:
+            results[alias] = last[index]
         else:
             results[alias] = net.Concat([first[index], stacked[index]], axis=0)[offset:]
     return results
@@ -102,9 +104,10 @@ def forward(s: Splice) -> list[OperatorDef]:
 
 
 def gradient(s: Splice) -> list[OperatorDef]:
-    """It has all the forward operator's arguments and inputs, so it runs that again and takes our own gradient.
+    """RecurrentNetworkGradient, as the scan again and our own gradient of it.
 
-    Its inputs are some outputs' gradients, and then the forward operator's inputs and outputs.
+    It has all the forward operator's arguments. Its inputs are some outputs' gradients, and then the forward
+    operator's inputs and outputs.
     """
     seeded, aliases = s.listed("outputs_with_grads", int), s.listed("alias_dst", str)
     seeds, rest = s.message.input[: len(seeded)], s.message.input[len(seeded) :]
@@ -122,7 +125,7 @@ def gradient(s: Splice) -> list[OperatorDef]:
     of = {results[picked(outputs, i)]: s.outside[seed] for i, seed in zip(seeded, seeds, strict=True)}
     read = [blob for blob in dict.fromkeys(wrt) if blob in s.outside]  # `param` may list one that no step reads
     grads = s.net.add_gradient_ops(of, [s.outside[blob] for blob in read])
-    # Caffe2 adds up the gradients of a blob that comes twice, and ours is the whole already.
+    # Caffe2 adds up the gradients of a blob that is listed twice. Ours is the total, so the second gets zeros.
     unclaimed = {blob: grads[s.outside[blob]] for blob in read}
     parts = [unclaimed.pop(blob) if blob in unclaimed else s.net.FillLike(s.outside[blob]) for blob in wrt]
     ops = s.finish(dict(zip(s.message.output, parts, strict=True)))

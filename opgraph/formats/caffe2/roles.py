@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from opgraph.dtypes import is_float
 from opgraph.errors import FormatError, listing
-from opgraph.formats.caffe2.splice import renamed
-from opgraph.schema import OperatorDef, TensorSpec, registry
+from opgraph.gradients.backward import with_blobs_renamed
+from opgraph.schema import OperatorDef, TensorSpec, registry, used_blobs
 from opgraph.schema.names import Names
 
 WEIGHT_PORTS = {"w", "scale", "bias", "slope", "mean", "var", "gamma", "beta"}
@@ -23,20 +23,21 @@ class Use(NamedTuple):
 
 def ports_of(op: OperatorDef) -> list[tuple[str, str]]:
     """Each input with the name of its port."""
-    ports = list(registry[op.type].inputs)
-    return [(blob, ports[min(position, len(ports) - 1)]) for position, blob in enumerate(op.inputs)]
+    return [(blob, registry[op.type].inputs.name_at(position)) for position, blob in enumerate(op.inputs)]
 
 
-def opened(ops: Sequence[OperatorDef], names: Names | None = None) -> Iterator[OperatorDef]:
-    """The operators, with those of each sub-net before its holder, reading the outer blobs. Not for running."""
-    names = names or Names(blob for op in ops for blob in op.inputs + op.outputs)
+def flattened(ops: Sequence[OperatorDef], names: Names | None = None) -> Iterator[OperatorDef]:
+    """All operators in one list, to see who reads what. A sub-net's come before its holder, and read outer blobs."""
+    names = names or Names(used_blobs(ops))
     for op in ops:
         for net in op.subnets.values():
             outer = dict(zip(reversed(net.inputs), reversed(op.inputs), strict=False))  # an If's condition comes first
             for inner in net.ops:
-                reading = renamed(inner, outer)
+                reading = with_blobs_renamed(inner, outer)
                 outer |= {blob: names.fresh(blob, "inner") for blob in inner.outputs}
-                yield from opened([reading.model_copy(update={"outputs": renamed(inner, outer).outputs})], names)
+                yield from flattened(
+                    [reading.model_copy(update={"outputs": with_blobs_renamed(inner, outer).outputs})], names
+                )
         yield op
 
 
@@ -44,7 +45,7 @@ def first_readers(ops: list[OperatorDef]) -> dict[str, list[Use]]:
     """For each blob, the operators that read the value that came in, and the ports at which they do."""
     readers = defaultdict(list)
     written: set[str] = set()
-    for op in opened(ops):
+    for op in flattened(ops):
         for blob, port in ports_of(op):
             if blob not in written:
                 readers[blob].append(Use(op, port))
@@ -73,7 +74,7 @@ def check_covered(readers: dict[str, list[Use]], filled: dict[str, TensorSpec]) 
 
 
 def input_spec(readers: list[Use], held: dict[str, TensorSpec]) -> TensorSpec | None:
-    """The files give inputs no shapes, so their readers tell. An input whose rank they leave open is not declared."""
+    """The spec that an input's readers imply, since the files give none. None if they leave its rank open."""
     for op in (op for op, port in readers if port == "x"):
         w = held.get(op.inputs[1]) if len(op.inputs) > 1 else None
         dtype = w.dtype if w else "float32"
@@ -94,7 +95,7 @@ def given_spec(given: TensorSpec, readers: list[Use], held: dict[str, TensorSpec
 
 
 def _image_shape(op: OperatorDef, w: TensorSpec | None) -> list[int | str]:
-    """Of what a convolution or a pool reads. All is free but the channels that a convolution's weight fixes."""
+    """The shape of a convolution's or a pool's input. Its sizes are free, except channels that a weight fixes."""
     blob, channels_last = op.inputs[0], op.args.get("order") == "NHWC"
     rank = w.ndim - 2 if w else len(op.args.get("kernels", "hw"))
     channels = f"{blob}_channels"

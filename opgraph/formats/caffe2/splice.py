@@ -1,4 +1,4 @@
-"""Builds what stands for an operator that holds nets."""
+"""Builds our operators for one of Caffe2's that holds nets, and splices them into the net around it."""
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
@@ -8,6 +8,7 @@ from opgraph.errors import FormatError
 from opgraph.formats.caffe2.messages import value_of
 from opgraph.formats.caffe2.nesting import nets_of
 from opgraph.formats.protos import Message
+from opgraph.gradients.backward import with_blobs_renamed
 from opgraph.net import Net
 from opgraph.schema import OperatorDef
 from opgraph.schema.names import Names
@@ -15,22 +16,18 @@ from opgraph.tensor_code import Blob
 from opgraph.tensor_code.builder import as_list
 
 Translate: TypeAlias = Callable[[Sequence[Message], Collection[str]], list[OperatorDef]]
-"""From a net's operators, and the blobs that are read after it."""
+"""Gives our operators for those of a net. It also takes the blobs that are read after that net."""
 Scope: TypeAlias = MutableMapping[str, Blob]
 """What each name of the file stands for at some point."""
 
 
 def written_by(ops: Iterable[OperatorDef]) -> list[str]:
+    """In the order of their first writes."""
     return list(dict.fromkeys(blob for op in ops for blob in op.outputs))
 
 
-def renamed(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
-    inputs, outputs = (tuple(names.get(blob, blob) for blob in blobs) for blobs in (op.inputs, op.outputs))
-    return op.model_copy(update={"inputs": inputs, "outputs": outputs})
-
-
 class _Outside(dict[str, Blob]):
-    """Stand-ins for the blobs of the enclosing net, made as they are asked for."""
+    """Placeholders for the blobs of the enclosing net, made as they are asked for."""
 
     def __init__(self, net: Net) -> None:
         self._net = net
@@ -62,7 +59,7 @@ class Splice:
         return values
 
     def rows(self, **kinds: type) -> list[tuple[Any, ...]]:
-        """Arguments that are the columns of one table."""
+        """The values of several arguments of one length, zipped. Each keyword names one, and gives its type."""
         columns = [self.listed(name, kind) for name, kind in kinds.items()]
         if len(set(map(len, columns))) > 1:
             raise FormatError(f"its arguments {list(kinds)} must have one length")
@@ -81,7 +78,7 @@ class Splice:
         """The operators for the enclosing net, in which they write `results`."""
         names = {blob: self.names.fresh(blob.partition("@")[0]) for blob in written_by(self.net.ops)}
         names |= {str(blob): name for name, blob in self.outside.items()}
-        ops = [renamed(op, names) for op in self.net.ops]
+        ops = [with_blobs_renamed(op, names) for op in self.net.ops]
         copies = [OperatorDef(type="Copy", inputs=(names[str(x)],), outputs=(name,)) for name, x in results.items()]
         return ops + copies
 

@@ -10,8 +10,7 @@ from opgraph.schema.definitions import Role
 
 def with_roles(ops: list[OperatorDef]) -> list[OperatorDef]:
     roles = [op.role for op in ops]
-    # A Copy that keeps a value for the backward pass stands amid the forward one.
-    start = next((index for index, op in enumerate(ops) if op.role == "gradient" and op.type != "Copy"), None)
+    start = next((index for index, op in enumerate(ops) if op.computes_gradient), None)
     if start is None:
         return ops
     values = SingleAssignment(ops)

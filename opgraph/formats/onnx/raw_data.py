@@ -1,4 +1,4 @@
-"""Reads and writes a model with its large tensors' bytes apart, since protobuf would hold two more copies of them."""
+"""Reads and writes the bytes of a model's large tensors without protobuf, which would hold two more copies of them."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -11,8 +11,8 @@ from opgraph.dtypes import Array
 
 LEAST_BYTES = 4096
 _MOST_FIELDS = 500_000  # of one message. The rest are left to protobuf, which is quicker.
-_VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
-_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5  # wire types
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # field numbers in a model, a graph and a tensor
 
 
 class Span(NamedTuple):
@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 def read(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, Span]]:
-    """The model, and by position where the bytes lie that its initializers lack."""
+    """The model without the data of its large initializers, and for the position of each, where its data lies."""
     model, spans = onnx.ModelProto(), {}
     for graph in _merging(model, file, Span(0, file.seek(0, io.SEEK_END)), _GRAPH):
         for tensor in _merging(model.graph, file, graph, _INITIALIZER):
@@ -31,19 +31,33 @@ def read(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, Span]]:
 
 
 def _merging(message: Any, file: BinaryIO, span: Span, number: int) -> Iterator[Span]:
-    """Parses the span into the message, but for the large fields of that number, whose contents it yields."""
-    parsed, position = span.start, span.start
+    """Parses the span into the message, except for its large fields of that number. It yields their contents."""
+    parsed = position = span.start
     for _ in range(_MOST_FIELDS):
-        file.seek(field := position)
-        own_number, kind = divmod(_varint(file), 8)
-        size = {_FIXED_64: 8, _FIXED_32: 4}.get(kind) or _varint(file)
-        position = file.tell() + (0 if kind == _VARINT else size)
-        if kind not in (_VARINT, _FIXED_64, _DELIMITED, _FIXED_32) or not field < position <= span.stop:
+        file.seek(position)
+        own_number, wire_type = divmod(_varint(file), 8)
+        contents = _contents(file, wire_type)
+        if contents is None or not position < contents.stop <= span.stop:  # the end, or damage for protobuf to report
             break
-        if (own_number, kind) == (number, _DELIMITED) and size >= LEAST_BYTES:
-            _merge(message, file, Span(parsed, field))
-            yield Span(position - size, parsed := position)
+        if (own_number, wire_type) == (number, _DELIMITED) and contents.stop - contents.start >= LEAST_BYTES:
+            _merge(message, file, Span(parsed, position))
+            yield contents
+            parsed = contents.stop
+        position = contents.stop
     _merge(message, file, Span(parsed, span.stop))
+
+
+def _contents(file: BinaryIO, wire_type: int) -> Span | None:
+    """Where the value lies of the field whose tag has just been read."""
+    start = file.tell()
+    if wire_type == _VARINT:
+        _varint(file)
+        return Span(start, file.tell())
+    if wire_type == _DELIMITED:
+        size = _varint(file)
+        return Span(file.tell(), file.tell() + size)
+    sizes = {_FIXED_64: 8, _FIXED_32: 4}
+    return Span(start, start + sizes[wire_type]) if wire_type in sizes else None
 
 
 def _merge(message: Any, file: BinaryIO, span: Span) -> None:
@@ -62,7 +76,7 @@ def _varint(file: BinaryIO) -> int:
 
 
 def write(file: BinaryIO, model: onnx.ModelProto, initializers: Mapping[str, Array]) -> None:
-    """The model with more initializers, each written from where it lies."""
+    """Writes the model with these further initializers, without copying them."""
     pieces: list[Any] = [model.graph.SerializeToString()]
     for name, array in initializers.items():
         tensor = numpy_helper.from_array(array.reshape(-1)[:0], name)
@@ -81,5 +95,6 @@ def little_endian(array: Array) -> memoryview:
 
 
 def _heading(number: int, size: int) -> bytes:
+    """The tag and the length that begin a field of that many bytes."""
     digits = [size >> shift & 0x7F for shift in range(0, size.bit_length(), 7)]
     return bytes([number << 3 | _DELIMITED, *(digit | 0x80 for digit in digits[:-1]), digits[-1]])

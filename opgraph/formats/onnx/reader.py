@@ -9,11 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opgraph.dtypes import Array
-from opgraph.errors import Error, FormatError
+from opgraph.errors import FormatError
 from opgraph.formats import protos
+from opgraph.formats.checks import blaming
 from opgraph.formats.onnx import raw_data
 from opgraph.formats.onnx.importers import tensors
 from opgraph.formats.onnx.importers.graphs import ModelImporter
+from opgraph.formats.onnx.importers.limits import PastLimit
 from opgraph.net import Net
 
 
@@ -25,30 +27,25 @@ def load(path: Path, phase: str = "test", shapes: Mapping[str, Any] | None = Non
         phase: "train" makes every BatchNormalization and Dropout train. "test" leaves each as the file has it.
         shapes: Shapes of inputs, as for `net.infer`. The nodes are converted for these, not for the declared ones.
     """
-    try:
-        with path.open("rb") as file:
-            model, spans = _parse(file)
-            apart = {
-                position: tensors.read(model.graph.initializer[position], file, *span)
-                for position, span in spans.items()
-            }
-        return ModelImporter(model, apart, path.parent, training=phase == "train").convert(path.stem, shapes or {})
-    except OSError as error:
-        raise FormatError(f"{path}: cannot read {error.filename}: {error.strerror}") from None
-    except Error as error:
-        raise FormatError(f"{path}: {error}") from None
+    with blaming(path):
+        try:
+            with path.open("rb") as file:
+                model, spans = _parse(file)
+                arrays = {i: tensors.read(model.graph.initializer[i], file, *span) for i, span in spans.items()}
+            return ModelImporter(model, arrays, path.parent, training=phase == "train").convert(path.stem, shapes or {})
+        except OSError as error:
+            raise FormatError(f"cannot read {error.filename}: {error.strerror}") from None
+        except PastLimit as error:
+            raise FormatError(str(error)) from None
 
 
 def _parse(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, raw_data.Span]]:
-    size = os.fstat(file.fileno()).st_size
-    if not size:
-        raise FormatError("the file is empty")
-    if size > onnx.checker.MAXIMUM_PROTOBUF:
+    if os.fstat(file.fileno()).st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise FormatError("it is not an ONNX model: one of over 2 GiB keeps its weights in external data")
     try:
         model, spans = raw_data.read(file)
     except DecodeError:
-        raise FormatError("it is truncated, or not an ONNX model") from None
+        raise FormatError("it is truncated, too deeply nested, or not an ONNX model") from None
     if not (model.graph.output and model.opset_import):
         raise FormatError("it is truncated, or not an ONNX model: it has no graph with outputs, or no opset")
     protos.check_strings(model, skip=["doc_string"])

@@ -17,7 +17,7 @@ from opgraph.formats.onnx.exporters.builder import element_type
 from opgraph.formats.onnx.exporters.graphs import Graph
 from opgraph.net import Net
 from opgraph.net.serving import default_outputs, fed_blobs
-from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs
+from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, written_blobs
 from opgraph.schema.inference import check_declared
 
 MOST_INLINE_BYTES = 2**31 - 2**27  # a protobuf message holds less than 2 GiB, and the nodes need room too
@@ -51,7 +51,7 @@ def _convert(
 
 
 def _check(model: onnx.ModelProto, large: Mapping[str, Array]) -> None:
-    """With the large tensors as inputs, since only their shapes matter."""
+    """Runs ONNX's checker. The large tensors are given to it as inputs, since only their shapes matter."""
     outline, declared = copy.deepcopy(model), {value.name for value in model.graph.input}
     for name, array in large.items():
         if name not in declared:
@@ -66,7 +66,7 @@ def _sources(
     net: NetDef, fed: Collection[str], specs: Mapping[str, TensorSpec], blobs: Mapping[str, Any]
 ) -> tuple[dict[str, TensorSpec], dict[str, Array]]:
     """The specs of the inputs, and the weights."""
-    written = {blob for op in net.ops for blob in op.outputs}
+    written = written_blobs(net.ops)
     read = dict.fromkeys([*incoming_blobs(net.ops), *(blob for blob in net.outputs if blob not in written)])
     inputs = [blob for blob in net.inputs if blob in read]
     inputs += [blob for blob in read if blob in fed and blob not in net.inputs]
@@ -79,7 +79,7 @@ def _sources(
     weights = {blob: arrays.clean(blob, blobs[blob], dtypes.get(blob)) for blob in stored}
     check_declared({blob: TensorSpec.of(array) for blob, array in weights.items()}, net.declared)
     # An array in `shapes` stands for any array like it, so its contents are dropped.
-    return {blob: specs[blob].with_shape(specs[blob].shape) for blob in inputs}, weights
+    return {blob: specs[blob].bare() for blob in inputs}, weights
 
 
 def _write_beside(path: Path, constants: Mapping[str, Array]) -> list[onnx.TensorProto]:

@@ -30,14 +30,15 @@ def export(
     exporter = EXPORTERS.get(schema.name)
     own = schema.apply(functools.partial(exporter, g), args, inputs, outputs) if exporter else []
     names = {position: name for position, name in enumerate(own) if name is not None}
-    rest = [position for position in wanted if position not in names]
-    return names | traced.export(g, schema, args, inputs, outputs, rest) if rest else names
+    if rest := [position for position in wanted if position not in names]:
+        names |= traced.export(g, schema, args, inputs, outputs, rest)
+    return names
 
 
 def _in_float32(
     g: Builder, schema: OpSchema, args: Any, inputs: Sequence[Value], outputs: int, wanted: Collection[int]
 ) -> dict[int, str]:
-    """Between casts, which round where we do. Runtimes lack most operators for halves."""
+    """Exports it between casts, which round where we do, since runtimes lack most operators for 16-bit floats."""
     wide = [Value(g.cast(x, FLOAT32), x.spec.widened()) if x.dtype in HALVES else x for x in inputs]
     names = export(g, schema, args, wide, outputs, wanted)
     specs = schema.infer(args, [x.spec for x in inputs], outputs)

@@ -23,6 +23,8 @@ LAST = np.iinfo(np.int64).max
 LONGEST_SHAPE = 64
 """A constant of up to this many elements may hold sizes."""
 
+_DEEPEST_NESTING = 31  # protobuf reads messages 100 deep, and each sub-graph takes three levels
+
 
 class Inexpressible(Exception):
     """ONNX cannot express an operator, for the reason given."""
@@ -84,6 +86,7 @@ class Builder:
         """Tensors that lose a free axis when its size is 1, so that their specs hold only for other sizes."""
         self._made: dict[object, tuple[str, ...]] = {}
         self._axes: dict[Dim, tuple[Value, int]] = {}  # where each free dimension can be measured
+        self._depth = 0
 
     def __getattr__(self, kind: str) -> functools.partial[str]:
         if not kind[0].isupper():
@@ -104,19 +107,21 @@ class Builder:
         return self._made[key]
 
     def copy(self, x: str) -> str:
-        """Under a name of its own, each time."""
+        """An Identity with a new name. Unlike other nodes, it is made again each time."""
         self.nodes.append(Node("Identity", (str(x),), (self.names.fresh("Identity"),), {}))
         return self.nodes[-1].outputs[0]
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[Node]]:
         """Gives the nodes that are added inside, which later ones cannot read."""
-        outer = self.nodes, self._made, self._axes
-        self.nodes, self._made, self._axes = [], dict(self._made), dict(self._axes)
+        if self._depth == _DEEPEST_NESTING:
+            raise Inexpressible(f"its loops and branches nest more than {_DEEPEST_NESTING} deep")
+        outer = self.nodes, self._made, self._axes, self._depth
+        self.nodes, self._made, self._axes, self._depth = [], dict(self._made), dict(self._axes), self._depth + 1
         try:
             yield self.nodes
         finally:
-            self.nodes, self._made, self._axes = outer
+            self.nodes, self._made, self._axes, self._depth = outer
 
     def constant(self, array: Array) -> str:
         key = array.dtype, array.shape, array.tobytes()
@@ -140,7 +145,10 @@ class Builder:
         pieces: list[str] = []
         for is_known, group in itertools.groupby(dims, known):
             run = list(group)
-            pieces += [self.constant(np.array(run, np.int64))] if is_known else map(self._measured, free_among(run))
+            if is_known:
+                pieces.append(self.constant(np.array(run, np.int64)))
+            else:
+                pieces += map(self._measured, free_among(run))
         if not pieces:
             return self.constant(np.zeros(0, np.int64))
         return pieces[0] if len(pieces) == 1 else self.Concat(*pieces, axis=0)

@@ -34,8 +34,9 @@ def branch(g: Builder, args: Any, condition: Value, *operands: Value, outputs: i
 @exports("Scan")
 def scan(g: Builder, args: Any, *inputs: Value, outputs: int) -> Sequence[str]:
     own, captured = inputs[: args.carries + args.scanned], inputs[args.carries + args.scanned :]
-    specs = [x.spec.with_shape(x.shape[int(position >= args.carries) :]) for position, x in enumerate(own)]
-    body = _subgraph(g, specs, lambda *parameters: g.add_net(args.body, [*parameters, *captured]))
+    carries = [x.spec.bare() for x in own[: args.carries]]
+    rows = [x.spec.with_shape(x.shape[1:]) for x in own[args.carries :]]
+    body = _subgraph(g, carries + rows, lambda *parameters: g.add_net(args.body, [*parameters, *captured]))
     counts = {"scan_input_directions": args.scanned, "scan_output_directions": outputs - args.carries}
     directions = {name: [1] * count for name, count in counts.items() if args.reverse and count}
     return g.add_many(outputs, "Scan", *own, body=body, num_scan_inputs=args.scanned, **directions)

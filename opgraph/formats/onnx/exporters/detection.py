@@ -58,20 +58,20 @@ def _flags(g: Builder, value: bool, like: str) -> str:
     return g.Expand(np.array(value), g.Shape(like))
 
 
-def _halves(g: Builder, x: str, axis: int = -1) -> tuple[str, ...]:
+def _split_in_two(g: Builder, x: str, axis: int = -1) -> tuple[str, ...]:
     return g.add_many(2, "Split", x, axis=axis, num_outputs=2)
 
 
 def _decoded(g: Builder, args: Any, locations: Value, priors: Value) -> str:
     """The boxes, of shape (image, 1 or class, prior, 4)."""
-    anchors, variances = _halves(g, g.Reshape(g.Gather(g.cast(priors, np.float32), np.array(0)), [2, -1, 4]), 0)
+    anchors, variances = _split_in_two(g, g.Reshape(g.Gather(g.cast(priors, np.float32), np.array(0)), [2, -1, 4]), 0)
     moves = g.Reshape(g.cast(locations, np.float32), [locations.shape[0], -1, args.boxes_per_prior, 4])
     moves = g.Transpose(moves, perm=[0, 2, 1, 3])
     moves = moves if args.variance_encoded_in_target else g.Mul(moves, variances)
-    low, high = _halves(g, anchors)
+    low, high = _split_in_two(g, anchors)
     size, half = g.Sub(high, low), np.array(0.5, np.float32)
     if args.code_type == "CENTER_SIZE":
-        shift, stretch = _halves(g, moves)
+        shift, stretch = _split_in_two(g, moves)
         centre = g.Add(g.Mul(g.Add(low, high), half), g.Mul(shift, size))
         reach = g.Mul(g.Exp(stretch), g.Mul(size, half))
         boxes = g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=-1)
@@ -83,7 +83,7 @@ def _decoded(g: Builder, args: Any, locations: Value, priors: Value) -> str:
 
 def _unsuppressed(g: Builder, args: Any, boxes: str, scores: str, groups: Any) -> str:
     """A flag for each box. Each class of each image is a batch of its own, as it has boxes of its own."""
-    low, high = _halves(g, g.Reshape(boxes, [groups, -1, 4]))
+    low, high = _split_in_two(g, g.Reshape(boxes, [groups, -1, 4]))
     upright = g.Concat(low, g.Max(low, high), axis=-1)  # an inverted box has no area, but ONNX would turn it over
     grouped = g.Reshape(scores, [groups, 1, -1])
     least = _NEVER if args.confidence_threshold is None else args.confidence_threshold

@@ -21,7 +21,7 @@ from opgraph.formats.onnx.exporters.builder import (
     element_type,
 )
 from opgraph.operators import tracing
-from opgraph.schema import NetDef, OperatorDef, SubNet, TensorSpec, registry
+from opgraph.schema import NetDef, OperatorDef, SubNet, TensorSpec, registry, written_blobs
 from opgraph.schema.assignment import SingleAssignment, needed_ops
 
 OPSET, IR_VERSION = 19, 9
@@ -32,9 +32,9 @@ class Graph:
 
     def __init__(self, net: NetDef, inputs: Mapping[str, TensorSpec], weights: Mapping[str, Array]) -> None:
         self._net = net
-        self._g = Builder([*inputs, *weights, *(blob for op in net.ops for blob in op.outputs)], self._add_net)
+        written = written_blobs(net.ops)
+        self._g = Builder([*inputs, *weights, *written], self._add_net)
         self._g.constants.update(weights)
-        written = {blob for op in net.ops for blob in op.outputs}
         carried = [blob for blob in weights if blob in written and blob not in net.params]
         # ONNX keeps nothing between runs, so such state is an input with a default, and an output.
         self._inputs = {**inputs, **{blob: TensorSpec(weights[blob].shape, weights[blob].dtype) for blob in carried}}
@@ -95,34 +95,32 @@ class Graph:
 
     def model(self) -> onnx.ModelProto:
         """The model without its constants."""
-        free = {size for spec in self._inputs.values() for size in spec.shape}
-
-        def described(name: str, spec: TensorSpec) -> onnx.ValueInfoProto:
-            shape = [size if known(size) else str(size) if size in free else None for size in spec.shape]
-            return helper.make_tensor_value_info(self._label(name), element_type(spec.dtype), shape)
-
-        def graph(name: str, nodes: Sequence[Node], inputs: Iterable[Any], outputs: Iterable[Any]) -> onnx.GraphProto:
-            given, results = ([described(*each) for each in side] for side in (inputs, outputs))
-            return helper.make_graph(list(map(node_proto, nodes)), name, given, results)
-
-        def attribute(name: str, value: Any) -> Any:
-            if not isinstance(value, Subgraph):
-                return value
-            inputs, outputs = ([(str(x), x.spec) for x in side] for side in (value.inputs, value.outputs))
-            return graph(name, _needed(value.nodes, value.outputs), inputs, outputs)
-
-        def node_proto(node: Node) -> onnx.NodeProto:
-            inputs, outputs = (list(map(self._label, side)) for side in (node.inputs, node.outputs))
-            return helper.make_node(
-                node.kind, inputs, outputs, **{k: attribute(k, v) for k, v in node.attributes.items()}
-            )
-
+        inputs, outputs = ([Value(*each) for each in side.items()] for side in (self._inputs, self._outputs))
         return helper.make_model(
-            graph(self._net.name or "net", self._nodes, self._inputs.items(), self._outputs.items()),
+            self._graph_proto(self._net.name or "net", Subgraph(self._nodes, inputs, outputs)),
             producer_name="opgraph",
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
         )
+
+    def _graph_proto(self, name: str, graph: Subgraph) -> onnx.GraphProto:
+        nodes = list(map(self._node_proto, _needed(graph.nodes, graph.outputs)))
+        inputs, outputs = (list(map(self._value_proto, side)) for side in (graph.inputs, graph.outputs))
+        return helper.make_graph(nodes, name, inputs, outputs)
+
+    def _node_proto(self, node: Node) -> onnx.NodeProto:
+        inputs, outputs = (list(map(self._label, side)) for side in (node.inputs, node.outputs))
+        attributes: dict[str, Any] = {
+            name: self._graph_proto(name, value) if isinstance(value, Subgraph) else value
+            for name, value in node.attributes.items()
+        }
+        return helper.make_node(node.kind, inputs, outputs, **attributes)
+
+    def _value_proto(self, value: Value) -> onnx.ValueInfoProto:
+        """Of the free sizes, only those of the inputs keep their names."""
+        named = {size: str(size) for spec in self._inputs.values() for size in spec.shape}
+        shape = [size if known(size) else named.get(size) for size in value.shape]
+        return helper.make_tensor_value_info(self._label(str(value)), element_type(value.dtype), shape)
 
     def _label(self, name: str) -> str:
         return self._labels.get(name, name)
@@ -131,14 +129,9 @@ class Graph:
 def _with_contents(op: OperatorDef, inputs: Sequence[Value], specs: list[TensorSpec]) -> list[TensorSpec]:
     """Computes small results of constants, so that shapes which the net works out from other shapes are known."""
     schema = registry[op.type]
-    small = all(known(spec.size) and spec.size <= LONGEST_SHAPE for spec in specs)
-    if (
-        not small
-        or schema.is_random
-        or schema.holds_nets
-        or not schema.lowering_rule
-        or any(x.spec.value is None for x in inputs)
-    ):
+    are_small = all(known(spec.size) and spec.size <= LONGEST_SHAPE for spec in specs)
+    is_foldable = schema.lowering_rule and not (schema.is_random or schema.holds_nets)
+    if not (are_small and is_foldable and all(x.spec.value is not None for x in inputs)):
         return specs
     results = tracing.evaluate(schema, schema.parse_args(op.args), [x.spec for x in inputs], len(op.outputs))
     return [TensorSpec.of(array) for array in results]

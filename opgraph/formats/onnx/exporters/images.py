@@ -22,7 +22,7 @@ def _starts_then_ends(pairs: Any) -> list[int]:
 
 
 def _pads(args: Any, space: Shape, window: Window) -> list[int] | None:
-    """Those with which ONNX, rounding down, places our windows. None if they depend on a free size."""
+    """The pads that give our windows in ONNX, which rounds down. None if they depend on a free size."""
     pads = args.geometry(space, window.kernel).pads
     for axis, (size, reach, stride) in enumerate(zip(space, window.reaches, window.strides, strict=True)):
         start, _ = pads[axis]
@@ -38,7 +38,7 @@ def _pads(args: Any, space: Shape, window: Window) -> list[int] | None:
 
 
 def _placement(pads: list[int] | None, window: Window) -> dict[str, Any] | None:
-    """The attributes for these pads, if there are any."""
+    """The attributes that place the windows. None if no attribute can, so that a Pad must come first."""
     if pads is not None:
         return {"pads": pads}
     # ONNX Runtime ignores a dilation in SAME_UPPER, and shifts windows that are shorter than their stride.
@@ -47,14 +47,14 @@ def _placement(pads: list[int] | None, window: Window) -> dict[str, Any] | None:
 
 
 def _same_pads(g: Builder, space: Shape, window: Window) -> str:
-    """Computed as the model runs."""
+    """The pads of SAME_UPPER, computed as the model runs."""
     sizes, one, two = g.sizes(space), np.array(1), np.array(2)
     last_steps = g.Add(g.Mod(g.Sub(sizes, one), window.strides), one)
     totals = g.Max(g.Sub(window.reaches, last_steps), np.array(0))
     return g.Concat(g.Div(totals, two), g.Sub(totals, g.Div(totals, two)), axis=0)
 
 
-def _framed(g: Builder, images: str, rank: int, pads: list[int] | str, value: Array) -> str:
+def _padded_images(g: Builder, images: str, rank: int, pads: list[int] | str, value: Array) -> str:
     return g.Pad(images, pads, value, range(2, 2 + rank))
 
 
@@ -65,7 +65,7 @@ def conv(g: Builder, args: Any, x: Value, w: Value, b: Value | None = None) -> s
     images, filters = (g.channels_first(each, args.order) for each in (x, w))
     placement = _placement(_pads(args, space, window), window)
     if placement is None:
-        images, placement = _framed(g, images, len(space), _same_pads(g, space, window), x.number(0)), {}
+        images, placement = _padded_images(g, images, len(space), _same_pads(g, space, window), x.number(0)), {}
     y = g.Conv(images, filters, b and g.vector(b), group=args.group, **window_attributes(window), **placement)
     return g.in_order(y, x.ndim, args.order)
 
@@ -94,12 +94,11 @@ def _with_empty_windows(g: Builder, args: Any, x: Value, y: str, window: Window,
     """The pooled images y, with what `keep_empty_window` adds, in the operator's order."""
     space = args.split(x.shape)[1]
     rank, explicit = len(space), args.explicit_pads(len(space))
-    axes = zip(explicit, window.reaches, window.strides, strict=True)
+    axes = list(zip(explicit, window.reaches, window.strides, strict=True))
     if args.keep_empty_window and any(end + stride > reach for (_, end), reach, stride in axes):
-        axes = zip(explicit, window.reaches, window.strides, strict=True)
         margins = [sum(pads) - reach + 2 * stride - 1 for pads, reach, stride in axes]
         lacking = g.Sub(g.Div(g.Add(space, margins), window.strides), g.Shape(y, start=2))
-        y = _framed(g, y, rank, g.Concat([0] * rank, lacking, axis=0), x.number(empty))
+        y = _padded_images(g, y, rank, g.Concat([0] * rank, lacking, axis=0), x.number(empty))
     return g.in_order(y, x.ndim, args.order)
 
 
@@ -112,7 +111,10 @@ def max_pool(g: Builder, args: Any, x: Value) -> str:
     pads = _pads(args, space, window)
     placement = _pool_placement(pads, window)
     if placement is None:
-        images, placement = _framed(g, images, len(space), pads or _same_pads(g, space, window), x.number(-np.inf)), {}
+        images, placement = (
+            _padded_images(g, images, len(space), pads or _same_pads(g, space, window), x.number(-np.inf)),
+            {},
+        )
     y = g.MaxPool(images, **window_attributes(window), **placement)
     return _with_empty_windows(g, args, x, y, window, float(np.finfo(x.dtype).min))
 
@@ -159,7 +161,7 @@ def average_pool(g: Builder, args: Any, x: Value) -> str:
     pads, counts_pads, attributes = _pads(args, space, window), args.count_include_pad, window_attributes(window)
     if pads and counts_pads and args.ceil_mode:  # the given pads count, and the overhang does not
         given = _starts_then_ends(args.explicit_pads(rank))
-        images = _framed(g, images, rank, given, zero) if any(given) else images
+        images = _padded_images(g, images, rank, given, zero) if any(given) else images
         pads, counts_pads = [whole - part for whole, part in zip(pads, given, strict=True)], False
     placement = _pool_placement(pads, window)
     if placement is not None:
@@ -167,8 +169,8 @@ def average_pool(g: Builder, args: Any, x: Value) -> str:
         return _with_empty_windows(g, args, x, y, window, 0)
 
     def averaged(cells: str) -> str:
-        framed = _framed(g, cells, rank, pads or _same_pads(g, space, window), zero)
-        return g.AveragePool(framed, count_include_pad=1, **attributes)
+        padded = _padded_images(g, cells, rank, pads or _same_pads(g, space, window), zero)
+        return g.AveragePool(padded, count_include_pad=1, **attributes)
 
     y = averaged(images)
     if not counts_pads:

@@ -72,15 +72,13 @@ def index(g: Builder, args: Any, x: Value, *tensors: Value) -> str:
     others, picked = subscript.unpicked(range(x.ndim + len(subscript.new_axes))), len(picked_shape(subscript.picks))
     shape = g.Shape(functools.reduce(g.Add, picks))
     addresses = g.Concat(*(g.Unsqueeze(g.Expand(pick, shape), [-1]) for pick in picks), axis=-1)
-    y, rest = (
-        g.GatherND(g.Transpose(y, perm=[*subscript.picks, *others]), addresses),
-        range(picked, picked + len(others)),
-    )
+    y = g.GatherND(g.Transpose(y, perm=[*subscript.picks, *others]), addresses)
+    rest = range(picked, picked + len(others))
     return g.Transpose(y, perm=[*rest[: subscript.place], *range(picked), *rest[subscript.place :]]) if rest else y
 
 
 def _sliced(g: Builder, x: str, axis: int, cut: slice) -> str:
-    """ONNX has no open bounds, and would hold a start before the first cell to that cell even going backwards."""
+    """ONNX has no open bounds. Going backwards from before the first cell, it gives that cell where we give none."""
     start, stop, step = ([bound] if isinstance(bound, int) else bound for bound in (cut.start, cut.stop, cut.step))
     if step is None or (isinstance(cut.step, int) and cut.step > 0):
         return g.Slice(x, start or [0], stop or [LAST], [axis], step)

@@ -86,7 +86,7 @@ def _slice(g: Builder, y: TensorSpec, x: Value, region: Region) -> str:
 
 
 def _assemble(g: Builder, y: TensorSpec, *pieces_then_regions: Any) -> str:
-    """Pieces in a row along one axis, or else one piece in a frame of constants."""
+    """A Concat if the pieces lie in a row along one axis. Otherwise they are one piece and its constant padding."""
     *pieces, regions = pieces_then_regions
     cut = {axis for region in regions for axis, span in enumerate(region) if span != (0, y.shape[axis], 1)}
     axis = min(cut, default=0)

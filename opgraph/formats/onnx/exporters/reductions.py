@@ -1,5 +1,6 @@
 """Reductions, running sums and rankings."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -42,22 +43,18 @@ def cumulative(g: Builder, args: Any, x: Value, axis: Value) -> str | None:
     return g.CumSum(x, g.reshape(axis, []), exclusive=int(args.exclusive), reverse=int(args.reverse))
 
 
-def _position(kind: str) -> None:
-    @exports(kind)
-    def exporter(g: Builder, args: Any, x: Value) -> str | None:
-        if x.dtype.kind != "f":
-            return None
-        # Ours gives the first NaN if there is one, which ONNX leaves open.
-        is_nan, keepdims = g.cast(g.IsNaN(x), np.float32), int(args.keepdims)
-        any_nan = g.cast(g.ReduceMax(is_nan, [args.axis], keepdims=keepdims), bool)
-        along = {"axis": args.axis, "keepdims": keepdims}
-        return g.Where(any_nan, g.ArgMax(is_nan, **along), g.add(kind, x, **along))
+def _position(kind: str, g: Builder, args: Any, x: Value) -> str | None:
+    if x.dtype.kind != "f":
+        return None
+    # Ours gives the first NaN if there is one, which ONNX leaves open.
+    is_nan, keepdims = g.cast(g.IsNaN(x), np.float32), int(args.keepdims)
+    any_nan = g.cast(g.ReduceMax(is_nan, [args.axis], keepdims=keepdims), bool)
+    along = {"axis": args.axis, "keepdims": keepdims}
+    return g.Where(any_nan, g.ArgMax(is_nan, **along), g.add(kind, x, **along))
 
 
-_position("ArgMax")
-_position("ArgMin")
-
-
+exports("ArgMax")(functools.partial(_position, "ArgMax"))
+exports("ArgMin")(functools.partial(_position, "ArgMin"))
 exports("TopKIndices")(lambda g, args, x, k: g.add_many(2, "TopK", x, g.integers(k), axis=args.axis)[1])
 
 

@@ -19,8 +19,8 @@ def _listed(target: Value) -> list[Any] | None:
     return None if target.spec.value is None else shapes.listed(target.spec)
 
 
-def _as_onnx_infers(x: Value, axes: Sequence[int], scales: Sequence[float] | None) -> bool:
-    """ONNX infers a scaled size in float64, so that 10 * 0.7 is 6 to its checker and 7 to runtimes."""
+def _sizes_agree(x: Value, axes: Sequence[int], scales: Sequence[float] | None) -> bool:
+    """Whether ONNX's checker infers our sizes. It scales in float64, so 10 * 0.7 is 6 there and 7 in runtimes."""
     pairs = zip((x.shape[axis] for axis in axes), np.array(scales or [], np.float32).tolist(), strict=False)
     return all(math.floor(size * scale) == shapes.scaled(size, scale) for size, scale in pairs if known(size))
 
@@ -71,7 +71,7 @@ def _resize_reads_our_cells(method: ResampleArgs, x: Value, axes: Sequence[int],
         return False
     if target.dtype.kind == "f":
         only_grows = listed is not None and min(listed, default=1) >= 1
-        return _as_onnx_infers(x, axes, listed) and (only_grows or method.rounding != "ceil_if_shrinking")
+        return _sizes_agree(x, axes, listed) and (only_grows or method.rounding != "ceil_if_shrinking")
     sizes = [x.shape[axis] for axis in axes]
     if listed is None or not known(*sizes) or 0 in sizes or method.rounding == "ceil_if_shrinking":
         return False
@@ -99,9 +99,8 @@ def resample(g: Builder, args: ResampleArgs, x: Value, target: Value) -> str | N
         resized = {axis for axis, each in zip(axes, listed, strict=True) if each != (1 if is_scale else x.shape[axis])}
         # Runtimes interpolate along the space of images, and little else.
         is_usual = args.mode == "linear" and x.ndim in (4, 5) and resized.isdisjoint((0, 1))
-        if known(*(x.shape[axis] for axis in resized)) and not (
-            is_usual and _as_onnx_infers(x, axes, listed if is_scale else None)
-        ):
+        suits_resize = is_usual and _sizes_agree(x, axes, listed if is_scale else None)
+        if not suits_resize and known(*(x.shape[axis] for axis in resized)):
             return None
     return _resize(g, args, x, axes, target)
 
@@ -116,7 +115,7 @@ def resize_nearest(g: Builder, args: images.ResizeArgs, x: Value, given: Value |
     scales = _scales(g, args, given)
     listed = _listed(scales)
     # Where no size changes, Resize copies x, but a scale a little over 1 repeats cells of ours.
-    if listed and _as_onnx_infers(x, args.axes, listed) and not all(1 <= scale < 2 for scale in listed):
+    if listed and _sizes_agree(x, args.axes, listed) and not all(1 <= scale < 2 for scale in listed):
         return _resize(g, images.NEAREST, x, args.axes, scales)
     return _gathered(g, images.NEAREST, x, args.axes, scales, copies=False)
 
@@ -124,6 +123,6 @@ def resize_nearest(g: Builder, args: images.ResizeArgs, x: Value, given: Value |
 @exports("UpsampleBilinear")
 def upsample_bilinear(g: Builder, args: images.ResizeArgs, x: Value, given: Value | None = None) -> str | None:
     scales = _scales(g, args, given)
-    if not _as_onnx_infers(x, args.axes, _listed(scales)):
+    if not _sizes_agree(x, args.axes, _listed(scales)):
         return None
     return _resize(g, images.BILINEAR, x, args.axes, scales)

@@ -39,17 +39,23 @@ def _resolved(g: Builder, args: Any, x: Value, wanted: str, length: int) -> str:
 
 
 exports("Shape")(lambda g, args, x: g.sizes([x.shape[axis] for axis in args.axes or range(x.ndim)]))
-exports("Sizes")(lambda g, args, *x: g.sizes(y) if isinstance(y := args.of(x), list) else g.Squeeze(g.sizes([y])))
 exports("Flatten")(lambda g, args, x: g.matrix(x, args.axis))
 exports("ExpandDims")(lambda g, args, x: g.Unsqueeze(x, sorted(set(args.dims))) if args.dims else x)
 exports("Expand")(lambda g, args, x, shape: g.Expand(x, g.Abs(g.integers(shape))))  # -1, like 1, keeps a size
 
 
+@exports("Sizes")
+def sizes_of(g: Builder, args: Any, *inputs: Value) -> str:
+    sizes = args.of(inputs)
+    return g.sizes(sizes) if isinstance(sizes, list) else g.Squeeze(g.sizes([sizes]))
+
+
 @exports("Squeeze")
 def squeeze(g: Builder, args: Any, x: Value) -> str | None:
     if args.dims is None and not known(*x.shape):
-        g.unranked.add(g.Squeeze(x))
-        return g.Squeeze(x)
+        y = g.Squeeze(x)
+        g.unranked.add(y)
+        return y
     return g.Squeeze(x, axes_of(x.spec, args.dims)) if args.dims else None
 
 
@@ -68,7 +74,10 @@ def concat(g: Builder, args: Any, *pieces: Value) -> str:
 def split(g: Builder, args: Any, x: Value, sizes: Value | None = None, *, outputs: int) -> list[str]:
     axis = axis_of(x.spec, args.along)
     given = g.integers(sizes) if sizes and sizes.spec.size else args.split
-    pieces = g.add_many(outputs, "Split", x, given or None, axis=axis, **({} if given else {"num_outputs": outputs}))
+    if given:
+        pieces = g.add_many(outputs, "Split", x, given, axis=axis)
+    else:
+        pieces = g.add_many(outputs, "Split", x, axis=axis, num_outputs=outputs)
     return [g.Squeeze(piece, [axis]) if args.add_axis else piece for piece in pieces]
 
 
@@ -89,8 +98,13 @@ def slice_(g: Builder, args: Any, x: Value, *given: Value) -> str:
         from_end = g.Where(g.Less(bounds, np.array(0)), g.Add(bounds, np.array(1)), bounds)
         return g.Where(g.Equal(bounds, np.array(-1)), np.array(LAST), from_end)
 
+    def shifted_number(bound: int) -> int:
+        if bound == -1:
+            return LAST
+        return bound + 1 if bound < 0 else bound
+
     if given:
         return g.Slice(x, *(shifted(g.integers(side)) for side in given))
     if not args.starts:
         return x
-    return g.Slice(x, *([LAST if at == -1 else at + (at < 0) for at in side] for side in (args.starts, args.ends)))
+    return g.Slice(x, list(map(shifted_number, args.starts)), list(map(shifted_number, args.ends)))

@@ -34,7 +34,8 @@ def export(
     specs = [x.spec for x in inputs]
     if isinstance(schema, FunctionOperator) and schema.body.needs_numbers(specs, values_of(args, schema)):
         raise Inexpressible(_TOO_FREE)
-    sums_broadcasts = schema.gradient_of and len(inputs) > 2  # which it must know of, so names may not be merged
+    # A gradient sums over the axes that were broadcast, which it could not see once their names were merged.
+    sums_broadcasts = schema.gradient_of and len(inputs) > 2
     if schema.keeps_layout(args) and not sums_broadcasts:
         specs = _with_dimensions_of(schema.infer(args, specs, outputs)[0], specs)
     tracer = _Tracer(schema, args, specs, outputs)
@@ -111,9 +112,9 @@ class _Tracer:
                 raise Inexpressible(_TOO_FREE)
 
     def named(self, thing: Any) -> Any:
-        """With a free dimension for each size in it."""
+        """A shape or an attribute, with a free dimension for each `Size` in it."""
         if isinstance(thing, tuple):
-            return tuple.__new__(type(thing), map(self.named, thing))
+            return tuple.__new__(type(thing), map(self.named, thing))  # a named tuple keeps its class
         if not isinstance(thing, Size):
             return thing
         return sum(factor * math.prod(map(self._dim, term)) for term, factor in thing.terms.items())
@@ -129,7 +130,7 @@ class _Tracer:
 
 
 def _hold(steps: Sequence[Guard | Call], inputs: list[int]) -> bool:
-    """Single values that a guard leaves out are coincidences, such as a size of 1, which ONNX treats like any other."""
+    """Whether the guards' bounds hold. A value that one excludes, such as a size of 1, is nothing special in ONNX."""
     values = Values(inputs)
     for step in steps:
         if isinstance(step, Call):

@@ -9,7 +9,9 @@ import numpy as np
 from opgraph import ir
 from opgraph.dims import known
 from opgraph.dtypes import Array, is_float
+from opgraph.errors import FormatError
 from opgraph.formats.onnx.importers.tensors import check_size
+from opgraph.gradients.backward import with_blobs_renamed
 from opgraph.gradients.makers import differentiable_inputs
 from opgraph.ir import value_of
 from opgraph.net import Net
@@ -22,7 +24,7 @@ _LARGEST_CONSTANT = 256
 
 
 class Builder:
-    """Computes small constants as they come, so that shapes and axes are known to the converters that follow."""
+    """It folds small constants at once, so that shapes and axes are known to the converters that follow."""
 
     def __init__(self, taken: Iterable[str], training: bool) -> None:
         self.names = Names(taken)
@@ -55,8 +57,12 @@ class Builder:
         self._set_value(blob, array)
         return blob
 
+    def contents(self, blob: str) -> Array | None:
+        """The value, if it is known now. It may be a weight's."""
+        return self.values.get(blob, self.specs[blob].value if blob in self.specs else None)
+
     def stored(self, blob: str) -> Array | None:
-        """The value in the file, which exporters may share between equal initializers through Identity."""
+        """The value in the file. It looks through Identity, by which exporters share equal initializers."""
         return self.values.get(self._copied.get(blob, blob))
 
     def statistic(self, blob: str, array: Array) -> str:
@@ -71,7 +77,9 @@ class Builder:
         return None if blob in self._weights or blob in self._statistics else self.values.get(blob)
 
     def add(self, type: str, inputs: Sequence[str], wanted: int | Sequence[str], args: Mapping[str, Any]) -> list[str]:
-        """Appends an operator with this many outputs, or these. It only computes them if they are small constants."""
+        """Appends an operator, or folds it if all is small and constant. `wanted` counts or names its outputs."""
+        if not all(inputs):  # ONNX's checker lets one of a variadic input's names be empty
+            raise FormatError("an input that it needs is left out")
         schema = registry[type]
         if isinstance(wanted, int):
             updated = (schema.updated_blob(position, inputs) for position in range(wanted))
@@ -102,7 +110,7 @@ class Builder:
         if blob in self.values:
             self.values[name] = self.values[blob]
             return
-        self.ops[first_op:] = [_renamed(op, {blob: name}) for op in self.ops[first_op:]]
+        self.ops[first_op:] = [with_blobs_renamed(op, {blob: name}) for op in self.ops[first_op:]]
 
     def finish(self, name: str, outputs: Sequence[str]) -> tuple[Net, dict[str, Array]]:
         self._name_statistics(outputs)
@@ -123,6 +131,8 @@ class Builder:
         return Net.from_definition(definition), stored
 
     def _name_statistics(self, outputs: Sequence[str]) -> None:
+        """Gives each running statistic the file's name for it, unless something else reads that blob."""
+
         def read() -> set[str]:
             return {*outputs, *(blob for op in self.ops for blob in op.inputs)}
 
@@ -137,7 +147,7 @@ class Builder:
             self._set_value(blob, self.values[state])
             self._statistics[blob] = blob
             self.frozen.add(blob)
-        self.ops = [_renamed(op, names) for op in self.ops]
+        self.ops = [with_blobs_renamed(op, names) for op in self.ops]
 
     def _set_value(self, blob: str, array: Array) -> None:
         self.values[blob], self.specs[blob] = array, TensorSpec.of(array)
@@ -160,11 +170,6 @@ class Builder:
             if op.type == "Copy" and op.outputs[0] in frozen:  # how exporters share equal initializers
                 frozen.update(op.inputs)
         return reached - frozen
-
-
-def _renamed(op: OperatorDef, names: Mapping[str, str]) -> OperatorDef:
-    inputs, outputs = (tuple(names.get(blob, blob) for blob in side) for side in (op.inputs, op.outputs))
-    return op.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
 def _is_small(spec: TensorSpec) -> bool:

@@ -72,7 +72,8 @@ def power(node: Node) -> str:
 
 
 def _float_power(node: Node, base: str, exponent: str) -> str:
-    y, value = node.op("Pow", base, node.cast(exponent, node.dtype(base))), node.builder.fixed(exponent)
+    y = node.op("Pow", base, node.cast(exponent, node.dtype(base)))
+    value = node.builder.fixed(exponent)
     if is_float(node.dtype(exponent)) or (value is not None and (np.abs(value) < 2**24).all()):
         return y
     # As a float, a large odd exponent is even.
@@ -87,7 +88,7 @@ def _integer_power(node: Node, base: str, exponent: str) -> str:
 
 
 def _truncated_power(node: Node, base: str, exponent: str) -> str:
-    """Of integers, to a float exponent. It is exact where that is whole."""
+    """Integers to a float power. It is exact where the exponent is whole."""
     wide = node.op("Pow", node.cast(base, "float64"), node.cast(exponent, "float64"))
     # A whole root that is computed a hair too low must not be truncated to the number below.
     nearest = node.op("Round", wide)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,67 +11,34 @@ import onnx
 
 from opgraph.dtypes import HALVES, Array, widened
 from opgraph.errors import Error, FormatError
-from opgraph.formats.onnx.importers import definitions, feeds, tensors
+from opgraph.formats.onnx.importers import definitions, feeds, limits, tensors
 from opgraph.formats.onnx.importers.builder import Builder
-from opgraph.formats.onnx.importers.loops import LOOPS
+from opgraph.formats.onnx.importers.loops import LOOPS, may_run_twice
 from opgraph.formats.onnx.importers.node import CONVERTERS, IN_FLOAT32, Node, require
 from opgraph.formats.onnx.importers.recorder import Recorder
+from opgraph.formats.onnx.importers.scope import Scope
 from opgraph.net import Net, control_flow
 from opgraph.tensor_code import Blob, as_names
 from opgraph.tensor_code.builder import building
 
-# Functions that call functions let a small file stand for a net of any size.
-_DEEPEST_NESTING = 32
-_MOST_NODES = 200_000
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What names mean inside one graph or function."""
-
-    opsets: definitions.Opsets
-    blobs: dict[str, str] = field(default_factory=dict)
-    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    """Those of the call, to which a function's nodes refer."""
-    depth: int = 0
-    is_standard: bool = False
-    """The nodes are ONNX's own, not the file's, and so need no checking."""
-
-    def blob(self, name: str) -> str:
-        require(not name or name in self.blobs, f"nothing before it defines {name!r}")
-        return name and self.blobs[name]
-
-    def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        """With the call's values in place of references, and without the inputs that the call left out."""
-        inputs = [name if self.blob(name) else "" for name in node.input]
-        while inputs and not inputs[-1]:
-            inputs.pop()
-        copy = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=node.output)
-        for attribute in node.attribute:
-            value = self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-            if value is not None:
-                copy.attribute.append(value)
-                copy.attribute[-1].name = attribute.name
-        return copy
-
 
 class RanksDiffer(Exception):
-    """An If's branches give different numbers of axes, which the converters after it must know."""
+    """An If's branches give results of different ranks, but converters need to know the ranks of their inputs."""
 
 
 class ModelImporter:
-    def __init__(self, model: onnx.ModelProto, apart: Mapping[int, Array], folder: Path, training: bool) -> None:
-        """`apart` has the initializers whose data the model lacks, by position."""
-        self._apart = apart
+    def __init__(self, model: onnx.ModelProto, arrays: Mapping[int, Array], folder: Path, training: bool) -> None:
+        """`arrays` are the main graph's initializers that have been read already, by position."""
+        self._arrays = arrays
         self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         declared = [value.name for value in model.graph.input] + [value.name for value in model.graph.initializer]
         self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)], training)
-        self._node_count = 0
+        self._budget = limits.NodeBudget(model.graph, self._functions)
 
     def convert(self, name: str, shapes: Mapping[str, Any]) -> tuple[Net, dict[str, Array]]:
         definitions.check_supported(self._graph.node, self._opsets, self._functions)
-        scope = Scope(self._opsets)
+        scope = Scope(self._opsets, is_last=True)
         self._add_initializers(self._graph, scope)
         fed = [value for value in self._graph.input if value.name not in scope.blobs]  # old files list weights too
         for blob, spec in feeds.specs_of(fed, shapes).items():
@@ -88,28 +55,26 @@ class ModelImporter:
         for position, tensor in enumerate(graph.initializer):
             require(tensor.name, "an initializer has no name")
             blob = self._builder.names.fresh(tensor.name) if scope.depth else tensor.name
-            is_apart = not scope.depth and position in self._apart
-            array = self._apart[position] if is_apart else tensors.array_of(tensor, self._folder)
+            is_read = not scope.depth and position in self._arrays
+            array = self._arrays[position] if is_read else tensors.array_of(tensor, self._folder)
             self._builder.add_initializer(blob, array)
             scope.blobs[tensor.name] = blob
 
     def _add_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> None:
-        require(scope.depth <= _DEEPEST_NESTING, f"functions and branches nest more than {_DEEPEST_NESTING} deep")
+        limits.check_nesting(scope.depth, scope.doublings)
         for position, node in enumerate(nodes):
-            self._node_count += 1
             first_op = len(self._builder.ops)
             with _naming(node):
-                require(self._node_count <= _MOST_NODES, f"the model expands to more than {_MOST_NODES} nodes")
-                with contextlib.suppress(RanksDiffer):
+                if not scope.is_standard:
+                    self._budget.count_node()
+                try:
                     self._bind(node.output, self._results(node, scope), scope, first_op)
-                    continue
-                require(node.op_type == "If", "the number of axes of its result depends on data")
-                # So all that follows is converted twice, at the end of each branch.
-                pending = [name for name in dict.fromkeys(outputs) if name not in scope.blobs]
-                self._bind(
-                    pending, self._add_if(node, scope, nodes[position + 1 :], pending, is_last=True), scope, first_op
-                )
-                return
+                except RanksDiffer:  # then the nodes that follow are converted twice, at the end of each branch
+                    require(node.op_type == "If", "the number of axes of its result depends on data")
+                    pending = [name for name in dict.fromkeys(outputs) if name not in scope.blobs]
+                    results = self._add_if(node, scope.doubled(), nodes[position + 1 :], pending, is_last=scope.is_last)
+                    self._bind(pending, results, scope, first_op)
+                    return
 
     def _bind(self, names: Sequence[str], results: Sequence[str], scope: Scope, first_op: int) -> None:
         """Gives a node's results their names. Only those of the main graph become the names of blobs."""
@@ -136,14 +101,15 @@ class ModelImporter:
         view = Node(self._builder, self._folder, schema, attributes, inputs, len(node.output))
         if definitions.holds_graphs(schema):
             if node.op_type == "If":
-                results = iter(self._add_if(node, scope, [], node.output))
-                return [name and next(results) for name in node.output]
-            return LOOPS[node.op_type](view, lambda body, blobs: self._add_graph(body, blobs, scope))
+                results = iter(self._add_if(node, scope, [], node.output, is_last=False))
+                return [next(results) if name else "" for name in node.output]
+            outer = replace(scope.doubled() if may_run_twice(node) else scope, is_last=False)
+            return LOOPS[node.op_type](view, lambda body, blobs: self._add_graph(body, blobs, outer))
         types = [tensors.type_of(view.spec(blob)) if blob else onnx.TypeProto() for blob in inputs]
         if not scope.is_standard:
             _check_against_schema(schema, node, types)
-        has_steps = node.op_type in IN_FLOAT32 or not definitions.has_converter(schema)
-        if has_steps and any(blob and view.dtype(blob) in HALVES for blob in inputs):
+        becomes_several = node.op_type in IN_FLOAT32 or not definitions.has_converter(schema)
+        if becomes_several and any(blob and view.dtype(blob) in HALVES for blob in inputs):
             return self._in_float32(view, node, types, scope)
         if not definitions.has_converter(schema):
             return self._call(definitions.standard_body(schema, node, types), node, scope, is_standard=True)
@@ -152,7 +118,7 @@ class ModelImporter:
         return [converted] if isinstance(converted, str) else converted
 
     def _in_float32(self, view: Node, node: onnx.NodeProto, types: Sequence[onnx.TypeProto], scope: Scope) -> list[str]:
-        """A node that becomes several operators still rounds its halves only once."""
+        """Converts a node on 16-bit floats between casts, so that it rounds only once, at its end."""
         given = {name: blob for name, blob in zip(node.input, view.inputs, strict=True) if name}
         wide = {name: view.cast(blob, widened(view.dtype(blob))) for name, blob in given.items()}
         results = self._results(node, replace(scope, blobs=wide, is_standard=True))
@@ -169,7 +135,7 @@ class ModelImporter:
         opsets = {**caller.opsets, **definitions.opsets_of(function)}
         if is_standard:
             definitions.check_supported(function.node, opsets, {})
-        scope = Scope(opsets, blobs, attributes, caller.depth + 1, is_standard)
+        scope = Scope(opsets, blobs, attributes, caller.depth + 1, caller.doublings, is_standard)
         self._add_nodes(function.node, function.output, scope)
         return [scope.blobs.get(name, "") for name in function.output]
 
@@ -181,13 +147,14 @@ class ModelImporter:
         then: Sequence[onnx.NodeProto] = (),
         outputs: Sequence[str] | None = None,
     ) -> list[str]:
-        """A sub-graph's nodes, and `then` some more. Gives the blobs of these outputs, by default its own."""
+        """Converts a sub-graph's nodes, and `then` some more. Gives the blobs of `outputs`, by default its own."""
         require(len(inputs) == len(graph.input), f"its sub-graph takes {len(graph.input)} inputs, not {len(inputs)}")
         bound = dict(zip((value.name for value in graph.input), inputs, strict=True))
         scope = replace(outer, blobs=outer.blobs | bound, depth=outer.depth + 1)
         outputs = [value.name for value in graph.output] if outputs is None else outputs
         self._add_initializers(graph, scope)
         self._add_nodes([*graph.node, *then], outputs, scope)
+        require(all(map(scope.blob, outputs)), "its sub-graph leaves out an output")
         return list(map(scope.blob, outputs))
 
     def _add_if(
@@ -196,9 +163,10 @@ class ModelImporter:
         scope: Scope,
         following: Sequence[onnx.NodeProto],
         outputs: Sequence[str],
-        is_last: bool = False,
+        *,
+        is_last: bool,
     ) -> Sequence[str]:
-        """Each branch goes on with the `following` nodes, and gives these outputs."""
+        """Each branch goes on with the `following` nodes, and gives `outputs`. Only the last may differ in rank."""
         graphs, net = {each.name: each.g for each in scope.resolved(node).attribute}, Recorder(self._builder)
         require(len(node.input) == 1 and node.input[0], "it takes one condition")
         condition, outputs = scope.blob(node.input[0]), [name for name in outputs if name]
@@ -206,16 +174,17 @@ class ModelImporter:
         def branch(name: str) -> list[Blob]:
             require(name in graphs and len(graphs[name].output) == len(node.output), f"its {name} does not fit")
             pairs = zip(graphs[name].output, node.output, strict=True)
-            names = [onnx.helper.make_node("Identity", [value.name], [each]) for value, each in pairs if each]
-            return list(map(net.blob, self._add_graph(graphs[name], [], scope, [*names, *following], outputs)))
+            copies = [onnx.helper.make_node("Identity", [value.name], [each]) for value, each in pairs if each]
+            results = self._add_graph(graphs[name], [], replace(scope, is_last=is_last), [*copies, *following], outputs)
+            return list(map(net.blob, results))
 
-        if (value := self._builder.values.get(condition, self._builder.specs[condition].value)) is not None:
+        if (value := self._builder.contents(condition)) is not None:
             require(value.size == 1, "the condition must have one element")
             return as_names(branch("then_branch" if value.item() else "else_branch"))
         with building(net):
             traced = control_flow.trace_leniently(net, [lambda: branch("then_branch"), lambda: branch("else_branch")])
             ranks = {tuple(spec and spec.ndim for spec in each.specs) for each in traced if not each.refusal}
-            if len(ranks) > 1 and (scope.depth or not is_last):
+            if len(ranks) > 1 and not is_last:
                 raise RanksDiffer
             return as_names(control_flow.add_if(net, condition, [], *traced))
 

@@ -24,7 +24,7 @@ TO_THE_END = np.iinfo(np.int64).max
 
 @dataclass
 class Node:
-    """It notes which attributes are read, so that one which no converter looked at is refused, not skipped."""
+    """It notes which attributes the converter reads. Any other is refused, unless it has its default value."""
 
     builder: Builder
     folder: Path
@@ -66,7 +66,7 @@ class Node:
             self.choice(name, self._default(name))
 
     def argument(self, name: str, position: int) -> str:
-        """As a blob, integers that older opsets give as an attribute and newer ones as an input. Empty if neither."""
+        """A blob of integers that are an attribute in older opsets and an input in newer ones. Empty if left out."""
         return self.input(position) if self[name] is None else self.constant(self[name], np.int64)
 
     def integers(self, blob: str) -> list[int] | None:
@@ -76,7 +76,7 @@ class Node:
 
     def setting(self, blob: str, role: str) -> Array:
         """The contents of an input that must be known now."""
-        value = self.builder.values.get(blob, self.builder.specs[blob].value if blob in self.builder.specs else None)
+        value = self.builder.contents(blob)
         if value is None:
             raise FormatError(f"{role} must be constant, but {blob!r} is computed or fed")
         return value
@@ -98,7 +98,7 @@ class Node:
         return axis_of(self.spec(blob), axis)
 
     def length(self, vector: str) -> int:
-        """Of a list of sizes or axes."""
+        """How many sizes or axes a vector holds."""
         return len(listed(self.spec(vector)))
 
     def constant(self, value: Any, dtype: Any = None) -> str:
@@ -168,10 +168,11 @@ _C = TypeVar("_C", bound=Converter)
 
 
 def converts(*op_types: str, in_float32: bool = False) -> Callable[[_C], _C]:
-    """`in_float32` is for a converter with steps between which a half would overflow or lose its digits."""
+    """`in_float32` is for a converter whose intermediate results would overflow or lose digits in 16 bits."""
 
     def register(converter: _C) -> _C:
-        IN_FLOAT32.update(op_types if in_float32 else ())
+        if in_float32:
+            IN_FLOAT32.update(op_types)
         CONVERTERS.update(dict.fromkeys(op_types, converter))
         return converter
 

@@ -40,7 +40,7 @@ def _running(node: Node, blob: str) -> str:
 
 
 def _statistics(node: Node, mean: str, var: str) -> list[str]:
-    """The outputs after y. They are not SpatialBN's, which averages the unbiased variance and has none in test mode."""
+    """The outputs after y. SpatialBN cannot give them: it averages the unbiased variance, and only in training."""
     axes, momentum = [0, *range(2, node.ndim(node.x))], node["momentum"]
     centre = node.op("ReduceMean", node.x, axes=axes)
     spread = node.op("ReduceMean", node.op("Sqr", node.op("Sub", node.x, centre)), axes=axes)

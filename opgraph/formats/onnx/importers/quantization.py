@@ -1,6 +1,7 @@
-"""Converters of quantised operators. A product of integers is one of floats that they stand for exactly.
+"""Converters of quantised operators.
 
-The compiler makes it in integers again.
+A product of integers is written as a product of floats that hold them exactly. The compiler turns it back into one of
+integers.
 """
 
 import onnx
@@ -35,13 +36,13 @@ def _scale(node: Node) -> str:
 
 
 def _zero_point(node: Node, blob: str) -> list[str]:
-    """None if it is all zeros, which the compiler could not tell of a stored one."""
+    """The zero point as an operand, or no operand if it is all zeros. The compiler cannot see that of a stored one."""
     value = node.builder.fixed(blob)
     return [blob] if blob and (value is None or value.any()) else []
 
 
 def _centred(node: Node, x: str, zero_point: str, axis: int | None) -> str:
-    """As float64, which holds sums of products of 8-bit integers exactly."""
+    """x less its zero point, as float64, which holds sums of products of 8-bit integers exactly."""
     require(not zero_point or node.ndim(zero_point) <= 1, "zero points by batch are not supported")
     return node.op("DequantizeLinear", x, node.constant(1, "float64"), *_zero_point(node, zero_point), axis=axis)
 
@@ -63,9 +64,11 @@ def quantize(node: Node) -> str:
     zero_point, code = node.input(2), node["output_dtype"]
     dtype = node.dtype(zero_point) if zero_point else tensors.dtype_of(code or onnx.TensorProto.UINT8, "its result")
     if node["block_size"]:
-        steps = node.op("Div", node.cast(node.x, node.dtype(scale := _scale(node))), scale)
+        scale = _scale(node)
+        steps = node.op("Div", node.cast(node.x, node.dtype(scale)), scale)
         return _quantized(node, steps, zero_point and _along(node, zero_point, node.x, node["axis"]), dtype)
-    node.builder.frozen.add(scale := node.inputs[1])
+    scale = node.inputs[1]
+    node.builder.frozen.add(scale)
     x = node.cast(node.x, node.dtype(scale))
     return node.op("QuantizeLinear", x, scale, zero_point or node.constant(0, dtype), axis=node["axis"])
 
@@ -83,13 +86,15 @@ def dequantize(node: Node) -> str:
 
 @converts("MatMulInteger")
 def matmul_integer(node: Node) -> str:
-    a, b = (_centred(node, node.inputs[side], node.input(side + 2), axis) for side, axis in enumerate((-2, -1)))
+    a = _centred(node, node.inputs[0], node.input(2), axis=-2)
+    b = _centred(node, node.inputs[1], node.input(3), axis=-1)
     return _accumulated(node, matrix_product(node, a, b))
 
 
 @converts("ConvInteger")
 def conv_integer(node: Node) -> str:
-    x, w = (_centred(node, node.inputs[side], node.input(side + 2), 0) for side in range(2))
+    x = _centred(node, node.inputs[0], node.input(2), axis=0)
+    w = _centred(node, node.inputs[1], node.input(3), axis=0)
     return _accumulated(node, convolve(node, x, w))
 
 
@@ -104,14 +109,16 @@ def _requantized(node: Node, sums: str, axes: tuple[int | None, int]) -> str:
 
 @converts("QLinearMatMul")
 def quantized_matmul(node: Node) -> str:
-    a, b = (_centred(node, node.inputs[first], node.inputs[first + 2], axis) for first, axis in ((0, -2), (3, -1)))
+    a = _centred(node, node.inputs[0], node.inputs[2], axis=-2)
+    b = _centred(node, node.inputs[3], node.inputs[5], axis=-1)
     return _requantized(node, _accumulated(node, matrix_product(node, a, b)), (-2, -1))
 
 
 @converts("QLinearConv")
 def quantized_conv(node: Node) -> str:
-    x, w = (_centred(node, node.inputs[first], node.inputs[first + 2], axis) for first, axis in ((0, None), (3, 0)))
+    x = _centred(node, node.inputs[0], node.inputs[2], axis=None)
+    w = _centred(node, node.inputs[3], node.inputs[5], axis=0)
     sums = _accumulated(node, convolve(node, x, w))
-    for bias in filter(None, node.inputs[8:]):
+    if bias := node.input(8):
         sums = node.op("Add", sums, _along(node, bias, sums, 1))
     return _requantized(node, sums, (None, 1))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opgraph import math
-from opgraph.dims import fixed
+from opgraph.dims import number
 from opgraph.formats.onnx.importers.node import Node, converts, require
 from opgraph.formats.onnx.importers.recorder import Recorder
 from opgraph.net import control_flow
@@ -25,7 +25,7 @@ class Direction:
     activations: list[str]
 
     def share(self, position: int, axis: int = 0) -> str:
-        """Of the input at this position. Empty if that is left out."""
+        """Its part of the input at this position. Empty if that input is left out."""
         node, blob = self.node, self.node.input(position)
         return blob and node.op("Gather", blob, node.constant(self.index, "int64"), axis=axis, dense_gradient=True)
 
@@ -87,7 +87,7 @@ def _lstm(direction: Direction, recurrence: list[str]) -> Step:
 def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) -> list[str]:
     """The hidden states of all steps, joined, and then each last state."""
     node, time_axis = direction.node, direction.node["layout"] or 0
-    net, (units,) = Recorder(node.builder), fixed(node.shape(node.inputs[_R])[-1:])
+    net, units = Recorder(node.builder), number(node.shape(node.inputs[_R])[-1])
     node.choice("hidden_size", None, units)
     biases = direction.gates(direction.share(_BIAS), 2) if node.input(_BIAS) else []
     x = net.blob(node.x).swapaxes(0, 1) if time_axis else net.blob(node.x)
@@ -101,9 +101,8 @@ def _run(direction: Direction, cell: Cell, state_count: int, backwards: bool) ->
         if not lengths:
             return states, states[0]
         running = row[1] < net.blob(lengths)
-        return [math.where(running, *pair) for pair in zip(states, previous, strict=True)], math.where(
-            running, states[0], 0
-        )
+        held = [math.where(running, new, old) for new, old in zip(states, previous, strict=True)]
+        return held, math.where(running, states[0], 0)
 
     with building(net):
         firsts = [net.blob(each) if each else math.zeros((x.shape[1], units), x.dtype) for each in given]

@@ -130,7 +130,7 @@ def triangle(node: Node) -> str:
 
 
 def _image_sizes(node: Node) -> list[str]:
-    """The batch is left to be inferred where that makes all of them constant."""
+    """The four sizes of the images. The batch is -1 if that makes all of them constant."""
     batch, *rest = (node.sizes(node.x, [node.axis(node.x, axis)]) for axis in range(4))
     image = node.shape(node.x)[1:]
     return [node.constant([-1], np.int64) if known(*image) and 0 not in image else batch, *rest]

@@ -46,7 +46,7 @@ def array_of(tensor: onnx.TensorProto, folder: Path) -> Array:
 
 
 def read(tensor: onnx.TensorProto, file: BinaryIO, start: int, stop: int) -> Array:
-    """The same, from these bytes of a file."""
+    """The tensor's array, from these bytes of a file."""
     spec = _spec_of(tensor)
     if stop - start != spec.size * spec.dtype.itemsize:
         raise _misfit(tensor, spec, f"it has {stop - start} bytes")

@@ -32,8 +32,8 @@ class Sliding(NamedTuple):
         return cls(axes, {"kernels": list(kernel), "strides": strides, "dilations": dilations})
 
 
-def _halves(totals: Sequence[int], extra_at_end: bool) -> list[int]:
-    """Starts, then ends."""
+def _split_evenly(totals: Sequence[int], extra_at_end: bool) -> list[int]:
+    """Each axis's padding split between its two sides: all the starts, and then all the ends."""
     lesser, greater = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return lesser + greater if extra_at_end else greater + lesser
 
@@ -58,7 +58,7 @@ def _pads(node: Node, axes: Sequence[Axis]) -> list[int] | None:
         return None
     last_steps = [1 if stride == 1 else (int(size) - 1) % stride + 1 for size, _, stride in axes]
     totals = [max(axis.reach - last, 0) for axis, last in zip(axes, last_steps, strict=True)]
-    return _halves(totals, mode == "SAME_UPPER")
+    return _split_evenly(totals, mode == "SAME_UPPER")
 
 
 def convolve(node: Node, x: str, w: str, *bias: str) -> str:
@@ -85,7 +85,7 @@ def conv_transpose(node: Node) -> str:
             require(len(wanted) == rank and known(*node.shape(node.x)[2:]), "output_shape needs images of a fixed size")
             excess = [axis.size * axis.stride - size for axis, size in zip(window.axes, wanted, strict=True)]
             totals = [total + more for total, more in zip(totals, excess, strict=True)]
-        pads = _halves([max(total, 0) for total in totals], mode == "SAME_UPPER")
+        pads = _split_evenly([max(total, 0) for total in totals], mode == "SAME_UPPER")
         extra = [cells - min(total, 0) for cells, total in zip(extra, totals, strict=True)]
     return node.op("ConvTranspose", *node.inputs, group=node["group"], pads=pads, adjs=extra, **window.args)
 

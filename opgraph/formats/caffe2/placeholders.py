@@ -1,7 +1,7 @@
 """Finds the inputs among the blobs that an init net fills.
 
-Caffe2 wants an input to exist beforehand, so exporters fill it with a zero or a sample. A parameter may hold the same
-values, so only the files' structure tells.
+Caffe2 wants an input to exist beforehand, so exporters fill it with a placeholder: a zero or a sample. A parameter may
+hold the same values, so only the structure of the files can tell the two apart.
 """
 
 import itertools
@@ -16,11 +16,11 @@ _TARGET_PORTS = {"label", "target"}
 def find(
     ops: list[OperatorDef], filled: dict[str, TensorSpec], listed: Sequence[str], outputs: Sequence[str]
 ) -> set[str]:
-    """Takes as few for inputs as leave each layer and each result depending on one.
+    """The fewest filled blobs that must be inputs for each layer and each result to depend on some input.
 
     Args:
-        ops: Of the predict net.
-        filled: By the init net, in its order.
+        ops: The predict net's forward pass.
+        filled: The blobs that the init net fills, in its order.
         listed: The predict net's `external_input`.
         outputs: The predict net's results.
     """
@@ -30,16 +30,16 @@ def find(
     candidates = [blob for blob in order if blob in filled and roles.may_be_input(readers[blob])]
     inputs = {blob for blob in order if blob not in filled and blob not in targets}
     inputs = inputs or _exported(filled, list(itertools.takewhile(candidates.__contains__, order)))
-    # Once the inputs are known, a tensor that a layer reads is a constant, unless it is too small to be one.
+    # If the net has inputs already, a filled blob that a layer reads is a constant, unless it is a lone number.
     for_layers = [blob for blob in candidates if not inputs or filled[blob].size == 1]
 
     def require_input(sources: set[str], choices: list[str]) -> None:
         if inputs.isdisjoint(sources) and (among := [blob for blob in choices if blob in sources]):
-            # What has fewer axes is broadcast over the batch, as a mean is.
+            # A blob with fewer axes, such as a mean, is broadcast over the batch.
             inputs.add(among[0] if filled[among[0]].size == 1 else max(among, key=lambda blob: filled[blob].ndim))
 
     origins = {blob: {blob} for blob in incoming}
-    for op in roles.opened(ops):
+    for op in roles.flattened(ops):
         data = [(port, origins[blob]) for blob, port in roles.ports_of(op) if _carries_data(op, port)]
         for port, sources in data:
             if _needs_batch(op, port):
