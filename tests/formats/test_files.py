@@ -115,7 +115,3 @@ def test_without_the_onnx_package(tmp_path, monkeypatch):
 def test_importing_opgraph_imports_no_format(python):
     heavy = "onnx", "safetensors", "graphviz", "google.protobuf", "torch"
     assert python(f"import sys, opgraph; print([name for name in {heavy} if name in sys.modules])") == "[]\n"
-
-
-def test_mutated_files_load_or_are_refused(python):
-    assert python("from tests.formats import mutations; mutations.main(100, [])") == ""

@@ -255,6 +255,15 @@ def test_prior_boxes_have_whole_sizes(load):
     assert (16 * priors[0, 0]).tolist() == [7, 7, 9, 9, 6, 6, 10, 10, 6, 7.5, 10, 8.5]
 
 
+def test_accuracy_may_overwrite_its_scores(load):
+    net, _ = load(
+        """layer { type: "Input" top: ["scores", "label"] input_param { shape { dim: [1, 2] } shape { dim: 1 } } }
+        layer { type: "Accuracy" bottom: ["scores", "label"] top: ["scores", "by_class"] }"""
+    )
+    results = run(net, {}, scores=[[1, 0], [1, 0]], label=[0, 1])
+    assert [each.tolist() for each in results] == [0.5, [1, 0]]
+
+
 def test_the_second_bottom_gets_the_gradient_of_a_tied_maximum(load):
     net, _ = load(
         """layer { type: "Input" top: ["a", "b", "c"] input_param { shape { dim: 2 } } }

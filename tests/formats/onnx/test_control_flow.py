@@ -24,6 +24,14 @@ MODELS = {
         >
         y = Softmax (z)
     }""",
+    "two such branches in a row": """(float[n, 3] x) => (y) {
+        total = ReduceSum <keepdims = 0> (x)
+        c = Greater (total, zero)
+        z = If (c) <then_branch = t () => (a) { a = Sin (x) }, else_branch = e () => (b) { b = Unsqueeze (x, one) }>
+        size = Abs (total)
+        d = Greater (size, thirty)
+        y = If (d) <then_branch = t () => (p) { p = Unsqueeze (z, one) }, else_branch = e () => (q) { q = Neg (z) }>
+    }""",
     "a scan from the end": """(float[n, 3] x) => (float[3] last, float[3, n] ys) {
         first = ReduceMax <axes = [0], keepdims = 0> (x)
         last, ys = Scan (first, x) <
@@ -44,7 +52,7 @@ MODELS = {
         y, h = LSTM <hidden_size = 2, direction = "bidirectional"> (sequence, w, r)
     }""",
 }
-CONSTANTS = {"zero": np.float32(0), "hundred": np.float32(100), "yes": True, "one": [1]}
+CONSTANTS = {"zero": np.float32(0), "thirty": np.float32(30), "hundred": np.float32(100), "yes": True, "one": [1]}
 CONSTANTS |= {"w": rng.standard_normal((2, 8, 3), "f4"), "r": rng.standard_normal((2, 8, 2), "f4")}
 
 

@@ -6,6 +6,8 @@ import pytest
 import opgraph as og
 from opgraph.formats import caffe2
 from opgraph.formats.caffe.messages import NetMessage as CaffeNet
+from opgraph.formats.caffe2 import init_net
+from tests.formats.caffe2.texts import op
 from tests.support.caffe2_models import INIT, PREDICT, W, binary, filled, given
 
 X = np.random.default_rng(0).standard_normal((3, 1, 4, 5), "f4")
@@ -45,14 +47,19 @@ def test_random_fills_become_the_init_net_and_the_net_trains(load):
     assert step({"data": X})[0] > step({"data": X})[0]
 
 
+def test_constants_past_a_total_size_are_left_to_the_init_net(load, monkeypatch):
+    monkeypatch.setattr(init_net, "_ALL_CONSTANTS", 3)
+    net, blobs = load(PREDICT, INIT)
+    assert ("b" in blobs, [op.outputs for op in net.init.ops]) == (True, [("mean",)])
+    ws = og.Workspace()
+    ws.update(blobs)
+    ws.run(net.init)
+    np.testing.assert_allclose(ws.compile(net)({"data": X})[0], Y, atol=1e-6)
+
+
 def test_without_an_init_net_shapes_still_infer(load):
     shapes = {"data": X.shape, "w": (2, 1, 1, 1), **dict.fromkeys(["b", "scale", "bias", "mean", "var"], (2,))}
     assert load(PREDICT)[0].infer(shapes)["y"].shape == Y.shape
-
-
-def op(kind, inputs, outputs, **args):
-    fields = "".join(f'arg {{ name: "{k}" {"ints" if isinstance(v, list) else "i"}: {v} }}' for k, v in args.items())
-    return f'op {{ type: "{kind}" input: {inputs.split()} output: {outputs.split()} {fields} }}\n'
 
 
 def tensors(value, **shapes):

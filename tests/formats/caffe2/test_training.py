@@ -4,18 +4,11 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from tests.formats.caffe2.texts import op
 from tests.support.caffe2_models import filled, given
 
 _rng = np.random.default_rng(0)
 X, W, LABEL = _rng.standard_normal((5, 3), "f4"), _rng.standard_normal((2, 3), "f4"), np.int32([0, 1, 1, 0, 1])
-
-
-def op(kind, inputs, outputs, backward=False, **args):
-    kinds = {int: "i", float: "f", str: "s"}
-    fields = "".join(f'arg {{ name: "{name}" {kinds[type(x)]}: {x!r} }}' for name, x in args.items())
-    return (
-        f'op {{ type: "{kind}" input: {inputs.split()} output: {outputs.split()} is_gradient_op: {backward} {fields} }}'
-    )
 
 
 @pytest.fixture

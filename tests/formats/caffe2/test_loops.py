@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from tests.formats.caffe2.texts import LINKS, STEP, block, integer, op, recurrent, recurrent_gradient
 from tests.support.caffe2_models import binary, given
 from tests.support.differences import assert_gradients
 
@@ -11,28 +12,6 @@ _rng = np.random.default_rng(0)
 X, H, W = (_rng.standard_normal(shape, "f4") for shape in [(4, 3, 2), (1, 3, 2), (2, 2)])
 INIT = given("w", [2, 2], W.ravel().tolist()) + given("b", [2], [0.5, -1])
 WEIGHTS = {"w": W, "b": np.float32([0.5, -1])}
-
-
-class Ops(str):
-    """The text of operators, which as an argument is a net."""
-
-    def __add__(self, other):
-        return Ops(f"{self}\n{other}")
-
-
-def field(value):
-    if isinstance(value, Ops):
-        return f"n {{ {value} }}"
-    if isinstance(value, list):
-        return f"{'strings' if isinstance(value[0], str) else 'ints'}: {value}"
-    kinds = {int: "i", float: "f", str: "s"}
-    return f"{kinds[type(value)]}: {value!r}"
-
-
-def op(kind, inputs, outputs, backward=False, **args):
-    fields = " ".join(f'arg {{ name: "{name}" {field(x)} }}' for name, x in args.items() if x is not None)
-    wiring = f"input: {inputs.split()} output: {outputs.split()}"
-    return Ops(f'op {{ type: "{kind}" {wiring} is_gradient_op: {backward} {fields} }}')
 
 
 @pytest.fixture
@@ -51,33 +30,6 @@ def load(tmp_path):
 def assert_close(results, expected):
     for got, want in zip(results, expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
-
-
-STEP = op("FC", "h_prev w b", "t", axis=2) + op("Add", "t x_t", "t", use_grad_hack=1) + op("Tanh", "t", "h_t")
-LINKS = {
-    "link_internal": ["h_prev", "h_t", "x_t"],
-    "link_external": ["states", "states", "x"],
-    "link_offset": [0, 1, 0],
-    "alias_src": ["states", "states"],
-    "alias_dst": ["all", "last"],
-    "alias_offset": [1, -1],
-    "recurrent_states": ["states"],
-    "initial_recurrent_state_ids": [1],
-    "timestep": "timestep",
-    "outputs_with_grads": [0],
-    "param": [2, 3],
-    "step_net": STEP,
-}
-
-
-def recurrent(**changes):
-    return op("RecurrentNetwork", "x h w b", "all last scopes", **LINKS | changes)
-
-
-def recurrent_gradient(**changes):
-    # The backward step net is never read, so it may hold anything.
-    args = LINKS | {"backward_step_net": op("Unheard", "a", "b")} | changes
-    return op("RecurrentNetworkGradient", "dy x h w b all last scopes", "dx dw db dh", backward=True, **args)
 
 
 def unrolled(v):
@@ -136,13 +88,6 @@ def test_a_parameter_that_no_step_reads_has_a_gradient_of_zeros(load):
     assert_close(gradients, [np.zeros_like(W), (X[0] * H[0]).sum(0)])
 
 
-def block(ops, reads, writes):
-    """A Do as `brew.cond` and `brew.loop` write it, with each blob under its outer name."""
-    outer = f"{reads} {writes}".split()
-    bound = {"inner_blobs": list(dict.fromkeys(outer)), "outer_blobs_idx": list(map(outer.index, dict.fromkeys(outer)))}
-    return op("CreateScope", "", "scope") + op("Do", f"{reads} scope", f"{writes} scope", net=ops, **bound)
-
-
 LAYER = block(op("FC", "y w b", "t") + op("Tanh", "t", "y"), "y w b", "y")
 
 
@@ -164,10 +109,6 @@ def test_a_block_binds_some_blobs_and_keeps_the_others_to_itself(load):
     do = op("Do", "x t scope", "z scope", net=inner, inner_blobs=["a", "b", "r"], outer_blobs_idx=[0, 1, 2])
     net, ws = load(op("Sin", "x", "t") + op("CreateScope", "", "scope") + do + op("Sub", "z t", "y"))
     assert_close(ws.compile(net)({"x": X}), [(X + np.sin(X)) * X - np.sin(X)])
-
-
-def integer(name, value):
-    return op("ConstantFill", "", name, shape=[1], value=value, dtype=2)
 
 
 START = integer("i", 0) + integer("one", 1) + integer("two", 2) + op("Copy", "x", "y")
@@ -224,6 +165,7 @@ REFUSED = [
     (binary(nested(25)), "nested more than 24 deep"),
     ('op { type: "If" arg { name: "then_net" n { ' * 2000 + "}}}" * 2000, "damaged"),
     (binary(recurrent())[:-20], "damaged"),
+    (recurrent_gradient(), "list them as `external_output`"),
     (op("If", "", "y", then_net=SIN), "needs a condition"),
     (op("If", "flag", "y", then_net=3), "needs a net as its argument `then_net`"),
     (op("If", "flag", "y", then_net=SIN, elif_net=SIN), "unknown.*elif_net"),
