@@ -17,6 +17,7 @@ D = TypeVar("D", bound=Dim)
 """For code that gives numbers where it is given numbers."""
 
 _LONGEST_NAME = 60
+_MOST_FACTORS = 64  # squaring a size again and again would double them each time
 
 
 def _ordering(compare: Callable[..., bool]) -> Callable[[FreeDim, int | str], bool]:
@@ -56,7 +57,7 @@ class FreeDim(str):
     def __mul__(self, other: Dim) -> Dim:  # type: ignore[override]
         if not isinstance(other, FreeDim):
             return _dim(self.names, self.scale * other, self.offset * other)
-        if self.offset or other.offset:
+        if self.offset or other.offset or len(self.names + other.names) > _MOST_FACTORS:
             return _opaque(self, "*", other)
         return _dim(self.names + other.names, self.scale * other.scale, 0)
 
@@ -112,11 +113,13 @@ def _operand(dim: Dim) -> str:
     return f"({dim})" if is_compound else str(dim)
 
 
+def abridged(name: str) -> str:
+    """A long name as a hash, since a deep net would double the text at each layer."""
+    return name if len(name) <= _LONGEST_NAME else "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
+
+
 def _opaque(left: Dim, symbol: str, right: Dim) -> FreeDim:
-    name = f"({_operand(left)}{symbol}{_operand(right)})"
-    if len(name) > _LONGEST_NAME:  # a deep net would double the text at each layer
-        name = "dim_" + hashlib.sha256(name.encode()).hexdigest()[:8]
-    dim = FreeDim(name)
+    dim = FreeDim(abridged(f"({_operand(left)}{symbol}{_operand(right)})"))
     dim.definition = left, symbol, right
     return FreeDim(dim)  # as a name, so that the definition survives arithmetic
 

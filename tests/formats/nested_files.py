@@ -112,6 +112,13 @@ def onnx_branches_in_a_row(other, depth):
     return onnx_model(f"v0 = Identity (x) {nodes} y = Identity (v{depth})")
 
 
+def onnx_squares(depth):
+    """Each step squares a free size."""
+    square = "t{0} = Transpose (v{0})  p{0} = Mul (v{0}, t{0})  v{1} = Flatten <axis = 0> (p{0})"
+    nodes = " ".join(square.format(i, i + 1) for i in range(depth))
+    return onnx_model(f"v0 = ReduceMax <axes = [1]> (x) {nodes} y = Identity (v{depth})")
+
+
 def caffe2_recurrent(step):
     links = {"link_external": ["states", "states", "y"], "alias_src": ["states"], "alias_dst": ["y"]}
     links |= {"alias_offset": [1], "step_net": op("Add", "h_prev x_t", "y") + step + op("Sin", "y", "h_t")}
@@ -167,6 +174,8 @@ NESTS = {
     **{f"{name}.onnx": functools.partial(onnx_graphs, node, "y = Sin (s)") for name, node in ONNX_NODES.items()},
     **{f"{name}.onnx": functools.partial(onnx_functions, body) for name, body in ONNX_BODIES.items()},
     "a row of branches of two ranks.onnx": functools.partial(onnx_branches_in_a_row, "Unsqueeze (X, zero)"),
+    "a row of branches of two sizes.onnx": functools.partial(onnx_branches_in_a_row, "Concat <axis = 0> (X, X)"),
+    "squares.onnx": onnx_squares,
     **{f"{name}.pbtxt": functools.partial(caffe2_nets, holder) for name, holder in CAFFE2_HOLDERS.items()},
     **{f"gradient of {name}.pbtxt": functools.partial(caffe2_gradient, each) for name, each in CAFFE2_HOLDERS.items()},
     "If.pb": caffe2_binary,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from opgraph.dims import Dim, FreeDim, fixed, known
+from opgraph.dims import Dim, FreeDim, abridged, fixed, known
 from opgraph.errors import Error
 from opgraph.gradients import GradientContext
 from opgraph.gradients.makers import for_each_input
@@ -60,7 +60,7 @@ def if_shape(args: IfArgs, condition: TensorSpec, *operands: TensorSpec, outputs
 
 def _either(a: TensorSpec, b: TensorSpec) -> TensorSpec:
     def size(first: Dim, second: Dim) -> Dim:
-        return first if first == second else FreeDim(f"({first} or {second})")
+        return first if first == second else FreeDim(abridged(f"({first} or {second})"))
 
     require(a.dtype == b.dtype, f"one branch gives {a}, but the other {b}")
     return a.with_shape(map(size, a.shape, b.shape)) if a.ndim == b.ndim else a
