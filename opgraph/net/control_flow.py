@@ -6,8 +6,6 @@ Those become a sub-net, whose inputs are the parameters and three kinds of hidde
 - *state*: blobs from outside that the function overwrites, which a loop carries;
 - a *key*, if it draws random numbers, which a loop carries too;
 - *captured* blobs from outside, which it only reads.
-
-A weak value, such as `0.0`, stays weak inside the function, and so does a result that meets no other dtype.
 """
 
 import numbers
@@ -18,9 +16,10 @@ from typing import Any, NamedTuple, Protocol
 
 from opgraph import math
 from opgraph.dims import shapes_differ
-from opgraph.dtypes import FLOAT32, is_float
+from opgraph.dtypes import DType
 from opgraph.errors import DefinitionError, Error, ShapeError
 from opgraph.net.trees import keys_in, leaves, with_leaves
+from opgraph.net.weak_values import Type, adapted, check_constants_fit, entering
 from opgraph.schema import OperatorDef, SubNet, TensorSpec, registry, subnets
 from opgraph.tensor_code import Blob, as_names
 
@@ -38,7 +37,8 @@ class Recorder(Protocol):
     def spec(self, blob: str) -> TensorSpec | None: ...
     def fresh_blob(self, stem: str, spec: TensorSpec | None = None) -> Blob: ...
     def recording(self) -> AbstractContextManager[Recorded]: ...
-    def scope(self, name: str | None, *, reuse: bool = False) -> AbstractContextManager[None]: ...
+    def only_float(self) -> DType | None: ...
+    def restore_point(self) -> Callable[[], None]: ...
 
 
 class Key(NamedTuple):
@@ -64,10 +64,8 @@ class Traced(NamedTuple):
     """The tree that it returned."""
     outputs: list[str]
     """The leaves of that tree."""
-    specs: list[TensorSpec | None]
+    types: list[Type]
     """One for each output."""
-    weak: list[bool]
-    """Whether each output was weak as the function returned it."""
     refusal: str | None = None
 
     def as_subnet(
@@ -82,77 +80,46 @@ class Traced(NamedTuple):
             refusal=self.refusal,
         )
 
+    def typed(self, results: Sequence[Blob]) -> list[Blob]:
+        """The operator's results, each as weak as the output that it comes from."""
+        return [each.given_to(y) for each, y in zip(self.types, results, strict=True)]
+
     def captured(self, *more_outputs: str) -> list[str]:
         return subnets.captured_by(self.ops, [*self.outputs, *more_outputs], self.parameters)
 
 
-class Parameter(NamedTuple):
-    """What is known of a value that a function takes or gives."""
-
-    spec: TensorSpec | None
-    is_weak: bool
-
-    @classmethod
-    def of(cls, net: Recorder, x: Blob) -> "Parameter":
-        return cls(net.spec(x), x.is_weak)
-
-
-def _marked(blobs: Sequence[Blob], weak: Sequence[bool]) -> Sequence[Blob]:
-    for blob, is_weak in zip(blobs, weak, strict=True):
-        blob.is_weak = is_weak
-    return blobs
-
-
-def _adapted(x: Blob, to: Parameter) -> Blob:
-    """A weak x in the dtype of `to`, unless that would cut off its fractions. Where that is unknown, it is float32."""
-    if not x.is_weak:
-        return x
-    if to.spec is None:
-        return x.astype(FLOAT32) if is_float(x.dtype) else x
-    is_same = (to.spec.dtype, to.is_weak) == (x.dtype, True)
-    if is_same or not (is_float(to.spec.dtype) or to.spec.dtype.kind == x.dtype.kind):
-        return x
-    return _marked([x.astype(to.spec.dtype)], [to.is_weak])[0]
-
-
 def _trace(
-    net: Recorder,
-    function: Callable[..., Any],
-    trees: Sequence[Any],
-    parameters: Sequence[Parameter],
-    like: Sequence[Parameter] = (),
+    net: Recorder, function: Callable[..., Any], trees: Sequence[Any], types: Sequence[Type], like: Sequence[Type] = ()
 ) -> Traced:
-    """Calls `function(*trees)` with new blobs for the leaves. Its first results, if weak, adapt to those in `like`."""
+    """Calls `function(*trees)` with new blobs of these `types` as leaves. Weak results adapt to those in `like`."""
     if not callable(function):
         raise DefinitionError(f"a body is a function, but {function!r} came")
     with net.recording() as recorded:
-        blobs = [net.fresh_blob("parameter", each.spec and each.spec.bare()) for each in parameters]
-        result = function(*with_leaves(tuple(trees), _marked(blobs, [each.is_weak for each in parameters])))
+        parameters = [each.given_to(net.fresh_blob("parameter", each.spec and each.spec.bare())) for each in types]
+        result = function(*with_leaves(tuple(trees), parameters))
         outputs = list(map(math.asarray, leaves(result)))
-        outputs[: len(like)] = map(_adapted, outputs, like)
-        specs = list(map(net.spec, outputs))
-    names, weak = list(map(str, outputs)), [y.is_weak for y in outputs]
-    return Traced(list(map(str, blobs)), recorded.ops, recorded.overwritten, result, names, specs, weak)
-
-
-def _results(traced: Traced) -> list[Parameter]:
-    return list(map(Parameter, traced.specs, traced.weak))
+        outputs[: len(like)] = map(adapted, outputs, like)
+        check_constants_fit(leaves(result), outputs)
+        output_types = list(map(Type.of, outputs))
+    return Traced(
+        list(map(str, parameters)), recorded.ops, recorded.overwritten, result, list(map(str, outputs)), output_types
+    )
 
 
 def _trace_loop_body(
-    net: Recorder, body: Callable[..., Any], init: Any, xs: Sequence[Any], rows: Sequence[Parameter]
+    net: Recorder, body: Callable[..., Any], init: Any, xs: Sequence[Any], rows: Sequence[Type]
 ) -> tuple[list[Blob], Traced]:
     """The first carries, and the body. It is called again once a weak carry has the dtype that the body gives it."""
-    carries: list[Blob] = list(map(math.asarray, leaves(init)))
-    is_again = False
+    carries = entering(leaves(init), net.only_float())
     while True:
-        parameters = [Parameter.of(net, x) for x in carries]
-        with net.scope("", reuse=is_again):  # the first call has declared the body's weights
-            traced = _trace(net, body, [init, *xs], [*parameters, *rows], parameters)
-        adapted = list(map(_adapted, carries, _results(traced)))
-        if all(map(operator.is_, adapted, carries)):
+        types, forget_declarations = list(map(Type.of, carries)), net.restore_point()
+        traced = _trace(net, body, [init, *xs], [*types, *rows], types)
+        changed = list(map(adapted, carries, traced.types))
+        if all(map(operator.is_, changed, carries)):
+            check_constants_fit(leaves(init), carries)
             return carries, traced
-        carries[: len(adapted)], is_again = adapted, True
+        carries[: len(changed)] = changed
+        forget_declarations()
 
 
 def _check_carry(init: Any, carry: Any) -> None:
@@ -182,12 +149,12 @@ def _without_defaults(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def scan(net: Recorder, body: Callable[..., Any], init: Any, xs: Any, length: Any, **args: bool) -> tuple[Any, Any]:
-    scanned = list(map(math.asarray, leaves(xs)))
+    scanned = entering(leaves(xs), net.only_float())
     if length is None and not scanned:
         raise DefinitionError("a scan needs `xs` or a `length`")
     if isinstance(length, numbers.Real) and not (isinstance(length, numbers.Integral) and int(length) >= 0):
         raise DefinitionError(f"a scan's length is an integer, 0 or more, but {length} came")
-    carries, step = _trace_loop_body(net, body, init, [xs], [_row_of(net, x) for x in scanned])
+    carries, step = _trace_loop_body(net, body, init, [xs], list(map(_row_of, scanned)))
     if not (isinstance(step.result, tuple | list) and len(step.result) == 2):
         raise DefinitionError("a scan's body returns a pair: the next carry, and what to stack or None")
     next_carry, y = step.result
@@ -214,21 +181,21 @@ def scan(net: Recorder, body: Callable[..., Any], init: Any, xs: Any, length: An
         scanned=len(scanned),
         **_without_defaults(args),
     )
-    _marked([*lasts, *stacked], step.weak)
-    return with_leaves(init, lasts), with_leaves(y, stacked)
+    results = step.typed([*lasts, *stacked])
+    return with_leaves(init, results[:count]), with_leaves(y, results[count:])
 
 
-def _row_of(net: Recorder, x: Blob) -> Parameter:
-    spec = net.spec(x)
+def _row_of(x: Blob) -> Type:
+    spec = x.net.spec(x)
     if spec and not spec.ndim:
         raise ShapeError(f"{str(x)!r} is a scalar, so it has no axis to scan")
-    return Parameter(spec and spec.with_shape(spec.shape[1:]), x.is_weak)
+    return Type(spec and spec.with_shape(spec.shape[1:]), x.is_weak)
 
 
 def while_loop(net: Recorder, test: Callable[..., Any], body: Callable[..., Any], init: Any, **args: Any) -> Any:
     carries, step = _trace_loop_body(net, body, init, [], [])
     _check_carry(init, step.result)
-    check = _trace(net, test, [init], [Parameter.of(net, x) for x in carries])
+    check = _trace(net, test, [init], list(map(Type.of, carries)))
     if check.overwritten or len(check.outputs) != 1:
         raise DefinitionError("a loop's test returns one bool, and writes to no blob from outside")
 
@@ -246,29 +213,30 @@ def while_loop(net: Recorder, test: Callable[..., Any], body: Callable[..., Any]
         body=step.as_subnet([*step.parameters, *hidden], outputs, step_key, carried_keys=keys),
         **_without_defaults(args),
     )
-    return with_leaves(init, _marked(lasts, step.weak))
+    return with_leaves(init, step.typed(lasts))
 
 
 def cond(
     net: Recorder, condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Any
 ) -> Any:
-    flag, given = math.asarray(condition), list(map(math.asarray, leaves(operands)))
-    parameters = [Parameter.of(net, x) for x in given]
-    first = _trace(net, if_true, operands, parameters)
-    second = _trace(net, if_false, operands, parameters, _results(first))
-    if any(a.is_weak and a != b for a, b in zip(_results(first), _results(second), strict=False)):
-        with net.scope("", reuse=True):  # a weak result of the first branch takes the second one's dtype
-            first = _trace(net, if_true, operands, parameters, _results(second))
+    flag, given = math.asarray(condition), entering(leaves(operands), net.only_float())
+    types, forget_declarations = list(map(Type.of, given)), net.restore_point()
+    first = _trace(net, if_true, operands, types)
+    second = _trace(net, if_false, operands, types, first.types)
+    if any(a.is_weak and a != b for a, b in zip(first.types, second.types, strict=False)):
+        forget_declarations()  # a weak result of the first branch takes the second one's dtype
+        first = _trace(net, if_true, operands, types, second.types)
+        second = _trace(net, if_false, operands, types, first.types)
     if len(first.outputs) != len(second.outputs):
         raise DefinitionError(f"one branch gives {len(first.outputs)} blobs, but the other {len(second.outputs)}")
     if keys_in(first.result) != keys_in(second.result):
         raise DefinitionError(
             f"one branch gives the keys {keys_in(first.result)}, but the other {keys_in(second.result)}"
         )
-    for a, b in zip(first.specs, second.specs, strict=True):
+    for (a, _), (b, _) in zip(first.types, second.types, strict=True):
         if a and b and (a.dtype != b.dtype or shapes_differ(a.shape, b.shape)):
             raise ShapeError(f"one branch gives {a.bare()}, but the other {b.bare()}")
-    return with_leaves(first.result, _marked(add_if(net, flag, given, first, second), second.weak))
+    return with_leaves(first.result, second.typed(add_if(net, flag, given, first, second)))
 
 
 def trace_leniently(net: Recorder, branches: Sequence[Callable[[], Any]]) -> list[Traced]:
@@ -296,7 +264,7 @@ def add_if(net: Recorder, condition: str, given: Sequence[Blob], first: Traced, 
     if_true, if_false = (
         branch.as_subnet([*branch.parameters, *hidden], [*branch.outputs, *state], keys) for branch in (first, second)
     )
-    results = _fresh(net, "If", len(first.specs))
+    results = _fresh(net, "If", len(first.types))
     if not (results or state):
         raise DefinitionError("a branch must return a blob, or write to one from outside")
     inputs = [condition, *map(str, given), *(key.first for key in keys), *captured]

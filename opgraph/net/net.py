@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import DTypeLike
 
 from opgraph.dims import known
+from opgraph.dtypes import DType, is_float, widened
 from opgraph.errors import DefinitionError, UnknownNameError, suggest
 from opgraph.gradients import Losses, derive_backward
 from opgraph.gradients.backward import seeds_of
@@ -275,19 +276,37 @@ class Net(OperatorMethods):
     def adding_as(self, role: Role) -> Iterator[None]:
         """For code that builds nets: inside it, all tensor code adds to this net, in this role."""
         outer, self._role = self._role, role
-        params, states = dict(self._params), dict(self._states)
+        forget_declarations = self.restore_point()
         try:
             with building(self), self.undoing_on_error():
                 yield
         except BaseException:  # so that a second try can declare them again
-            added = (self._params | self._states).keys() - params.keys() - states.keys()
-            self._params, self._states = params, states
-            if self._init and added:
-                self._init._states = {blob: spec for blob, spec in self._init._states.items() if blob not in added}
-                self._init.replace_ops([op for op in self._init.ops if added.isdisjoint(op.outputs)])
+            forget_declarations()
             raise
         finally:
             self._role = outer
+
+    def restore_point(self) -> Callable[[], None]:
+        """For code that builds nets: a function that removes whatever is declared from now on."""
+        inputs, params, states = dict(self._inputs), dict(self._params), dict(self._states)
+
+        def restore() -> None:
+            added = (self._inputs | self._params | self._states).keys() - (inputs | params | states).keys()
+            self._inputs, self._params, self._states, self._definition = inputs, params, states, None
+            self._specs = {blob: spec for blob, spec in self._specs.items() if blob not in added}
+            self._names.taken -= added
+            if self._init and added:
+                self._init._states = {blob: spec for blob, spec in self._init._states.items() if blob not in added}
+                self._init.replace_ops([op for op in self._init.ops if added.isdisjoint(op.outputs)])
+
+        return restore
+
+    def only_float(self) -> DType | None:
+        """For code that builds nets: the dtype that arithmetic is done in, if the declared floats agree on one."""
+        declared = self._inputs | self._params | self._states
+        named = (spec.dtype for blob, spec in declared.items() if "@" not in blob)  # a body's inputs are all blobs
+        floats = {widened(dtype) for dtype in named if is_float(dtype)}
+        return floats.pop() if len(floats) == 1 else None
 
     def replace(self, op: OperatorDef | str, build: Callable[..., Any]) -> None:
         """Puts `build(*inputs)` in the place of one operator. It adds to the net, and returns the new outputs.

@@ -21,7 +21,7 @@ def _rebuilt(tree: Any, blobs: Iterator[Any]) -> Any:
     if tree is None:
         return None
     if isinstance(tree, dict):
-        return {key: _rebuilt(tree[key], blobs) for key in _keys(tree)}
+        return tree | {key: _rebuilt(tree[key], blobs) for key in _keys(tree)}  # which keeps the order of the keys
     if _is_leaf(tree):
         return next(blobs)
     items = [_rebuilt(each, blobs) for each in tree]

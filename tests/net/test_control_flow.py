@@ -275,14 +275,13 @@ def test_they_export_and_are_read_back(name, tmp_path, rng):
             np.testing.assert_allclose(got[0], want, rtol=1e-9)
 
 
-def test_a_weak_carry_keeps_its_digits_where_it_meets_no_float32():
+@pytest.mark.parametrize("declared", [[], ["float64"], ["float32", "float64"]], ids=str)
+def test_a_weak_carry_keeps_its_digits_where_it_meets_no_float32(declared):
     net = og.Net()
-    tolerance = net.input("tolerance", (), "float64")
-    root = net.while_loop(lambda y: abs(y * y - 2) > tolerance, lambda y: (y + 2 / y) / 2, np.float64(1), max_steps=50)
-    narrow = root * net.constant(1, "float32")
-    got = og.Workspace().compile(net, [root, narrow])({"tolerance": 1e-15})
-    assert abs(got[0] - 2**0.5) < 1e-15
-    assert got[1].dtype == np.float32
+    for dtype in declared:
+        net.input(dtype, (), dtype)
+    root = net.while_loop(lambda y: abs(y * y - 2) > 1e-15, lambda y: (y + 2 / y) / 2, np.float64(1), max_steps=50)
+    assert abs(og.Workspace().compile(net, [root])()[0] - 2**0.5) < 1e-15
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -315,3 +314,51 @@ def test_a_body_with_nothing_to_compute(rng):
     last, _ = net.scan(lambda carry, _: (carry, None), net.input("x", (3,)), length=4)
     x = rng.standard_normal(3, "float32")
     np.testing.assert_array_equal(og.Workspace().compile(net, [last])({"x": x})[0], x)
+
+
+def test_a_dict_keeps_its_order():
+    net = og.Net()
+    last, _ = net.scan(lambda d, _: (dict(zip("hc", d.values(), strict=True)), None), {"h": 1, "c": 2}, length=1)
+    assert og.Workspace().compile(net, list(last.values()))() == (1, 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_in_a_net_of_one_dtype_a_weak_carry_has_it_at_once(dtype):
+    net, seen = og.Net(), []
+
+    def step(h, x):
+        seen.append(h.dtype)
+        return og.layers.fc(net, h, "fc", 3) + x, None
+
+    assert net.scan(step, og.math.zeros((2, 3)), net.input("x", (4, 2, 3), dtype))[0].dtype == dtype
+    assert seen == [dtype]
+
+
+def test_a_body_that_is_called_again_declares_only_once():
+    net = og.Net()
+    x, _ = net.input("x", (4, 2, 3), "float64"), net.input("other", ())
+    last, _ = net.scan(
+        lambda h, x: (og.layers.fc(net, h, "fc", 3) + x * net.input("u", (3,)), None), np.zeros((2, 3)), x
+    )
+    ws = og.Workspace()
+    ws.run(net.init)
+    (got,) = ws.compile(net, [last])({"x": np.ones((4, 2, 3)), "u": np.zeros(3)})
+    np.testing.assert_array_equal(got, np.zeros((2, 3)), strict=True)
+    assert ws["fc_w"].dtype == np.float64
+
+
+def test_weak_results_beside_undeclared_inputs():
+    net = og.Net()
+    x = net.Copy("x")
+    chosen = net.cond(x.sum() > 0, lambda: 0.25, lambda: 0.5) * 2
+    counted = net.scan(lambda n, row: (net.cond(row > 1, lambda: n + 1, lambda: n), None), 0.0, x)[0] * x.sum()
+    assert og.Workspace().compile(net, [chosen, counted])({"x": np.float32([1, 2, 3])}) == (0.5, 12)
+
+
+def test_a_constant_must_fit_the_dtype_that_it_takes():
+    net = og.Net()
+    small = net.input("small", (), "int8")
+    with pytest.raises(og.DataError, match="cannot hold its value 1000"):
+        net.cond(small < 0, lambda: 1000, lambda: small)
+    with pytest.raises(og.DataError, match="cannot hold its value 1000"):
+        net.scan(lambda total, _: (small, None), 1000, length=2)

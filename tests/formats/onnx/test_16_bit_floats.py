@@ -46,3 +46,27 @@ def test_onnx_runtime_runs_the_export(half, rng, tmp_path):
     np.testing.assert_array_equal(total, wanted.sum(0))
     np.testing.assert_array_equal(whole, wanted.astype("i4"))
     assert 1 <= drawn.min() < drawn.max() <= 2
+
+
+NORM = "square = Mul(x, x) mean = ReduceMean <axes = [0]> (square) root = Sqrt(mean) y = Div(x, root)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{NORM} flipped = Transpose(y)",
+        f"on = Cast <to = 9> (flag) flipped = If(on) <then_branch = a () => (float16[2] y) {{ {NORM} }}, "
+        "else_branch = b () => (float16[2] z) { z = Neg(x) }>",
+    ],
+    ids=["plain", "in a branch"],
+)
+def test_a_norm_that_is_spelled_out_does_not_overflow(nodes, tmp_path):
+    model = models.parse(f"model (float16[2] x, float flag) => (float16[2] flipped) {{ {nodes} }}", opset=13)
+    (y,) = models.run(*og.load(models.written(model, tmp_path)), {"x": np.float16([300, -400]), "flag": 1})
+    np.testing.assert_array_equal(y, (np.array([300, -400]) / 125_000**0.5).astype("f2"), strict=True)
+
+
+def test_an_output_that_other_nodes_read_is_a_float16(tmp_path):
+    model = models.parse("model (float16[1] x) => (float16[1] a, float16[1] b) { a = Add(x, x) b = Mul(a, a) }")
+    results = models.run(*og.load(models.written(model, tmp_path)), {"x": np.float16([1.5])})
+    np.testing.assert_array_equal(results, np.float16([[3], [9]]), strict=True)

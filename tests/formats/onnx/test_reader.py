@@ -202,7 +202,7 @@ def test_all_unsupported_operators_are_listed_at_once(load):
         ("(float[2] x) => (float y) { y = Relu <slope = 1> (x) }", 17, "slope"),
         ("(int32[2] x) => (int32 y) { y = ReduceLogSumExp (x) }", 17, "must hold floats"),
         ("(float[2] x) => (float y) { y = Relu (z) }", 17, "defines 'z'"),
-        ('(float[2] x) => (float y) { y = Einsum <equation = "i,i->i"> ("", x) }', 17, "it needs is left out"),
+        ('(float[2] x) => (float y) { y = Max (x, "", x) }', 17, "it needs is left out"),
         ("(float[2] x) => (float y) { z = Relu (x) }", 17, "output 'y'"),
         ("(float[2] x) => (float y) { y = Relu (x) y = Neg (x) }", 17, "defined twice"),
         ("(float[] x) => (float y) { y = Relu (x) }", 17, "how many axes"),

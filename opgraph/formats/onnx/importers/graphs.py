@@ -2,22 +2,24 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from opgraph.dtypes import HALVES, Array, widened
+from opgraph.dtypes import FLOAT16, HALVES, Array, DType, widened
 from opgraph.errors import Error, FormatError
 from opgraph.formats.onnx.importers import definitions, feeds, limits, tensors
 from opgraph.formats.onnx.importers.builder import Builder
+from opgraph.formats.onnx.importers.float16 import ARITHMETIC, Unrounded, as_declared, changes_nothing
 from opgraph.formats.onnx.importers.loops import LOOPS, may_run_twice
 from opgraph.formats.onnx.importers.node import CONVERTERS, IN_FLOAT32, Node, require
 from opgraph.formats.onnx.importers.recorder import Recorder
 from opgraph.formats.onnx.importers.scope import Scope
 from opgraph.net import Net, control_flow
+from opgraph.schema import TensorSpec
 from opgraph.tensor_code import Blob, as_names
 from opgraph.tensor_code.builder import building
 
@@ -33,6 +35,7 @@ class ModelImporter:
         self._graph, self._folder, self._opsets = model.graph, folder, definitions.opsets_of(model)
         self._functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         declared = [value.name for value in model.graph.input] + [value.name for value in model.graph.initializer]
+        self._outputs = list(dict.fromkeys(value.name for value in model.graph.output))
         self._builder = Builder([*declared, *(name for node in model.graph.node for name in node.output)], training)
         self._budget = limits.NodeBudget(model.graph, self._functions)
 
@@ -44,11 +47,10 @@ class ModelImporter:
         for blob, spec in feeds.specs_of(fed, shapes).items():
             self._builder.add_input(blob, spec)
             scope.blobs[blob] = blob
-        outputs = list(dict.fromkeys(value.name for value in self._graph.output))
-        self._add_nodes(self._graph.node, outputs, scope)
-        for output in outputs:
+        self._add_nodes(self._graph.node, self._outputs, scope)
+        for output in self._outputs:
             require(output in scope.blobs, f"nothing defines the output {output!r}")
-        return self._builder.finish(name, outputs)
+        return self._builder.finish(name, self._outputs)
 
     def _add_initializers(self, graph: onnx.GraphProto, scope: Scope) -> None:
         require(not graph.sparse_initializer, "sparse initializers are not supported")
@@ -86,9 +88,14 @@ class ModelImporter:
             blob = results[position]
             if not scope.depth:
                 require(name not in scope.blobs, f"{name!r} is defined twice")
-                self._builder.rename(renamed.get(blob, blob), name, first_op)
-                renamed[blob] = name
-            scope.blobs[name] = blob if scope.depth else name
+                source = renamed.get(blob, blob)
+                if name in self._outputs:
+                    source = as_declared(self._builder, source)
+                self._builder.rename(str(source), name, first_op)
+                blob = Unrounded(name) if isinstance(source, Unrounded) else name
+                if source == results[position]:
+                    renamed[source] = blob
+            scope.blobs[name] = blob
 
     def _results(self, written: onnx.NodeProto, scope: Scope) -> Sequence[str]:
         node = scope.resolved(written)
@@ -97,6 +104,13 @@ class ModelImporter:
         schema = definitions.schema_of(written, scope.opsets)
         assert schema, "check_supported saw to that"
         inputs = [scope.blob(name) for name in node.input]
+        if len(inputs) == 1 and isinstance(inputs[0], Unrounded) and changes_nothing(node):
+            return inputs
+        specs = [self._declared_spec(blob) if blob else None for blob in inputs]
+        types = [tensors.type_of(spec) if spec else onnx.TypeProto() for spec in specs]
+        if _computes_in_float32(schema, {spec.dtype for spec in specs if spec}):
+            return self._in_float32(schema, node, types, scope)
+        inputs = [as_declared(self._builder, blob) for blob in inputs]
         attributes = {attribute.name: attribute for attribute in node.attribute}
         view = Node(self._builder, self._folder, schema, attributes, inputs, len(node.output))
         if definitions.holds_graphs(schema):
@@ -105,28 +119,35 @@ class ModelImporter:
                 return [next(results) if name else "" for name in node.output]
             outer = replace(scope.doubled() if may_run_twice(node) else scope, is_last=False)
             return LOOPS[node.op_type](view, lambda body, blobs: self._add_graph(body, blobs, outer))
-        types = [tensors.type_of(view.spec(blob)) if blob else onnx.TypeProto() for blob in inputs]
         if not scope.is_standard:
             _check_against_schema(schema, node, types)
-        becomes_several = node.op_type in IN_FLOAT32 or not definitions.has_converter(schema)
-        if becomes_several and any(blob and view.dtype(blob) in HALVES for blob in inputs):
-            return self._in_float32(view, node, types, scope)
         if not definitions.has_converter(schema):
             return self._call(definitions.standard_body(schema, node, types), node, scope, is_standard=True)
         converted = CONVERTERS[node.op_type](view)
         view.check_all_read()
         return [converted] if isinstance(converted, str) else converted
 
-    def _in_float32(self, view: Node, node: onnx.NodeProto, types: Sequence[onnx.TypeProto], scope: Scope) -> list[str]:
-        """Converts a node on 16-bit floats between casts, so that it rounds only once, at its end."""
-        given = {name: blob for name, blob in zip(node.input, view.inputs, strict=True) if name}
+    def _declared_spec(self, blob: str) -> TensorSpec:
+        spec = self._builder.specs[blob]
+        return TensorSpec(spec.shape, FLOAT16) if isinstance(blob, Unrounded) else spec
+
+    def _in_float32(
+        self, schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto], scope: Scope
+    ) -> list[str]:
+        """Converts a node on widened inputs. It rounds a bfloat16 at its end, and leaves a float16 to its readers."""
+        declared = _check_against_schema(schema, node, types)
+        view = Node(self._builder, self._folder, schema, {}, [], len(node.output))
+        given = {name: str(scope.blob(name)) for name in node.input if name}
         wide = {name: view.cast(blob, widened(view.dtype(blob))) for name, blob in given.items()}
         results = self._results(node, replace(scope, blobs=wide, is_standard=True))
-        declared = _check_against_schema(view.schema, node, types)
-        return [
-            view.cast(blob, tensors.dtype_of(declared[name], repr(name))) if blob and name in declared else blob
-            for name, blob in zip(node.output, results, strict=False)
-        ]
+
+        def finished(name: str, blob: str) -> str:
+            if not (blob and name in declared):
+                return blob
+            dtype = tensors.dtype_of(declared[name], repr(name))
+            return Unrounded(blob) if dtype == FLOAT16 else view.cast(blob, dtype)
+
+        return list(map(finished, node.output, results))
 
     def _call(self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope, is_standard: bool) -> list[str]:
         require(len(node.input) <= len(function.input), f"it takes at most {len(function.input)} inputs")
@@ -155,7 +176,7 @@ class ModelImporter:
         self._add_initializers(graph, scope)
         self._add_nodes([*graph.node, *then], outputs, scope)
         require(all(map(scope.blob, outputs)), "its sub-graph leaves out an output")
-        return list(map(scope.blob, outputs))
+        return [as_declared(self._builder, scope.blob(name)) for name in outputs]
 
     def _add_if(
         self,
@@ -183,7 +204,7 @@ class ModelImporter:
             return as_names(branch("then_branch" if value.item() else "else_branch"))
         with building(net):
             traced = control_flow.trace_leniently(net, [lambda: branch("then_branch"), lambda: branch("else_branch")])
-            ranks = {tuple(spec and spec.ndim for spec in each.specs) for each in traced if not each.refusal}
+            ranks = {tuple(spec and spec.ndim for spec, _ in each.types) for each in traced if not each.refusal}
             if len(ranks) > 1 and not is_last:
                 raise RanksDiffer
             return as_names(control_flow.add_if(net, condition, [], *traced))
@@ -197,11 +218,20 @@ def _naming(node: onnx.NodeProto) -> Iterator[None]:
         raise FormatError(f"{node.op_type} {node.name or ', '.join(node.output)!r}: {error}") from None
 
 
+def _computes_in_float32(schema: onnx.defs.OpSchema, dtypes: Collection[DType]) -> bool:
+    if definitions.holds_graphs(schema):
+        return False
+    becomes_several = schema.name in IN_FLOAT32 or not definitions.has_converter(schema)
+    return (
+        any(each in HALVES for each in dtypes) if becomes_several else schema.name in ARITHMETIC and FLOAT16 in dtypes
+    )
+
+
 def _check_against_schema(
     schema: onnx.defs.OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]
 ) -> dict[str, int]:
     """After this, a converter can count on what ONNX demands of a node. Gives the code of each output's dtype."""
-    by_name = dict(zip(node.input, types, strict=True))
+    by_name = {name: each for name, each in zip(node.input, types, strict=True) if name}
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, node, by_name)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, IndexError) as error:

@@ -1,7 +1,7 @@
 """The net under construction as a builder of tensor code, which lets converters write loops and branches."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from opgraph import tensor_code
@@ -52,5 +52,8 @@ class Recorder(tensor_code.Builder):
         if any(blob in self._builder.values for op in recorded.ops for blob in op.outputs):
             raise FormatError("statistics cannot be trained inside a loop or a branch")
 
-    def scope(self, name: str | None, *, reuse: bool = False) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    def only_float(self) -> None:
+        """A file has no weak values."""
+
+    def restore_point(self) -> Callable[[], None]:
+        return lambda: None
