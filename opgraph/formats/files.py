@@ -144,6 +144,8 @@ def naming(path: Path, *others: Path) -> Iterator[None]:
 def _format_of(path: Path) -> str:
     if kind := {".safetensors": "safetensors", ".onnx": "ONNX"}.get(path.suffix.lower()):
         return kind
+    if path.suffix.lower() in (".pt", ".pth"):
+        raise FormatError("PyTorch's files are not read: load the model in PyTorch, and give it to `og.from_torch`")
     from opgraph.formats import caffe2
 
     return "Caffe2" if caffe2.recognises(path.read_bytes()) else "Caffe"

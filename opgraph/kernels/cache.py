@@ -48,7 +48,8 @@ def fetch(key: str, title: str, compile: Callable[[], bytes]) -> bytes:
     log.info("compiling %s", title)
     code = compile()
     _write(key, code)
-    _remove_unused(folder())
+    with contextlib.suppress(OSError):
+        _remove_unused(folder())
     return code
 
 

@@ -1,18 +1,11 @@
 """This process's place among MPI ranks. MPI starts when something first asks."""
 
-import atexit
-import ctypes
-import faulthandler
 import functools
 import importlib
 import os
-import re
-import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np

@@ -115,3 +115,9 @@ def test_without_the_onnx_package(tmp_path, monkeypatch):
 def test_importing_opgraph_imports_no_format(python):
     heavy = "onnx", "safetensors", "graphviz", "google.protobuf", "torch"
     assert python(f"import sys, opgraph; print([name for name in {heavy} if name in sys.modules])") == "[]\n"
+
+
+def test_a_file_of_pytorchs_is_named_as_one(tmp_path):
+    (tmp_path / "model.pt").write_bytes(b"PK\3\4")
+    with pytest.raises(og.FormatError, match=r"model\.pt: .*from_torch"):
+        og.load(tmp_path / "model.pt")

@@ -104,6 +104,15 @@ def test_compiling_removes_what_has_long_been_unused(monkeypatch, tmp_path):
     assert {path.name for path in folder.iterdir()} == {used_again, recent, users_file, new}
 
 
+def test_a_folder_that_may_not_be_listed(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setenv("OPGRAPH_CACHE", str(tmp_path))
+    monkeypatch.setattr(type(tmp_path), "glob", refuse)  # root, as which tests may run, can list any
+    assert cache.fetch("key", "", "code".encode) == b"code"
+
+
 def test_a_warm_cache_needs_no_numba(python):
     code = """
     import sys, numpy as np, opgraph as og
