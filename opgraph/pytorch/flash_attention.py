@@ -59,7 +59,8 @@ def _logsumexp(q: Any, k: Any, is_causal: bool, mask: Any, scale: float | None) 
         scores = scores + mask
     if is_causal:
         scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -inf)
-    return scores.logsumexp(-1)
+    total = scores.logsumexp(-1)
+    return total.masked_fill(total == -inf, 0)  # as PyTorch has it for a row that is all masked
 
 
 DECOMPOSITIONS: dict[Any, Any] = {

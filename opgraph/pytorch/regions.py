@@ -14,7 +14,7 @@ from opgraph.errors import DefinitionError, Error
 from opgraph.net import Net
 from opgraph.pytorch import tensors
 from opgraph.pytorch.calls import NetFunction
-from opgraph.pytorch.converters import CONVERTERS
+from opgraph.pytorch.converters import CONVERTERS, overloads
 from opgraph.pytorch.symbols import SYMBOLIC, expression_of, is_free
 from opgraph.pytorch.translation import (
     ITEM,
@@ -31,6 +31,8 @@ ORDER = "opgraph: order"
 
 STAYS = "opgraph: stays"
 """In a node's `meta`, that PyTorch runs it."""
+
+_BY_STRIDES = set(overloads("as_strided as_strided_scatter"))
 
 
 def is_view(node: Node) -> bool:
@@ -55,9 +57,20 @@ def order_of(node: Node) -> list[int]:
 def _check_can_be_ours(node: Node) -> None:
     if node.target not in CONVERTERS or node.target is ITEM:
         raise DefinitionError("it is not supported")
+    if any(example_of(x) is None for x in node.all_input_nodes):  # such as random numbers that a checkpoint draws again
+        raise DefinitionError("the shape of an input is not known")
     for x in pytree.tree_leaves([example_of(each) for each in (node, *node.all_input_nodes)]):
         if isinstance(x, torch.Tensor):
             tensors.check_shareable(x)
+    if not is_view(node) and _is_read_by_strides(node) and not tensors.is_whole(example_of(node)):
+        raise DefinitionError("`as_strided` reads the memory around its result")
+
+
+def _is_read_by_strides(node: Node) -> bool:
+    """Whether `as_strided` reads it, or a view of it."""
+    return isinstance(example_of(node), torch.Tensor) and any(
+        user.target in _BY_STRIDES or (is_view(user) and _is_read_by_strides(user)) for user in node.users
+    )
 
 
 class Compiled:
@@ -204,8 +217,4 @@ class Partition:
         """For PyTorch, whose views rely on the strides that it traced."""
         if ORDER not in node.meta:
             return self._copy(node)
-        return self._graph.call_function(_reordered, (self._copy(node), tensors.memory_order(example_of(node))))
-
-
-def _reordered(x: Any, order: list[int]) -> Any:
-    return x.permute(order).contiguous().permute(np.argsort(order).tolist())
+        return self._graph.call_function(tensors.reordered, (self._copy(node), tensors.memory_order(example_of(node))))

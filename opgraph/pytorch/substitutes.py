@@ -4,7 +4,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensor
+from torch.fx import Node
 
+from opgraph.pytorch import tensors
 from opgraph.pytorch.calls import random_key
 from opgraph.pytorch.converters.images import window
 from opgraph.pytorch.operators import to_torch
@@ -14,15 +17,38 @@ _FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
 def put_into(module: torch.fx.GraphModule) -> None:
-    for node in module.graph.nodes:
-        if node.op == "call_function" and node.target in _SUBSTITUTES:
+    graph = module.graph
+    if graph.find_nodes(op="call_function", target=torch._functorch.predispatch._make_dual):
+        return  # our operators have no forward-mode derivatives
+    for node in graph.nodes:
+        if node.op == "call_function" and node.target in _SUBSTITUTES and _can_be_ours(node):
+            order = tensors.memory_order(_example_of(node))
             node.target = _SUBSTITUTES[node.target]
+            if order != sorted(order):  # the program may take views that rely on PyTorch's strides
+                with graph.inserting_after(node):
+                    reordered = graph.call_function(tensors.reordered)
+                node.replace_all_uses_with(reordered)
+                reordered.args = node, order
     module.recompile()
 
 
-def _are_ours(*inputs: Any) -> bool:
-    is_float = inputs[0].dtype in _FLOATS and not torch.is_autocast_enabled("cpu")
-    return is_float and all(x.device.type == "cpu" and x.layout == torch.strided and not x.is_nested for x in inputs)
+def _example_of(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _can_be_ours(node: Node) -> bool:
+    """Whether its tensors are plain ones. Those of a subclass, or inside `torch.func`, have another type."""
+    inputs = [x for x in map(_example_of, node.all_input_nodes) if isinstance(x, torch.Tensor)]
+    if any(user.op == "call_method" and user.target.endswith("_") for user in node.users):
+        return False  # a method such as `transpose_` may have changed the example's strides
+    return all(
+        type(x) is FakeTensor and x.device.type == "cpu" and x.layout == torch.strided and not x.is_nested
+        for x in (_example_of(node), *inputs)
+    )
+
+
+def _keeps_float_dtype(x: Any) -> bool:
+    return x.dtype in _FLOATS and not torch.is_autocast_enabled("cpu")
 
 
 def attention(
@@ -37,7 +63,7 @@ def attention(
     inputs, scale = [x for x in (query, key, value, attn_mask) if x is not None], keywords.get("scale")
     is_fixed = all(type(each) in (bool, int, float) for each in (dropout_p, is_causal, scale or 0))
     has_one_dtype = all(x.dtype in (query.dtype, torch.bool) for x in inputs)
-    if not (is_fixed and has_one_dtype and dropout_p < 1 and _are_ours(*inputs)):
+    if not (is_fixed and has_one_dtype and dropout_p < 1 and _keeps_float_dtype(query)):
         return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **keywords)
     if dropout_p:
         return _KEYED_ATTENTION(
@@ -50,7 +76,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Any:
     """Tracing its reshapes would take longer than all else."""
     inputs = [x for x in (input, weight, bias) if x is not None]
     is_usual = input.ndim > 1 and weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
-    return _FC(*inputs, axis=-1) if is_usual and _are_ours(*inputs) else F.linear(input, weight, bias)
+    return _FC(*inputs, axis=-1) if is_usual and _keeps_float_dtype(input) else F.linear(input, weight, bias)
 
 
 def max_pool(
@@ -66,11 +92,9 @@ def max_pool(
         each if isinstance(each, list | tuple) else [each] for each in (kernel_size, stride or (), padding, dilation)
     ]
     is_fixed = all(type(size) is int for each in sizes for size in each)
-    if return_indices or not (is_fixed and input.ndim == 4 and _are_ours(input)):
+    if return_indices or not (is_fixed and input.ndim == 4 and _keeps_float_dtype(input)):
         return F.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-    order = input.dim_order()
-    y = _MAX_POOL(input, **window(2, *[*sizes, ceil_mode]))
-    return y.contiguous(memory_format=torch.channels_last) if order == (0, 2, 3, 1) else y
+    return _MAX_POOL(input, **window(2, *[*sizes, ceil_mode]))
 
 
 _SUBSTITUTES = {F.scaled_dot_product_attention: attention, F.linear: linear, F.max_pool2d: max_pool}

@@ -36,6 +36,16 @@ def memory_order(x: Any) -> list[int]:
     return sorted(range(x.ndim), key=lambda axis: 0 if is_plain else -steps[axis])
 
 
+def reordered(x: Any, order: list[int]) -> Any:
+    """The same values, with the axes in this order in memory."""
+    return x.permute(order).contiguous().permute(np.argsort(order).tolist())
+
+
+def is_whole(x: Any) -> bool:
+    """Whether its elements fill its memory from the start, each once."""
+    return bool(torch._prims_common.is_non_overlapping_and_dense_or_false(x) and x.storage_offset() == 0)
+
+
 def shared(x: Any, order: list[int] | None = None) -> Array:
     """As a contiguous array with its axes in this order, over the same memory if possible."""
     if x.dtype == torch.bfloat16:  # which NumPy's DLPack lacks

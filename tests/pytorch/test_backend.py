@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
-nn, F = torch.nn, torch.nn.functional
+nn, F, forward_ad = torch.nn, torch.nn.functional, torch.autograd.forward_ad
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,46 @@ def test_the_fused_attention_gives_its_logsumexp():
         return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, k, 0, True, attn_mask=mask, scale=0.3)
 
     inputs = torch.randn(2, 2, 5, 8), torch.randn(2, 2, 5, 8), torch.randn(5, 5)
+    inputs[2][1] = -torch.inf
     torch.testing.assert_close(compiled(attend)(*inputs), attend(*inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_attention_has_the_strides_that_a_view_relies_on():
+    def attend(x):
+        q = x.transpose(1, 2)
+        return F.scaled_dot_product_attention(q, q, q).transpose(1, 2).view(2, 5, 24)
+
+    x = torch.randn(2, 5, 3, 8)
+    torch.testing.assert_close(compiled(attend)(x), attend(x), rtol=1e-4, atol=1e-4)
+
+
+def gradient_of_each_row(x, w):
+    return torch.vmap(torch.func.grad(lambda w, x: F.linear(x, w).sum()), (None, 0))(w, x[:, None])
+
+
+def tangent(x, w):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(F.linear(forward_ad.make_dual(x, x * 2), w)).tangent
+
+
+@pytest.mark.parametrize("function", [gradient_of_each_row, tangent])
+def test_a_linear_layer_under_pytorchs_transforms(function):
+    x, w = torch.randn(2, 4), torch.randn(3, 4)
+    torch.testing.assert_close(compiled(function, fullgraph=True)(x, w), function(x, w))
+
+
+def test_as_strided_reads_the_memory_around_a_result():
+    def strided(x):
+        return x[1:, :3].slice_scatter(x[:1, :3], 0, 0, 1).as_strided((2, 2), (4, 1), 2)
+
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(compiled(strided)(x), strided(x))
+
+
+def test_a_checkpoint_draws_the_same_numbers_again():
+    x = randn(4, 5, 2)
+    y = compiled(lambda x: torch.utils.checkpoint.checkpoint(F.dropout1d, x, use_reentrant=False))(x)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0] * x, y)
 
 
 def test_several_calls_are_alive_before_a_backward_pass():

@@ -6,6 +6,7 @@ from math import inf, prod
 from typing import Any
 
 from opgraph import math, ops
+from opgraph.dtypes import BYTE
 from opgraph.pytorch.converters.table import Result, along_axes, cast, converts
 from opgraph.tensor_code import Blob
 
@@ -86,6 +87,7 @@ along_axes("min.dim")(functools.partial(extreme, math.min, math.argmin))
 
 @along_axes("sort sort.stable")
 def sort(x: Blob, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
+    x = cast(x, BYTE) if x.dtype == bool else x
     return ops.Sort(x, axis=dim, descending=descending, outputs=2)
 
 

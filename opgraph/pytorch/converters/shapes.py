@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from opgraph import math, ops
 from opgraph.pytorch.converters.table import Result, along_axes, cast, converts, require
-from opgraph.pytorch.tensors import memory_order
+from opgraph.pytorch.tensors import is_whole, memory_order
 from opgraph.tensor_code import Blob
 
 
@@ -94,8 +93,7 @@ def unfold(x: Blob, dim: int, size: int, step: int) -> Any:
 def _in_memory(x: Blob, sizes: Sequence[Any], strides: Sequence[Any], offset: Any, y: Result) -> tuple[Any, Any, Any]:
     """The order of the axes of x in PyTorch's memory, its elements in that order, and the places of a view of those."""
     example = y.node.args[0].meta["val"]
-    is_whole = torch._prims_common.is_non_overlapping_and_dense_or_false(example) and example.storage_offset() == 0
-    require(is_whole, "a view of a part by strides")
+    require(is_whole(example), "a view of a part by strides")
     places = math.asarray(offset or 0)
     for size, stride in zip(sizes, strides, strict=True):
         places = places[..., None] + math.arange(size) * stride
@@ -119,6 +117,10 @@ def as_strided_scatter(x: Blob, source: Blob, sizes: Any, strides: Any, offset: 
 def pad(mode: str, x: Blob, widths: Sequence[Any], value: float = 0) -> Any:
     """The widths begin at the last axis."""
     pairs = [*zip(widths[::2], widths[1::2], strict=True), *[(0, 0)] * (x.ndim - len(widths) // 2)]
+    if mode != "constant" and any(isinstance(width, int) and width < 0 for width in widths):
+        # PyTorch pads from the elements that a negative width then cuts off.
+        cuts = [min(width, 0) if isinstance(width, int) else 0 for width in widths]
+        return pad("constant", pad(mode, x, [width - cut for width, cut in zip(widths, cuts, strict=True)]), cuts)
     return math.pad(x, pairs[::-1], mode, value) if x.ndim else x
 
 
