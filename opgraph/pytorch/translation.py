@@ -21,8 +21,8 @@ from opgraph.tensor_code import Blob
 WITHOUT_EFFECT = set(overloads("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size"))
 ITEM = torch.ops.aten._local_scalar_dense.default
 
-NO_GRADIENT, OWN_BACKWARD = "opgraph: no gradient", "opgraph: own backward"
-"""Annotations, for what a graph does not show: that a node ran under `no_grad`, or in an `autograd.Function`."""
+NO_GRADIENT, UNKNOWN_GRADIENT = "opgraph: no gradient", "opgraph: unknown gradient"
+"""Annotations, for what a graph does not show: that a node ran under `no_grad`, or why its gradient is not known."""
 
 _ASSERTIONS = set(overloads("_assert_scalar _assert_async _assert_async.msg"))
 _COMPARISONS = set(overloads("eq ne lt le gt ge"))  # these do round a number to the half beside it
@@ -114,9 +114,10 @@ class Translation:
                 value = value.reshape(())
             if shapes_differ(value.shape, tuple(declared_shape(example, {}))):  # type: ignore[arg-type]
                 raise ShapeError(f"these arguments are not supported: they give {value.shape} for {example.shape}")
-            if is_float(value.dtype) and OWN_BACKWARD in node.meta.get("custom", {}):
-                value = ops.RefuseGradient(value, reason="torch.export drops the backward of an autograd.Function")
-            elif is_float(value.dtype) and NO_GRADIENT in node.meta.get("custom", {}):
+            annotations = node.meta.get("custom", {})
+            if is_float(value.dtype) and UNKNOWN_GRADIENT in annotations:
+                value = ops.RefuseGradient(value, reason=annotations[UNKNOWN_GRADIENT])
+            elif is_float(value.dtype) and annotations.get(NO_GRADIENT):
                 value = math.stop_gradient(value)
         else:  # `item` gives a Python number, which takes the dtype of the tensor that it meets
             value = math.stop_gradient(value.astype({"f": "float64", "b": "bool"}.get(value.dtype.kind, "int64")))

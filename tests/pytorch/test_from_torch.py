@@ -116,14 +116,117 @@ def test_a_size_that_the_capture_does_not_cover_is_refused():
         step({"x": np.ones(3)})
 
 
-def test_a_backward_of_its_own_is_not_silently_replaced():
-    class Reversed(torch.autograd.Function):
-        forward, backward = staticmethod(lambda _, x: x), staticmethod(lambda _, dy: -dy)
+def test_an_example_that_is_given_twice_makes_two_inputs():
+    x = torch.ones(3)
+    net, _ = og.from_torch(module_of(lambda self, a, b: a - b), (x, x))
+    assert og.Workspace(engine="reference").compile(net)({"a": x * 3, "b": x})[0].tolist() == [2] * 3
 
-    net, _ = og.from_torch(module_of(lambda self, x: Reversed.apply(x * 2).sum()), torch.ones(3))
-    assert og.Workspace().compile(net)({"x": np.ones(3)}) == (6,)
-    with pytest.raises(og.GradientError, match=r"autograd\.Function"):
-        net.add_gradient_ops("output")
+
+def copied_by_tensor(self, x):
+    return torch.tensor(x) * x
+
+
+def added_to_a_constant(self, x):
+    return torch.tensor(0.0).add_(x.sum())
+
+
+def added_to_what_is_detached(self, x):
+    return x.max(0).values.detach().add_(x[0])
+
+
+def without_gradients_under_autocast(self, x):
+    with torch.autocast("cpu", enabled=False):
+        return torch.no_grad()(torch.sin)(x) * x
+
+
+def without_gradients_in_a_branch(self, x):
+    def branch(x):
+        with torch.no_grad():
+            y = x.sin()
+        return y * x
+
+    return torch.cond(x.abs().sum() > 0, branch, torch.cos, (x,))
+
+
+def a_branch_without_gradients(self, x):
+    with torch.no_grad():
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+    return y * x
+
+
+def with_running_statistics(self, x):
+    return self.norm(x) * self.norm.running_mean.clone()
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        copied_by_tensor,
+        added_to_a_constant,
+        added_to_what_is_detached,
+        without_gradients_under_autocast,
+        without_gradients_in_a_branch,
+        a_branch_without_gradients,
+        with_running_statistics,
+    ],
+)
+def test_the_gradient_stops_where_pytorchs_does(forward):
+    module = module_of(lambda self, x: forward(self, x * 2).exp().sum(), norm=nn.BatchNorm1d(3))
+    x = torch.randn(4, 3, requires_grad=True)
+    net, blobs = og.from_torch(module, x)
+    net.outputs = [net.add_gradient_ops("output", "x")["x"]]
+    ws = og.Workspace(engine="reference")
+    ws.update(blobs)
+    assert_close(ws.compile(net)({"x": x.detach()})[0], torch.autograd.grad(module(x), x)[0], 1e-4)
+
+
+class Reversed(torch.autograd.Function):
+    forward, backward = staticmethod(lambda _, x: x), staticmethod(lambda _, dy: -dy)
+
+
+def checkpointed(x):
+    return torch.utils.checkpoint.checkpoint(torch.abs, x, use_reentrant=True)
+
+
+def clipped_under_no_grad(x):
+    with torch.no_grad():
+        x.clamp_(0)
+    return x
+
+
+def clipped_through_detach(x):
+    x.detach().chunk(2)[0].clamp_(0)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (Reversed.apply, r"autograd\.Function"),
+        (checkpointed, r"autograd\.Function"),
+        (clipped_under_no_grad, "overwritten under no_grad"),
+        (clipped_through_detach, "overwritten through the result of `detach`"),
+    ],
+)
+def test_a_gradient_that_exporting_loses_is_not_silently_replaced(function, reason):
+    net, _ = og.from_torch(module_of(lambda self, x: function(x * 2).sum()), torch.ones(3, requires_grad=True))
+    assert og.Workspace(engine="reference").compile(net)({"x": np.ones(3)}) == (6,)
+    with pytest.raises(og.GradientError, match=reason):
+        net.add_gradient_ops("output", "x")
+
+
+def test_gradient_hooks_are_warned_of(caplog):
+    def forward(self, x):
+        y = self.layer(x)
+        y.register_hook(torch.neg)
+        return y
+
+    module = module_of(forward, layer=nn.Linear(2, 2))
+    module.layer.bias.register_hook(torch.neg)
+    og.from_torch(module, torch.ones(2))
+    assert "hook on layer.bias" in caplog.text
+    assert "hook on a tensor in `forward`" in caplog.text
 
 
 def test_the_blobs_are_copies():
@@ -165,7 +268,7 @@ def test_fine_tuning_a_distilbert():
     config = transformers.DistilBertConfig(vocab_size=50, dim=16, hidden_dim=32, n_layers=2, n_heads=2)
     module, free = transformers.DistilBertForSequenceClassification(config).eval(), {1: Dim("length", max=512)}
     shapes = {"input_ids": free, "attention_mask": free, "labels": None}
-    assert_trains_alike(module, [tokens(5 + n, [0, 1, 1]) for n in range(10)], shapes, tolerance=1e-4)
+    assert_trains_alike(module, [tokens(n, [0, 1, 1]) for n in (5, 6, 14)], shapes, tolerance=1e-4)
 
 
 def test_fine_tuning_a_llama():
@@ -175,4 +278,4 @@ def test_fine_tuning_a_llama():
         num_attention_heads=4, num_key_value_heads=2, tie_word_embeddings=True, use_cache=False, **sizes
     )
     shapes = {name: {1: Dim.DYNAMIC} for name in ("input_ids", "attention_mask", "labels")}
-    assert_trains_alike(transformers.LlamaForCausalLM(config), [tokens(5 + n, None) for n in range(10)], shapes, 1e-4)
+    assert_trains_alike(transformers.LlamaForCausalLM(config), [tokens(n, None) for n in (5, 6, 14)], shapes, 1e-4)

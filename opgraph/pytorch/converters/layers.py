@@ -83,7 +83,15 @@ def batch_norm(x: Blob, weight: Any, bias: Any, mean: Blob, var: Blob, *how: Any
     kept = [each if _is_sole_reader(y, position) else ops.Copy(each) for position, each in [(3, mean), (4, var)]]
     inputs = x, *_affine(x, x.shape[1:2], weight, bias), *kept
     normal, new_mean, new_var, *saved = ops.SpatialBN(*inputs, epsilon=eps, momentum=1 - momentum, outputs=5)
+    if _are_statistics_read(y):
+        new_mean, new_var = math.stop_gradient(new_mean), math.stop_gradient(new_var)
     return normal, *saved, new_mean, new_var
+
+
+def _are_statistics_read(y: Result) -> bool:
+    """Whether the new running statistics go anywhere but to their buffers, or to the layer's next call."""
+    readers = [reader for part in y.node.users if part.args[1] >= 3 for reader in part.users]
+    return any(reader.op != "output" and reader.target is not y.node.target for reader in readers)
 
 
 def _is_sole_reader(y: Result, position: int) -> bool:

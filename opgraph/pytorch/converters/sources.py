@@ -6,7 +6,7 @@ from opgraph import math, ops
 from opgraph.pytorch.converters.table import Result, cast, converts
 
 converts("clone alias _to_copy lift_fresh_copy lift_fresh resolve_conj resolve_neg")(lambda x: x)
-converts("detach")(math.stop_gradient)
+converts("detach detach_copy")(math.stop_gradient)
 converts("copy")(lambda _, source, non_blocking=False, *, y: math.broadcast_to(cast(source, y.dtype), y.shape))
 converts("_local_scalar_dense")(lambda x: x.reshape(()))
 
