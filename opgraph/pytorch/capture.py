@@ -1,6 +1,5 @@
 """A module as a graph of the operators that we convert, by `torch.export`."""
 
-import logging
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +13,9 @@ from opgraph.pytorch import decompositions, detaching
 from opgraph.pytorch.converters import recurrent
 from opgraph.pytorch.translation import NO_GRADIENT, UNKNOWN_GRADIENT, example_of
 
-log = logging.getLogger("opgraph.torch")
-
 _SETTING_GRAD = torch.ops.higher_order.wrap_with_set_grad_enabled
 _IN_PLACE = re.compile(r"[a-z]\w*_|__setitem__")
-_HOOK_DROPPED = "torch.export drops the gradient hook on %s, so the net will not call it"
+_HOOK_DROPPED = "the gradient hook on {} would be dropped. Remove it, or write it as an `@og.function` with a gradient"
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):
@@ -28,7 +25,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # a branch or a loop, which is traced again without annotations
             return function(*args, **keywords or {})
         if function is torch.Tensor.register_hook:
-            log.warning(_HOOK_DROPPED, "a tensor in `forward`")
+            raise DefinitionError(_HOOK_DROPPED.format("a tensor in `forward`"))
         with torch.fx.traceback.annotate(_annotations(function, args)):
             if function in recurrent.KINDS and isinstance(args[2], list):  # else it is a packed sequence
                 return _recurrent(function, *args)
@@ -57,7 +54,7 @@ def captured(
     """The exported program, and the conditions on sizes under which it holds."""
     for name, parameter in module.named_parameters():
         if parameter._backward_hooks:
-            log.warning(_HOOK_DROPPED, name)
+            raise DefinitionError(_HOOK_DROPPED.format(name))
     args, keywords = _distinct((tuple(args), dict(keywords)))
     try:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():

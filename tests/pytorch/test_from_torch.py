@@ -216,17 +216,18 @@ def test_a_gradient_that_exporting_loses_is_not_silently_replaced(function, reas
         net.add_gradient_ops("output", "x")
 
 
-def test_gradient_hooks_are_warned_of(caplog):
+def test_gradient_hooks_are_refused():
     def forward(self, x):
         y = self.layer(x)
         y.register_hook(torch.neg)
         return y
 
     module = module_of(forward, layer=nn.Linear(2, 2))
+    with pytest.raises(og.DefinitionError, match="hook on a tensor in `forward`"):
+        og.from_torch(module, torch.ones(2))
     module.layer.bias.register_hook(torch.neg)
-    og.from_torch(module, torch.ones(2))
-    assert "hook on layer.bias" in caplog.text
-    assert "hook on a tensor in `forward`" in caplog.text
+    with pytest.raises(og.DefinitionError, match=r"hook on layer\.bias"):
+        og.from_torch(module, torch.ones(2))
 
 
 def test_the_blobs_are_copies():
