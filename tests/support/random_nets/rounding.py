@@ -21,6 +21,7 @@ from opgraph.ir.primitives.reductions import Sum
 from opgraph.ir.primitives.running import RunningSum
 from opgraph.ir.primitives.sources import Input
 from opgraph.ir.primitives.windows import Fold, PoolRoute, PoolSum
+from opgraph.schema import subnets
 from tests.support.oracle import Oracle
 
 NOISE = 8  # epsilons: a kernel's functions are good to a few, and its sums are in another order
@@ -43,8 +44,9 @@ class RoundingOracle(Oracle):
         """`noise` is a random generator."""
         self._noise = noise
         # Whether attention that is spelled out gets the kernel, which keeps float32, is the compiler's choice.
-        may_attend = {"Softmax", "BatchMatMul"} <= {op.type for op in net.ops}
-        self._spared = [op for op in net.ops if op.type.startswith("BatchMatMul")] if may_attend and noise else ()
+        ops = list(subnets.all_ops(net.ops))
+        may_attend = {"Softmax", "BatchMatMul"} <= {op.type for op in ops}
+        self._spared = [op for op in ops if op.type.startswith("BatchMatMul")] if may_attend and noise else ()
         return super().run(net, feeds)
 
     def apply(self, op, inputs):

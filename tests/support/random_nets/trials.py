@@ -118,12 +118,15 @@ class Trial:
         terms = np.concatenate([(got[self._gradients[blob]] * each).ravel() for blob, each in direction.items()])
         forward = self.net.prune(self.outputs[0])
 
-        def sines(distance):
+        def output(distance):
             moved = {blob: values[blob] + distance * each for blob, each in direction.items()}
-            return np.sin(oracle.run(forward, values | moved)[self.outputs[0]])
+            return oracle.run(forward, values | moved)[self.outputs[0]]
 
         if np.isfinite(terms).all():
-            slopes = ((sines(h) - sines(-h)).sum() / (2 * h) for h in (1e-6, 1e-8))  # the first may span a kink
+            cosines = np.cos(output(0))  # a large output would move by whole periods of its sine
+            slopes = (
+                (cosines * (output(h) - output(-h))).sum() / (2 * h) for h in (1e-6, 1e-8)
+            )  # the first may span a kink
             slack = 1e-5 * (1 + np.linalg.norm(terms))
             assert any(abs(slope - terms.sum()) < slack for slope in slopes), "the gradients are not the net's slope"
             self.features.add("gradients, against differences")
