@@ -7,6 +7,7 @@ import pytest
 
 import opgraph as og
 from opgraph.schema import subnets
+from opgraph.schema.assignment import needed_ops
 from tests.support import oracle
 from tests.support.random_nets import control_flow, moves, rounding
 from tests.support.random_nets.builder import Builder, is_fixed
@@ -91,7 +92,7 @@ class Trial:
                 np.testing.assert_equal(ws[blob].tobytes(), got.setdefault(blob, ws[blob]).tobytes())
             rounding.assert_close(got, expecting, self.net, values)
         if self._gradients and "precision: float64" in self.features and _is_smooth(self.net):
-            self._check_the_slope(got, values)
+            self._check_the_slope(oracle.run(self.net, values), values)
 
     def _due(self, values):
         """The inputs that get new values. Most stored ones stay from call to call, as weights do."""
@@ -103,7 +104,9 @@ class Trial:
         """A step refuses the shapes that inference refuses, whatever plans it has."""
         blob = self._rng.choice(list(feeds)).item()
         longer = {blob: np.resize(feeds[blob], [size + 1 for size in feeds[blob].shape])}
-        needed = og.Net.from_definition(self.net.prune(self.outputs).definition.model_copy(update={"inputs": {}}))
+        needed = og.Net.from_definition(
+            og.NetDef(name="needed", ops=tuple(needed_ops(self.net.ops, self.outputs).values()))
+        )
         read = {blob for op in needed.ops for blob in op.inputs}
         try:
             needed.infer({blob: x for blob, x in (values | longer).items() if blob in read})
@@ -112,10 +115,10 @@ class Trial:
                 step(feeds | longer)
             self.features.add("a refused shape")
 
-    def _check_the_slope(self, got, values):
+    def _check_the_slope(self, expected, values):
         """The oracle runs the same gradient operators, so only differences show that they are the right ones."""
         direction = {blob: self._rng.standard_normal(values[blob].shape) for blob in self._gradients}
-        terms = np.concatenate([(got[self._gradients[blob]] * each).ravel() for blob, each in direction.items()])
+        terms = np.concatenate([(expected[self._gradients[blob]] * each).ravel() for blob, each in direction.items()])
         forward = self.net.prune(self.outputs[0])
 
         def output(distance):
