@@ -72,4 +72,4 @@ if __name__ == "__main__":
         np.testing.assert_allclose(ours[3:], theirs[3:], rtol=1e-3)
         print("| Gradient | opgraph, ms | JAX, ms | Ratio |\n|---|---|---|---|")
         for title, a, b in zip(["First, with the import", "First", "Steady"], ours, theirs, strict=False):
-            print(f"| {title} | {a * 1e3:.3g} | {b * 1e3:.3g} | **{b / a:.2f}** |")
+            print(f"| {title} | {a * 1e3:.4g} | {b * 1e3:.4g} | **{b / a:.2f}** |")
