@@ -28,7 +28,7 @@ for name in parser.parse_args().workloads:
     memory = f"{runs['torch-opgraph']['mb']}, {runs['torch']['mb']}"
     first = f"{runs['torch-opgraph']['first_s']:.0f}, {runs['torch-compile']['first_s']:.0f}"
     print(
-        f"| {name} | {ours:.4g} | {eager:.4g} | {inductor:.4g} | **{ratios[-1]:.2f}** | {memory} | {first} |",
+        f"| {name} | {ours:.5g} | {eager:.5g} | {inductor:.5g} | **{ratios[-1]:.2f}** | {memory} | {first} |",
         flush=True,
     )
 print(f"\nThe ratios' geometric mean is {statistics.geometric_mean(ratios):.2f}.")
