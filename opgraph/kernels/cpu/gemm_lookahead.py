@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opgraph.kernels.cpu import simd
+from opgraph.kernels.cpu import host, simd
 from opgraph.kernels.cpu.axes import offset_of
 from opgraph.kernels.cpu.intrinsics import Pointer, as_word, at
 from opgraph.kernels.cpu.jit import native
@@ -12,7 +12,8 @@ from opgraph.kernels.cpu.prefetching import Fetches, Runs, append_share
 from opgraph.kernels.cpu.register_tile import TILE_ROWS
 from opgraph.sizes import lifted
 
-_CACHED_BYTES = 2**18
+# Operands of this size arrive in time unaided: from the second-level cache, or with narrower vectors from the third.
+_CACHED_BYTES = 2**18 if host.VECTOR_BYTES == 64 else 2**22
 _MOST_EPILOGUE_BYTES = 3 * 2**17  # more would push the sums out of the second-level cache
 _LARGEST_ITEM = 8
 
