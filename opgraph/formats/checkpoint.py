@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from opgraph.dtypes import Array
 from opgraph.errors import DefinitionError, FormatError, UnknownNameError, listing, suggest
-from opgraph.formats import large_values, tensor_files
+from opgraph.formats import large_values, migration, tensor_files
 from opgraph.formats.atomic import one_whole_step, replacing
 from opgraph.net import Net, given_shapes
 from opgraph.schema import NetDef, TensorSpec, arrays, incoming_blobs, registry, subnets, written_blobs
@@ -71,7 +71,7 @@ def load(path: Path, shapes: Mapping[str, Any] | None) -> tuple[Net, dict[str, A
     if lacking := [name for name in metadata.values if name not in blobs]:
         raise FormatError(f"its net is damaged: it needs the tensors {listing(lacking)}")
     large_values.put_back(metadata.net, {location: blobs.pop(name) for name, location in metadata.values.items()})
-    definition = _definition(metadata.net)
+    definition = _definition(metadata.net, metadata.version)
     _check_shapes(definition, blobs)
     return Net.from_definition(_with_inputs(definition, shapes)), blobs
 
@@ -151,9 +151,11 @@ def _checking(*within: str) -> Iterator[None]:
         raise FormatError(f"its net is damaged: {error}") from error
 
 
-def _definition(document: dict[str, Any]) -> NetDef:
+def _definition(document: dict[str, Any], version: int) -> NetDef:
     with _checking("net"):
         definition = NetDef.model_validate(document)
+    if version == 1:
+        definition = migration.from_version_1(definition)
     if unknown := sorted({kind for kind in _operator_types(definition) if kind not in registry}):
         raise FormatError(
             f"its net uses operators that are not registered: {', '.join(map(repr, unknown))}. "

@@ -30,7 +30,10 @@ class Registry(Mapping[str, OpSchema]):
             )
         existing = self._registered(schema.name)
         if existing and existing.family:
-            raise DefinitionError(f"{schema.name} is a built-in operator and cannot be replaced")
+            raise DefinitionError(
+                f"{schema.name} is a built-in operator and cannot be replaced. "
+                f"Give yours a namespace, as in 'user.{schema.name}'"
+            )
         gradient = self._declared.get(schema.name + GRADIENT) if schema.gradient_operator else None
         for other in filter(None, [existing, gradient]):
             if not schema.owner.is_same_as(other.owner):

@@ -65,6 +65,21 @@ def test_a_version_1_file_still_loads_and_trains():
     np.testing.assert_allclose(ws["b"], [0.5, 0] - 0.125 * 2 * y[0] / 0.75, rtol=1e-6)
 
 
+def test_a_version_1_file_keeps_a_users_operator_whose_name_is_now_built_in():
+    path = Path(__file__).with_name("version_1_users_operators.safetensors")
+    og.elementwise("Squash")(lambda x: x * 0.5)
+    with pytest.raises(og.Error, match=r"not registered: 'user\.Sort', 'user\.SortGradient'\."):
+        og.load(path)
+    with pytest.raises(og.Error, match=r"built-in.*'user\.Sort'"):
+        og.elementwise("Sort")(lambda x: x / (1 + x * x))
+    og.elementwise("user.Sort")(lambda x: x / (1 + x * x))
+    net, blobs = og.load(path)
+    ws, w = og.Workspace(), np.array([3, 1, 2])
+    ws.update(blobs)
+    np.testing.assert_allclose(ws.compile(net)({})[0], 0.5 * w / (1 + w**2), rtol=1e-6)
+    np.testing.assert_allclose(ws["w"], w - 0.5 * (1 - w**2) / (1 + w**2) ** 2, rtol=1e-6)
+
+
 def test_a_version_2_file_still_loads_and_trains():
     net, blobs = og.load(Path(__file__).with_name("version_2.safetensors"))
     assert (net.name, net.params, net.outputs) == ("version 2", ["table"], ["rows"])
