@@ -110,7 +110,7 @@ def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_
     The slices are in the order of the indices, unless they are `looked_up` by indices of their own.
     """
     number, share = divmod(task, groups.shares)
-    width, lanes, positions = table.width, simd.lanes(table.data), groups.positions
+    width, positions = table.width, groups.positions
     block, sources = at(table.data, number * table.rows * width), at(slices.data, number * slices.rows * width)
     start, end = groups.spans[2 * share], groups.spans[2 * share + 1]
     while start < end:
@@ -121,19 +121,39 @@ def scatter_add(task: int, worker: int, table: Indexed, slices: Indexed, looked_
             if looked_up:
                 _fetch_row(slices, sources, ahead)
             stop += 1
-        for vector in range((width + lanes - 1) // lanes):
-            column, left = vector * lanes, width - vector * lanes
-            terms, first = at(sources, column), min(stop, start + _LONGEST_SUM)
-            total = _sum(slices, terms, looked_up, at(positions, start), first - start, left)
-            if first < stop:
-                wide = simd.widened(total)
-                for i in range(first, stop, _LONGEST_SUM):
-                    part = _sum(slices, terms, looked_up, at(positions, i), min(_LONGEST_SUM, stop - i), left)
-                    wide = simd.add(wide, simd.widened(part))
-                total = simd.narrowed(wide, total)
-            cell = row * width + column
-            simd.store(block, cell, left, simd.add(simd.load(block, cell, left), total))
+        target = at(block, row * width)
+        if stop == start + 1:  # most rows of a large table, and twice as quick
+            position = positions[start]
+            _add_row(target, at(sources, (slices.indices[position] if looked_up else position) * width), width)
+        else:
+            _add_total(target, slices, sources, looked_up, at(positions, start), stop - start)
         start = stop
+
+
+@native
+def _add_row(target: Pointer, term: Pointer, width: int) -> None:
+    lanes = simd.lanes(target)
+    for vector in range((width + lanes - 1) // lanes):
+        column, left = vector * lanes, width - vector * lanes
+        simd.store(target, column, left, simd.add(simd.load(target, column, left), simd.load(term, column, left)))
+
+
+@native
+def _add_total(
+    target: Pointer, slices: Indexed, sources: Pointer, looked_up: bool, positions: Pointer, count: int
+) -> None:
+    lanes = simd.lanes(target)
+    for vector in range((slices.width + lanes - 1) // lanes):
+        column, left = vector * lanes, slices.width - vector * lanes
+        terms = at(sources, column)
+        total = _sum(slices, terms, looked_up, positions, min(count, _LONGEST_SUM), left)
+        if count > _LONGEST_SUM:
+            wide = simd.widened(total)
+            for i in range(_LONGEST_SUM, count, _LONGEST_SUM):
+                part = _sum(slices, terms, looked_up, at(positions, i), min(_LONGEST_SUM, count - i), left)
+                wide = simd.add(wide, simd.widened(part))
+            total = simd.narrowed(wide, total)
+        simd.store(target, column, left, simd.add(simd.load(target, column, left), total))
 
 
 @native
