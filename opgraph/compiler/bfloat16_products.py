@@ -51,5 +51,5 @@ def _is_quicker_narrow(node: Tensor, device: Device, weights: Collection[Tensor]
     if device.multiplies_bfloat16:
         return True
     right = source_of(node.inputs[1])
-    is_weight = (right.inputs[0] if _is_widened(right) else right) in weights
+    is_weight = (source_of(right.inputs[0]) if _is_widened(right) else right) in weights
     return device.has_narrow_products and is_weight and (how is None or how.window.taps == 1)
