@@ -32,6 +32,7 @@ def run(net, blobs, feeds):
 def session(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, its sums of bytes would saturate
     return onnxruntime.InferenceSession(path, options)
 
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from opgraph.dims import known
 from opgraph.dtypes import BYTE, FLOAT32, INT8
 from opgraph.formats.onnx.exporters.builder import Builder, Value
 from opgraph.formats.onnx.exporters.table import exports
@@ -19,4 +22,8 @@ def quantize(g: Builder, args: Any, x: Value, scale: Value, zero_point: Value) -
 
 @exports("DequantizeLinear")
 def dequantize(g: Builder, args: Any, x: Value, scale: Value, zero_point: Value | None = None) -> str | None:
-    return g.DequantizeLinear(x, scale, zero_point, axis=args.axis) if _are_usual(x, scale, zero_point) else None
+    if not _are_usual(x, scale, zero_point):
+        return None
+    if zero_point is None and known(*scale.shape):  # ONNX Runtime needs one to avoid saturating its sums
+        return g.DequantizeLinear(x, scale, np.zeros(scale.shape, x.dtype), axis=args.axis)
+    return g.DequantizeLinear(x, scale, zero_point, axis=args.axis)
