@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -15,6 +16,10 @@ os.environ["UCX_TLS"] = "self,sm"  # so that MPI opens no network port
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk PyTorch and thousands of tests
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """Compiles kernels to PTX and assembles them for sm_90, with no GPU. Prints what is wrong with any.
 
-`python -m tests.cuda.assemble` takes each kernel in each of its forms; `--records` adds every operator's kernels.
+`python -m tests.cuda.assemble` takes each kernel in each of its forms; `--all` adds float64, and every operator.
 """
 
 import re
@@ -59,9 +59,9 @@ def every_function(x, y):
     )
 
 
-def collect_each_form():
+def collect_each_form(floats):
     ids = np.zeros(4, "i4")
-    for dtype in ("f4", "f8"):
+    for dtype in floats:
         x, image = np.ones((64, 64), dtype), np.ones((1, 4, 4, 4), dtype)
         collect("EveryFunction", x, x, outputs=len(og.registry["EveryFunction"].outputs))
         for name in ("Sin", "Tan", "Softmax", "LayerNorm"):
@@ -155,9 +155,11 @@ if __name__ == "__main__":
     sys.modules["numba.cuda.dispatcher"].get_current_device = lambda: types.SimpleNamespace(
         compute_capability=CAPABILITY
     )
-    collect_each_form()
-    if "--records" in sys.argv:
+    if "--all" in sys.argv:
+        collect_each_form(["f4", "f8"])
         collect_records()
+    else:
+        collect_each_form(["f4"])
     for kernel, words in kernels.items():
         if found := faults(kernel, words):
             print(f"{kernel} has {' and '.join(found)}", flush=True)

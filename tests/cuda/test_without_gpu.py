@@ -29,7 +29,7 @@ def test_whole_warps_and_blocks_under_the_simulator(python):
 
 
 @needs_compiler
-@pytest.mark.parametrize("arguments", [[], pytest.param(["--records"], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("arguments", [[], pytest.param(["--all"], marks=pytest.mark.slow)])
 def test_every_kernel_assembles_cleanly(python, arguments):
     code = f"""
         import runpy, sys

@@ -14,7 +14,7 @@ def test_against_the_oracle(name, shapes, args, dtype, threads):
     check(name, shapes, args, dtype, threads)
 
 
-@pytest.mark.parametrize("vector_bytes", [64, 16], ids=["AVX-512", "NEON"])
+@pytest.mark.parametrize("vector_bytes", [64, pytest.param(16, marks=pytest.mark.slow)], ids=["AVX-512", "NEON"])
 def test_the_tiles_of_other_processors(python, vector_bytes):
     """LLVM runs vectors of any width on this processor, so their logic can be tested anywhere."""
     code = f"""
