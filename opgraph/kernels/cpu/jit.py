@@ -20,6 +20,7 @@ class _LazyModule:
 numba: Any = _LazyModule("numba")
 types: Any = _LazyModule("numba.core.types")
 cgutils: Any = _LazyModule("numba.core.cgutils")
+_compiler: Any = _LazyModule("opgraph.kernels.cpu.jit_compiler")
 
 
 class _Deferred:
@@ -39,7 +40,7 @@ class _Deferred:
 def native(function: Function) -> Function:
     """`numba.njit` for code that only kernels call: no Python wrapper, no allocation, no division checks."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
-    deferred: Any = _Deferred(lambda: numba.njit(**options)(function))
+    deferred: Any = _Deferred(lambda: numba.njit(pipeline_class=_compiler.CalleePipeline, **options)(function))
     return cast(Function, functools.update_wrapper(deferred, function))
 
 
@@ -63,7 +64,9 @@ def assembly(entry: Callable[..., int], words: int | None = None) -> tuple[str, 
     """A kernel's LLVM assembly, and its name there. With `words`, it takes that many int64s instead."""
     signature = kernel_signature() if words is None else types.int64(*[types.int64] * words)
     with _jit_enabled():
-        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(entry)
+        compiled = numba.cfunc(signature, pipeline_class=_compiler.KernelPipeline, error_model="numpy", _nrt=False)(
+            entry
+        )
     return compiled.inspect_llvm(), compiled.native_name
 
 
